@@ -1,0 +1,48 @@
+"""Find and measure galaxies in spectral cubes too large for memory."""
+
+from importlib import import_module
+from typing import Any
+
+from wrapt import register_post_import_hook
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `cubeflow --help` does not wait for the scientific stack.
+_MODULES = {
+    "CubeflowError": "model.errors",
+    "Geometry": "model.geometry",
+    "Flag": "model.catalog",
+    "Masks": "model.masks",
+    "Noise": "model.noise",
+    "map_overlap": "tiles.overlap",
+    "open_cube": "io.open",
+    "describe": "io.describe",
+    "convert": "io.convert",
+    "local_cluster": "cluster.local",
+    "simulate_cube": "simulate.cube",
+    "measure_noise": "ops.noise",
+    "normalize": "ops.normalize",
+    "rebin": "ops.rebin",
+    "matched_filter": "ops.matched_filter",
+    "find_peaks": "ops.peaks",
+    "estimate_reliability": "ops.reliability",
+    "grow_masks": "ops.masks",
+    "label_cube": "ops.masks",
+    "measure_sources": "ops.measure",
+    "Result": "pipelines.result",
+    "find": "pipelines.find",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cubeflow' has no attribute {name!r}")
+    return getattr(import_module(f"cubeflow.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+register_post_import_hook("cubeflow.accessor:register", "xarray")

@@ -1,0 +1,6 @@
+"""`python -m cubeflow`."""
+
+from cubeflow.cli import main
+
+if __name__ == "__main__":
+    main()

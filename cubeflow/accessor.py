@@ -1,0 +1,36 @@
+"""`cube.cubeflow`, which forwards to the public functions."""
+
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import cubeflow
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_PROPERTIES = ("wcs", "header", "beam", "unit")
+_NOT_ON_CUBES = ("map_overlap", "local_cluster", "simulate_cube", "estimate_reliability")
+
+
+class Accessor:
+    """Every function that takes a cube first, and the cube's `wcs`, `header`, `beam` and `unit`."""
+
+    def __init__(self, cube: "xr.DataArray") -> None:
+        self._cube = cube
+
+    def __dir__(self) -> list[str]:
+        functions = [name for name in cubeflow.__all__ if name.islower() and name not in _NOT_ON_CUBES]
+        return [*_PROPERTIES, *functions]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in dir(self):
+            raise AttributeError(f"cube.cubeflow has no attribute {name!r}")
+        if name in _PROPERTIES:
+            return getattr(cubeflow.Geometry.of(self._cube), name)
+        return partial(getattr(cubeflow, name), self._cube)
+
+
+def register(xarray: ModuleType) -> None:
+    """Add the accessor to every DataArray."""
+    xarray.register_dataarray_accessor("cubeflow")(Accessor)

@@ -1,0 +1,65 @@
+"""A threaded cluster on this machine."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+
+from cubeflow.tiles.run import current_client
+
+log = logging.getLogger("cubeflow")
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def local_cluster(workers: int | None = None) -> Iterator[Any]:
+    """A Dask client on a cluster of threads in this process, with its dashboard on loopback only.
+
+    Parameters
+    ----------
+    workers : int, optional
+        The number of threads; by default one for each core.
+
+    Examples
+    --------
+    >>> with local_cluster(workers=2) as client:
+    ...     client.dashboard_link
+    'http://127.0.0.1:.../status'
+    """
+    from distributed import Client, LocalCluster  # slow to import, and a small cube does without
+
+    # The profiler samples every thread a hundred times a second, under the GIL.
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port 8787 is already in use")
+            cluster = LocalCluster(
+                n_workers=1,
+                threads_per_worker=workers or CPU_COUNT,
+                processes=False,
+                protocol="inproc://",
+                host=_LOOPBACK,
+                dashboard_address=f"{_LOOPBACK}:8787",
+                worker_dashboard_address=f"{_LOOPBACK}:0",
+                silence_logs=logging.CRITICAL,  # a task's error reaches the caller anyway
+            )
+        with cluster, Client(cluster) as client:
+            yield client
+
+
+@contextmanager
+def scheduler(workers: int | None, cluster: bool) -> Iterator[None]:
+    """Run on the user's Client or chosen scheduler; else on a local cluster, or on plain threads."""
+    if (client := current_client()) is not None:
+        log.info("dashboard: %s", client.dashboard_link)
+        yield
+    elif not cluster or dask.base.get_scheduler() is not None:
+        with dask.config.set({"num_workers": workers} if workers else {}):
+            yield
+    else:
+        with local_cluster(workers) as client:
+            log.info("dashboard: %s", client.dashboard_link)
+            yield

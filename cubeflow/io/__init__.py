@@ -1,0 +1,1 @@
+"""FITS files and Zarr stores."""

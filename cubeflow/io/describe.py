@@ -1,0 +1,70 @@
+"""What was read from a header, and what was assumed."""
+
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+
+from cubeflow.io.open import open_cube
+from cubeflow.model.flux import flux_scale
+from cubeflow.model.geometry import Geometry
+
+
+def describe(cube: Any, **overrides: Any) -> str:
+    """Summarise a cube's axes, beam and units, with each assumption and its override.
+
+    Takes the arguments of `open_cube`.
+    """
+    cube = open_cube(cube, **overrides)
+    geometry = Geometry.of(cube)
+    channels, rows, columns = cube.shape
+    scale = flux_scale(geometry)
+    lines = [
+        (
+            "shape",
+            f"{columns} x {rows} pixels, {channels} channels ({cube.size * 4 / 1e6:,.1f} MB as float32)",
+        ),
+        ("sky", _sky(geometry)),
+        ("spectral", _spectral(geometry)),
+        ("rest frequency", f"{geometry.rest_hz / 1e6:.6f} MHz" if geometry.rest_hz else "unknown"),
+        ("beam", _beam(geometry)),
+        ("unit", geometry.unit or f"unknown ({cube.attrs.get('units') or 'no BUNIT'})"),
+        ("flux unit", "none" if scale is None else scale.unit),
+        *(("assumed", note) for note in geometry.notes),
+        *(("unknown", gap) for gap in geometry.gaps),
+    ]
+    return "\n".join(f"{name:<16}{value}" for name, value in lines)
+
+
+def _sky(geometry: Geometry) -> str:
+    if geometry.arcsec_per_pixel is None:
+        return "pixels only"
+    wcs = geometry.wcs.celestial
+    lon, lat = wcs.wcs_pix2world((geometry.shape[2] - 1) / 2, (geometry.shape[1] - 1) / 2, 0)
+    width, height = np.hypot(*geometry.arcsec_per_pixel)
+    frame = f" {geometry.sky_frame}" if wcs.wcs.lngtyp == "RA" else ""
+    return (
+        f"{', '.join(wcs.wcs.ctype)}{frame}, centre {lon % 360:.5f} {lat:+.5f} deg, "
+        f"pixels {width:.4g} x {height:.4g} arcsec"
+    )
+
+
+def _spectral(geometry: Geometry) -> str:
+    if not geometry.spectral_type:
+        return "channels only"
+    wcs = geometry.wcs.wcs
+    ends = u.Quantity(geometry.spectral([0, geometry.shape[0] - 1]), wcs.cunit[2])
+    ends = next((ends.to(unit) for unit in (u.MHz, u.km / u.s, u.AA) if ends.unit.is_equivalent(unit)), ends)
+    return (
+        f"{wcs.ctype[2]} ({wcs.specsys or 'frame not given'}), {ends[0].value:.7g} to {ends[1]:.7g}, "
+        f"channels of {geometry.typical_channel_kms:.4g} km/s"
+    )
+
+
+def _beam(geometry: Geometry) -> str:
+    if geometry.beams is None:
+        return "unknown"
+    major, minor, angle = np.median(geometry.beams, axis=0)
+    low, high = geometry.beams[:, 0].min(), geometry.beams[:, 0].max()
+    varies = f", major axis from {low:.4g} to {high:.4g} by channel" if high > low else ""
+    return f"{major:.4g} x {minor:.4g} arcsec at {angle:.1f} deg{varies}"

@@ -1,0 +1,214 @@
+"""Read FITS cubes lazily."""
+
+import bz2
+import gzip
+import lzma
+import math
+import os
+import shutil
+import tempfile
+import threading
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+
+import astropy.units as u
+import numpy as np
+from astropy.io import fits
+
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.header import header_text, interpret
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.sources import Chunks, Source
+
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "lzma": lzma.open}
+_DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_MAPPED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
+_unpacking = threading.Lock()
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[fits.HDUList]:
+    try:
+        with warnings.catch_warnings(action="ignore"), fits.open(path, do_not_scale_image_data=True) as hdus:
+            yield hdus
+    except CubeflowError:
+        raise
+    except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
+        cause = getattr(error, "strerror", None) or str(error).split(". ")[0]
+        raise CubeflowError(f"not a readable FITS file ({cause})") from None
+
+
+class FitsSource(Source):
+    """One image HDU, as (z, y, x) whatever the order of its axes.
+
+    Attributes
+    ----------
+    text : str
+        The header, after `edit`.
+    beams : (z, 3) array or None
+        From a CASA BEAMS table.
+    notes : list of str
+        What was assumed in choosing the HDU and the Stokes plane.
+    """
+
+    def __init__(
+        self, path: Path, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
+    ) -> None:
+        self.path, self.notes = path.resolve(), list[str]()
+        with _open(path) as hdus:
+            self.index = _choose_hdu(hdus, hdu)
+            image = hdus[self.index]
+            if hdu is None and self.index:
+                self.notes.append(f"took HDU {self.index} ({image.name}), the first cube (--hdu overrides)")
+            header = image.header.copy()
+            self.file_shape, self.file_dtype = image.shape, np.dtype(_DTYPES[header["BITPIX"]])
+            self.tiled, self.offset = isinstance(image, fits.CompImageHDU), image.fileinfo()["datLoc"]
+            self.compression = image.fileinfo()["file"].compression
+            edit(header)
+            self.text = header_text(header)
+            self.axes = [len(self.file_shape) - number for number in interpret(self.text).axes]
+            self.shape = tuple(self.file_shape[axis] for axis in self.axes)
+            self.plane = self._choose_plane(header, stokes)
+            self.scale, self.zero = float(header.get("BSCALE", 1)), float(header.get("BZERO", 0))
+            self.blank = header.get("BLANK")
+            has_table = not header.get("BMAJ") and (header.get("CASAMBM") or not self.compression)
+            self.beams = _beam_table(hdus, self.shape[0], stokes or 0) if has_table else None
+        if self.compression and self.compression not in _DECOMPRESSORS:
+            raise CubeflowError(f"{self.compression} archives are not read: unpack it first")
+        if not self.compression and not self.tiled:
+            self._check_size(self.path)
+
+    def _choose_plane(self, header: fits.Header, stokes: int | None) -> list[Any]:
+        plane: list[Any] = [0] * len(self.file_shape)
+        long = [axis for axis, n in enumerate(self.file_shape) if n > 1 and axis not in self.axes]
+        planes = self.file_shape[long[0]] if long else 1
+        if len(long) > 1:
+            raise CubeflowError(f"shape {self.file_shape} has more than four long axes")
+        if not 0 <= (stokes or 0) < planes:
+            raise CubeflowError(f"stokes must be from 0 to {planes - 1}, not {stokes}")
+        if long:
+            plane[long[0]] = stokes or 0
+            if stokes is None:
+                name = header.get(f"CTYPE{len(plane) - long[0]}") or "fourth"
+                self.notes.append(
+                    f"took the first of {planes} planes on the {name} axis (--stokes overrides)"
+                )
+        return plane
+
+    def _check_size(self, path: Path) -> None:
+        needed = self.offset + math.prod(self.file_shape) * self.file_dtype.itemsize
+        if (size := path.stat().st_size) < needed:
+            raise CubeflowError(
+                f"the file is truncated: its header promises {needed} bytes, and it has {size}"
+            )
+
+    def _plain_path(self) -> Path:
+        if not self.compression:
+            return self.path
+        try:
+            with _unpacking:
+                plain = Path(_unpacked(self.path, self.compression, self.path.stat().st_mtime_ns).name)
+            if not self.tiled:
+                self._check_size(plain)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, CubeflowError) as error:
+            raise CubeflowError(f"{self.path}: cannot unpack it ({error})") from None
+        return plain
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        path, block = self._plain_path(), np.empty(box.shape, self.dtype)
+        order = np.argsort(self.axes)  # slowest axis of the file first
+        row_bytes = self.shape[order[2]] * self.file_dtype.itemsize
+        slab = list(self.shape)
+        if not self.tiled:
+            slab[order[0]] = max(_MAPPED_BYTES // (box.shape[order[1]] * row_bytes), 1)
+        for part in box.split(slab):
+            index = list(self.plane)
+            for axis, cut in zip(self.axes, part.slices, strict=True):
+                index[axis] = cut
+            self._decode(self._raw(path, tuple(index)), block[part.within(box)].transpose(order))
+        return block
+
+    def _raw(self, path: Path, index: tuple[Any, ...]) -> np.ndarray:
+        if not self.tiled:
+            return np.memmap(path, self.file_dtype, "r", self.offset, self.file_shape)[index]
+        try:
+            with fits.open(path, do_not_scale_image_data=True) as hdus:
+                return hdus[self.index].section[index]
+        except Exception as error:  # the codecs raise types of their own
+            raise CubeflowError(f"{self.path}: cannot decompress it ({error})") from None
+
+    def _decode(self, raw: np.ndarray, out: np.ndarray) -> None:
+        out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
+        if raw.dtype.kind != "f":
+            out[abs(out) <= 0.5001 * abs(self.scale)] = 0  # flagged data must stay exactly zero
+            if self.blank is not None:
+                out[raw == self.blank] = np.nan
+
+
+@lru_cache(maxsize=4)
+def _unpacked(path: Path, compression: str, version: int) -> IO[bytes]:
+    """A temporary plain copy, since a compressed stream cannot be read out of order."""
+    plain = tempfile.NamedTemporaryFile(prefix="cubeflow-", suffix=".fits")  # noqa: SIM115
+    with _DECOMPRESSORS[compression](path) as packed:
+        shutil.copyfileobj(packed, plain, 2**22)
+    plain.flush()
+    return plain
+
+
+def _choose_hdu(hdus: fits.HDUList, name: int | str | None) -> int:
+    def is_cube(hdu: Any) -> bool:
+        return bool(hdu.is_image and len(hdu.shape) >= 3 and math.prod(hdu.shape))
+
+    if name is None:
+        index = next((index for index, hdu in enumerate(hdus) if is_cube(hdu)), None)
+        if index is None:
+            shapes = [hdu.shape for hdu in hdus if hdu.is_image and hdu.shape]
+            raise CubeflowError(
+                f"no HDU holds a cube; the images have shapes {shapes}" if shapes else "no image data"
+            )
+        return index
+    cubes = {index: hdu.name for index, hdu in enumerate(hdus) if is_cube(hdu)}
+    for index, found in cubes.items():
+        if str(name).upper() in (str(index), found.upper()):
+            return index
+    raise CubeflowError(f"hdu {name!r} is not a cube in this file; its cubes are {cubes}")
+
+
+def _beam_table(hdus: fits.HDUList, channels: int, stokes: int) -> np.ndarray | None:
+    if "BEAMS" not in hdus:
+        return None
+    table = hdus["BEAMS"]
+    rows = table.data[table.data["POL"] == stokes] if "POL" in table.columns.names else table.data
+    if len(rows) != channels:
+        raise CubeflowError(f"the BEAMS table has {len(rows)} rows for {channels} channels: give --beam")
+    if "CHAN" in table.columns.names:
+        rows = rows[np.argsort(rows["CHAN"])]
+    units = {"BMAJ": u.arcsec, "BMIN": u.arcsec, "BPA": u.deg}
+    columns = [
+        u.Quantity(rows[key], table.columns[key].unit or unit).to_value(unit) for key, unit in units.items()
+    ]
+    beams = np.array(columns, float).T
+    good = (beams[:, :2] > 1e-6).all(axis=1)  # CASA gives flagged channels a beam of zero or 1e-38
+    if not good.any():
+        return None
+    beams[~good] = np.median(beams[good], axis=0)
+    return beams
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
+    """The data of a FITS file whose first image is a single plane; None for anything else."""
+    if not (file := Path(path).expanduser()).is_file():
+        return None
+    try:
+        with _open(file) as hdus:
+            index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
+            if index is None or math.prod(hdus[index].shape[:-2]) > 1:
+                return None
+            return fits.getdata(file, index).astype("float32").reshape(hdus[index].shape[-2:])
+    except CubeflowError as error:
+        raise error.about(path) from None

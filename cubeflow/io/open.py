@@ -1,0 +1,166 @@
+"""Open a cube from a file, a store or an array."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+from astropy.io import fits
+
+from cubeflow.io.fits import FitsSource
+from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, read_mark
+from cubeflow.model.cube import BEAM_COORDS, HEADER, as_cube, cards_of, new_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.header import header_text, interpret, parse_header
+from cubeflow.model.quantities import HI_HZ, parse_unit, positive
+from cubeflow.tiles.graph import Voxels
+from cubeflow.tiles.plan import plan_tile
+from cubeflow.tiles.sources import Source
+
+
+def open_cube(
+    source: Any,
+    header: Any = None,
+    *,
+    hdu: int | str | None = None,
+    stokes: int | None = None,
+    beam: Any = None,
+    rest_frequency: Any = None,
+    unit: Any = None,
+    cards: Mapping[str, Any] | None = None,
+) -> xr.DataArray:
+    """Open a cube lazily. Only headers are read.
+
+    Parameters
+    ----------
+    source : path, DataArray, array or image HDU
+        A FITS file (plain, gzipped or tile-compressed), a Zarr store, or your own data.
+    header : Header, dict or WCS, optional
+        Describes an array.
+    hdu : int or str, optional
+        By default the first HDU that holds a cube.
+    stokes : int, optional
+        The 0-based plane on a fourth axis; by default the first.
+    beam : radio_beam.Beam, FWHM or (major, minor[, angle]), optional
+        Bare numbers are arcsec and degrees.
+    rest_frequency : Quantity, str or float, optional
+        Such as "115.271 GHz" or "HI". A bare number is in Hz.
+    unit : str or Unit, optional
+        Of the voxel values.
+    cards : dict, optional
+        Header cards to replace before the header is read, such as ``{"CUNIT3": "km/s"}``.
+
+    Returns
+    -------
+    xarray.DataArray
+        Dimensions (z, y, x). `cube.cubeflow.wcs`, `.beam` and `.unit` follow slicing and binning.
+    """
+    changes = _changes(beam, rest_frequency, unit, cards)
+    if isinstance(source, fits.PrimaryHDU | fits.ImageHDU):
+        source, header = source.data, source.header if header is None else header
+    if not isinstance(source, str | os.PathLike):
+        return _open_array(as_cube(source, header), changes)
+    path = Path(source).expanduser()
+    try:
+        if not path.exists():
+            raise CubeflowError("only local paths can be read" if "://" in str(source) else "no such file")
+        if not path.is_dir():
+            return _open_fits(FitsSource(path, hdu, stokes, partial(_edit, changes)))
+        if hdu is not None or stokes is not None:
+            raise CubeflowError("hdu and stokes apply to FITS files, and this is a folder")
+        return _open_array(_open_store(path), changes)
+    except CubeflowError as error:
+        raise error.about(source) from None
+
+
+def _lazy(source: Source, label: str) -> Any:
+    return Voxels(source).lazy(label, plan_tile(source.shape, bytes_per_voxel=48))
+
+
+def _open_fits(source: FitsSource) -> xr.DataArray:
+    cube = new_cube(_lazy(source, "read-fits"), source.text)
+    cube[HEADER].attrs["notes"] = source.notes
+    if source.beams is not None:
+        cube = cube.assign_coords(
+            {name: ("z", v) for name, v in zip(BEAM_COORDS, source.beams.T, strict=True)}
+        )
+    return cube
+
+
+def _open_store(path: Path) -> xr.DataArray:
+    mark = read_mark(path)
+    if mark is not None:
+        check_mark(mark)
+    dataset = open_dataset(path)
+    if mark is None or VARIABLE not in dataset:
+        return as_cube(dataset.chunk("auto"))
+    stored = dataset[VARIABLE]
+    data = _lazy(StoreSource(path, stored.shape, stored.encoding["chunks"]), "read-zarr")
+    return as_cube(
+        xr.DataArray(data, stored.coords.to_dataset().load().coords, stored.dims, VARIABLE, stored.attrs)
+    )
+
+
+def _open_array(cube: xr.DataArray, changes: dict[str, Any]) -> xr.DataArray:
+    if cube.chunks is None:
+        cube = cube.copy(deep=False, data=_lazy(Voxels.of(cube.data).source, "array"))
+    if not changes:
+        return cube
+    header = parse_header(cards_of(cube))
+    _edit(changes, header)
+    text = header_text(header)
+    if interpret(text).axes != interpret(cards_of(cube)).axes:
+        raise CubeflowError("these cards would reorder the axes: apply them to the FITS file instead")
+    cube = cube.assign_coords({HEADER: ((), 0, cube[HEADER].attrs | {"cards": text})})
+    if "BMAJ" in changes:
+        cube = cube.drop_vars(BEAM_COORDS, errors="ignore")
+    return cube.assign_attrs(units=changes["BUNIT"]) if "BUNIT" in changes else cube
+
+
+def _edit(changes: dict[str, Any], header: fits.Header) -> None:
+    for key, value in changes.items():
+        try:
+            header[key] = value
+        except ValueError:
+            raise CubeflowError(f"card {key} = {value!r} cannot stand in a FITS header") from None
+
+
+def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Every override, as header cards."""
+    changes = {key.upper(): value for key, value in (cards or {}).items()}
+    if "RESTFREQ" in changes:
+        changes.setdefault("RESTFRQ", changes["RESTFREQ"])
+    if beam is not None:
+        changes |= _beam_cards(beam)
+    if rest_frequency is not None:
+        is_hi = isinstance(rest_frequency, str) and rest_frequency.upper() == "HI"
+        changes["RESTFRQ"] = HI_HZ if is_hi else positive(rest_frequency, u.Hz, "rest_frequency")
+        if changes["RESTFRQ"] < 1e6:
+            raise CubeflowError(
+                f"rest_frequency {rest_frequency!r} is below 1 MHz: give its unit, as in 1.42GHz"
+            )
+    if unit is not None:
+        if (parsed := parse_unit(str(unit))) is None:
+            raise CubeflowError(f"unit {unit!r} is not known; examples are Jy/beam, mJy/beam and K")
+        changes["BUNIT"] = parsed.to_string()
+    return changes
+
+
+def _beam_cards(beam: Any) -> dict[str, float]:
+    if hasattr(beam, "major"):
+        beam = (beam.major, beam.minor, beam.pa)
+    if isinstance(beam, str):
+        beam = beam.split(",")
+    parts = list(beam) if isinstance(beam, list | tuple) or np.ndim(beam) else [beam]
+    try:
+        (angle,) = (u.Quantity(part, u.deg).value for part in parts[2:] or [0])
+        sizes = [positive(size, u.arcsec, "beam") / 3600 for size in parts[:2]]
+        return {"BMAJ": sizes[0], "BMIN": sizes[-1], "BPA": float(angle)}
+    except (TypeError, ValueError, IndexError):
+        raise CubeflowError(
+            f"beam must be FWHM or MAJOR,MINOR[,ANGLE] in arcsec and degrees, not {beam!r}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Numerics on plain arrays, with axes (z, y, x)."""

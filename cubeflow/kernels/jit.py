@@ -1,0 +1,9 @@
+"""Compilation settings, in one place.
+
+Kernels are serial and release the GIL, since Dask supplies the threads. There is no `fastmath`: it
+drops NaN checks and reorders sums, and a voxel's value must not depend on where its tile starts.
+"""
+
+import numba
+
+jit = numba.njit(cache=True, nogil=True, error_model="numpy")

@@ -1,0 +1,122 @@
+"""Masks by smoothing and clipping, kept as runs: rows of (z, y, first x, last x + 1)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cubeflow.kernels.filters import correlate, window_sum
+from cubeflow.kernels.jit import jit
+
+
+@jit
+def _mark(smooth: np.ndarray, width: int, gains: np.ndarray, mask: np.ndarray) -> None:
+    total = np.empty(smooth[0].size, np.float32)
+    for z in range(len(smooth)):
+        window_sum(smooth, z - width // 2, width, total)
+        plane, gain = mask[z].reshape(-1), gains[z]
+        for i in range(len(total)):
+            plane[i] |= total[i] * gain > 1
+
+
+def smooth_and_clip(
+    block: np.ndarray, scales: Sequence[tuple[np.ndarray, Sequence[int], np.ndarray]]
+) -> np.ndarray:
+    """Where any scale of (sky taps, widths, gains) exceeds 1. The block is overwritten.
+
+    Each scale sees only what the finer ones left, so a bright source is not smeared into its neighbours.
+    """
+    mask, smooth = np.zeros(block.shape, bool), np.empty_like(block)
+    for taps, widths, gains in scales:
+        np.copyto(block, 0, where=mask)
+        correlate(block, taps, taps, out=smooth)
+        for width, gain in zip(widths, gains, strict=True):
+            _mark(smooth, width, gain, mask)
+    return mask
+
+
+def dilate(mask: np.ndarray) -> np.ndarray:
+    """Add the six neighbours of every voxel."""
+    grown = mask.copy()
+    for axis in range(3):
+        source, target = mask.swapaxes(0, axis), grown.swapaxes(0, axis)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+    return grown
+
+
+def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
+    """The runs of a block that starts at `origin`."""
+    padded = np.zeros((*mask.shape[:2], mask.shape[2] + 2), bool)
+    padded[..., 1:-1] = mask
+    changes = padded[..., 1:] != padded[..., :-1]
+    z, y, x = np.unravel_index(np.flatnonzero(changes), changes.shape)
+    return (np.column_stack([z[::2], y[::2], x[::2], x[1::2]]) + [*origin, origin[2]]).astype("int32")
+
+
+@jit
+def paint(runs: np.ndarray, values: np.ndarray, origin: tuple[int, int, int], out: np.ndarray) -> None:
+    """Set the voxels of each run that fall in `out`, a block at `origin`."""
+    for at in range(len(runs)):
+        z, y = runs[at, 0] - origin[0], runs[at, 1] - origin[1]
+        if 0 <= z < out.shape[0] and 0 <= y < out.shape[1]:
+            out[z, y, max(runs[at, 2] - origin[2], 0) : max(runs[at, 3] - origin[2], 0)] = values[at]
+
+
+@jit
+def _root(parents: np.ndarray, at: int) -> int:
+    while parents[at] != at:
+        parents[at] = parents[parents[at]]
+        at = parents[at]
+    return at
+
+
+@jit
+def _merge_and_label(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    merged, into, count = np.empty_like(runs), np.empty(len(runs), np.int64), 0
+    for at in range(len(runs)):
+        run, last = runs[at], merged[max(count - 1, 0)]
+        if count and run[0] == last[0] and run[1] == last[1] and run[2] <= last[3]:
+            last[3] = max(last[3], run[3])
+        else:
+            for column in range(4):
+                merged[count, column] = run[column]
+            count += 1
+        into[at] = count - 1
+    parents = np.arange(count)
+    for dz, dy in ((0, 1), (1, 0)):
+        first = 0
+        for at in range(count):
+            z, y, left, right = merged[at, 0] + dz, merged[at, 1] + dy, merged[at, 2], merged[at, 3]
+            while first < count and (merged[first, 0], merged[first, 1], merged[first, 3]) <= (z, y, left):
+                first += 1
+            other = first
+            while (
+                other < count and merged[other, 0] == z and merged[other, 1] == y and merged[other, 2] < right
+            ):
+                a, b = _root(parents, at), _root(parents, other)
+                parents[max(a, b)] = min(a, b)
+                other += 1
+    for at in range(count):
+        parents[at] = _root(parents, at)
+    return merged[:count], parents, into
+
+
+def join_runs(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Unite runs from any blocks, and label the parts that share a face.
+
+    Gives the sorted runs of the union, their labels from 0, and the label of each run given.
+    """
+    order = np.lexsort(runs.T[2::-1])
+    merged, roots, into = _merge_and_label(runs[order])
+    labels = np.unique(roots, return_inverse=True)[1]
+    given = np.empty(len(runs), int)
+    given[order] = labels[into]
+    return merged, labels, given
+
+
+def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The (start, stop) of each label, shape (label, 2, 3). Every label from 0 up must occur."""
+    order = np.argsort(labels, kind="stable")
+    first, runs = np.flatnonzero(np.diff(labels[order], prepend=-1)), runs[order]
+    start, last = np.minimum.reduceat(runs[:, :3], first), np.maximum.reduceat(runs[:, [0, 1, 3]], first)
+    return np.stack([start, last + np.array([1, 1, 0])], axis=1)

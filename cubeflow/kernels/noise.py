@@ -1,0 +1,107 @@
+"""Noise statistics of one block.
+
+Emission is positive, so the scale comes from the negative voxels alone. Exact zeros are flagged data.
+"""
+
+import numpy as np
+
+from cubeflow.kernels.jit import jit
+
+SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean depth of its negative half
+DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such depth
+_CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore absorption
+
+
+@jit
+def _plane_depth(plane: np.ndarray, limit: np.float32, step: int) -> tuple[float, float, float]:
+    """The mean depth of the negative pixels, their number, and the number of good pixels."""
+    zero, one = np.float32(0), np.float32(1)
+    depth, negative, good = np.zeros((3, plane.shape[1]), np.float32)
+    for y in range(0, len(plane), step):
+        row = plane[y]
+        for x in range(len(row)):
+            value = row[x] if abs(row[x]) < np.inf else zero
+            depth[x] += min(max(-value, zero), limit)
+            negative[x] += one if value < 0 else zero
+            good[x] += one if value != 0 else zero
+    count = negative.astype(np.float64).sum()
+    return depth.astype(np.float64).sum() / max(count, 1), count, good.astype(np.float64).sum()
+
+
+@jit
+def negative_depths(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per plane, (mean depth, negatives, good pixels); per pixel, sums of (relative depth, negatives).
+
+    The pixel sums, of shape (2, 2, y, x), are kept apart for the two halves of the block's channels.
+    """
+    nz, ny, nx = block.shape
+    zero, one = np.float32(0), np.float32(1)
+    planes, pixels = np.zeros((3, nz)), np.zeros((2, 2, ny, nx), np.float32)
+    for z in range(nz):
+        guess = _plane_depth(block[z], np.float32(np.inf), 1 + ny // 32)[0]
+        level, negatives, good = _plane_depth(block[z], np.float32(_CLIP * guess if guess else np.inf), 1)
+        if (negatives == 0 or negatives == good) and not np.nanmax(block[z]) > np.nanmin(block[z]):
+            continue  # a constant plane is flagged data too
+        planes[:, z] = level, negatives, good
+        if not negatives:
+            continue
+        gain, half = np.float32(1 / level), 2 * z // nz
+        for y in range(ny):
+            row, depth, count = block[z, y], pixels[0, half, y], pixels[1, half, y]
+            for x in range(nx):
+                value = row[x] if abs(row[x]) < np.inf else zero
+                depth[x] += min(max(-value * gain, zero), np.float32(_CLIP))
+                count[x] += one if value < 0 else zero
+    return planes, pixels
+
+
+@jit
+def segment_levels(block: np.ndarray) -> np.ndarray:
+    """Per pixel, the mean of the block's channels and the mean step between neighbours; NaN if few."""
+    nz, ny, nx = block.shape
+    zero, one = np.float32(0), np.float32(1)
+    out = np.empty((2, ny, nx), np.float32)
+    for y in range(ny):
+        total, count, steps, pairs = np.zeros((4, nx), np.float32)
+        for z in range(nz):
+            row, before = block[z, y], block[max(z - 1, 0), y]
+            for x in range(nx):
+                value = row[x] if abs(row[x]) < np.inf else zero
+                total[x] += value
+                count[x] += one if value != 0 else zero
+                paired = (value != 0) & (abs(before[x]) < np.inf) & (before[x] != 0)
+                steps[x] += abs(value - before[x]) if paired else zero
+                pairs[x] += one if paired else zero
+        for x in range(nx):
+            enough = 2 * count[x] >= nz and steps[x] > 0
+            out[0, y, x] = total[x] / count[x] if enough else np.nan
+            out[1, y, x] = steps[x] / pairs[x] if enough else np.nan
+    return out
+
+
+@jit
+def scale_block(block: np.ndarray, channel_gains: np.ndarray, pixel_gains: np.ndarray) -> None:
+    """Multiply by both gains in place; zeros and infinities become NaN."""
+    for z in range(block.shape[0]):
+        gain = channel_gains[z]
+        for y in range(block.shape[1]):
+            row, gains = block[z, y], pixel_gains[y]
+            for x in range(len(row)):
+                good = (row[x] != 0) & (abs(row[x]) < np.inf)
+                row[x] = row[x] * gain * gains[x] if good else np.float32(np.nan)
+
+
+@jit
+def sample_grid(grid: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Interpolate a map bilinearly at fractional rows and columns, which lie within it."""
+    out = np.empty((len(rows), len(columns)), np.float32)
+    left = columns.astype(np.int64)
+    right, share = np.minimum(left + 1, grid.shape[1] - 1), (columns - left).astype(np.float32)
+    for y in range(len(rows)):
+        low = int(rows[y])
+        below, above, part = grid[low], grid[min(low + 1, len(grid) - 1)], np.float32(rows[y] - low)
+        for x in range(len(columns)):
+            a = below[left[x]] + part * (above[left[x]] - below[left[x]])
+            b = below[right[x]] + part * (above[right[x]] - below[right[x]])
+            out[y, x] = a + share[x] * (b - a)
+    return out

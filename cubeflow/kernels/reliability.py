@@ -1,0 +1,87 @@
+"""The odds that a peak is a source, from a mixture fitted to the peaks of both signs."""
+
+import numpy as np
+from scipy import special
+
+# Noise peaks follow the Gaussian tail. The wider tails stand for errors in σ and for artefacts.
+_WIDENINGS = np.array([1.0, 1.1, 1.3, 1.7, 2.5])
+_EXPECTED = np.array([1.0, 0.15, 0.01, 0.0, 0.0])  # of the predicted number, before any negative is seen
+_ABSORPTION = 14.0  # a deeper negative peak says nothing about the noise
+_COUNT_SLOPE = 1.5  # of sources that fill space evenly
+_PRIOR_SOURCES = 0.5  # a cube is expected to hold this many before any is seen
+_ROUNDS = 40
+
+
+def gaussian_peaks(resels: np.ndarray, threshold: float) -> np.ndarray:
+    """The expected number of maxima of a smooth 3-D Gaussian field, from its Euler characteristic."""
+    return (
+        resels * (4 * np.log(2)) ** 1.5 / (2 * np.pi) ** 2 * (threshold**2 - 1) * np.exp(-(threshold**2) / 2)
+    )
+
+
+def reliability(
+    snr: np.ndarray,
+    template: tuple[np.ndarray, np.ndarray],
+    threshold: float,
+    predicted: np.ndarray,
+    prior: np.ndarray,
+) -> np.ndarray:
+    """The probability that each positive peak is a source; 0 for the negative ones.
+
+    `template` indexes two (size, width) tables: the `predicted` number of noise peaks of one sign,
+    and the `prior` share of sources.
+    """
+    size, width = template
+    negative, positive = (snr < -threshold) & (snr > -_ABSORPTION), snr > 0
+    counts = _noise_counts(-snr[negative], (size[negative], width[negative]), threshold, predicted)
+    strength, index = snr[positive], (size[positive], width[positive])
+    noise = (counts[:, *index] * _noise_tails(np.maximum(strength, threshold), threshold)).sum(0)
+    source = _COUNT_SLOPE / threshold * (np.maximum(strength, threshold) / threshold) ** -(_COUNT_SLOPE + 1)
+    source = source * np.exp(threshold * np.minimum(strength - threshold, 0))
+    real = np.zeros(len(strength))
+    for _ in range(_ROUNDS):
+        others = _PRIOR_SOURCES + np.maximum(real.sum() - real, 0)  # a peak may not vouch for itself
+        expected = others * _shares(index, real, prior, 15)[index] * source
+        real = expected / (expected + noise)
+    result = np.zeros(len(snr))
+    result[positive] = real
+    return result
+
+
+def _noise_tails(strength: np.ndarray, threshold: float) -> np.ndarray:
+    """The density of each widening, ∝ s² exp(-s² / 2) above the threshold; shape (widening, peak)."""
+    widening = _WIDENINGS[:, None]
+    scaled, above = strength / widening, special.gammaincc(1.5, (threshold / widening) ** 2 / 2)
+    return np.sqrt(2 / np.pi) * scaled**2 * np.exp(-(scaled**2) / 2) / widening / above
+
+
+def _noise_counts(
+    depth: np.ndarray, index: tuple[np.ndarray, np.ndarray], threshold: float, predicted: np.ndarray
+) -> np.ndarray:
+    """The expected number of positive noise peaks by (widening, size, width)."""
+    total, tails = predicted.sum(), _noise_tails(depth, threshold)
+    # The allowance for errors in σ matters only while there are too few negatives to measure them.
+    expected = _EXPECTED * [total, *[min(total, 20)] * 4]
+    seen = expected + 0.01
+    for _ in range(_ROUNDS):
+        weights = (seen + expected + 1e-3)[:, None] * tails
+        weights /= weights.sum(0)
+        seen = weights.sum(1)
+    # One stray negative may be absorption, whereas artefacts come in numbers.
+    counts = expected + seen**2 / (seen + 1.5)
+    counts[0] = (4 + seen[0]) / (4 / total + 1)  # a gamma prior: the prediction is good to a half
+    shares = [_shares(index, each, predicted, 10) for each in weights]
+    return counts[:, None, None] * np.array(shares)
+
+
+def _shares(
+    index: tuple[np.ndarray, np.ndarray], weights: np.ndarray, prior: np.ndarray, strength: float
+) -> np.ndarray:
+    """Each template's share: the prior, worth `strength` peaks, tilted toward the sizes and widths seen."""
+    prior = prior / prior.sum()
+    shares = prior.copy()
+    for axis in (0, 1):
+        marginal = prior.sum(1 - axis)
+        seen = np.bincount(index[axis], weights, len(marginal))
+        shares *= np.expand_dims((seen + strength * marginal) / marginal, 1 - axis)
+    return shares / shares.sum()

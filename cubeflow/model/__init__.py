@@ -1,0 +1,1 @@
+"""Cube conventions, coordinates, units, the noise model and the catalogue's schema."""

@@ -1,0 +1,43 @@
+"""From voxel values to integrated flux."""
+
+import astropy.units as u
+import numpy as np
+
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.quantities import C_KMS
+
+# M☉/pc² of HI for 1 Jy Hz / arcsec², before a factor (1 + z)⁴: M = 49.8 D_L² S over the area at D_A.
+SURFACE_DENSITY = 49.8 / (1e6 * np.radians(1 / 3600)) ** 2
+
+
+def flux_scale(geometry: Geometry) -> u.Quantity | None:
+    """The flux that a voxel of value 1 holds in each channel, or None if that cannot be known.
+
+    It is in Jy Hz if frequencies are known, and otherwise per rest-frame km/s.
+    """
+    z, unit = np.arange(geometry.shape[0]), geometry.unit
+    if unit is None or not geometry.spectral_type:
+        return None
+    frequency, width = geometry.frequency(z) * u.Hz, abs(geometry.channel_kms(z)) * u.km / u.s
+    if has_frequency := np.isfinite(frequency).all():
+        width = frequency * width.value / C_KMS
+    if unit.is_equivalent((u.Jy / u.pix, u.Jy)):
+        return (
+            (unit * u.pix if unit.is_equivalent(u.Jy / u.pix) else unit).to(u.Jy)
+            * u.Jy
+            * geometry.pixel_binning
+            * width
+        )
+    if geometry.arcsec_per_pixel is None:
+        return None
+    pixel = abs(np.linalg.det(geometry.arcsec_per_pixel)) * u.arcsec**2
+    if unit.is_equivalent(u.Jy / u.beam) and geometry.beams is not None:
+        beam = np.pi / (4 * np.log(2)) * geometry.beams[:, 0] * geometry.beams[:, 1] * u.arcsec**2
+        return (unit * u.beam * pixel / beam).to(u.Jy) * width
+    if unit.is_equivalent(u.Jy / u.sr):
+        return (unit * pixel).to(u.Jy) * width
+    if unit.is_equivalent(u.K) and has_frequency:
+        return ((1 * unit).to(u.Jy / u.sr, u.brightness_temperature(frequency)) * pixel).to(u.Jy) * width
+    if unit.is_equivalent(u.K):
+        return (1 * unit).to(u.K) * pixel * width
+    return None

@@ -1,0 +1,224 @@
+"""A cube's coordinates, beam and units, as they are after any slicing or binning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.io import fits
+from astropy.wcs import WCS
+
+from cubeflow.model.cube import BEAM_COORDS, DIMS, HEADER, as_cube, cards_of, regular
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.header import interpret
+from cubeflow.model.quantities import C_KMS, HI_HZ, parse_unit
+
+if TYPE_CHECKING:
+    import radio_beam
+
+NOMINAL_CHANNEL_KMS = 10.0  # sizes the templates when the cube has no spectral coordinate
+MAX_BEAM_PIXELS = 100
+_SPECTRAL_UNITS = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m", "WAVN": "1/m", "ENER": "J"}
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where a cube's voxels are and what they measure. Methods take 0-based pixels of that cube.
+
+    Attributes
+    ----------
+    shape : (z, y, x)
+    wcs : astropy.wcs.WCS
+        Axes in FITS order: longitude, latitude, spectral.
+    beams : (z, 3) array or None
+        Major and minor FWHM in arcsec, and position angle in degrees, of each channel.
+    unit : astropy unit or None
+        None if the header gives none, or one that is not understood.
+    pixel_binning : float
+        How many of the header's pixels one pixel covers.
+    notes : tuple of str
+        What was assumed in reading the header.
+    """
+
+    shape: tuple[int, ...]
+    wcs: WCS
+    beams: np.ndarray | None
+    unit: u.UnitBase | None
+    pixel_binning: float
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, cube: Any) -> Self:
+        """Derive the geometry from a cube's header and index coordinates."""
+        cube = as_cube(cube)
+        description = interpret(cards_of(cube))
+        start, step = np.array([regular(cube[dim]) for dim in reversed(DIMS)]).T
+        wcs = WCS(description.wcs.to_header())  # with CD and CROTA turned into PC
+        wcs.wcs.crpix = (wcs.wcs.crpix - 1 - start) / step + 1
+        wcs.wcs.pc, wcs.wcs.cdelt = wcs.wcs.get_pc() * step / step[:, None], wcs.wcs.get_cdelt() * step
+        wcs.array_shape = cube.shape
+        wcs.wcs.set()
+        beams = None
+        if BEAM_COORDS[0] in cube.coords:
+            beams = np.stack([cube[name].values for name in BEAM_COORDS], axis=1)
+        elif description.beam:
+            beams = np.tile(description.beam, (cube.shape[0], 1))
+        text = str(cube.attrs.get("units", description.unit))
+        unit = parse_unit(text) if text else None
+        notes = (*cube[HEADER].attrs.get("notes", ()), *description.notes)
+        return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes)
+
+    @property
+    def beam(self) -> "radio_beam.Beam | None":
+        """The beam, or the median one if it varies with channel."""
+        from radio_beam import Beam  # slow to import
+
+        if self.beams is None:
+            return None
+        major, minor, angle = np.median(self.beams, axis=0)
+        return Beam(max(major, minor) * u.arcsec, min(major, minor) * u.arcsec, angle * u.deg)
+
+    @property
+    def header(self) -> fits.Header:
+        """A FITS header for the cube as it is now."""
+        header = fits.Header({"NAXIS": 3, **{f"NAXIS{3 - axis}": self.shape[axis] for axis in (2, 1, 0)}})
+        header.update(self.wcs.to_header())
+        if self.unit is not None:
+            header["BUNIT"] = self.unit.to_string()
+        if (beam := self.beam) is not None:
+            header.update(beam.to_header_keywords())
+        return header
+
+    def check(self) -> None:
+        """Raise now what a search would raise later, for an impossible beam or spectral axis."""
+        _ = self.beam_covariance, self.typical_channel_kms
+
+    @property
+    def gaps(self) -> list[str]:
+        """What the header leaves unknown, what follows, and how to supply it."""
+        per_beam = self.unit is not None and self.unit.is_equivalent(u.Jy / u.beam)
+        known = (u.Jy / u.beam, u.Jy / u.pix, u.Jy / u.sr, u.Jy, u.K)
+        missing = {
+            "no sky coordinates: positions are in pixels only (--card CTYPE1=... supplies them)": (
+                not self.wcs.has_celestial
+            ),
+            f"no spectral coordinate: templates take channels as {NOMINAL_CHANNEL_KMS:g} km/s, and fluxes "
+            "and widths are masked (--card CTYPE3=... supplies it)": not self.spectral_type,
+            f"no beam: templates follow the noise's correlation, and {'fluxes and ' * per_beam}"
+            "sizes are masked (--beam supplies it)": self.beams is None,
+            "no rest frequency: velocities or frequencies, and HI sizes, are masked "
+            "(--rest-frequency supplies it)": self.rest_hz is None,
+            "no unit of flux density or brightness: fluxes are masked (--unit supplies it)": (
+                self.unit is None or not self.unit.is_equivalent(known)
+            ),
+        }
+        return [] if self.is_optical else [text for text, applies in missing.items() if applies]
+
+    @property
+    def sky_frame(self) -> str:
+        """The reference frame of equatorial coordinates, such as "FK5 2000"."""
+        equinox = self.wcs.wcs.equinox
+        return f"{self.wcs.wcs.radesys} {equinox:g}" if np.isfinite(equinox) else str(self.wcs.wcs.radesys)
+
+    @cached_property
+    def arcsec_per_pixel(self) -> np.ndarray | None:
+        """The matrix that takes an offset (x, y) in pixels to (east, north) in arcsec, at the centre."""
+        if not self.wcs.has_celestial:
+            return None
+        return self.sky_matrices(np.array([self.shape[2] - 1]) / 2, np.array([self.shape[1] - 1]) / 2)[0]
+
+    def sky_matrices(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """`arcsec_per_pixel` at each position, shape (n, 2, 2). It differs across a wide field."""
+        world = self.wcs.celestial.wcs_pix2world(x[:, None] + [0, 1, 0], y[:, None] + [0, 0, 1], 0)
+        lon, lat = np.radians(world)
+        turn, lat0, lat = lon[:, 1:] - lon[:, :1], lat[:, :1], lat[:, 1:]
+        east = np.cos(lat) * np.sin(turn)
+        north = np.sin(lat) * np.cos(lat0) - np.cos(lat) * np.sin(lat0) * np.cos(turn)
+        local = 3600 * np.degrees(np.stack([east, north], axis=1))
+        return np.where(np.isfinite(local), local, 3600 * self.wcs.celestial.pixel_scale_matrix)
+
+    @cached_property
+    def beam_covariance(self) -> np.ndarray | None:
+        """The median beam as a Gaussian's covariance in pixels², axes (y, x)."""
+        if self.beams is None or self.arcsec_per_pixel is None:
+            return None
+        to_pixels = np.linalg.inv(self.arcsec_per_pixel)[::-1]
+        covariance = to_pixels @ beam_on_sky(*np.median(self.beams, axis=0)) @ to_pixels.T
+        if (pixels := np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(covariance)[1])) > MAX_BEAM_PIXELS:
+            raise CubeflowError(
+                f"the beam is {pixels:.0f} pixels wide, and the limit is {MAX_BEAM_PIXELS}: "
+                "BMAJ must be in degrees; give the right beam with --beam"
+            )
+        return covariance
+
+    @property
+    def spectral_type(self) -> str:
+        """The FITS type of the spectral axis, such as FREQ or VRAD; empty for bare channels."""
+        return str(self.wcs.wcs.ctype[2][:4])
+
+    @property
+    def rest_hz(self) -> float | None:
+        """The line's rest frequency."""
+        return float(self.wcs.wcs.restfrq) or None
+
+    @property
+    def is_optical(self) -> bool:
+        """Whether the axis is a wavelength below 30 µm."""
+        return self.spectral_type in ("WAVE", "AWAV") and bool(self.frequency(0) > 1e13)
+
+    @property
+    def is_hi(self) -> bool:
+        """Whether the rest frequency is that of the 21 cm line."""
+        return self.rest_hz is not None and abs(self.rest_hz / HI_HZ - 1) < 1e-3
+
+    def spectral(self, z: Any) -> np.ndarray:
+        """The spectral coordinate, in SI units."""
+        x, y = self.wcs.wcs.crpix[:2] - 1
+        return self.wcs.wcs_pix2world(x, y, np.asarray(z, float), 0)[2]
+
+    def frequency_ratio(self, z: Any) -> np.ndarray:
+        """The observed over the rest frequency; NaN if unknown."""
+        value, kind = self.spectral(z), self.spectral_type
+        if kind in _SPECTRAL_UNITS:
+            return self.frequency(z) / (self.rest_hz or np.nan)
+        beta = value if kind in ("ZOPT", "BETA") else value / (1000 * C_KMS)
+        if kind in ("VOPT", "ZOPT"):
+            return 1 / (1 + beta)
+        if kind in ("VELO", "BETA"):
+            return np.sqrt((1 - beta) / (1 + beta))
+        return 1 - beta if kind == "VRAD" else value * np.nan
+
+    def frequency(self, z: Any) -> np.ndarray:
+        """The observed frequency in Hz; NaN if unknown."""
+        if self.spectral_type in _SPECTRAL_UNITS:
+            quantity = u.Quantity(self.spectral(z), _SPECTRAL_UNITS[self.spectral_type])
+            return quantity.to_value(u.Hz, u.spectral())
+        return self.frequency_ratio(z) * (self.rest_hz or np.nan)
+
+    def channel_kms(self, z: Any) -> np.ndarray:
+        """The channel step in the source's rest frame, positive if redshift rises with z; NaN if unknown."""
+        measure = self.frequency if self.spectral_type in _SPECTRAL_UNITS else self.frequency_ratio
+        z = np.asarray(z, float)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return C_KMS * np.log(measure(z - 0.5) / measure(z + 0.5))
+
+    @cached_property
+    def typical_channel_kms(self) -> float:
+        """The width of the central channel, from which templates take their sizes."""
+        if not self.spectral_type:
+            return NOMINAL_CHANNEL_KMS
+        width = abs(float(self.channel_kms((self.shape[0] - 1) / 2)))
+        if not 0 < width < C_KMS:
+            raise CubeflowError(
+                f"the {self.spectral_type} axis has unphysical values, such as {self.spectral(0):g} in SI "
+                "units: check its unit and step, and override them with --card"
+            )
+        return width
+
+
+def beam_on_sky(major: float, minor: float, angle: float) -> np.ndarray:
+    """A beam's Gaussian covariance in (east, north), from its FWHMs and position angle in degrees."""
+    sin, cos = np.sin(np.radians(angle)), np.cos(np.radians(angle))
+    axes = np.array([[sin, cos], [cos, -sin]])
+    return axes @ np.diag([major**2, minor**2]) @ axes.T / (8 * np.log(2))

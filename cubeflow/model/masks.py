@@ -1,0 +1,51 @@
+"""The masks of a set of sources."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from astropy.table import Table
+
+
+@dataclass(frozen=True, repr=False)
+class Masks:
+    """Disjoint masks, whose memory follows the sources' size and not the cube's.
+
+    Attributes
+    ----------
+    peaks : astropy.table.Table
+        The strongest peak of each source, in falling strength.
+    runs : (n, 4) array
+        Rows of (z, y, first x, last x + 1), grouped by source and sorted within each.
+    source : (n,) array
+        The row of `peaks` that each run belongs to.
+    absorbed : array
+        The rows of the table given to `grow_masks` that lie in the mask of a stronger peak.
+    """
+
+    peaks: Table
+    runs: np.ndarray
+    source: np.ndarray
+    absorbed: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.peaks)
+
+    def __repr__(self) -> str:
+        return f"<Masks of {len(self)} sources>"
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.searchsorted(self.source, np.arange(len(self) + 1))
+
+    def runs_of(self, source: int) -> np.ndarray:
+        """The runs of one source."""
+        return self.runs[self._edges[source] : self._edges[source + 1]]
+
+    def select(self, keep: np.ndarray) -> "Masks":
+        """The sources for which `keep` is true."""
+        keep = np.asarray(keep)
+        kept = keep[self.source]
+        return Masks(
+            self.peaks[keep], self.runs[kept], (np.cumsum(keep) - 1)[self.source[kept]], self.absorbed
+        )

@@ -1,0 +1,119 @@
+"""The noise model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.continuum import knot_basis
+from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.noise import sample_grid, scale_block
+
+
+@dataclass(frozen=True)
+class Continuum:
+    """The pixels whose spectra hold continuum, in row order, with a baseline for each."""
+
+    y: np.ndarray
+    x: np.ndarray
+    levels: np.ndarray  # (pixel, knot), joined by straight lines
+    inflation: np.ndarray  # multiplies the pixel's noise, to cover what the baseline leaves
+    knots: np.ndarray  # channels
+
+    @classmethod
+    def none(cls) -> "Continuum":
+        return cls(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 1)), np.zeros(0), np.zeros(1))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def inside(self, origin: tuple[int, ...], shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        """The (entries, rows, columns) of the pixels in a block."""
+        entries = np.arange(*np.searchsorted(self.y, [origin[1], origin[1] + shape[1]]))
+        entries = entries[(self.x[entries] >= origin[2]) & (self.x[entries] < origin[2] + shape[2])]
+        return entries, self.y[entries] - origin[1], self.x[entries] - origin[2]
+
+    def subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
+        """Take the baselines from a block, in place. Flagged zeros stay zero."""
+        entries, y, x = self.inside(origin, block.shape)
+        if len(entries):
+            basis = knot_basis(origin[0] + np.arange(len(block)), self.knots)
+            spectra = block[:, y, x]
+            block[:, y, x] = np.where(spectra == 0, 0, spectra - basis @ self.levels[entries].T)
+        return block
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Noise:
+    """A cube's noise: σ(z, y, x) = channel(z) × field(z, y, x) × relative(z, y, x), and its correlations.
+
+    Attributes
+    ----------
+    shape : (z, y, x)
+        Of the cube.
+    channel : (z,) array
+        The typical σ of each channel in the cube's unit; NaN where the channel is blank or zeroed.
+    field : (section, y, x) array
+        The relative σ on a coarse grid, whose cells span `cell` voxels.
+    continuum : Continuum
+    sky_correlation : (2r + 1, 2r + 1) array
+        By lag in pixels, 1 at the centre.
+    spectral_correlation : (lags,) array
+        By lag in channels, from 1 at lag 0.
+    beam_covariance : (2, 2) array
+        The beam in pixels², axes (y, x): the header's, or else estimated from the noise.
+    relative : DataArray or None
+        The lazy pattern that a weights or gain cube implies.
+    """
+
+    shape: tuple[int, ...]
+    channel: np.ndarray
+    field: np.ndarray
+    cell: tuple[int, ...]
+    continuum: Continuum
+    sky_correlation: np.ndarray
+    spectral_correlation: np.ndarray
+    beam_covariance: np.ndarray
+    relative: xr.DataArray | None = None
+
+    def __repr__(self) -> str:
+        low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
+        return (
+            f"<Noise: σ {typical:.3g} (channels {low:.3g} to {high:.3g}, {np.isnan(self.channel).sum()} flagged), "
+            f"field {self.field.min():.2f} to {self.field.max():.2f}, beam {self.beam_pixels:.1f} pixels, "
+            f"continuum in {len(self.continuum)} pixels>"
+        )
+
+    @property
+    def beam_pixels(self) -> float:
+        """The beam's geometric mean FWHM."""
+        return beam_pixels(self.beam_covariance)
+
+    @cached_property
+    def _channel_gains(self) -> np.ndarray:
+        return (1 / self.channel).astype("float32")
+
+    @cached_property
+    def _field_gains(self) -> np.ndarray:
+        return (1 / self.field).astype("float32")
+
+    def divide(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
+        """Divide a float32 block by σ in place, leaving out `relative`. Flagged voxels become NaN."""
+        rows, columns = (
+            np.clip((origin[axis] + np.arange(block.shape[axis]) + 0.5) / self.cell[axis] - 0.5, 0, size - 1)
+            for axis, size in ((1, self.field.shape[1]), (2, self.field.shape[2]))
+        )
+        entries, y, x = self.continuum.inside(origin, block.shape)
+        start, stop = origin[0], origin[0] + len(block)
+        for section in range(start // self.cell[0], -(-stop // self.cell[0])):
+            gains = sample_grid(self._field_gains[section], rows, columns)
+            gains[y, x] /= self.continuum.inflation[entries]
+            first, last = max(start, section * self.cell[0]), min(stop, (section + 1) * self.cell[0])
+            scale_block(block[first - start : last - start], self._channel_gains[first:last], gains)
+        return block
+
+
+def beam_pixels(covariance: np.ndarray) -> float:
+    """The geometric mean FWHM of a Gaussian."""
+    return float(FWHM * np.linalg.det(covariance) ** 0.25)

@@ -1,0 +1,48 @@
+"""Units and quantities as headers and people spell them."""
+
+import re
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+
+from cubeflow.model.errors import CubeflowError
+
+C_KMS = 299_792.458
+HI_HZ = 1_420_405_751.768
+
+_SPELLINGS = {
+    **{name.lower(): name for name in ("Jy", "mJy", "uJy", "beam", "K", "mK", "Hz", "kHz", "MHz", "GHz")},
+    **{name: name for name in ("m", "km", "s", "sr", "deg", "rad", "arcsec", "arcmin", "pixel", "pix")},
+    **dict.fromkeys(("degree", "degrees"), "deg"),
+    **dict.fromkeys(("angstrom", "angstroms"), "Angstrom"),
+    **dict.fromkeys(("b", "bm"), "beam"),
+    "kelvin": "K",
+    "sec": "s",
+}
+
+
+def parse_unit(text: str) -> u.UnitBase | None:
+    """Read a unit in any of the cases that radio software writes, or return None.
+
+    >>> parse_unit("JY/BEAM"), parse_unit("KM/S"), parse_unit("W.U.")
+    (Unit("Jy / beam"), Unit("km / s"), None)
+    """
+
+    def respell(word: re.Match[str]) -> str:
+        return word[0] if word[0] == "MJy" else _SPELLINGS.get(word[0].lower(), word[0])
+
+    text = re.sub(r"^K\s*\(T\w*\*?\)$", "K", text.strip())  # GILDAS names the temperature scale
+    unit = u.Unit(re.sub("[A-Za-z]+", respell, text), parse_strict="silent")
+    return None if isinstance(unit, u.UnrecognizedUnit) else unit
+
+
+def positive(value: Any, unit: u.UnitBase, name: str) -> float:
+    """Convert a Quantity, text such as '1.42 GHz', or a bare number in `unit`."""
+    try:
+        number = float(u.Quantity(value, unit).value)
+    except (TypeError, ValueError):
+        number = np.nan
+    if not 0 < number < np.inf:
+        raise CubeflowError(f"{name} must be a positive quantity that converts to {unit}, not {value!r}")
+    return number

@@ -1,0 +1,93 @@
+"""From measurements in pixels to a catalogue on the sky."""
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Column, MaskedColumn, Table
+
+from cubeflow.model.catalog import COLUMNS, FORMAT_VERSION
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.quantities import C_KMS
+
+_SKY_NAMES = {"RA": ("ra", "dec"), "": ("ra", "dec"), "GLON": ("l", "b")}
+_INTEGERS = ("id", "flag", "n_voxels", "x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
+
+
+def build_catalog(
+    rows: list[dict[str, float]], peaks: Table, geometry: Geometry, scale: u.Quantity | None
+) -> Table:
+    """Add world coordinates, names and units. Every column is there, also when there is no row."""
+    wanted = [*COLUMNS, *(f"{name}_err" for name in (*COLUMNS, "east", "north"))]
+    values = {name: np.array([row.get(name, np.nan) for row in rows], float) for name in wanted}
+    values["id"] = np.arange(1, len(rows) + 1)
+    values |= {
+        name: np.asarray(peaks[name], float) for name in ("snr", "reliability") if name in peaks.colnames
+    }
+    for axis in "xyz":  # noise can throw a faint source's centroid out of its own mask
+        inside = (values[axis] >= values[f"{axis}_min"] - 0.5) & (values[axis] <= values[f"{axis}_max"] + 0.5)
+        values[axis] = np.where(
+            inside & (values["voxel_sum"] > 0), values[axis], np.asarray(peaks[axis], float)
+        )
+    kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
+    if rows:
+        values |= _world(values, geometry)
+    values["name"] = _names(values, kind)
+    units = {"flux": u.Jy * u.Hz if scale is None else scale.unit, "voxel_sum": geometry.unit}
+    lon, lat = _SKY_NAMES.get(kind, ("lon", "lat"))
+    catalog = Table(meta={"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)})
+    catalog.meta["sky_frame"] = geometry.sky_frame if kind == "RA" else kind
+    for key, (unit, description, has_error) in COLUMNS.items():
+        name, unit = {"ra": lon, "dec": lat}.get(key, key), units.get(key, unit) or None
+        if key in _INTEGERS or key == "name":
+            catalog[name] = Column(values[key], dtype=str if key == "name" else int, description=description)
+            continue
+        description = (
+            description
+            if name == key
+            else f"{'Longitude' if key == 'ra' else 'Latitude'} in the cube's frame"
+        )
+        unknown = ~np.isfinite(values[key])
+        catalog[name] = MaskedColumn(values[key], mask=unknown, unit=unit, description=description)
+        if has_error:
+            errors = np.where(unknown, np.nan, values[f"{key}_err"])
+            catalog[f"{name}_err"] = MaskedColumn(
+                errors, mask=~np.isfinite(errors), unit=unit, description=f"1σ error of {name}"
+            )
+    return catalog
+
+
+def _world(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+    world, z, z_err = {}, values["z"], values["z_err"]
+    if geometry.wcs.has_celestial:
+        lon, lat = geometry.wcs.celestial.wcs_pix2world(values["x"], values["y"], 0)
+        world = {
+            "ra": lon % 360,
+            "dec": lat,
+            "ra_err": values["east_err"] / 3600,
+            "dec_err": values["north_err"] / 3600,
+        }
+    for name, at in (
+        ("freq", geometry.frequency),
+        ("velocity", lambda z: C_KMS * (1 / geometry.frequency_ratio(z) - 1)),
+    ):
+        world[name], world[f"{name}_err"] = at(z), abs(at(z + 0.5) - at(z - 0.5)) * z_err
+    return world
+
+
+def _names(values: dict[str, np.ndarray], kind: str) -> np.ndarray:
+    """Positions, truncated as the IAU asks, or pixels when there are none."""
+    names = []
+    for lon, lat, x, y, z in zip(*(values[key] for key in ("ra", "dec", "x", "y", "z")), strict=True):
+        if not np.isfinite(lon + lat):
+            names.append(f"CF X{x:.0f}Y{y:.0f}Z{z:.0f}")
+        elif kind != "RA":
+            names.append(f"CF {kind[0]}{np.trunc(lon * 1e4) / 1e4:08.4f}{np.trunc(lat * 1e4) / 1e4:+08.4f}")
+        else:
+            names.append(
+                f"CF {_sexagesimal(lon / 15, 2)}{'-' if lat < 0 else '+'}{_sexagesimal(abs(lat), 1)}"
+            )
+    return np.array(names, str)
+
+
+def _sexagesimal(value: float, digits: int) -> str:
+    seconds, fraction = divmod(int(value * 3600 * 10**digits), 10**digits)
+    return f"{seconds // 3600:02}{seconds // 60 % 60:02}{seconds % 60:02}.{fraction:0{digits}}"

@@ -1,0 +1,60 @@
+"""Find continuum residuals."""
+
+from functools import partial
+
+import numpy as np
+
+from cubeflow.kernels.continuum import LONG_BAND, fit_continuum, knot_groups
+from cubeflow.kernels.noise import segment_levels
+from cubeflow.model.noise import Continuum
+from cubeflow.tiles.boxes import Box, even
+from cubeflow.tiles.graph import Reader, Voxels
+
+SEGMENT_KMS = 270  # as wide as a galaxy, so that the ripple that imitates one is seen
+MOST_SEGMENTS = 96
+SHORT_SEGMENTS = 10
+NARROWEST_BAND_KMS = 150  # one line can fill a narrower band from end to end
+_PATCH = 256
+_TASK_VOXELS = 2**24
+
+
+def find_continuum(voxels: Voxels, channel_kms: float, beam: float) -> Continuum:
+    """Sample the band in segments, over the whole field, and fit the pixels that stand out."""
+    channels, rows, columns = voxels.shape
+    length = max(round(SEGMENT_KMS / channel_kms), 3)
+    count = min(channels // length, MOST_SEGMENTS)
+    if count < LONG_BAND:
+        length, count = channels // SHORT_SEGMENTS, SHORT_SEGMENTS
+    if length < 2 or channels * channel_kms < NARROWEST_BAND_KMS:
+        return Continuum.none()
+    starts = np.linspace(0, channels - length, count).round().astype(int)
+    centres = starts + (length - 1) / 2
+    patches = Box.whole(voxels.shape).split((channels, even(rows, _PATCH), even(columns, _PATCH)))
+    tasks = -(-channels * patches[0].shape[1] * patches[0].shape[2] // _TASK_VOXELS)
+    groups = np.array_split(starts, min(tasks, count))
+    boxes = [
+        Box.of((group[0], *patch.start[1:]), (group[-1] + length, *patch.stop[1:]))
+        for patch in patches
+        for group in groups
+    ]
+    fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1))
+    found = voxels.map(
+        "continuum", partial(_segments, length), boxes, groups * len(patches), then=(fit, len(groups))
+    )
+    y, x, levels, inflation = (np.concatenate(column) for column in zip(*found, strict=True))
+    order = np.lexsort((x, y))
+    knots = np.array([centres[group].mean() for group in knot_groups(count)])
+    return Continuum(y[order], x[order], levels[order], inflation[order], knots)
+
+
+def _segments(length: int, read: Reader, box: Box, starts: np.ndarray) -> tuple[Box, np.ndarray]:
+    segments = (Box.of((start, *box.start[1:]), (start + length, *box.stop[1:])) for start in starts)
+    return box, np.array([segment_levels(read(segment)) for segment in segments])
+
+
+def _fit_patch(
+    centres: np.ndarray, reach: int, parts: list[tuple[Box, np.ndarray]]
+) -> tuple[np.ndarray, ...]:
+    y, x, levels, inflation = fit_continuum(np.concatenate([levels for _, levels in parts]), centres, reach)
+    _, top, left = parts[0][0].start
+    return y + top, x + left, levels.astype("float32"), inflation.astype("float32")

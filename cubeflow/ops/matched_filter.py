@@ -1,0 +1,61 @@
+"""One template of the bank, as a cube."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.filters import boxcar, correlate
+from cubeflow.kernels.templates import single_filter
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.noise import Noise
+from cubeflow.ops.grid import Grid
+from cubeflow.ops.normalize import normalize
+from cubeflow.tiles.overlap import map_overlap
+
+
+def matched_filter(
+    cube: Any, noise: Noise, *, size: float = 1.0, width: float = 100.0, tile: Any = None
+) -> xr.DataArray:
+    """The signal-to-noise ratio of one template centred on each voxel, lazily.
+
+    The template is weighted by the inverse of the noise power on the sky, and by the inverse variance
+    of the channels. Blanks stay blank and do not spread.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : Noise
+    size : float
+        The FWHM of the source as observed, from 1 to 20 beams.
+    width : float
+        Of its flat-topped line, in km/s.
+    tile : (z, y, x), optional
+    """
+    if not 1 <= size <= 20 or not width > 0:
+        raise CubeflowError(f"size must be from 1 to 20 beams and width positive, not {size} and {width}")
+    normalized, grid = normalize(cube, noise), Grid.of(noise, (1, 1, 1))
+    channels = int(np.clip(round(width / Geometry.of(cube).typical_channel_kms), 1, grid.shape[0]))
+    rows, columns, sigma = single_filter(grid.covariance, grid.beam, size)
+    gains = (grid.gains(channels, centred=True) / sigma).astype("float32")
+    halo = (channels // 2, rows.shape[1] // 2, rows.shape[1] // 2)
+    terms = {"rows": rows, "columns": columns, "channels": channels, "weights": grid.weights, "gains": gains}
+    return map_overlap(_matched_filter, normalized, halo=halo, with_origin=True, tile=tile, **terms)
+
+
+def _matched_filter(
+    block: np.ndarray,
+    rows: Any,
+    columns: Any,
+    channels: int,
+    weights: Any,
+    gains: Any,
+    origin: tuple[int, ...],
+) -> np.ndarray:
+    blank = np.isnan(block)
+    block *= weights[origin[0] : origin[0] + len(block), None, None]
+    block[blank] = 0
+    result = boxcar(correlate(block, rows, columns, out=block), channels, gains[origin[0] :])
+    result[blank] = np.nan
+    return result

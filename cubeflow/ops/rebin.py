@@ -1,0 +1,52 @@
+"""Average neighbouring voxels."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.filters import bin_weighted
+from cubeflow.model.cube import DIMS, as_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.tiles.boxes import Triple
+from cubeflow.tiles.graph import Voxels
+from cubeflow.tiles.overlap import PerAxis, per_axis
+from cubeflow.tiles.plan import check_tile, plan_tile
+from cubeflow.tiles.sources import Reduced
+
+
+def rebin(cube: Any, factors: PerAxis, *, tile: Any = None) -> xr.DataArray:
+    """Average cells of voxels lazily, ignoring blanks. Voxels that fill no whole cell are dropped.
+
+    This is ``cube.coarsen(..., boundary="trim").mean()``, but it fuses with other operations.
+
+    Parameters
+    ----------
+    cube : cube
+    factors : (z, y, x) or dict by axis name
+        Such as ``{"z": 4}``.
+    tile : (z, y, x), optional
+        Of the result.
+    """
+    cube, factors = as_cube(cube), per_axis(factors, "factors", 1)
+    shape = tuple(size // factor for size, factor in zip(cube.shape, factors, strict=True))
+    if not all(shape):
+        raise CubeflowError(f"factors {factors} exceed the cube's shape {cube.shape}")
+    fine = Voxels.of(cube.data)
+    source = Reduced(partial(_mean, factors), fine.source, factors, shape)
+    data = fine.then(source).lazy(
+        "rebin", plan_tile(shape, source.halo, 48) if tile is None else check_tile(tile)
+    )
+    coords = (
+        cube.coords.to_dataset().coarsen(dict(zip(DIMS, factors, strict=True)), boundary="trim").mean().coords
+    )  # type: ignore[attr-defined]
+    return xr.DataArray(data, coords, DIMS, cube.name, cube.attrs)
+
+
+def _mean(factors: Triple, block: np.ndarray, origin: Triple, out: np.ndarray) -> None:
+    ones, counts = np.ones(len(block), "float32"), np.empty_like(out)
+    bin_weighted(block.astype("float32", copy=False), ones, factors, out)
+    bin_weighted((block == block).astype("float32"), ones, factors, counts)
+    with np.errstate(invalid="ignore"):
+        out /= counts

@@ -1,0 +1,1 @@
+"""Whole searches, composed from the operations."""

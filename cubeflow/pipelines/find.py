@@ -1,0 +1,143 @@
+"""From a cube to a catalogue."""
+
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from cubeflow.cluster.local import scheduler
+from cubeflow.io.open import open_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.ops.measure import measure_sources
+from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.weights import correct_primary_beam
+from cubeflow.pipelines import folder
+from cubeflow.pipelines.matched import matched
+from cubeflow.pipelines.result import Result
+from cubeflow.pipelines.settings import Settings
+from cubeflow.tiles.graph import Voxels
+from cubeflow.tiles.plan import task_bytes
+from cubeflow.tiles.run import current_client, progress_bars
+
+log = logging.getLogger("cubeflow")
+PathLike = str | os.PathLike[str]
+
+
+def find(
+    cube: Any,
+    output: PathLike | None = None,
+    *,
+    store: PathLike | None = None,
+    overwrite: bool = False,
+    config: PathLike | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Result:
+    """Find and measure the galaxies in a cube. No option is needed.
+
+    It runs on the current Dask `Client` if there is one, and otherwise on this machine's cores.
+
+    Parameters
+    ----------
+    cube : path or cube
+        Anything that `open_cube` takes.
+    output : path, optional
+        A folder for `catalog.ecsv` and `run.json`. A FITS cube larger than one tile is converted
+        to `cube.zarr` there. Without it, nothing is written.
+    store : path, optional
+        Convert the cube to this Zarr store, or reuse the one made from the same file.
+    overwrite : bool
+        Replace an earlier result.
+    config : path, optional
+        A TOML file of the options below. Those given here take precedence.
+    progress : bool
+        Show a bar for each stage that takes a while.
+    method : {"auto", "matched"}
+    min_reliability : float, default 0.5
+        List the sources that are at least this likely to be real.
+    min_width, threshold : float
+        As for `find_peaks`.
+    mask_clip : float, default 3.5
+        The `clip` of `grow_masks`.
+    weights, gain, continuum
+        As for `measure_noise`.
+    primary_beam : path, cube or (y, x) array
+        The response by which the cube has not yet been divided. Fluxes are corrected for it.
+    tile : (z, y, x)
+        By default sized from the memory available. It does not change the catalogue.
+    workers : int
+        Threads on this machine; by default one for each core.
+    hdu, stokes, beam, rest_frequency, unit, cards
+        As for `open_cube`.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, _ = cubeflow.simulate_cube((128, 64, 64), [{"x": 30, "y": 20, "z": 64, "flux": 300}])
+    >>> [(round(row["x"]), round(row["y"])) for row in cubeflow.find(cube).catalog]
+    [(30, 20)]
+    """
+    started, source = time.monotonic(), cube
+    settings = Settings.of(options, None if config is None else Path(config))
+    cube = open_cube(source, **settings.reading)
+    is_path, small = isinstance(source, str | os.PathLike), 4 * cube.nbytes <= task_bytes()
+    run = None if output is None else Path(output).expanduser()
+    try:
+        geometry = Geometry.of(cube)
+        if geometry.is_optical:
+            raise CubeflowError("this is an optical cube, and find searches radio cubes only")
+        geometry.check()
+    except CubeflowError as error:
+        raise error.about(source) from None
+    if run is not None:
+        folder.prepare(run, overwrite)
+        if store is None and is_path and not small and Path(source).expanduser().is_file():
+            store = run / folder.STORE
+    for note in geometry.notes:
+        log.info(note)
+    for gap in geometry.gaps:
+        log.warning(gap)
+    # A cluster would copy a cube that is already in memory.
+    with (
+        scheduler(settings.workers, not small and not Voxels.of(cube.data).source.in_memory),
+        progress_bars(progress),
+    ):
+        if store is not None:
+            cube = folder.stored(cube, source, Path(store).expanduser(), settings, overwrite)
+        try:
+            result = _search(cube, settings, load=small and current_client() is None)
+        except CubeflowError as error:
+            raise error.about(source) from None
+    if run is not None:
+        record = {
+            "input": folder.identify(source),
+            "store": store and str(Path(store).expanduser().resolve()),
+            "settings": dict(settings) | {"method": "matched"},
+            "notes": [*geometry.notes, *geometry.gaps],
+            "sources": len(result.catalog),
+            "seconds": round(time.monotonic() - started, 2),
+        }
+        folder.save(run, result.catalog, record, overwrite)
+    return result
+
+
+def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
+    gain = settings.gain
+    if settings.primary_beam is not None:
+        if gain is not None:
+            raise CubeflowError("give either gain or primary_beam, not both")
+        cube = correct_primary_beam(cube, settings.primary_beam)
+        gain = settings.primary_beam if settings.weights is None else None
+    data = cube.compute() if load else cube
+    noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)
+    masks = matched(data, noise, settings)
+    masks = masks.select(masks.peaks["reliability"] >= settings.min_reliability)
+    return Result(measure_sources(data, masks, noise), cube, noise, masks)

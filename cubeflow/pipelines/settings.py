@@ -1,0 +1,84 @@
+"""The settings of a search, validated once for Python, the command line and settings files."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from cubeflow.model.errors import CubeflowError
+
+READING = ("hdu", "stokes", "beam", "rest_frequency", "unit", "cards")
+COMPANIONS = ("weights", "gain", "primary_beam")
+
+
+def _split(value: Any) -> Any:
+    parts = value.split(",") if isinstance(value, str) else value
+    if hasattr(parts, "__len__") and len(parts) != 3:
+        raise ValueError("it takes three sizes, Z,Y,X")
+    return parts
+
+
+class Settings(BaseModel):
+    """Every option of `find`; that function describes them."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    method: Literal["auto", "matched"] = "auto"
+    min_reliability: float = Field(0.5, ge=0, le=1)
+    min_width: float | None = Field(None, gt=0)
+    threshold: float = Field(4.3, ge=3.5, le=8)
+    mask_clip: float = Field(3.5, ge=3)
+    continuum: bool = True
+    weights: Any = None
+    gain: Any = None
+    primary_beam: Any = None
+    tile: Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_split)] | None = None
+    workers: int | None = Field(None, ge=1, le=1024)
+    hdu: int | str | None = None
+    stokes: int | None = None
+    beam: Any = None
+    rest_frequency: Any = None
+    unit: Any = None
+    cards: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any], config: str | Path | None = None) -> Self:
+        """From options that take precedence over those in a TOML file."""
+        stored = {} if config is None else _read(Path(config).expanduser())
+        try:
+            return cls(**stored | options)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+            place = "" if name in options else f"{config}: "
+            if problem["type"] == "extra_forbidden":
+                close = "".join(
+                    f"; did you mean {n}?" for n in difflib.get_close_matches(name, cls.model_fields, 1)
+                )
+                raise CubeflowError(f"{place}there is no setting {name!r}{close}") from None
+            option = f"{name} (--{name.replace('_', '-')})" if name in options else name
+            raise CubeflowError(
+                f"{place}{option} cannot be {(stored | options)[name]!r}: {text[0].lower()}{text[1:]}"
+            ) from None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The arguments of `open_cube`."""
+        return {name: getattr(self, name) for name in READING}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CubeflowError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CubeflowError(f"{path}: a settings file must be saved as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise CubeflowError(f"{path}: not valid TOML: {error}") from None
+    stored = {name.replace("-", "_"): value for name, value in stored.items()}
+    return stored | {
+        name: path.parent / Path(str(stored[name])).expanduser() for name in COMPANIONS if name in stored
+    }

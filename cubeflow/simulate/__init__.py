@@ -1,0 +1,1 @@
+"""Cubes with known truth."""

@@ -1,0 +1,87 @@
+"""Boxes of voxels, and grids of them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+Triple = tuple[int, ...]  # along (z, y, x)
+
+
+class Box(NamedTuple):
+    """The voxels with start <= index < stop."""
+
+    start: Triple
+    stop: Triple
+
+    @classmethod
+    def of(cls, start: Sequence[int], stop: Sequence[int]) -> Self:
+        """A box of plain integers, from any sequences."""
+        return cls(tuple(map(int, start)), tuple(map(int, stop)))
+
+    @classmethod
+    def whole(cls, shape: Sequence[int]) -> Self:
+        """All of an array."""
+        return cls.of((0, 0, 0), shape)
+
+    @property
+    def shape(self) -> Triple:
+        return tuple(max(b - a, 0) for a, b in zip(self.start, self.stop, strict=True))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    def within(self, outer: "Box") -> tuple[slice, ...]:
+        """The slices that cut this box from an array that holds `outer`."""
+        return tuple(slice(a - o, b - o) for a, b, o in zip(self.start, self.stop, outer.start, strict=True))
+
+    def grow(self, halo: Sequence[int]) -> "Box":
+        start = [a - h for a, h in zip(self.start, halo, strict=True)]
+        return Box.of(start, [b + h for b, h in zip(self.stop, halo, strict=True)])
+
+    def clip(self, other: "Box") -> "Box":
+        return Box(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
+
+    def union(self, other: "Box") -> "Box":
+        return Box(tuple(map(min, self.start, other.start)), tuple(map(max, self.stop, other.stop)))
+
+    def scale(self, factors: Sequence[int]) -> "Box":
+        """The same region on a grid that is finer by `factors`."""
+        return Box.of(*([n * f for n, f in zip(corner, factors, strict=True)] for corner in self))
+
+    def coarsen(self, factors: Sequence[int]) -> "Box":
+        """The cells of a coarser grid that this box touches."""
+        start = [a // f for a, f in zip(self.start, factors, strict=True)]
+        return Box.of(start, [-(-b // f) for b, f in zip(self.stop, factors, strict=True)])
+
+    def align(self, steps: Sequence[int]) -> "Box":
+        """Grow to multiples of `steps`."""
+        return self.coarsen(steps).scale(steps)
+
+    def cells(self, cell: Sequence[int]) -> Iterator[tuple[Triple, "Box"]]:
+        """The index and the whole box of each cell of a global grid that this box touches."""
+        for index in itertools.product(*map(range, *self.coarsen(cell))):
+            yield index, Box(index, tuple(i + 1 for i in index)).scale(cell)
+
+    def split(self, cell: Sequence[int]) -> list["Box"]:
+        """Cut along a global grid."""
+        return [box.clip(self) for _, box in self.cells(cell)]
+
+    def pieces(self, most: Sequence[int]) -> list["Box"]:
+        """Cut into the fewest pieces of at most this shape."""
+        steps = [even(size, limit) for size, limit in zip(self.shape, most, strict=True)]
+        parts = Box.whole(self.shape).split(steps)
+        return [
+            Box.of(*([a + b for a, b in zip(c, self.start, strict=True)] for c in part)) for part in parts
+        ]
+
+
+def even(size: int, most: int, multiple: int = 1) -> int:
+    """The step, near or below `most`, that cuts `size` into the fewest and most equal parts."""
+    parts = -(-size // max(most, multiple))
+    return -(-size // (parts * multiple)) * multiple

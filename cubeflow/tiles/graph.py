@@ -1,0 +1,129 @@
+"""Turn sources into Dask graphs, and recognise those graphs again."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, Task, TaskRef
+
+from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.run import run_graph
+from cubeflow.tiles.sources import ArraySource, Chunks, DaskSource, Source
+
+Reader = Callable[[Box], np.ndarray]
+_TASK_VOXELS = 2**25  # enough work to outweigh the scheduler's cost of a task
+_BOX_COST = 2**20  # the Python around each box takes as long as this many voxels
+
+
+class _TileLayer(MaterializedLayer):
+    """The layer that makes an array from a source. Anything done to the array changes its name."""
+
+    voxels: "Voxels"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MaterializedLayer, (self.mapping,)
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """A source, with the foreign Dask arrays that it draws on."""
+
+    source: Source
+    arrays: tuple[da.Array, ...] = ()
+
+    @classmethod
+    def of(cls, data: Any) -> "Voxels":
+        """The source behind a NumPy or Dask array, recognised by the array's name alone."""
+        if not isinstance(data, da.Array):
+            return cls(ArraySource(data))
+        layer = data.dask.layers.get(data.name)
+        if isinstance(layer, _TileLayer):
+            return layer.voxels
+        return cls(DaskSource(data.name, data.chunks), (data,))
+
+    @property
+    def shape(self) -> Triple:
+        return self.source.shape
+
+    def then(self, source: Source, *others: "Voxels") -> "Voxels":
+        """A source built on this one and on `others`."""
+        return Voxels(source, self.arrays + tuple(array for other in others for array in other.arrays))
+
+    def lazy(self, label: str, tile: Sequence[int]) -> da.Array:
+        """A Dask array with one task a tile."""
+        name, whole = _unique(label), Box.whole(self.shape)
+        jobs = {(name, *index): [(box.clip(whole), None)] for index, box in whole.cells(tile)}
+        layer = _TileLayer(self._tasks(_read_tile, None, jobs))
+        layer.voxels = self
+        graph = HighLevelGraph.from_collections(name, layer, self.arrays)
+        chunks = da.core.normalize_chunks(tuple(tile), self.shape)
+        return da.Array(graph, name, chunks, meta=np.empty((0, 0, 0), self.source.dtype))
+
+    def map(
+        self,
+        label: str,
+        function: Callable[[Reader, Box, Any], Any],
+        boxes: Sequence[Box],
+        items: Sequence[Any] | None = None,
+        *,
+        then: tuple[Callable[[list[Any]], Any], int] | None = None,
+    ) -> list[Any]:
+        """Compute `function(read, box, item)` for each box, where `read` gives any part of that box.
+
+        Small boxes share a task. `then`, as (combine, count), reduces every `count` results to one.
+        """
+        name = _unique(label)
+        pairs = list(zip(boxes, [None] * len(boxes) if items is None else items, strict=True))
+        voxels = sum(box.size for box in boxes) + _BOX_COST * len(boxes)
+        size = 1 if then else max(min(_TASK_VOXELS * len(boxes) // max(voxels, 1), len(boxes) // 8), 1)
+        jobs = {(name, at): pairs[at : at + size] for at in range(0, len(pairs), size)}
+        tasks, keys = self._tasks(_apply, function, jobs), list(jobs)
+        if then:
+            merged, (combine, count) = _unique(f"{label}-merge"), then
+            groups = {(merged, at): keys[at : at + count] for at in range(0, len(keys), count)}
+            tasks |= {key: Task(key, _merge, combine, *map(TaskRef, group)) for key, group in groups.items()}
+            keys = list(groups)
+        graph = HighLevelGraph.from_collections(name, tasks, self.arrays)
+        return [result for results in run_graph(label, graph, keys) for result in results]
+
+    def _tasks(self, run: Callable[..., Any], function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
+        shared = _unique("source")  # one copy of the source and its parameters serves all tasks
+        tasks = {shared: DataNode(shared, _Shared(self.source, function))}
+        for key, pairs in jobs.items():
+            needed = list(set().union(*(self.source.keys(box) for box, _ in pairs))) if self.arrays else []
+            chunks = Task(None, _by_key, DataNode(None, needed), *map(TaskRef, needed))
+            tasks[key] = Task(key, run, TaskRef(shared), DataNode(None, pairs), chunks)
+        return tasks
+
+
+@dataclass(eq=False)
+class _Shared:
+    source: Source
+    function: Any
+
+    def __dask_tokenize__(self) -> int:
+        return id(self)  # the default would hash every array inside
+
+
+def _unique(label: str) -> str:
+    return f"{label}-{uuid.uuid4().hex}"
+
+
+def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
+    return dict(zip(keys, chunks, strict=True))
+
+
+def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
+    return shared.source.read(pairs[0][0], chunks)
+
+
+def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
+    return [shared.function(lambda part: shared.source.read(part, chunks), *pair) for pair in pairs]
+
+
+def _merge(then: Callable[[list[Any]], Any], *results: list[Any]) -> list[Any]:
+    return [then([result for (result,) in results])]
