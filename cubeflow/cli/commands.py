@@ -76,9 +76,8 @@ def demo(output: Path, overwrite: bool) -> None:
 
     catalog = demo(output, overwrite)
     _show(catalog)
-    click.echo(
-        f"{len(catalog)} sources in a simulated cube of {catalog.meta['simulated']}: {output / 'catalog.ecsv'}"
-    )
+    simulated = catalog.meta["simulated"]
+    click.echo(f"{len(catalog)} sources found, of {simulated} simulated: {output / 'catalog.ecsv'}")
 
 
 @commands.command()

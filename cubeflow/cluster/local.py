@@ -31,9 +31,14 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
     'http://127.0.0.1:.../status'
     """
     from distributed import Client, LocalCluster  # slow to import, and a small cube does without
+    from distributed.comm.inproc import global_manager
 
+    # The scheduler has no socket, since whoever reaches one can run code. Left alone, Dask would
+    # name it by probing the route to a public address, and put that name in the dashboard's link.
+    global_manager._ip = global_manager._ip or _LOOPBACK
+    link = dask.config.get("distributed.dashboard.link").replace("{host}", _LOOPBACK)
     # The profiler samples every thread a hundred times a second, under the GIL.
-    with dask.config.set({"distributed.worker.profile.enabled": False}):
+    with dask.config.set({"distributed.worker.profile.enabled": False, "distributed.dashboard.link": link}):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             cluster = LocalCluster(
@@ -41,7 +46,6 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
                 threads_per_worker=workers or CPU_COUNT,
                 processes=False,
                 protocol="inproc://",
-                host=_LOOPBACK,
                 dashboard_address=f"{_LOOPBACK}:8787",
                 worker_dashboard_address=f"{_LOOPBACK}:0",
                 silence_logs=logging.CRITICAL,  # a task's error reaches the caller anyway

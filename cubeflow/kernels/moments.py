@@ -38,7 +38,7 @@ class Sums(NamedTuple):
     @classmethod
     def join(cls, slabs: list["Sums"]) -> "Sums":
         columns = list(zip(*slabs, strict=True))
-        return cls(*map(np.concatenate, columns[:3]), *map(sum, columns[3:]))  # type: ignore[call-overload]
+        return cls._make([*map(np.concatenate, columns[:3]), *map(sum, columns[3:])])
 
 
 def noise_grid(shape: tuple[int, ...], sky: np.ndarray) -> tuple[int, ...]:

@@ -159,8 +159,8 @@ def nearby_dips(peaks: np.ndarray, snr: np.ndarray, reach: float) -> np.ndarray:
     """The second deepest other negative peak within `reach` pixels that shares a channel with each peak."""
     cells, around, head = _cells(peaks, np.array([peaks[:, 3].max(), reach, reach]))
     following, dips = np.full(len(peaks), -1), np.zeros((len(peaks), 2))
-    for at in np.flatnonzero(snr < 0):
-        following[at], head[cells[at]] = head[cells[at]], at
+    for dip in np.flatnonzero(snr < 0):
+        following[dip], head[cells[dip]] = head[cells[dip]], dip
     for at in range(len(peaks)):
         for offset in around:
             other = head[cells[at] + offset]

@@ -42,7 +42,7 @@ class SkyFilters:
         power = sky_power(covariance, shape)
         smoothing = [np.ones(shape)]
         for taps, stride in zip(cascade, STRIDES, strict=False):
-            smoothing.append(smoothing[-1] * _separable_transform(taps, shape, stride))
+            smoothing.append(smoothing[-1] * _separable_transform(taps, shape, int(stride)))
         rows, columns = _first_filter(covariance, beam, power, np.array(smoothing))
         first = centred_transform(rows.T @ columns, shape)
         sigma = np.array([np.sqrt(np.mean((first * each) ** 2 * power)) for each in smoothing])
@@ -93,7 +93,7 @@ def _first_filter(
     shape = power.shape
     beam_fwhm = np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(beam)[1])
     radius = min(max(round(_REACH_BEAMS * beam_fwhm), 3), shape[0] // 4)
-    offsets = np.stack(np.mgrid[-radius : radius + 1, -radius : radius + 1], -1)
+    offsets = np.moveaxis(np.mgrid[-radius : radius + 1, -radius : radius + 1], 0, -1)
     template = centred_transform(np.exp(-0.5 * ((offsets @ np.linalg.inv(beam)) * offsets).sum(-1)), shape)
     smooth_power = sky_power(covariance * taper(len(covariance) // 2, 1.3 * radius), shape)
     lags = np.arange(-radius, radius + 1) % shape[0]

@@ -80,7 +80,8 @@ class Noise:
     def __repr__(self) -> str:
         low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
         return (
-            f"<Noise: σ {typical:.3g} (channels {low:.3g} to {high:.3g}, {np.isnan(self.channel).sum()} flagged), "
+            f"<Noise: σ {typical:.3g} (channels {low:.3g} to {high:.3g}, "
+            f"{np.isnan(self.channel).sum()} flagged), "
             f"field {self.field.min():.2f} to {self.field.max():.2f}, beam {self.beam_pixels:.1f} pixels, "
             f"continuum in {len(self.continuum)} pixels>"
         )

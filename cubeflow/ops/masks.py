@@ -4,6 +4,7 @@ Whether a voxel is above the clip depends only on the data around it. So the cli
 cutouts, which grow until they hold their source, and the pieces are joined as runs.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,7 @@ def grow_masks(cube: Any, peaks: Table, noise: Noise, *, clip: float = 3.5, tile
 
 @dataclass(frozen=True)
 class _Clipper:
-    scales: list[tuple[np.ndarray, tuple[int, ...], np.ndarray]]  # taps, widths, gains by (width, z)
+    scales: Sequence[tuple[np.ndarray, tuple[int, ...], np.ndarray]]  # taps, widths, gains by (width, z)
 
     @classmethod
     def of(cls, grid: Grid, clip: float, search: dict[str, Any]) -> "_Clipper":
@@ -119,7 +120,7 @@ def _footprint(peak: Any, grid: Grid, noise: Noise) -> np.ndarray:
     sky = _FOOTPRINT * FWHM * np.sqrt(np.diag(shape))
     reach = np.array([peak.get("width", 1) / grid.factors[0] / 2 + 0.5, *sky])
     box = Box.of(np.ceil(centre - reach), np.floor(centre + reach) + 1).clip(Box.whole(grid.shape))
-    offsets = np.stack(np.mgrid[box.slices[1:]], -1) - centre[1:]
+    offsets = np.moveaxis(np.mgrid[box.slices[1:]], 0, -1) - centre[1:]
     inside = ((offsets @ np.linalg.inv(shape)) * offsets).sum(-1) <= (_FOOTPRINT * FWHM) ** 2
     return to_runs(np.broadcast_to(inside, box.shape), box.start)
 
@@ -137,7 +138,7 @@ def _grow(
         wanted = np.isin(labels, sources)
         runs, labels = runs[wanted], np.searchsorted(sources, labels[wanted])
         boxes = bounds(runs, labels)
-        around = np.clip(boxes + [[-1], [1]], 0, cells.shape)[of_peak]
+        around = np.clip(boxes + np.array([[-1], [1]]), 0, cells.shape)[of_peak]
         inside = ((around[:, 0] >= seen[:, 0]) & (around[:, 1] <= seen[:, 1])).all(1)
         unfinished = np.setdiff1d(of_peak, of_peak[inside])
         if not len(unfinished):

@@ -113,7 +113,7 @@ def _levels(
     for at, (box, (planes, cells)) in enumerate(zip(boxes, results, strict=True)):
         if planes[1].any():
             scale = np.average(planes[0] / np.nan_to_num(raw[box.slices[0]], nan=1), weights=planes[1])
-            where = (at // patches // per_section, ..., *box.coarsen((1, cell, cell)).slices[1:])
+            where: Any = (at // patches // per_section, ..., *box.coarsen((1, cell, cell)).slices[1:])
             sums[where] += cells * np.array([scale, 1])[:, None, None, None]
     field = smooth_map(*sums.sum(0))[None]
     if len(sums) > 1:

@@ -40,7 +40,7 @@ def rebin(cube: Any, factors: PerAxis, *, tile: Any = None) -> xr.DataArray:
     )
     coords = (
         cube.coords.to_dataset().coarsen(dict(zip(DIMS, factors, strict=True)), boundary="trim").mean().coords
-    )  # type: ignore[attr-defined]
+    )
     return xr.DataArray(data, coords, DIMS, cube.name, cube.attrs)
 
 

@@ -116,7 +116,7 @@ def _draw(
         fill(name, rng.uniform(0.08, 0.92, count) * size)
         for name, size in zip("xyz", geometry.shape[::-1], strict=True)
     )
-    flux = fill("flux", rng.uniform(*np.power(flux_range[::-1], -1.5), count) ** (-1 / 1.5))
+    flux = fill("flux", rng.uniform(flux_range[1] ** -1.5, flux_range[0] ** -1.5, count) ** (-1 / 1.5))
     redshift = np.maximum(1 / geometry.frequency_ratio(z) - 1, 1e-3)
     area = SURFACE_DENSITY * (1 + redshift) ** 4 * flux / mean_density()
     fill("hi_size", 2 * np.sqrt(area / np.pi) * 10 ** rng.normal(0, 0.06, count))

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 Triple = tuple[int, ...]  # along (z, y, x)
 
@@ -15,7 +15,7 @@ class Box(NamedTuple):
     stop: Triple
 
     @classmethod
-    def of(cls, start: Sequence[int], stop: Sequence[int]) -> Self:
+    def of(cls, start: Iterable[Any], stop: Iterable[Any]) -> Self:
         """A box of plain integers, from any sequences."""
         return cls(tuple(map(int, start)), tuple(map(int, stop)))
 
