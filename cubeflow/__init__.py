@@ -27,7 +27,7 @@ _MODULES = {
     "find_peaks": "ops.peaks",
     "estimate_reliability": "ops.reliability",
     "grow_masks": "ops.masks",
-    "label_cube": "ops.masks",
+    "label_cube": "ops.labels",
     "measure_sources": "ops.measure",
     "Result": "pipelines.result",
     "find": "pipelines.find",

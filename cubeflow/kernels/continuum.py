@@ -11,7 +11,7 @@ from scipy import ndimage
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 
 LONG_BAND = 16  # segments; from here on, a galaxy fills a minority of them
-_SIGNIFICANT = 5.0
+_SIGNIFICANT = 4.7
 _RIPPLE_MARGIN = 2.0  # a wide, extended template gathers ripple faster than it gathers noise
 
 
@@ -71,9 +71,7 @@ def _fit(means: np.ndarray, scatter: np.ndarray, centres: np.ndarray, reach: int
     long_band = len(means) >= LONG_BAND
     if long_band:
         # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
-        found = (np.nanmean(np.minimum(abs(scores), 2.5), 0) - 0.794) * np.sqrt(
-            count
-        ) / 0.59 > _SIGNIFICANT - 1
+        found = (np.nanmean(np.minimum(abs(scores), 2.5), 0) - 0.794) * np.sqrt(count) / 0.59 > _SIGNIFICANT
         found &= _median(abs(scores)) > 1
     else:
         sign = np.sign(scores[0] + scores[-1])

@@ -6,7 +6,8 @@ from scipy import fft, ndimage
 from cubeflow.kernels.filters import FWHM, boxcar, correlate, gaussian_taps
 from cubeflow.kernels.noise import SIGMA_PER_DEPTH
 
-SPECTRAL_LAGS = 12
+NEAR_LAGS = 12
+_FAR_LAGS = (14, 18, 22, 26, 30)
 
 
 def source_free(block: np.ndarray, beam: float) -> np.ndarray:
@@ -42,10 +43,24 @@ def lag_sums(block: np.ndarray, free: np.ndarray, radius: int) -> tuple[np.ndarr
         spectral.append(
             [
                 np.einsum("zp,zp->z", flat[lag:], flat[: max(len(flat) - lag, 0)]).sum(dtype=float)
-                for lag in range(SPECTRAL_LAGS)
+                for lag in (*range(NEAR_LAGS), *_FAR_LAGS)
             ]
         )
     return np.array(sky), np.array(spectral)
+
+
+def spectral_correlation(products: np.ndarray, pairs: np.ndarray, beam: float) -> np.ndarray:
+    """The significant part of the correlation by lag. The last value holds for every longer lag.
+
+    That value is not zero when a continuum, estimated from a few channels, was taken from them all.
+    """
+    variance, floor = products[0] / pairs[0], 0.0
+    if far := pairs[NEAR_LAGS:].sum():
+        floor = products[NEAR_LAGS:].sum() / far / variance
+        floor *= floor > 4 * beam / np.sqrt(far)
+    near = products[:NEAR_LAGS] / np.maximum(pairs[:NEAR_LAGS], 1) / variance
+    significant = near - floor > np.maximum(3 * beam / np.sqrt(np.maximum(pairs[:NEAR_LAGS], 1)), 0.005)
+    return np.append(near[: max(np.argmin([*significant, False]), 1)], floor)
 
 
 def taper(radius: int, reach: float) -> np.ndarray:
@@ -89,8 +104,9 @@ def window_variance(
 ) -> np.ndarray:
     """The variance of the weighted sum of channels `start` to `stop`, for unit noise."""
     start, stop = np.clip(start, 0, len(weights)), np.clip(stop, 0, len(weights))
-    total = np.zeros(np.broadcast_shapes(start.shape, stop.shape))
-    for lag, correlation in enumerate(spectral[: len(weights)]):
+    sums = np.concatenate([[0], np.cumsum(weights, dtype=float)])
+    total = spectral[-1] * (sums[stop] - sums[start]) ** 2
+    for lag, correlation in enumerate(spectral[:-1][: len(weights)] - spectral[-1]):
         sums = np.concatenate([[0], np.cumsum(weights[lag:] * weights[: len(weights) - lag], dtype=float)])
         first = np.minimum(start, len(sums) - 1)
         total += (2 if lag else 1) * correlation * (sums[np.maximum(stop - lag, first)] - sums[first])

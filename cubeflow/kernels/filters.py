@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from cubeflow.kernels.jit import jit
+from cubeflow.kernels.jit import jit, jit_fused
 
-Row = np.ndarray
+_UNROLL = 8
+_STRIP = 1024
 FWHM = np.sqrt(8 * np.log(2))  # of a Gaussian, in σ
 
 
@@ -15,46 +16,59 @@ def gaussian_taps(sigma: float, reach: float = 2.2) -> np.ndarray:
     return (taps / taps.sum()).astype("float32")
 
 
+@jit_fused
+def _add_taps(total: np.ndarray, source: np.ndarray, stride: int, taps: np.ndarray) -> None:
+    """total[i] += Σ taps[k] × source[i + k stride], eight taps to each load and store of the total."""
+    s = np.uint64(stride)  # unsigned indices need no test for wrapping, so the loop vectorises
+    for k in range(0, len(taps), _UNROLL):
+        t0, t1, t2, t3, t4, t5, t6, t7 = taps[k : k + _UNROLL]
+        j0 = np.uint64(k) * s
+        j1, j2, j3 = j0 + s, j0 + s + s, j0 + s + s + s
+        j4 = j3 + s
+        j5, j6, j7 = j4 + s, j4 + s + s, j4 + s + s + s
+        for i in range(np.uint64(len(total))):
+            first = total[i] + t0 * source[i + j0] + t1 * source[i + j1] + t2 * source[i + j2]
+            second = t3 * source[i + j3] + t4 * source[i + j4] + t5 * source[i + j5]
+            total[i] = first + (second + t6 * source[i + j6] + t7 * source[i + j7])
+
+
 @jit
-def _add_four(total: Row, a: Row, b: Row, c: Row, d: Row, taps: Row, at: int) -> None:
-    """Four taps a pass, so that the total is loaded and stored a quarter as often."""
-    ta, tb, tc, td = taps[at], taps[at + 1], taps[at + 2], taps[at + 3]
-    for x in range(len(total)):
-        total[x] += (ta * a[x] + tb * b[x]) + (tc * c[x] + td * d[x])
+def _aligned_zeros(size: int) -> np.ndarray:
+    """Starting on a cache line, since a vector load that straddles two costs double."""
+    buffer = np.zeros(size + 16, np.float32)
+    return buffer[(-np.int64(buffer.ctypes.data) % 64) // 4 :][:size]
 
 
 @jit
 def _correlate(
     block: np.ndarray, rows: np.ndarray, columns: np.ndarray, radius: int, step: int, out: np.ndarray
 ) -> None:
+    """Each plane is laid out flat with zeros between its rows, and filtered in strips that fit in L1."""
     ny, nx = block.shape[1:]
-    taps = rows.shape[1]
-    plane = np.zeros((ny + taps, nx), np.float32)
-    padded, total = np.zeros(nx + taps, np.float32), np.zeros(nx, np.float32)
-    middle = padded[radius : radius + nx]
+    taps, pitch = rows.shape[1], -(-(nx + radius) // 16) * 16
+    strip = 1 if step > 1 and pitch > 128 else max(_STRIP // (pitch * step), 1) * step
+    plane = _aligned_zeros((ny + taps + strip) * pitch)
+    padded, total = _aligned_zeros(strip * pitch + taps + 16)[-radius % 16 :], _aligned_zeros(strip * pitch)
+    middle = padded[radius : radius + strip * pitch]
     for z in range(len(block)):
         for y in range(ny):
-            source, target = block[z, y], plane[y + radius]
-            for x in range(nx):
-                target[x] = source[x]
-        for y in range(out.shape[1]):
+            at = np.uint64((y + radius) * pitch)
+            for x in range(np.uint64(nx)):
+                plane[at + x] = block[z, y, x]
+        for top in range(0, ny, max(strip, step)):
             total[:] = 0
             for term in range(len(rows)):
                 middle[:] = 0
-                for k in range(0, taps, 4):
-                    j = y * step + k
-                    _add_four(middle, plane[j], plane[j + 1], plane[j + 2], plane[j + 3], rows[term], k)
-                for k in range(0, taps, 4):
-                    _add_four(
-                        total, padded[k:], padded[k + 1 :], padded[k + 2 :], padded[k + 3 :], columns[term], k
-                    )
-            target = out[z, y]
-            if step == 1:
-                for x in range(nx):
-                    target[x] = total[x]
-            else:
-                for x in range(len(target)):
-                    target[x] = total[x * step]
+                _add_taps(middle, plane[top * pitch :], pitch, rows[term])
+                _add_taps(total, padded, 1, columns[term])
+            for y in range(top, min(top + strip, ny), step):
+                at, row = np.uint64((y - top) * pitch), np.uint64(y // step)
+                if step == 1:
+                    for x in range(np.uint64(nx)):
+                        out[z, row, x] = total[at + x]
+                else:
+                    for x in range(np.uint64(out.shape[2])):
+                        out[z, row, x] = total[at + x * np.uint64(step)]
 
 
 def correlate(
@@ -65,7 +79,7 @@ def correlate(
     The block holds no NaN, and the taps have one odd length. `out` may be the block itself.
     """
     rows, columns = np.atleast_2d(rows, columns)
-    taps = np.zeros((2, len(rows), -(-rows.shape[1] // 4) * 4), "float32")
+    taps = np.zeros((2, len(rows), -(-rows.shape[1] // _UNROLL) * _UNROLL), "float32")
     taps[:, :, : rows.shape[1]] = rows, columns
     if out is None:
         out = np.empty((len(block), -(-block.shape[1] // step), -(-block.shape[2] // step)), "float32")

@@ -7,3 +7,5 @@ drops NaN checks and reorders sums, and a voxel's value must not depend on where
 import numba
 
 jit = numba.njit(cache=True, nogil=True, error_model="numpy")
+# Fused multiply-adds keep the order of a sum.
+jit_fused = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})

@@ -1,47 +1,10 @@
-"""Masks by smoothing and clipping, kept as runs: rows of (z, y, first x, last x + 1)."""
+"""Masks kept as runs: rows of (z, y, first x, last x + 1)."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from cubeflow.kernels.filters import correlate, window_sum
 from cubeflow.kernels.jit import jit
-
-
-@jit
-def _mark(smooth: np.ndarray, width: int, gains: np.ndarray, mask: np.ndarray) -> None:
-    total = np.empty(smooth[0].size, np.float32)
-    for z in range(len(smooth)):
-        window_sum(smooth, z - width // 2, width, total)
-        plane, gain = mask[z].reshape(-1), gains[z]
-        for i in range(len(total)):
-            plane[i] |= total[i] * gain > 1
-
-
-def smooth_and_clip(
-    block: np.ndarray, scales: Sequence[tuple[np.ndarray, Sequence[int], np.ndarray]]
-) -> np.ndarray:
-    """Where any scale of (sky taps, widths, gains) exceeds 1. The block is overwritten.
-
-    Each scale sees only what the finer ones left, so a bright source is not smeared into its neighbours.
-    """
-    mask, smooth = np.zeros(block.shape, bool), np.empty_like(block)
-    for taps, widths, gains in scales:
-        np.copyto(block, 0, where=mask)
-        correlate(block, taps, taps, out=smooth)
-        for width, gain in zip(widths, gains, strict=True):
-            _mark(smooth, width, gain, mask)
-    return mask
-
-
-def dilate(mask: np.ndarray) -> np.ndarray:
-    """Add the six neighbours of every voxel."""
-    grown = mask.copy()
-    for axis in range(3):
-        source, target = mask.swapaxes(0, axis), grown.swapaxes(0, axis)
-        target[1:] |= source[:-1]
-        target[:-1] |= source[1:]
-    return grown
 
 
 def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
@@ -120,3 +83,45 @@ def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     first, runs = np.flatnonzero(np.diff(labels[order], prepend=-1)), runs[order]
     start, last = np.minimum.reduceat(runs[:, :3], first), np.maximum.reduceat(runs[:, [0, 1, 3]], first)
     return np.stack([start, last + np.array([1, 1, 0])], axis=1)
+
+
+@jit
+def _claim(first: np.ndarray, last: np.ndarray, labels: np.ndarray, owners: np.ndarray) -> None:
+    for at in range(len(labels) - 1, -1, -1):
+        owners[first[at] : last[at]] = labels[at]
+
+
+def make_disjoint(
+    runs: np.ndarray, labels: np.ndarray, shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Clip labelled runs to `shape`, and give each voxel to the first run that covers it."""
+    inside = ((runs[:, :2] >= 0) & (runs[:, :2] < shape[:2])).all(1)
+    runs, labels, pitch = runs[inside], labels[inside], shape[2] + 1
+    row = runs[:, :1].astype("int64") * shape[1] + runs[:, 1:2]
+    edges, places = np.unique(row * pitch + np.clip(runs[:, 2:], 0, shape[2]), return_inverse=True)
+    owners = np.full(len(edges), -1)
+    _claim(*places.reshape(-1, 2).T.copy(), labels.astype("int64"), owners)
+    changes = np.diff(owners, prepend=-1) != 0
+    edges, owners = edges[changes], owners[changes]
+    owned = np.flatnonzero(owners >= 0)
+    row, left = np.divmod(edges[owned], pitch)
+    runs = np.column_stack([*np.divmod(row, shape[1]), left, left + edges[owned + 1] - edges[owned]])
+    return runs.astype("int32"), owners[owned]
+
+
+def add_margins(
+    runs: np.ndarray, labels: np.ndarray, planes: int, radius: float, shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Surround each mask with `radius` pixels and `planes` planes; a contested voxel goes to the lower label.
+
+    The new labels are 2 × label within the masks, and one more in their margins.
+    """
+    reach = range(-int(radius), int(radius) + 1)
+    on_sky = [(0, y, -(x := int(np.sqrt(radius**2 - y**2))), x) for y in reach]
+    labels = 2 * labels
+    for offsets in (on_sky, [(z, 0, 0, 0) for z in range(-planes, planes + 1)]):
+        order = np.argsort(labels, kind="stable")
+        wider = (runs[order, None] + np.array(offsets, "int32")).reshape(-1, 4)
+        claims = np.concatenate([labels, np.repeat(labels[order] | 1, len(offsets))])
+        runs, labels = make_disjoint(np.concatenate([runs, wider]), claims, shape)
+    return runs, labels

@@ -1,5 +1,6 @@
 """Sums over a mask, and the line widths and shapes that follow from them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Sums(NamedTuple):
         )
 
     @classmethod
-    def join(cls, slabs: list["Sums"]) -> "Sums":
+    def join(cls, slabs: Sequence["Sums"]) -> "Sums":
         columns = list(zip(*slabs, strict=True))
         return cls._make([*map(np.concatenate, columns[:3]), *map(sum, columns[3:])])
 
@@ -60,7 +61,9 @@ def spectral_noise(
 ) -> np.ndarray:
     """Spectra of unit noise with the given correlation, along the last axis."""
     period = length + 2 * len(spectral)
-    power = np.maximum(2 * fft.rfft(spectral, period).real - spectral[0], 0)
+    near = spectral - spectral[-1]
+    power = np.maximum(2 * fft.rfft(near, period).real - near[0], 0)
+    power[0] += period * spectral[-1]
     return fft.irfft(fft.rfft(rng.standard_normal((*shape, period))) * np.sqrt(power), period)[..., :length]
 
 

@@ -29,29 +29,33 @@ def _plane_depth(plane: np.ndarray, limit: np.float32, step: int) -> tuple[float
 
 
 @jit
-def negative_depths(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per plane, (mean depth, negatives, good pixels); per pixel, sums of (relative depth, negatives).
+def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per plane, (mean depth, negatives, good pixels); per pixel, sums of (relative step, steps).
 
-    The pixel sums, of shape (2, 2, y, x), are kept apart for the two halves of the block's channels.
+    A step is the difference between neighbouring channels, in units of their mean depth, where their
+    sum is negative. In Gaussian noise the two are independent, so neither emission nor continuum
+    biases it. The pixel sums, of shape (2, 2, y, x), keep the two halves of the channels apart.
     """
     nz, ny, nx = block.shape
     zero, one = np.float32(0), np.float32(1)
     planes, pixels = np.zeros((3, nz)), np.zeros((2, 2, ny, nx), np.float32)
+    last = -1
     for z in range(nz):
-        guess = _plane_depth(block[z], np.float32(np.inf), 1 + ny // 32)[0]
+        guess = _plane_depth(block[z], np.float32(np.inf), 1 + ny // 16)[0]
         level, negatives, good = _plane_depth(block[z], np.float32(_CLIP * guess if guess else np.inf), 1)
         if (negatives == 0 or negatives == good) and not np.nanmax(block[z]) > np.nanmin(block[z]):
             continue  # a constant plane is flagged data too
         planes[:, z] = level, negatives, good
         if not negatives:
             continue
-        gain, half = np.float32(1 / level), 2 * z // nz
-        for y in range(ny):
-            row, depth, count = block[z, y], pixels[0, half, y], pixels[1, half, y]
+        gain, last_gain, half = np.float32(1 / level), np.float32(1 / planes[0, last]), 2 * z // nz
+        for y in range(ny if last >= 0 else 0):
             for x in range(nx):
-                value = row[x] if abs(row[x]) < np.inf else zero
-                depth[x] += min(max(-value * gain, zero), np.float32(_CLIP))
-                count[x] += one if value < 0 else zero
+                a, b = block[z, y, x] * gain, block[last, y, x] * last_gain
+                used = (a + b < 0) & (a + b > -np.inf) & (a * b != 0)
+                pixels[0, half, y, x] += min(abs(a - b), np.float32(2 * _CLIP)) if used else zero
+                pixels[1, half, y, x] += one if used else zero
+        last = z
     return planes, pixels
 
 

@@ -112,20 +112,18 @@ def template_sums(block: np.ndarray, places: np.ndarray, widths: np.ndarray, tap
 
 
 @jit
-def _same_feature(first: np.ndarray, second: np.ndarray) -> bool:
-    """For rows of (z, y, x, width, σ): whether two templates correlate, or one holds the other's centre."""
+def _overlap(first: np.ndarray, second: np.ndarray) -> float:
+    """For rows of (z, y, x, width, σ): how two templates correlate, or 1 if they mark one feature."""
     apart = abs(first[0] - second[0])
     shared = min((first[3] + second[3]) / 2 - apart, first[3], second[3])
-    distance2, spread2 = (
-        (first[1] - second[1]) ** 2 + (first[2] - second[2]) ** 2,
-        first[4] ** 2 + second[4] ** 2,
-    )
     if shared <= 0:
-        return False
-    if distance2 < 1.5 * spread2 and 2 * apart <= max(first[3], second[3]):
-        return True
+        return 0
+    distance2 = (first[1] - second[1]) ** 2 + (first[2] - second[2]) ** 2
+    spread2 = first[4] ** 2 + second[4] ** 2
     on_sky = 2 * first[4] * second[4] / spread2 * np.exp(-distance2 / (2 * spread2))
-    return on_sky * shared / np.sqrt(first[3] * second[3]) > 0.2
+    correlation = on_sky * shared / np.sqrt(first[3] * second[3])
+    holds_centre = distance2 < 1.5 * spread2 and 2 * apart <= max(first[3], second[3])
+    return 1 if holds_centre or correlation > 0.2 else correlation
 
 
 @jit
@@ -138,17 +136,23 @@ def _cells(peaks: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 @jit
-def strongest(peaks: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """Which peaks to keep, of rows (z, y, x, width, σ) in falling strength: one for each feature."""
-    sky = 2.6 * peaks[:, 4].max()
+def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
+    """Which peaks to keep, of rows (z, y, x, width, σ) in falling strength.
+
+    A peak must still reach `least` without the signal that stronger ones put into its template.
+    """
+    sky = 4 * peaks[:, 4].max()
     cells, around, head = _cells(peaks, np.array([peaks[:, 3].max(), sky, sky]))
     following, keep = np.full(len(peaks), -1), np.ones(len(peaks), np.bool_)
     for at in range(len(peaks)):
+        own = abs(snr[at])
         for offset in around:
             other = head[cells[at] + offset]
-            while other >= 0 and keep[at]:
-                keep[at] = signs[other] != signs[at] or not _same_feature(peaks[other], peaks[at])
+            while other >= 0 and own >= least:
+                if snr[other] * snr[at] > 0:
+                    own -= abs(snr[other]) * _overlap(peaks[other], peaks[at])
                 other = following[other]
+        keep[at] = own >= least
         if keep[at]:
             following[at], head[cells[at]] = head[cells[at]], at
     return keep

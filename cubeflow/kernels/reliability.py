@@ -5,7 +5,7 @@ from scipy import special
 
 # Noise peaks follow the Gaussian tail. The wider tails stand for errors in σ and for artefacts.
 _WIDENINGS = np.array([1.0, 1.1, 1.3, 1.7, 2.5])
-_EXPECTED = np.array([1.0, 0.15, 0.01, 0.0, 0.0])  # of the predicted number, before any negative is seen
+_EXPECTED = np.array([1.0, 0.5, 0.05, 0.005, 0.0])  # of the predicted number, before any negative is seen
 _ABSORPTION = 14.0  # a deeper negative peak says nothing about the noise
 _COUNT_SLOPE = 1.5  # of sources that fill space evenly
 _PRIOR_SOURCES = 0.5  # a cube is expected to hold this many before any is seen

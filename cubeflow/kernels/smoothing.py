@@ -1,5 +1,7 @@
 """Smooth noisy estimates no more than their errors call for."""
 
+import itertools
+
 import numpy as np
 from scipy import ndimage
 
@@ -25,29 +27,43 @@ def smooth_map(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
     Both arrays have shape (2, y, x): two independent halves of the data. Empty cells are filled.
     """
-    total = sums.sum() / counts.sum()
-    best = np.full(sums.shape[1:], total)
     both = (counts > 0).all(axis=0)
-    if not both.any():
-        return best
-    means = (sums / np.maximum(counts, 1))[:, both]
-    overall = _fit(sums.sum(0), counts.sum(0), 2.0)[both]
+    if not both.any() or not sums.any():
+        return np.full(both.shape, sums.sum() / counts.sum() if sums.any() else 1)
+    means, widths = (sums / np.maximum(counts, 1))[:, both], [np.inf, max(both.shape) / 4]
+    while widths[-1] > 1:
+        widths.append(widths[-1] / 1.6)
+    covered = counts.any(axis=0)
+    rims = [None] if covered.all() else [None, ndimage.distance_transform_edt(covered)]
 
-    def loss(predicted: np.ndarray) -> float:
-        ratio = means / predicted  # this deviance is least where the prediction is unbiased
-        return float((counts[:, both] * (ratio + np.log(predicted / overall))).sum())
+    def fit(sums: np.ndarray, counts: np.ndarray, width: float, rim: np.ndarray | None) -> np.ndarray:
+        profile = 1 if rim is None else _rim_profile(sums, counts, rim)
+        return profile * _fit(sums / profile, counts, width)
 
-    least, width = loss(np.array(total)), max(sums.shape[1:]) / 4
-    while width > 0.4:
-        trial = loss(np.array([_fit(sums[1 - half], counts[1 - half], width)[both] for half in (0, 1)]))
-        if trial < least:
-            least, best = trial, _fit(sums.sum(0), counts.sum(0), width)
-        width /= 1.6
-    return best
+    def loss(choice: tuple[float, np.ndarray | None]) -> float:
+        predicted = np.array([fit(sums[1 - half], counts[1 - half], *choice)[both] for half in (0, 1)])
+        return float((counts[:, both] * (means / predicted + np.log(predicted))).sum())  # a gamma deviance
+
+    return fit(sums.sum(0), counts.sum(0), *min(itertools.product(widths, rims), key=loss))
+
+
+def _rim_profile(sums: np.ndarray, counts: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """The mean by distance from the blank cells.
+
+    Primary-beam correction raises the noise toward a mosaic's rim faster than any smoothing follows.
+    """
+    rings = np.round(3 * np.log2(np.maximum(distance, 1))).astype(int).ravel()
+    weight = np.bincount(rings, counts.ravel())
+    total, middle = (
+        np.bincount(rings, v.ravel())[weight > 0] / weight[weight > 0] for v in (sums, counts * distance)
+    )
+    return np.maximum(np.interp(distance, middle, total), 1e-30)
 
 
 def _fit(sums: np.ndarray, counts: np.ndarray, width: float) -> np.ndarray:
     """Normalised convolution, repeated on the residual so that a rise toward an edge is followed."""
+    if width == np.inf:
+        return np.full(sums.shape, sums.sum() / counts.sum())
     step = max(int(width / 3), 1)  # wide kernels run on a coarser grid
 
     def blur(image: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ smoothed by a Gaussian, so one filter, beam / P, is followed by a cascade of sma
 grid that halves with every second size.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,7 +19,7 @@ SIZES = 2.0 ** (np.arange(6) / 2)  # FWHM in beams
 STRIDES = 2 ** (np.arange(len(SIZES)) // 2)  # pixels between samples
 _REACH_BEAMS = 3.5
 _FLOORS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)  # of the peak power
-_KEPT = 0.995  # of the signal-to-noise ratio, by the separable terms
+_KEPT = 0.995  # of the smaller templates' signal-to-noise ratio, by the cheapest separable terms
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,15 @@ def _first_filter(
         filters = centred_transform(kernel, shape) * smoothing
         return (filters * template * smoothing).mean((1, 2)) / np.sqrt((filters**2 * power).mean((1, 2)))
 
-    left, values, right = np.linalg.svd(kernel / kernel.max())
     goal = _KEPT * signal_to_noise(kernel)
-    for rank in range(1, len(values) + 1):
+    reaches = sorted({*range(3, radius, 4), radius})  # taps are applied eight at a time
+    for rank, reach in sorted(
+        itertools.product(range(1, 6), reaches), key=lambda pair: pair[0] * (pair[1] // 4 + 1)
+    ):
+        inner = slice(radius - reach, radius + reach + 1)
+        left, values, right = np.linalg.svd(kernel[inner, inner] / kernel.max())
         rows, columns = (left[:, :rank] * values[:rank]).T, right[:rank]
-        if (signal_to_noise(rows.T @ columns) >= goal).all():
+        if (signal_to_noise(rows.T @ columns) / goal)[:4].mean() >= 1:
             break
     return rows, columns
 

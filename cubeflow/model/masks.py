@@ -16,9 +16,12 @@ class Masks:
     peaks : astropy.table.Table
         The strongest peak of each source, in falling strength.
     runs : (n, 4) array
-        Rows of (z, y, first x, last x + 1), grouped by source and sorted within each.
+        Rows of (z, y, first x, last x + 1), grouped by source.
     source : (n,) array
         The row of `peaks` that each run belongs to.
+    margin : (n,) bool array
+        Whether a run lies in the margin around the detected emission. The margin's edge is not
+        chosen by the noise, so fluxes include it; shapes are less noisy without it.
     absorbed : array
         The rows of the table given to `grow_masks` that lie in the mask of a stronger peak.
     """
@@ -26,6 +29,7 @@ class Masks:
     peaks: Table
     runs: np.ndarray
     source: np.ndarray
+    margin: np.ndarray
     absorbed: np.ndarray
 
     def __len__(self) -> int:
@@ -38,14 +42,13 @@ class Masks:
     def _edges(self) -> np.ndarray:
         return np.searchsorted(self.source, np.arange(len(self) + 1))
 
-    def runs_of(self, source: int) -> np.ndarray:
+    def span(self, source: int) -> slice:
         """The runs of one source."""
-        return self.runs[self._edges[source] : self._edges[source + 1]]
+        return slice(self._edges[source], self._edges[source + 1])
 
     def select(self, keep: np.ndarray) -> "Masks":
         """The sources for which `keep` is true."""
         keep = np.asarray(keep)
         kept = keep[self.source]
-        return Masks(
-            self.peaks[keep], self.runs[kept], (np.cumsum(keep) - 1)[self.source[kept]], self.absorbed
-        )
+        source = (np.cumsum(keep) - 1)[self.source[kept]]
+        return Masks(self.peaks[keep], self.runs[kept], source, self.margin[kept], self.absorbed)

@@ -60,7 +60,7 @@ class Noise:
     sky_correlation : (2r + 1, 2r + 1) array
         By lag in pixels, 1 at the centre.
     spectral_correlation : (lags,) array
-        By lag in channels, from 1 at lag 0.
+        By lag in channels, from 1 at lag 0. The last value holds for every longer lag.
     beam_covariance : (2, 2) array
         The beam in pixels², axes (y, x): the header's, or else estimated from the noise.
     relative : DataArray or None

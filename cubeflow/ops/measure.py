@@ -30,6 +30,7 @@ from cubeflow.tiles.sources import Stack
 _DRAWS = 48
 _IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
 _PEAK_SNR = 8  # spectra are smoothed until their peak is this significant
+_OUTLINE = 1.5  # noise also moves a mask's outline; in simulations, that widens the scatter this much
 _BYTES_PER_VOXEL = 64
 
 
@@ -59,7 +60,10 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
     surveyor = _Surveyor.of(geometry, noise, scale)
     data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
     voxels = data.then(Stack([each.source for each in (data, *relative)]), *relative)
-    items = [(masks.runs_of(at), matrix) for at, matrix in enumerate(to_sky)]
+    items = [
+        (masks.runs[span], masks.margin[span], to_sky[at])
+        for at, span in enumerate(map(masks.span, range(len(masks))))
+    ]
     return build_catalog(voxels.map("measure", surveyor.measure, boxes, items), masks.peaks, geometry, scale)
 
 
@@ -91,13 +95,16 @@ class _Surveyor:
             task_bytes() // _BYTES_PER_VOXEL,
         )
 
-    def measure(self, read: Reader, box: Box, item: tuple[np.ndarray, np.ndarray]) -> dict[str, float]:
-        runs, to_sky = item
+    def measure(self, read: Reader, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
+        runs, margin, to_sky = item
         planes = max(self.slab_voxels // (box.shape[1] * box.shape[2]), 1)
-        sums = Sums.join([self._sum(read, slab, runs) for slab in box.pieces((planes, *box.shape[1:]))])
+        slabs = [self._sum(read, slab, runs, margin) for slab in box.pieces((planes, *box.shape[1:]))]
+        sums, whole = (Sums.join(each) for each in zip(*slabs, strict=True))
         with np.errstate(invalid="ignore", divide="ignore"):
-            row = self._parameters(sums, box, to_sky)
-        touches = np.equal(box.start, 0) | np.equal(box.stop, self.noise.shape)
+            row = self._fluxes(whole, box, to_sky)
+            row |= self._parameters(sums, box, to_sky, row["flux"])
+        start, stop = bounds(runs[~margin], np.zeros((~margin).sum(), int))[0]
+        touches = (start == 0) | (stop == self.noise.shape)
         _, y, x = self.noise.continuum.inside(box.start, box.shape)
         flags = {
             Flag.SKY_EDGE: touches[1:].any(),
@@ -108,36 +115,41 @@ class _Surveyor:
         }
         for axis, start, stop in zip("zyx", *box, strict=True):
             row |= {f"{axis}_min": start, f"{axis}_max": stop - 1}
-        return row | {"flag": sum(flag for flag, raised in flags.items() if raised), "n_voxels": sums.voxels}
+        return row | {"flag": sum(flag for flag, raised in flags.items() if raised), "n_voxels": whole.voxels}
 
-    def _sum(self, read: Reader, slab: Box, runs: np.ndarray) -> Sums:
+    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+        """Without the margin, and with it."""
         values, *relative = read(slab)
         pattern = relative[0] if relative else np.float32(1)
         values = self.noise.continuum.subtract(values / pattern, slab.start) * pattern
         values[values == 0] = np.nan
         sigma = pattern / self.noise.divide(np.full(slab.shape, self.typical, "float32"), slab.start)
         mask = np.zeros(slab.shape, "int32")
-        paint(runs, np.ones(len(runs), "int32"), slab.start, mask)
-        return Sums.of(values / np.float32(self.typical), sigma, mask > 0, self.noise.sky_correlation)
+        paint(runs, (2 - margin).astype("int32"), slab.start, mask)
+        values /= np.float32(self.typical)
+        return [Sums.of(values, sigma, mask > level, self.noise.sky_correlation) for level in (1, 0)]
 
-    def _parameters(self, sums: Sums, box: Box, to_sky: np.ndarray) -> dict[str, float]:
-        noise, channels, rng = self.noise, box.slices[0], np.random.default_rng([*box.start, *box.stop])
-        sigma, ends = np.sqrt(sums.variance), np.array([[0], [box.shape[0]]])
+    def _fluxes(self, sums: Sums, box: Box, to_sky: np.ndarray) -> dict[str, float]:
         pixel = abs(np.linalg.det(to_sky)) / self.central_pixel if self.per_solid_angle else 1
-        row = {}
-        for name, scale in (
-            ("voxel_sum", self.typical),
-            ("flux", self.typical * pixel * self.scale[channels]),
-        ):
-            row[name] = (sums.spectrum * scale).sum()
-            row[f"{name}_err"] = np.sqrt(window_variance(sigma * scale, noise.spectral_correlation, *ends)[0])
+        scales, row = {"voxel_sum": 1.0, "flux": pixel * self.scale[box.slices[0]]}, {}
+        for name, scale in scales.items():
+            row[name] = self.typical * (sums.spectrum * scale).sum()
+            row[f"{name}_err"] = self.typical * np.sqrt(self._total_variance(np.sqrt(sums.variance) * scale))
+        return row
 
+    def _total_variance(self, sigma: np.ndarray) -> float:
+        return float(
+            window_variance(sigma, self.noise.spectral_correlation, np.array(0), np.array(len(sigma)))
+        )
+
+    def _parameters(self, sums: Sums, box: Box, to_sky: np.ndarray, flux: float) -> dict[str, float]:
+        noise, sigma, rng = self.noise, np.sqrt(sums.variance), np.random.default_rng([*box.start, *box.stop])
         # The first draw is the measurement itself.
         count = int(np.clip(_IMAGE_PIXELS // sums.image.size, 8, _DRAWS))
         noisy = (np.arange(count) > 0)[:, None]
         jitter = sigma * noisy * spectral_noise(len(sigma), noise.spectral_correlation, (3, count), rng)
         spectra = sums.spectrum + jitter[0]
-        along_z = window_variance(sigma, noise.spectral_correlation, *ends)[0] / sums.variance.sum()
+        along_z = self._total_variance(sigma) / sums.variance.sum()
         maps = sky_noise(box.shape[1:], noise.sky_correlation, count, rng) * np.sqrt(
             along_z * sums.image_variance
         )
@@ -158,17 +170,19 @@ class _Surveyor:
         # Σ flux × (z - centre) × (position - centre) points along the major axis, whatever the beam.
         offsets = np.arange(len(sigma)) - z[0]
         gradient = offsets @ (sums.centres - np.outer(sums.spectrum, centroid[0]))
-        lever = np.sqrt(np.diag(image_moments(sums.image_variance[None])[1][0])) * np.sqrt(0.5)
+        arms = np.indices(box.shape[1:]) - centroid[0, :, None, None]
+        lever = np.einsum("nyx,iyx->ni", maps, arms).std(0) / np.sqrt(self._total_variance(sigma))
         gradient = gradient + (jitter[1:] @ offsets).T * lever
         to_sky = to_sky[:, ::-1]
         covariance = to_sky @ covariance @ to_sky.T - beam_on_sky(*self.beams[middle])
-        mass = row["flux"] * self.density[middle] * spectra.sum(1) / sums.spectrum.sum()
+        mass = flux * self.density[middle] * spectra.sum(1) / sums.spectrum.sum()
         draws |= disc_shape(covariance, np.sign(step) * gradient @ to_sky.T, mass)
         draws["east"], draws["north"] = to_sky @ centroid.T
+        row = {}
         for name, values in draws.items():
             shifts = values[1:] - values[0]
             shifts = (shifts + 180) % 360 - 180 if name == "pa" else shifts
-            row[name], row[f"{name}_err"] = values[0], _scatter(shifts)
+            row[name], row[f"{name}_err"] = values[0], _OUTLINE * _scatter(shifts)
         return row
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from cubeflow.kernels.correlation import correlation_fwhm, lag_sums, source_free, taper
+from cubeflow.kernels.correlation import correlation_fwhm, lag_sums, source_free, spectral_correlation, taper
 from cubeflow.kernels.filters import FWHM
-from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH, negative_depths
+from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
 from cubeflow.kernels.smoothing import bin_map, smooth_map, steady
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
@@ -61,7 +61,7 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     baselines = find_continuum(flat, geometry.typical_channel_kms, beam) if continuum else Continuum.none()
     channel, field, cell, filled = _levels(flat, baselines, beam)
     noise = Noise(
-        cube.shape, channel, field, cell, baselines, np.ones((1, 1)), np.ones(1), np.eye(2), relative
+        cube.shape, channel, field, cell, baselines, np.ones((1, 1)), np.ones(2), np.eye(2), relative
     )
     normalized = normalized_voxels(cube, noise)
     variance, sky, spectral = _correlations(normalized, filled, beam)
@@ -125,7 +125,7 @@ def _levels(
 
 
 def _block_depths(baselines: Continuum, cell: int, read: Reader, box: Box, _: None) -> tuple[np.ndarray, ...]:
-    planes, pixels = negative_depths(baselines.subtract(read(box), box.start))
+    planes, pixels = block_levels(baselines.subtract(read(box), box.start))
     return planes, bin_map(pixels, cell)
 
 
@@ -167,10 +167,8 @@ def _correlations(normalized: Voxels, filled: list[Box], beam: float) -> tuple[f
     if not spectral[0, 0] > 0:
         raise CubeflowError("the cube has too few good voxels to measure its noise")
     variance = spectral[0, 0] / spectral[1, 0]
-    along = spectral[0] / np.maximum(spectral[1], 1) / variance
-    significant = along > np.maximum(3 * beam / np.sqrt(np.maximum(spectral[1], 1)), 0.005)
-    lags = max(int(np.argmin([*significant, False])), 1)
-    return variance, sky[0] / np.maximum(sky[1], 0.05 * sky[1].max()) / variance, along[:lags]
+    sky = sky[0] / np.maximum(sky[1], 0.05 * sky[1].max()) / variance
+    return variance, sky, spectral_correlation(spectral[0], spectral[1], beam)
 
 
 def _block_lags(beam: float, radius: int, read: Reader, box: Box, _: None) -> tuple[np.ndarray, np.ndarray]:

@@ -165,7 +165,7 @@ def _table(rows: np.ndarray, excess: np.ndarray, bank: _Bank, grid: Grid, noise:
     centre = [np.minimum(values, size - 1) for values, size in zip(centre, noise.shape, strict=True)]
     shapes, snr, dips = np.column_stack([*centre, channels, fwhm / FWHM])[order], snr[order], np.zeros(0)
     if len(order):
-        keep = strongest(shapes, snr > 0)
+        keep = strongest(shapes, snr, bank.threshold)
         order, shapes, snr = order[keep], shapes[keep], snr[keep]
         dips = nearby_dips(shapes, snr, _DIP_BEAMS * noise.beam_pixels)
     columns = (*shapes[:, 2::-1].T, snr, fwhm[order], channels[order], dips)

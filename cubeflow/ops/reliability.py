@@ -6,7 +6,6 @@ from astropy.table import Table
 from cubeflow.kernels.reliability import gaussian_peaks, reliability
 from cubeflow.model.errors import CubeflowError
 
-_DISTINCT = 0.25  # of the templates' maxima, the share that is left once overlapping ones are merged
 _ARTEFACT_DIP = 5.5  # noise alone does not put two such dips beside a peak
 _TYPICAL_DIP = 3.5  # what noise alone does put there
 _TYPICAL_KMS, _WIDTH_DEX = 150, 0.5  # a broad prior on galaxies' widths
@@ -43,5 +42,8 @@ def estimate_reliability(peaks: Table) -> Table:
 
 def expected_noise_peaks(meta: dict) -> np.ndarray:
     """How many peaks of one sign Gaussian noise gives for each (size, width) of a search."""
-    resels = max(meta["searched_voxels"], 1) / np.outer(np.square(meta["sizes"]), meta["widths"])
-    return _DISTINCT * gaussian_peaks(resels, meta["threshold"])
+    sizes, widths = np.asarray(meta["sizes"]), np.asarray(meta["widths"])
+    resels = max(meta["searched_voxels"], 1) / np.outer(sizes**2, widths)
+    # In simulated noise, merging overlapping maxima leaves this share of each template's.
+    distinct = 0.2 * np.outer((sizes / sizes[0]) ** -0.45, (widths / widths[0]) ** 0.3)
+    return distinct * gaussian_peaks(resels, meta["threshold"])

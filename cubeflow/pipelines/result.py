@@ -7,7 +7,7 @@ from astropy.table import Table
 
 from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
-from cubeflow.ops.masks import label_cube
+from cubeflow.ops.labels import label_cube
 
 
 @dataclass(frozen=True, repr=False)

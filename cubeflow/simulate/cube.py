@@ -69,7 +69,7 @@ def simulate_cube(
     -------
     cube : xarray.DataArray
     truth : astropy.table.Table
-        The columns above, with `ra dec freq` and an approximate `w20`.
+        The columns above, with `ra dec freq` and `w20`.
     """
     shape = check_tile(shape)
     header = fits.Header(
@@ -92,7 +92,9 @@ def simulate_cube(
     geometry = Geometry.of(new_cube(np.broadcast_to(np.float32(0), shape), text))
     truth = _draw(geometry, sources, flux_range, np.random.default_rng(seed))
     rows, columns = _noise_filter(beam / pixel, quiet_core)
-    source = _Sky(shape, seed, rms * rows, columns, hanning, _discs(geometry, truth, beam, pixel))
+    discs = _discs(geometry, truth, beam, pixel)
+    truth["w20"] = abs(geometry.channel_kms(truth["z"])) * [disc.width(0.2) for disc in discs] * u.km / u.s
+    source = _Sky(shape, seed, rms * rows, columns, hanning, discs)
     tile = plan_tile(shape, bytes_per_voxel=48) if tile is None else check_tile(tile)
     return new_cube(Voxels(source).lazy("simulate", tile), text), truth
 
@@ -122,15 +124,11 @@ def _draw(
     fill("hi_size", 2 * np.sqrt(area / np.pi) * 10 ** rng.normal(0, 0.06, count))
     distance = C_KMS / 67 * redshift * (1 + 0.72 * redshift)  # luminosity distance in Mpc, to second order
     mass = 49.8 * distance**2 * flux
-    rotation = fill("rotation", 145 * (mass / 10**9.5) ** 0.22 * 10 ** rng.normal(0, 0.12, count))
-    inclination = fill("inclination", np.degrees(np.arccos(rng.uniform(0.1, 1, count))))
+    fill("rotation", 145 * (mass / 10**9.5) ** 0.22 * 10 ** rng.normal(0, 0.12, count))
+    fill("inclination", np.degrees(np.arccos(rng.uniform(0.1, 1, count))))
     fill("pa", rng.uniform(0, 360, count))
     truth["ra"], truth["dec"] = geometry.wcs.celestial.wcs_pix2world(x, y, 0) * u.deg
     truth["freq"] = geometry.frequency(z) * u.Hz
-    projected = 2 * rotation * np.sin(np.radians(inclination))
-    truth["w20"] = (
-        np.hypot(0.96 * projected + 22 * np.tanh(projected / 50), 3.59 * DISPERSION_KMS) * u.km / u.s
-    )
     return truth
 
 

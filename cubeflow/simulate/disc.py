@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.moments import line_widths
 from cubeflow.tiles.boxes import Box
 
 DISPERSION_KMS = 9.0
@@ -42,18 +43,29 @@ class Disc:
         reach = np.array([abs(self.speed) * np.sin(self.inclination) + 4 * self.dispersion + 2, sky, sky])
         return Box.of(np.floor(self.centre - reach), np.ceil(self.centre + reach) + 1)
 
-    def render(self) -> np.ndarray:
-        """The voxels of `box`."""
+    def _points(self) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets (z, y, x) from the centre, and masses."""
         count = int(max(4000, 60 * self.radius**2))
         radius = _RIM * np.sqrt((np.arange(count) + 0.5) / count)
         angle = np.arange(count) * np.pi * (3 - np.sqrt(5))  # a sunflower covers the disc evenly
         along, across = self.radius * radius * [np.cos(angle), np.sin(angle) * np.cos(self.inclination)]
         velocity = self.speed * np.sin(self.inclination) * np.cos(angle) * -np.expm1(-radius / 0.15)
         sin, cos = np.sin(self.pa), np.cos(self.pa)
-        box = self.box
-        points = np.array([velocity, along * cos - across * sin, -along * sin - across * cos])
+        return np.array([velocity, along * cos - across * sin, -along * sin - across * cos]), profile(radius)
+
+    def width(self, level: float) -> float:
+        """The width of the spectrum at `level` × its peak, in channels."""
+        (velocity, _, _), mass = self._points()
+        step = self.dispersion / 4
+        spectrum = np.bincount(((velocity - velocity.min()) / step + 24.5).astype(int), mass)
+        spectrum = ndimage.gaussian_filter1d(np.pad(spectrum, (0, 24)), 4.0)
+        return float(step * line_widths(spectrum[None], 0, level)[0])
+
+    def render(self) -> np.ndarray:
+        """The voxels of `box`."""
+        box, (points, mass) = self.box, self._points()
         points += np.subtract(self.centre, box.start)[:, None]
-        low, mass, voxels = points.astype(int), profile(radius), np.zeros(box.shape)
+        low, voxels = points.astype(int), np.zeros(box.shape)
         for corner in np.ndindex(2, 2, 2):
             index = low + np.array(corner)[:, None]
             np.add.at(voxels, tuple(index), mass * (1 - abs(points - index)).prod(0))

@@ -1,0 +1,37 @@
+"""Masks as a cube."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.masks import paint
+from cubeflow.model.cube import as_cube, like
+from cubeflow.model.masks import Masks
+from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.graph import Voxels
+from cubeflow.tiles.plan import plan_tile
+from cubeflow.tiles.sources import Chunks, Source
+
+
+def label_cube(cube: Any, masks: Masks) -> xr.DataArray:
+    """A lazy cube that holds 1 in the first source's mask, 2 in the second's, and 0 outside them all."""
+    cube_, order = as_cube(cube), np.argsort(masks.runs[:, 0], kind="stable")
+    source = _Labels(cube_.shape, masks.runs[order], (masks.source[order] + 1).astype("int32"))
+    data = Voxels(source).lazy("labels", plan_tile(cube_.shape, bytes_per_voxel=48))
+    return like(cube, cube_.copy(deep=False, data=data).assign_attrs(units=""))
+
+
+@dataclass(eq=False)
+class _Labels(Source):
+    shape: Triple
+    runs: np.ndarray  # sorted by z
+    labels: np.ndarray
+    dtype: np.dtype = np.dtype("int32")  # noqa: RUF009
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        block = np.zeros(box.shape, self.dtype)
+        near = slice(*np.searchsorted(self.runs[:, 0], [box.start[0], box.stop[0]]))
+        paint(self.runs[near], self.labels[near], box.start, block)
+        return block
