@@ -1,6 +1,6 @@
 """`python -m cubeflow`."""
 
-from cubeflow.cli import main
+from cubeflow.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

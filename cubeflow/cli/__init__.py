@@ -1,5 +1,6 @@
 """The command line: arguments in, text out."""
 
+import atexit
 import gc
 import logging
 import sys
@@ -12,20 +13,29 @@ from cubeflow.model.errors import CubeflowError
 
 def main() -> None:
     """Run a command. A mistake is one line on standard error, and a non-zero exit."""
-    gc.set_threshold(200_000)  # imports make many objects and little garbage
     log = logging.getLogger("cubeflow")
-    log.addHandler(logging.StreamHandler())
+    log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     try:
         commands.main(prog_name="cubeflow", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
-        sys.exit(error.format_message())
+        _stop(error.format_message(), 2)
     except click.ClickException as error:
-        click.echo(f"cubeflow: error: {error.format_message()}", err=True)
-        sys.exit(error.exit_code)
+        _stop(f"cubeflow: error: {error.format_message()}", error.exit_code)
     except CubeflowError as error:
-        sys.exit(f"cubeflow: error: {error}")
+        _stop(f"cubeflow: error: {error}", 1)
     except click.Abort:
-        click.echo("cubeflow: interrupted", err=True)
-        sys.exit(130)
-    gc.freeze()  # spares the interpreter a last sweep
+        _stop("cubeflow: interrupted", 130)
+    sys.exit(0)
+
+
+def run() -> None:
+    """The program: `main`, with a garbage collector that suits a short life full of imports."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # spares the interpreter a last sweep
+    main()
+
+
+def _stop(message: str, code: int) -> None:
+    click.echo(message, err=True)
+    sys.exit(code)

@@ -71,7 +71,7 @@ def taper(radius: int, reach: float) -> np.ndarray:
 
 def correlation_fwhm(sky: np.ndarray) -> float:
     """The diameter of the area in which the correlation exceeds a half."""
-    fine = 8 if len(sky) < 64 else 2
+    fine = max(512 // len(sky), 1)
     labels, _ = ndimage.label(ndimage.zoom(sky, (fine * (len(sky) - 1) + 1) / len(sky), order=3) > 0.5)
     return float(2 * np.sqrt((labels == labels[len(labels) // 2, len(labels) // 2]).sum() / np.pi) / fine)
 

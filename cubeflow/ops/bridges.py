@@ -13,7 +13,7 @@ from cubeflow.ops.grid import Grid
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 
-_FASTEST_KMS = 650  # between the horns
+_SLOWEST_KMS, _FASTEST_KMS = 90, 650  # between the horns; a slower disc's line has one peak
 _FARTHEST = 2.5  # between the horns on the sky, in their mean extent
 _MOST_BEAMS = 40
 _UNEQUAL = 8  # the largest ratio of the horns' volumes
@@ -34,6 +34,8 @@ def find_bridges(
     for pair in sorted(KDTree(centres / reach).query_pairs(1, p=np.inf)):
         low, high = sorted(pair, key=lambda label: centres[label, 0])
         apart = np.hypot(*(centres[high] - centres[low])[1:]) / extent[[low, high]].mean()
+        if (centres[high, 0] - centres[low, 0]) / reach[0] < _SLOWEST_KMS / _FASTEST_KMS:
+            continue
         in_turn = boxes[low, 1, 0] <= centres[high, 0] and boxes[high, 0, 0] >= centres[low, 0] + 1
         if in_turn and apart < _FARTHEST and volume[[low, high]].max() < _UNEQUAL * volume[[low, high]].min():
             horns = np.concatenate([by_label[low], by_label[high]])
@@ -72,7 +74,7 @@ def _bridge(
     open_planes = (tube & (horns == 0)).sum() / tube.sum() * box.shape[0]
     level = within.spectrum.sum() / max(box.shape[0] - open_planes, 1) / 3
     expected, seen = (value / max(sigma, 1e-30) for value in (level * open_planes, gap.spectrum.sum()))
-    expected = min(expected, 4)
+    expected = min(expected, 7)  # beyond this, any clear bridge will do
     # Unrelated neighbours are rare on top of each other, and commoner with the area around them.
     odds = expected * seen - expected**2 / 2 + _PRIOR_ODDS - 4 * np.log(max(apart, 0.5) / 0.5)
     return to_runs(tube & (odds > 0), box.start)

@@ -118,10 +118,11 @@ def _levels(
     field = smooth_map(*sums.sum(0))[None]
     if len(sums) > 1:
         field = field * [smooth_map(s / field, n) if n.any() else np.ones(n.shape[1:]) for s, n in sums]
-    typical = np.median(field[:, sums[:, 1].any(axis=(0, 1))])
+    covered = sums[:, 1].any(axis=(0, 1))
+    typical = np.median(field[:, covered]) if covered.any() else 1.0
     share = np.array([planes[2].sum() / box.size for box, (planes, _) in zip(boxes, results, strict=True)])
     filled = [box for box, part in zip(boxes, share, strict=True) if part >= 0.5 * share.max()]
-    return channel * typical * SIGMA_PER_DEPTH, field / typical, (depth * per_section, cell, cell), filled
+    return channel * SIGMA_PER_DEPTH, field / typical, (depth * per_section, cell, cell), filled
 
 
 def _block_depths(baselines: Continuum, cell: int, read: Reader, box: Box, _: None) -> tuple[np.ndarray, ...]:

@@ -1,0 +1,73 @@
+import json
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+
+import cubeflow
+from cubeflow import CubeflowError
+
+
+@pytest.fixture(scope="module")
+def large():
+    """Several chunks along each axis, the last ones partial, and one of them all blank."""
+    cube = cubeflow.simulate_cube((67, 131, 133), 0)[0].compute()
+    cube[:34, :66, :67] = np.nan
+    return cube
+
+
+def test_a_store_is_plain_zarr(tmp_path, large):
+    with dask.config.set({"cubeflow.task-memory": "1MB"}):
+        stored = cubeflow.convert(large, tmp_path / "a.zarr")
+    xr.testing.assert_identical(stored.compute(), large)
+    other = xr.open_zarr(tmp_path / "a.zarr", consolidated=False)["data"]
+    np.testing.assert_array_equal(other.values, large.values)
+    assert other.cubeflow.header == large.cubeflow.header
+
+
+def test_a_slice_keeps_its_coordinates(tmp_path, large):
+    part = large[10:50:2, 70:, ::-1]
+    assert cubeflow.convert(part, tmp_path / "a.zarr").cubeflow.header == part.cubeflow.header
+
+
+def test_a_store_written_by_xarray_opens(tmp_path, large):
+    large.to_zarr(tmp_path / "a.zarr", consolidated=False)
+    xr.testing.assert_identical(cubeflow.open_cube(tmp_path / "a.zarr").compute(), large)
+
+
+def test_an_interrupted_conversion_does_not_pass_for_whole(tmp_path, large):
+    with pytest.raises(ZeroDivisionError):
+        cubeflow.convert(cubeflow.map_overlap(lambda block: 1 / 0, large), tmp_path / "a.zarr")
+    with pytest.raises(CubeflowError, match="incomplete"):
+        cubeflow.open_cube(tmp_path / "a.zarr")
+    assert cubeflow.convert(large, tmp_path / "a.zarr").shape == large.shape
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"short")])
+def test_a_damaged_chunk_is_an_error(tmp_path, large, damage):
+    stored = cubeflow.convert(large, tmp_path / "a.zarr")
+    damage(tmp_path / "a.zarr/data/c/1/0/1")
+    with pytest.raises(CubeflowError, match=r"a\.zarr: chunk \(1, 0, 1\)"):
+        stored.compute()
+
+
+def test_a_later_format_is_refused(tmp_path, large):
+    cubeflow.convert(large[:4], tmp_path / "a.zarr")
+    metadata = json.loads((tmp_path / "a.zarr/zarr.json").read_text())
+    metadata["attributes"]["cubeflow"]["format_version"] = 99
+    (tmp_path / "a.zarr/zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(CubeflowError, match="upgrade cubeflow"):
+        cubeflow.open_cube(tmp_path / "a.zarr")
+
+
+def test_nothing_is_overwritten_unasked(tmp_path, large):
+    stored = cubeflow.convert(large, tmp_path / "a.zarr")
+    with pytest.raises(CubeflowError, match="--overwrite"):
+        cubeflow.convert(large, tmp_path / "a.zarr")
+    with pytest.raises(CubeflowError, match="not a cubeflow store"):
+        cubeflow.convert(large, tmp_path, overwrite=True)
+    doubled = cubeflow.convert(
+        stored * 2, tmp_path / "a.zarr", overwrite=True
+    )  # made from the one it replaces
+    np.testing.assert_array_equal(doubled.values, 2 * large.values)
