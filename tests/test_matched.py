@@ -155,7 +155,7 @@ def test_neighbours_stay_apart():
 
 
 def test_a_galaxy_larger_than_a_tile_is_one_row(field):
-    cube, truth = field
+    cube = field[0]
     found = find(cube, tile=(32, 24, 24))
     (row,) = found[found["flux"] > 1000]
     assert row["x_max"] - row["x_min"] > 24

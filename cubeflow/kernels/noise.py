@@ -39,7 +39,7 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     nz, ny, nx = block.shape
     zero, one = np.float32(0), np.float32(1)
     planes, pixels = np.zeros((3, nz)), np.zeros((2, 2, ny, nx), np.float32)
-    last = -1
+    last, limit, lowest = -1, np.float32(2 * _CLIP), np.float32(-np.inf)
     for z in range(nz):
         guess = _plane_depth(block[z], np.float32(np.inf), 1 + ny // 16)[0]
         level, negatives, good = _plane_depth(block[z], np.float32(_CLIP * guess if guess else np.inf), 1)
@@ -50,11 +50,12 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             continue
         gain, last_gain, half = np.float32(1 / level), np.float32(1 / planes[0, last]), 2 * z // nz
         for y in range(ny if last >= 0 else 0):
+            row, before, steps, count = block[z, y], block[last, y], pixels[0, half, y], pixels[1, half, y]
             for x in range(nx):
-                a, b = block[z, y, x] * gain, block[last, y, x] * last_gain
-                used = (a + b < 0) & (a + b > -np.inf) & (a * b != 0)
-                pixels[0, half, y, x] += min(abs(a - b), np.float32(2 * _CLIP)) if used else zero
-                pixels[1, half, y, x] += one if used else zero
+                a, b = row[x] * gain, before[x] * last_gain
+                step, used = min(abs(a - b), limit), (a + b < zero) & (a + b > lowest) & (a * b != zero)
+                steps[x] += step if used else zero
+                count[x] += one if used else zero
         last = z
     return planes, pixels
 
