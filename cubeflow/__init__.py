@@ -19,6 +19,8 @@ _MODULES = {
     "describe": "io.describe",
     "convert": "io.convert",
     "local_cluster": "cluster.local",
+    "Instrument": "simulate.instrument",
+    "Population": "simulate.population",
     "simulate_cube": "simulate.cube",
     "measure_noise": "ops.noise",
     "normalize": "ops.normalize",

@@ -1,13 +1,16 @@
 """From voxel values to integrated flux."""
 
+from typing import Any
+
 import astropy.units as u
 import numpy as np
 
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import C_KMS
 
+_MASS = 49.8  # M☉ for 1 Jy Hz at 1 Mpc
 # M☉/pc² of HI for 1 Jy Hz / arcsec², before a factor (1 + z)⁴: M = 49.8 D_L² S over the area at D_A.
-SURFACE_DENSITY = 49.8 / (1e6 * np.radians(1 / 3600)) ** 2
+SURFACE_DENSITY = _MASS / (1e6 * np.radians(1 / 3600)) ** 2
 
 
 def flux_scale(geometry: Geometry) -> u.Quantity | None:
@@ -41,3 +44,14 @@ def flux_scale(geometry: Geometry) -> u.Quantity | None:
     if unit.is_equivalent(u.K):
         return (1 * unit).to(u.K) * pixel * width
     return None
+
+
+def luminosity_distance(redshift: Any) -> Any:
+    """In Mpc, for H0 = 67 km/s/Mpc and Ωm = 0.32 in a flat universe. It sets only priors and simulations."""
+    steps = np.multiply.outer(redshift, (np.arange(16) + 0.5) / 16)
+    return C_KMS / 67 * redshift * (1 + redshift) * np.mean((0.32 * (1 + steps) ** 3 + 0.68) ** -0.5, axis=-1)
+
+
+def mass_per_flux(redshift: Any) -> Any:
+    """M☉ of HI for 1 Jy Hz."""
+    return _MASS * luminosity_distance(redshift) ** 2

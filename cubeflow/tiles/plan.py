@@ -59,12 +59,12 @@ def plan_tile(
     return tuple(even(n, t, m) for n, t, m in zip(shape, tile, multiple, strict=True))
 
 
-def check_tile(tile: Any) -> Triple:
+def check_tile(tile: Any, name: str = "tile") -> Triple:
     """Validate a user's tile shape."""
     try:
         z, y, x = (int(size) for size in tile)
     except (TypeError, ValueError):
         z = y = x = 0
     if min(z, y, x) < 1:
-        raise CubeflowError(f"tile must be three positive integers (z, y, x), not {tile!r}")
+        raise CubeflowError(f"{name} must be three positive integers (z, y, x), not {tile!r}")
     return z, y, x

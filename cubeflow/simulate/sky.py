@@ -1,0 +1,81 @@
+"""The voxels of a simulated cube. Random streams are seeded by position, so any box can be made alone."""
+
+import numpy as np
+from scipy import ndimage
+
+from cubeflow.kernels.filters import correlate
+from cubeflow.kernels.render import RIM, add_discs
+from cubeflow.simulate.instrument import Instrument
+from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.sources import Chunks, Source
+
+_RANDOM_CELL = (16, 64, 64)
+_COMMON_PLANE = -1000  # where in the random stream the pattern common to all channels lies
+
+
+class Sky(Source):
+    """Discs and continuum residuals through the beam, plus noise."""
+
+    def __init__(self, shape: Triple, seed: int, instrument: Instrument, discs: np.ndarray) -> None:
+        self.shape, self.seed, self.instrument, self.discs = shape, seed, instrument, discs
+        self.noise_filter, self.response = instrument.noise_filter(), instrument.response()
+        rng = np.random.default_rng([seed, 1])
+        self.rms = instrument.rms * _noise_spectrum(shape[0], instrument, rng)
+        beam_area = 1.133 * (instrument.beam / instrument.pixel) ** 2
+        count = rng.poisson(instrument.continuum * shape[1] * shape[2] / beam_area / 1000)
+        self.continuum = rng.integers(0, shape[1:], (count, 2))
+        self.continuum_sums = 0.1 * instrument.rms * beam_area * np.minimum(rng.pareto(1.0, count) + 1, 100)
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        deeper = box.grow((self.instrument.hanning, 0, 0))
+        block = self._smooth(self._signal(deeper), 4)
+        if self.instrument.rms:
+            noise = self._smooth(self._noise(deeper), np.sqrt(6))
+            if self.instrument.common:
+                plane = Box((_COMMON_PLANE, *box.start[1:]), (_COMMON_PLANE + 1, *box.stop[1:]))
+                noise += np.float32(self.instrument.common) * self._noise(plane)
+            noise *= self.rms[box.slices[0], None, None].astype("float32")
+            block += noise
+        return block
+
+    def _smooth(self, block: np.ndarray, norm: float) -> np.ndarray:
+        if not self.instrument.hanning:
+            return np.ascontiguousarray(block)
+        return (block[:-2] + 2 * block[1:-1] + block[2:]) / np.float32(norm)
+
+    def _signal(self, box: Box) -> np.ndarray:
+        wider = box.grow((0, *[self.response[0].shape[1] // 2] * 2))
+        discs, block = self.discs, np.zeros(wider.shape, self.dtype)
+        sky = 1.1 * RIM * discs["radius"] + 2
+        reach = np.array([1.3 * abs(discs["speed"]) + 4 * discs["dispersion"] + 2, sky, sky]).T
+        centres = np.column_stack([discs[axis] for axis in "zyx"])
+        discs = discs[((centres - reach < wider.stop) & (centres + reach > wider.start)).all(1)]
+        residuals = np.flatnonzero(
+            ((self.continuum >= wider.start[1:]) & (self.continuum < wider.stop[1:])).all(1)
+        )
+        if not len(discs) and not len(residuals):
+            return np.zeros(box.shape, self.dtype)
+        add_discs(block, wider.start, discs)
+        for at in residuals:
+            # Gain errors wander along the band, and leave that share of a source behind.
+            rng = np.random.default_rng([self.seed, 2, at])
+            rates, phases = rng.normal(0, 0.04, (8, 1)), rng.uniform(0, 2 * np.pi, (8, 1))
+            wander = np.cos(rates * np.arange(box.start[0], box.stop[0]) + phases).sum(0) / 2
+            block[:, *(self.continuum[at] - wider.start[1:])] += self.continuum_sums[at] * wander
+        return correlate(block, *self.response, out=block)[box.within(wider)]
+
+    def _noise(self, box: Box) -> np.ndarray:
+        wider = box.grow((0, *[self.noise_filter[0].shape[1] // 2] * 2))
+        white = np.empty(wider.shape, self.dtype)
+        for index, cell in wider.cells(_RANDOM_CELL):
+            rng = np.random.default_rng([self.seed, *(i % 2**32 for i in index)])
+            part = cell.clip(wider)
+            white[part.within(wider)] = rng.standard_normal(_RANDOM_CELL, self.dtype)[part.within(cell)]
+        return correlate(white, *self.noise_filter, out=white)[box.within(wider)]
+
+
+def _noise_spectrum(channels: int, instrument: Instrument, rng: np.random.Generator) -> np.ndarray:
+    """The rms of each channel over the nominal one."""
+    bands = ndimage.gaussian_filter1d(rng.normal(size=channels), 4)
+    excess = np.maximum(bands - np.quantile(bands, 1 - instrument.rfi), 0) / (bands.std() or 1)
+    return np.exp(instrument.noise_slope * np.linspace(-0.5, 0.5, channels) + 3 * excess)

@@ -1,0 +1,1 @@
+"""Train the networks with PyTorch, and export them to ONNX."""

@@ -1,0 +1,115 @@
+"""The losses and the training loop."""
+
+import logging
+import math
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+from tqdm.auto import tqdm
+
+from cubeflow.model.networks import ANGLE_BINS, FEATURES, TARGETS
+from cubeflow.train.augment import ANGLE, Batch, augment
+from cubeflow.train.examples import SCALES, Examples
+from cubeflow.train.networks import Classifier
+
+log = logging.getLogger("cubeflow")
+BATCH = 128
+_IMPORTANCE = (2.0, 1.0, 1.0, 1.0, 0.7, 0.7, 0.7)  # of TARGETS
+_DIMMING = FEATURES.index("dimming")
+
+
+def regression_loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Each example's loss. Values are medians, and errors are the 68th percentile of the misses."""
+    count = len(TARGETS)
+    values, log_errors, angles = outputs[:, :count], outputs[:, count : 2 * count], outputs[:, 2 * count :]
+    misses = (values - targets[:, :count]).abs()
+    excess = torch.log(misses.detach() + 1e-4) - log_errors
+    spread = torch.maximum(0.683 * excess, -0.317 * excess)
+    # Precise examples count for more, but only by the root, so that they do not drown the faint ones.
+    precision = (0.3 * log_errors.detach().exp().clamp(min=0.02)).rsqrt()
+    centres = torch.arange(ANGLE_BINS, device=outputs.device) * (2 * math.pi / ANGLE_BINS)
+    wanted = torch.softmax(120 * torch.cos(centres - targets[:, ANGLE, None]), 1)
+    importance = torch.tensor(_IMPORTANCE, device=outputs.device)
+    return ((misses * precision + spread) * importance).sum(1) + 2 * functional.cross_entropy(
+        angles, wanted, reduction="none"
+    )
+
+
+def balanced(brightness: np.ndarray) -> np.ndarray:
+    """Chances of drawing each example that go halfway, in the log, to making all ranges of flux equal.
+
+    They follow the flux as observed. Following the true flux would teach a prior that is too bright.
+    """
+    ranges = np.minimum(brightness / 0.35, 6).astype(int)
+    chances = np.bincount(ranges)[ranges] ** -0.5
+    return chances / chances.sum()
+
+
+def fit(
+    network: nn.Module, examples: Examples, samples: int, rate: float, with_jitter: bool, seed: int
+) -> None:
+    """Train in place on `samples` augmented examples, on a GPU if there is one."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    half = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    rng, steps = np.random.default_rng(seed), max(samples // BATCH, 3)
+    is_classifier, galaxies = isinstance(network, Classifier), np.flatnonzero(examples.real)
+    if is_classifier:  # peaks that are certain anyway teach it little
+        pool, chances = np.arange(len(examples.real)), np.where(examples.prior > 9, 0.15, 1)
+    else:
+        pool, chances = galaxies, balanced(examples.features[galaxies, _DIMMING])
+    draws = rng.choice(pool, (steps, BATCH), p=chances / chances.sum())
+    network.to(device, memory_format=torch.channels_last_3d).train()  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(
+        network.parameters(), rate, betas=(0.9, 0.98), weight_decay=0.05, fused=False
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda at: min((at + 1) / 200, 1, 1.6 * (1 - at / steps))
+    )
+    with tqdm(draws, desc=type(network).__name__.lower(), unit="batch", delay=2, mininterval=10) as bar:
+        mean = 0.0
+        for at, rows in enumerate(bar):
+            real = torch.from_numpy(examples.real[rows]).to(device)
+            batch = _batch(
+                examples, rows, np.searchsorted(galaxies, rows) % len(galaxies), not is_classifier, device
+            )
+            batch = augment(batch, rng, with_jitter and not is_classifier)
+            with torch.autocast(device.type, torch.bfloat16, enabled=half):
+                outputs = network(*(_dense(getattr(batch, name)) for name in network.inputs))  # type: ignore[union-attr]
+            if is_classifier:
+                odds = outputs[:, 0] + torch.from_numpy(examples.prior[rows]).to(device)
+                shown = functional.binary_cross_entropy_with_logits(odds, real.float())
+                loss = shown + 0.015 * (regression_loss(outputs[:, 1:], batch.targets) * real).mean()
+            else:  # the loss rises with flux, since a bright galaxy's errors matter more
+                shown = loss = (
+                    regression_loss(outputs, batch.targets) * (1 + 0.3 * batch.features[:, _DIMMING])
+                ).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 1 if is_classifier else 20)
+            optimizer.step()
+            schedule.step()
+            mean += (shown.item() - mean) / min(at + 1, 500)
+            bar.set_postfix(loss=f"{mean:.4f}", refresh=False)
+    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+
+
+def _batch(
+    examples: Examples, rows: np.ndarray, galaxies: np.ndarray, coarse: bool, device: torch.device
+) -> Batch:
+    scales = torch.from_numpy(1 / SCALES).to(device)
+    fine = torch.from_numpy(examples.fine[rows]).to(device) * scales
+    wide = torch.from_numpy(examples.coarse[galaxies]).to(device) * scales if coarse else torch.zeros(0)
+    return Batch(
+        fine,
+        wide,
+        *(
+            torch.from_numpy(each).to(device)
+            for each in (examples.features[rows], examples.targets[galaxies])
+        ),
+    )
+
+
+def _dense(values: torch.Tensor) -> torch.Tensor:
+    return values.contiguous(memory_format=torch.channels_last_3d) if values.ndim == 5 else values
