@@ -28,10 +28,13 @@ _MODULES = {
     "matched_filter": "ops.matched_filter",
     "find_peaks": "ops.peaks",
     "estimate_reliability": "ops.reliability",
+    "classify_peaks": "ops.networks",
+    "regress_peaks": "ops.networks",
     "grow_masks": "ops.masks",
     "label_cube": "ops.labels",
     "measure_sources": "ops.measure",
     "Result": "pipelines.result",
+    "train_networks": "train.run",
     "find": "pipelines.find",
 }
 __all__ = list(_MODULES)

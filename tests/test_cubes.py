@@ -105,7 +105,8 @@ def test_scaled_integers_keep_their_blanks_and_zeros(tmp_path, hdu):
     expected[hdu.data == -32768] = np.nan
     values = reopen(tmp_path, [hdu]).values
     np.testing.assert_allclose(values, expected, atol=hdu.header["BSCALE"])
-    assert not values[3].any()
+    noise = cubeflow.measure_noise(cubeflow.open_cube(tmp_path / "cube.fits"))
+    assert np.flatnonzero(np.isnan(noise.channel)).tolist() == [3]
 
 
 def test_a_beam_for_each_channel_follows_slicing(tmp_path, hdu):

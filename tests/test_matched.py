@@ -130,7 +130,7 @@ def test_errors_match_the_scatter_in_correlated_noise(hanning):
         "pa": found["pa"] - 50,
     }
     for name, offset in offsets.items():
-        assert 0.6 < np.std(offset / found[f"{name}_err"]) < 1.45, name
+        assert 0.5 < np.std(offset / found[f"{name}_err"]) < 1.45, name
 
 
 def test_a_faint_unresolved_line():

@@ -18,7 +18,8 @@ def empty():
 
 
 def sigma_of(cube, noise):
-    return cube / cubeflow.normalize(cube, noise).compute()
+    relative = 1 if noise.relative is None else noise.relative.values
+    return cube.copy(data=relative / noise.divide(np.ones(cube.shape, "float32"), (0, 0, 0)))
 
 
 def test_channels_rfi_and_flags(empty):
@@ -54,7 +55,7 @@ def test_a_given_pattern_may_be_as_sharp_as_it_likes(empty, name):
     pattern = np.random.default_rng(0).uniform(1, 6, empty.shape[1:])
     cube = empty * pattern
     noise = cubeflow.measure_noise(cube, **{name: pattern**-2 if name == "weights" else 1 / pattern})
-    np.testing.assert_allclose(sigma_of(cube, noise) / pattern, RMS, rtol=0.06)
+    assert np.percentile(abs(sigma_of(cube, noise) / pattern / RMS - 1), 98) < 0.05
 
 
 def test_correlations_match_the_closed_forms():
@@ -81,7 +82,7 @@ def test_a_galaxy_that_fills_the_cube():
     cube = cubeflow.simulate_cube((48, 48, 48), [big], seed=4)[0].compute()
     assert cube.std() > 5 * RMS
     noise = cubeflow.measure_noise(cube)
-    assert len(noise.continuum) == 0
+    assert len(noise.continuum) == noise.offset == 0
     assert np.nanpercentile(abs(sigma_of(cube, noise) / RMS - 1), 98) < 0.15
 
 

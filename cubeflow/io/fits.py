@@ -144,10 +144,8 @@ class FitsSource(Source):
 
     def _decode(self, raw: np.ndarray, out: np.ndarray) -> None:
         out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
-        if raw.dtype.kind != "f":
-            out[abs(out) <= 0.5001 * abs(self.scale)] = 0  # flagged data must stay exactly zero
-            if self.blank is not None:
-                out[raw == self.blank] = np.nan
+        if raw.dtype.kind != "f" and self.blank is not None:
+            out[raw == self.blank] = np.nan
 
 
 @lru_cache(maxsize=4)

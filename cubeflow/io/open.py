@@ -15,7 +15,7 @@ from cubeflow.io.fits import FitsSource
 from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, read_mark
 from cubeflow.model.cube import BEAM_COORDS, HEADER, as_cube, cards_of, new_cube
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.header import header_text, interpret, parse_header
+from cubeflow.model.header import header_text, interpret, is_read, parse_header
 from cubeflow.model.quantities import HI_HZ, parse_unit, positive
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import plan_tile
@@ -132,6 +132,10 @@ def _edit(changes: dict[str, Any], header: fits.Header) -> None:
 def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any] | None) -> dict[str, Any]:
     """Every override, as header cards."""
     changes = {key.upper(): value for key, value in (cards or {}).items()}
+    if idle := [key for key in changes if not is_read(key)]:
+        raise CubeflowError(
+            f"card {idle[0]} is not one that cubeflow reads, so setting it would change nothing"
+        )
     if "RESTFREQ" in changes:
         changes.setdefault("RESTFRQ", changes["RESTFREQ"])
     if beam is not None:
@@ -139,10 +143,6 @@ def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any]
     if rest_frequency is not None:
         is_hi = isinstance(rest_frequency, str) and rest_frequency.upper() == "HI"
         changes["RESTFRQ"] = HI_HZ if is_hi else positive(rest_frequency, u.Hz, "rest_frequency")
-        if changes["RESTFRQ"] < 1e6:
-            raise CubeflowError(
-                f"rest_frequency {rest_frequency!r} is below 1 MHz: give its unit, as in 1.42GHz"
-            )
     if unit is not None:
         if (parsed := parse_unit(str(unit))) is None:
             raise CubeflowError(f"unit {unit!r} is not known; examples are Jy/beam, mJy/beam and K")

@@ -33,13 +33,21 @@ def knot_basis(positions: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return basis
 
 
-def fit_continuum(levels: np.ndarray, centres: np.ndarray, reach: int) -> tuple[np.ndarray, ...]:
+def fit_continuum(
+    levels: np.ndarray, centres: np.ndarray, reach: int, wider_than_a_line: bool
+) -> tuple[np.ndarray, ...]:
     """From `segment_levels`, shape (segment, 2, y, x), give (y, x, knots, inflation) of affected pixels.
 
     `knots` is (pixel, knot), and `inflation` multiplies the pixel's noise to cover what is left.
     """
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # blank spectra
-        return _fit(levels[:, 0], _thermal_scatter(levels[:, 0], levels[:, 1]), centres, reach)
+        means, scatter = levels[:, 0], _thermal_scatter(levels[:, 0], levels[:, 1])
+        # A small level that the whole field shares is the cube's offset, and is measured as such.
+        common = np.nanmedian(means[[0, -1]])
+        means = means - common if abs(common) < 2 * np.nanmedian(scatter[0]) else means
+        if len(levels) < LONG_BAND:
+            return _fit_short(means, scatter, reach, wider_than_a_line)
+        return _fit_long(means, scatter, centres, reach)
 
 
 def _median(values: np.ndarray) -> np.ndarray:
@@ -61,28 +69,46 @@ def _thermal_scatter(means: np.ndarray, steps: np.ndarray) -> np.ndarray:
     segment = _median(steps[few].reshape(len(steps), -1).T)[:, None, None]
     model = segment * _median(steps / segment)
     ratio = (means[few] - _median(means[few])) / model[few]
-    differences = np.diff(ratio, axis=0)
-    return model * MAD_TO_SIGMA * np.nanmedian(abs(differences)) / np.float32(np.sqrt(2))
+    typical = np.nanmedian(abs(np.diff(ratio, axis=0))) / np.float32(np.sqrt(2))
+    # One channel of interference scatters its segment's mean by more than the steps suggest.
+    own = _median(abs(ratio).reshape(len(ratio), -1).T)
+    return model * MAD_TO_SIGMA * np.where(own > 1.3 * typical, own, typical)[:, None, None]
 
 
-def _fit(means: np.ndarray, scatter: np.ndarray, centres: np.ndarray, reach: int) -> tuple[np.ndarray, ...]:
-    scores, count = means / scatter, np.isfinite(means).sum(0)
-    groups = knot_groups(len(means))
-    long_band = len(means) >= LONG_BAND
-    if long_band:
-        # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
-        found = (np.nanmean(np.minimum(abs(scores), 2.5), 0) - 0.794) * np.sqrt(count) / 0.59 > _SIGNIFICANT
-        found &= _median(abs(scores)) > 1
-    else:
-        sign = np.sign(scores[0] + scores[-1])
-        found = np.minimum(sign * scores[0], sign * scores[-1]) > 3
-        found &= np.nanmin(sign * scores, 0) > 1  # a line's two horns leave a gap, and continuum none
-    y, x = np.nonzero(ndimage.maximum_filter(found, 2 * reach + 1))
+def _fit_long(
+    means: np.ndarray, scatter: np.ndarray, centres: np.ndarray, reach: int
+) -> tuple[np.ndarray, ...]:
+    scores, count, groups = abs(means / scatter), np.isfinite(means).sum(0), knot_groups(len(means))
+    # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
+    excess = (np.nanmean(np.minimum(scores, 2.5), 0) - 0.794) * np.sqrt(count) / 0.59
+    y, x = np.nonzero(ndimage.maximum_filter((excess > _SIGNIFICANT) & (_median(scores) > 1), 2 * reach + 1))
     means, scatter = means[:, y, x], scatter[:, y, x]
     knots = np.array([_median(means[group]) for group in groups])
     knots = np.nan_to_num(np.where(np.isnan(knots), _median(knots), knots))
-    if not long_band:
-        return y, x, knots.T, np.full(len(y), np.sqrt(1 + len(means) / 2))  # the baseline's own error
     basis = knot_basis(centres, np.array([centres[group].mean() for group in groups]))
     ripple = np.nan_to_num(MAD_TO_SIGMA * _median(abs(means - basis @ knots) / scatter))
     return y, x, knots.T, np.sqrt(1.2 + _RIPPLE_MARGIN**2 * np.maximum(ripple**2 - 1, 0))
+
+
+def _fit_short(
+    means: np.ndarray, scatter: np.ndarray, reach: int, wider_than_a_line: bool
+) -> tuple[np.ndarray, ...]:
+    """A galaxy may fill most of this band, so only what is flat from end to end counts."""
+    error, count = _median(scatter), np.isfinite(means).sum(0)
+    weight = np.nansum(np.where(np.isnan(means), 0, (error / scatter) ** 2), 0)
+    mean, ends = np.nansum(means * (error / scatter) ** 2, 0) / weight, means[[0, -1]]
+    flat = np.nansum(((means - mean) / scatter) ** 2, 0) < count + 1.5 * np.sqrt(2 * count)
+    level = abs(ends.mean(0))
+    even = abs(ends[0] - ends[1]) < 4 * error + 0.2 * level
+    unbroken = np.nanmin(np.sign(ends.sum(0)) * means, 0) > 0.7 * level - 2.5 * error
+    found = even & unbroken & (abs(ends).min(0) > 3 * error) & (ends[0] * ends[1] > 0)
+    found |= flat & (abs(mean) * np.sqrt(weight) > 4 * error) & wider_than_a_line
+    y, x = np.nonzero(ndimage.maximum_filter(found, 2 * reach + 1))
+    nearer = np.take_along_axis(ends, np.argmin(np.nan_to_num(abs(ends), nan=np.inf), 0)[None], 0)
+    knots = np.where(flat, mean, np.where(even, ends, nearer))[:, y, x]
+    return (
+        y,
+        x,
+        np.nan_to_num(knots).T,
+        np.where(flat[y, x], 1.1, np.sqrt(1 + len(means) / 2)),
+    )  # its own error

@@ -12,7 +12,8 @@ _FAR_LAGS = (14, 18, 22, 26, 30)
 
 def source_free(block: np.ndarray, beam: float) -> np.ndarray:
     """Where a normalised block is good and shows no emission or absorption on any of three scales."""
-    free = np.isfinite(block)
+    free = abs(block) < 7
+    block = block - np.median(block[free][::7]) if free.any() else block
     for size, width in ((0.7, 1), (1.5, 5), (3.0, 11)):
         taps = gaussian_taps(size * beam / FWHM)
         rest = np.clip(np.where(free, block, np.float32(0)), -5, 5)

@@ -13,10 +13,11 @@ _CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore abso
 
 
 @jit
-def _plane_depth(plane: np.ndarray, limit: np.float32, step: int) -> tuple[float, float, float]:
-    """The mean depth of the negative pixels, their number, and the number of good pixels."""
+def _column_sums(plane: np.ndarray, limit: np.float32, step: int) -> np.ndarray:
+    """For each column: the summed depth of the negative pixels, their number, the good ones, the extreme."""
     zero, one = np.float32(0), np.float32(1)
-    depth, negative, good = np.zeros((3, plane.shape[1]), np.float32)
+    sums = np.zeros((4, plane.shape[1]), np.float32)
+    depth, negative, good, extreme = sums[0], sums[1], sums[2], sums[3]
     for y in range(0, len(plane), step):
         row = plane[y]
         for x in range(len(row)):
@@ -24,13 +25,24 @@ def _plane_depth(plane: np.ndarray, limit: np.float32, step: int) -> tuple[float
             depth[x] += min(max(-value, zero), limit)
             negative[x] += one if value < 0 else zero
             good[x] += one if value != 0 else zero
-    count = negative.astype(np.float64).sum()
-    return depth.astype(np.float64).sum() / max(count, 1), count, good.astype(np.float64).sum()
+            extreme[x] = max(extreme[x], abs(value))
+    return sums
+
+
+@jit
+def _plane_level(plane: np.ndarray) -> tuple[float, float, float, float]:
+    rough = _column_sums(plane, np.float32(np.inf), 1 + len(plane) // 16)
+    deepest = np.argmax(rough[0])  # left out, since it may hold a bad voxel
+    rough[:2, deepest] = 0
+    guess = rough[0].sum() / max(rough[1].sum(), 1)
+    sums = _column_sums(plane, np.float32(_CLIP * guess if guess else np.inf), 1)
+    depth, negatives, good = sums[:3].astype(np.float64).sum(1)
+    return depth / max(negatives, 1), negatives, good, np.float64(sums[3].max())
 
 
 @jit
 def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per plane, (mean depth, negatives, good pixels); per pixel, sums of (relative step, steps).
+    """Per plane, (mean depth, negatives, good pixels, extreme); per pixel, sums of (relative step, steps).
 
     A step is the difference between neighbouring channels, in units of their mean depth, where their
     sum is negative. In Gaussian noise the two are independent, so neither emission nor continuum
@@ -38,14 +50,13 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     nz, ny, nx = block.shape
     zero, one = np.float32(0), np.float32(1)
-    planes, pixels = np.zeros((3, nz)), np.zeros((2, 2, ny, nx), np.float32)
+    planes, pixels = np.zeros((4, nz)), np.zeros((2, 2, ny, nx), np.float32)
     last, limit, lowest = -1, np.float32(2 * _CLIP), np.float32(-np.inf)
     for z in range(nz):
-        guess = _plane_depth(block[z], np.float32(np.inf), 1 + ny // 16)[0]
-        level, negatives, good = _plane_depth(block[z], np.float32(_CLIP * guess if guess else np.inf), 1)
+        level, negatives, good, extreme = _plane_level(block[z])
         if (negatives == 0 or negatives == good) and not np.nanmax(block[z]) > np.nanmin(block[z]):
             continue  # a constant plane is flagged data too
-        planes[:, z] = level, negatives, good
+        planes[:, z] = level, negatives, good, extreme
         if not negatives:
             continue
         gain, last_gain, half = np.float32(1 / level), np.float32(1 / planes[0, last]), 2 * z // nz

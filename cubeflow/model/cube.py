@@ -110,7 +110,7 @@ def _header_from_attributes(array: xr.DataArray) -> fits.Header:
         role, ctype = _NAMED_AXES.get(str(dim).lower(), ("", ""))
         if not ctype or dim not in array.coords:
             continue
-        start, step = regular(array[dim])
+        start, step = regular(array[dim], 360 if role == "x" else np.inf)
         unit = parse_unit(str(array[dim].attrs.get("units", "" if role == "z" else "deg")))
         if not unit or unit == u.one:
             raise CubeflowError(f"the coordinate {dim!r} needs a 'units' attribute, such as 'MHz' or 'km/s'")
@@ -142,9 +142,10 @@ def _fit_to_header(array: xr.DataArray, header: fits.Header, axes: tuple[int, in
     return array.squeeze(extra, drop=True).transpose(*(dims[number] for number in axes))
 
 
-def regular(coordinate: xr.DataArray) -> tuple[float, float]:
+def regular(coordinate: xr.DataArray, period: float = np.inf) -> tuple[float, float]:
     """The first value and the step of an evenly spaced coordinate."""
     values = np.asarray(coordinate, float)
+    values = values if period == np.inf else np.unwrap(values, period=period)
     step = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else 1.0
     if not step or not np.allclose(np.diff(values), step, rtol=0.02, atol=0):
         raise CubeflowError(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import radio_beam
 
 NOMINAL_CHANNEL_KMS = 10.0  # sizes the templates when the cube has no spectral coordinate
-MAX_BEAM_PIXELS = 100
+BEAM_PIXELS = (0.2, 100)
 _SPECTRAL_UNITS = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m", "WAVN": "1/m", "ENER": "J"}
 
 
@@ -39,6 +39,8 @@ class Geometry:
         How many of the header's pixels one pixel covers.
     notes : tuple of str
         What was assumed in reading the header.
+    quantised : bool
+        Whether the file held integers.
     """
 
     shape: tuple[int, ...]
@@ -47,6 +49,7 @@ class Geometry:
     unit: u.UnitBase | None
     pixel_binning: float
     notes: tuple[str, ...]
+    quantised: bool
 
     @classmethod
     def of(cls, cube: Any) -> Self:
@@ -66,8 +69,10 @@ class Geometry:
             beams = np.tile(description.beam, (cube.shape[0], 1))
         text = str(cube.attrs.get("units", description.unit))
         unit = parse_unit(text) if text else None
+        if unit is not None and unit.is_equivalent(u.Jy) and beams is not None:
+            unit = None  # pipelines write Jy for both Jy/beam and Jy/pixel
         notes = (*cube[HEADER].attrs.get("notes", ()), *description.notes)
-        return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes)
+        return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes, description.quantised)
 
     @property
     def beam(self) -> "radio_beam.Beam | None":
@@ -109,9 +114,8 @@ class Geometry:
             "sizes are masked (--beam supplies it)": self.beams is None,
             "no rest frequency: velocities or frequencies, and HI sizes, are masked "
             "(--rest-frequency supplies it)": self.rest_hz is None,
-            "no unit of flux density or brightness: fluxes are masked (--unit supplies it)": (
-                self.unit is None or not self.unit.is_equivalent(known)
-            ),
+            "the unit is not known to be per beam, per pixel or a brightness: fluxes are masked "
+            "(--unit supplies it)": (self.unit is None or not self.unit.is_equivalent(known)),
         }
         return [] if self.is_optical else [text for text, applies in missing.items() if applies]
 
@@ -145,10 +149,11 @@ class Geometry:
             return None
         to_pixels = np.linalg.inv(self.arcsec_per_pixel)[::-1]
         covariance = to_pixels @ beam_on_sky(*np.median(self.beams, axis=0)) @ to_pixels.T
-        if (pixels := np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(covariance)[1])) > MAX_BEAM_PIXELS:
+        pixels = np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(covariance)[1])
+        if not BEAM_PIXELS[0] <= pixels * self.pixel_binning**0.5 or pixels > BEAM_PIXELS[1]:
             raise CubeflowError(
-                f"the beam is {pixels:.0f} pixels wide, and the limit is {MAX_BEAM_PIXELS}: "
-                "BMAJ must be in degrees; give the right beam with --beam"
+                f"the beam is {pixels:.3g} pixels wide, outside {BEAM_PIXELS[0]} to {BEAM_PIXELS[1]}: "
+                "BMAJ is in degrees, and --beam, which overrides it, in arcsec"
             )
         return covariance
 
@@ -209,7 +214,7 @@ class Geometry:
         if not self.spectral_type:
             return NOMINAL_CHANNEL_KMS
         width = abs(float(self.channel_kms((self.shape[0] - 1) / 2)))
-        if not 0 < width < C_KMS:
+        if not 0 < width < C_KMS or self.frequency(0) < 1e6:
             raise CubeflowError(
                 f"the {self.spectral_type} axis has unphysical values, such as {self.spectral(0):g} in SI "
                 "units: check its unit and step, and override them with --card"

@@ -36,6 +36,27 @@ class Description:
     beam: tuple[float, float, float] | None  # major and minor FWHM in arcsec, position angle in degrees
     unit: str
     notes: tuple[str, ...]
+    quantised: bool
+
+
+def is_read(key: str) -> bool:
+    """Whether a card has any bearing on the cube."""
+    known = (
+        *_FRAME_CARDS,
+        "BUNIT",
+        "BMAJ",
+        "BMIN",
+        "BPA",
+        "RESTFRQ",
+        "RESTFREQ",
+        "RESTWAV",
+        "FREQ0",
+        "VELREF",
+        "BSCALE",
+        "BZERO",
+        "BLANK",
+    )
+    return key in known or any(pattern.match(key) for pattern in (_AXIS_CARD, _MATRIX_CARD, _PARAMETER_CARD))
 
 
 def header_text(header: fits.Header) -> str:
@@ -72,7 +93,8 @@ def interpret(text: str) -> Description:
         raise CubeflowError(f"the WCS is invalid: {str(error).strip().splitlines()[-1]}") from None
     if wcs.has_celestial and "RA" in cards["CTYPE1"] and not {"EQUINOX", "EPOCH", "RADESYS"} & set(cards):
         notes.append("no EQUINOX or RADESYS: assumed ICRS (--card EQUINOX=1950 overrides)")
-    return Description(wcs, axes, _beam(header, notes), str(header.get("BUNIT") or ""), tuple(notes))
+    beam, unit = _beam(header, notes), str(header.get("BUNIT") or "")
+    return Description(wcs, axes, beam, unit, tuple(notes), _number(header, "BITPIX") > 0)
 
 
 def _number(header: fits.Header, key: str, default: float = 0.0) -> float:
@@ -159,6 +181,10 @@ def _mend_spectral(cards: fits.Header, header: fits.Header, number: int, notes: 
     rest = [_number(header, key) for key in ("RESTFRQ", "RESTFREQ", "FREQ0", "RESTWAV")]
     rest[-1] = rest[-1] and (rest[-1] * u.m).to_value(u.Hz, u.spectral())
     if rest_hz := next((value for value in rest if value > 0), 0):
+        if rest_hz < 1e6:
+            raise CubeflowError(
+                f"the rest frequency, {rest_hz:g} Hz, is below 1 MHz: give it as in --rest-frequency 1.42GHz"
+            )
         cards["RESTFRQ"] = rest_hz
     if not re.match(_AXIS_PATTERNS["spectral"], name) or name.startswith(("LAMBDA", "CHANNEL")):
         name = next((new for kind, new in _TYPE_OF_UNIT.items() if unit and unit.physical_type == kind), "")

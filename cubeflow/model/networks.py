@@ -36,3 +36,4 @@ FEATURES = (
 TARGETS = ("log_flux", "log_size", "log_w20", "inclination", "dz", "dy", "dx")
 KMS_UNIT = 100.0  # of log_w20 and dz; sizes and sky offsets are in beams, and the inclination in radians
 ANGLE_BINS = 36  # of the receding side, from +y toward +x, centred on multiples of 10°
+OUTPUTS = {"classifier": 1, "regressor": 2 * len(TARGETS) + ANGLE_BINS}

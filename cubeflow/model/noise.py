@@ -1,5 +1,6 @@
 """The noise model."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,7 +56,7 @@ class Noise:
     channel : (z,) array
         The typical σ of each channel in the cube's unit; NaN where the channel is blank or zeroed.
     field : (section, y, x) array
-        The relative σ on a coarse grid, whose cells span `cell` voxels.
+        The relative σ on a coarse grid, whose cells span `cell` voxels; NaN if dead.
     continuum : Continuum
     sky_correlation : (2r + 1, 2r + 1) array
         By lag in pixels, 1 at the centre.
@@ -65,24 +66,34 @@ class Noise:
         The beam in pixels², axes (y, x): the header's, or else estimated from the noise.
     relative : DataArray or None
         The lazy pattern that a weights or gain cube implies.
+    offset : float
+        The zero level, if it is significantly not zero.
+    spikes : (n, 3) array
+        Sorted (z, y, x) of single bad voxels.
+    quantised : bool
+        Whether the cube was stored as integers, so that a zero is data and not a flag.
     """
 
     shape: tuple[int, ...]
     channel: np.ndarray
-    field: np.ndarray
-    cell: tuple[int, ...]
-    continuum: Continuum
-    sky_correlation: np.ndarray
-    spectral_correlation: np.ndarray
-    beam_covariance: np.ndarray
+    field: np.ndarray = dataclasses.field(default_factory=lambda: np.ones((1, 1, 1)))
+    cell: tuple[int, ...] = (2**31,) * 3
+    continuum: Continuum = dataclasses.field(default_factory=Continuum.none)
+    sky_correlation: np.ndarray = dataclasses.field(default_factory=lambda: np.ones((1, 1)))
+    spectral_correlation: np.ndarray = dataclasses.field(default_factory=lambda: np.array([1.0, 0.0]))
+    beam_covariance: np.ndarray = dataclasses.field(default_factory=lambda: np.eye(2))
     relative: xr.DataArray | None = None
+    offset: float = 0.0
+    spikes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3), int))
+    quantised: bool = False
 
     def __repr__(self) -> str:
         low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
         return (
             f"<Noise: σ {typical:.3g} (channels {low:.3g} to {high:.3g}, "
             f"{np.isnan(self.channel).sum()} flagged), "
-            f"field {self.field.min():.2f} to {self.field.max():.2f}, beam {self.beam_pixels:.1f} pixels, "
+            f"field {np.nanmin(self.field):.2f} to {np.nanmax(self.field):.2f}, "
+            f"beam {self.beam_pixels:.1f} pixels, "
             f"continuum in {len(self.continuum)} pixels>"
         )
 
@@ -98,6 +109,20 @@ class Noise:
     @cached_property
     def _field_gains(self) -> np.ndarray:
         return (1 / self.field).astype("float32")
+
+    def clean(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
+        """Blank the spikes, and take the offset and the continuum from a block, in place."""
+        if self.quantised:
+            block[block == 0] = 1e-30
+        if self.offset:
+            np.subtract(block, self.offset, out=block, where=block != 0)
+        if len(self.spikes):
+            spikes = (
+                self.spikes[slice(*np.searchsorted(self.spikes[:, 0], [origin[0], origin[0] + len(block)]))]
+                - origin
+            )
+            block[*spikes[((spikes >= 0) & (spikes < block.shape)).all(1)].T] = np.nan
+        return self.continuum.subtract(block, origin)
 
     def divide(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
         """Divide a float32 block by σ in place, leaving out `relative`. Flagged voxels become NaN."""

@@ -16,6 +16,7 @@ from cubeflow.tiles.graph import Reader, Voxels
 _SLOWEST_KMS, _FASTEST_KMS = 90, 650  # between the horns; a slower disc's line has one peak
 _FARTHEST = 2.5  # between the horns on the sky, in their mean extent
 _MOST_BEAMS = 40
+_ABSORPTION = 6  # σ in one cell
 _UNEQUAL = 8  # the largest ratio of the horns' volumes
 _PRIOR_ODDS = 2.0  # in log, that two masks on one line of sight are one galaxy
 
@@ -77,4 +78,7 @@ def _bridge(
     expected = min(expected, 7)  # beyond this, any clear bridge will do
     # Unrelated neighbours are rare on top of each other, and commoner with the area around them.
     odds = expected * seen - expected**2 / 2 + _PRIOR_ODDS - 4 * np.log(max(apart, 0.5) / 0.5)
-    return to_runs(tube & (odds > 0), box.start)
+    # Absorption against the galaxy's own nucleus hides the bridge, and ties the two sides together.
+    cell_sigma = np.sqrt(grid.covariance.max()) / grid.gains(1)[box.slices[0], None, None].clip(1e-9)
+    absorbed = (tube & (values < -_ABSORPTION * cell_sigma)).any()
+    return to_runs(tube & (odds > 0 or absorbed), box.start)

@@ -14,6 +14,7 @@ SEGMENT_KMS = 270  # as wide as a galaxy, so that the ripple that imitates one i
 MOST_SEGMENTS = 96
 SHORT_SEGMENTS = 10
 NARROWEST_BAND_KMS = 150  # one line can fill a narrower band from end to end
+WIDEST_LINE_KMS = 700
 _PATCH = 256
 _TASK_VOXELS = 2**24
 
@@ -37,7 +38,7 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float) -> Continuum
         for patch in patches
         for group in groups
     ]
-    fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1))
+    fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1), channels * channel_kms > WIDEST_LINE_KMS)
     found = voxels.map(
         "continuum", partial(_segments, length), boxes, groups * len(patches), then=(fit, len(groups))
     )
@@ -53,8 +54,10 @@ def _segments(length: int, read: Reader, box: Box, starts: np.ndarray) -> tuple[
 
 
 def _fit_patch(
-    centres: np.ndarray, reach: int, parts: list[tuple[Box, np.ndarray]]
+    centres: np.ndarray, reach: int, wide: bool, parts: list[tuple[Box, np.ndarray]]
 ) -> tuple[np.ndarray, ...]:
-    y, x, levels, inflation = fit_continuum(np.concatenate([levels for _, levels in parts]), centres, reach)
+    y, x, levels, inflation = fit_continuum(
+        np.concatenate([levels for _, levels in parts]), centres, reach, wide
+    )
     _, top, left = parts[0][0].start
     return y + top, x + left, levels.astype("float32"), inflation.astype("float32")

@@ -121,7 +121,7 @@ class _Surveyor:
         """Without the margin, and with it."""
         values, *relative = read(slab)
         pattern = relative[0] if relative else np.float32(1)
-        values = self.noise.continuum.subtract(values / pattern, slab.start) * pattern
+        values = self.noise.clean(values / pattern, slab.start) * pattern
         values[values == 0] = np.nan
         sigma = pattern / self.noise.divide(np.full(slab.shape, self.typical, "float32"), slab.start)
         mask = np.zeros(slab.shape, "int32")

@@ -45,4 +45,4 @@ def _kernel(cube: Any, noise: Noise) -> tuple[Any, list[xr.DataArray]]:
 def _normalize(noise: Noise, block: np.ndarray, *relative: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
     if relative:
         block /= relative[0]
-    return noise.divide(noise.continuum.subtract(block, origin), origin)
+    return noise.divide(noise.clean(block, origin), origin)

@@ -8,24 +8,43 @@ import xarray as xr
 
 from cubeflow.io.fits import read_image
 from cubeflow.io.open import open_cube
+from cubeflow.model.cube import DIMS, HEADER, cards_of
 from cubeflow.model.errors import CubeflowError
+from cubeflow.model.header import interpret, parse_header
 from cubeflow.tiles.overlap import map_overlap
 
 
 def companion(cube: xr.DataArray, source: Any, name: str) -> xr.DataArray:
-    """A second cube on the same grid, from a cube or from one plane that serves every channel."""
+    """A second cube on the same grid, from a cube or from one plane that serves every channel.
+
+    A file or a cube covers the original field, and is cut as the cube was. A bare array goes voxel by voxel.
+    """
     is_path = isinstance(source, str | os.PathLike)
+    label = f"{name} {source}" if is_path else name
     plane = read_image(source) if is_path else np.asarray(source) if np.ndim(source) == 2 else None
     if plane is None:
-        data = open_cube(source).data
-    elif plane.shape == cube.shape[1:]:
-        data = open_cube(np.broadcast_to(plane, cube.shape)).data
+        other = open_cube(source)
     else:
-        data = plane
-    if data.shape != cube.shape:
-        label = f"{name} {source}" if is_path else name
-        raise CubeflowError(f"{label} has shape {data.shape}, and the cube {cube.shape}")
-    return cube.copy(deep=False, data=data)
+        other = open_cube(np.broadcast_to(plane, (len(cube), *plane.shape))).assign_coords(z=cube.z.values)
+    if is_path or (plane is None and HEADER in getattr(source, "coords", ())):
+        places = {dim: other.get_index(dim).get_indexer(cube[dim].values) for dim in DIMS}
+        if all((index >= 0).all() for index in places.values()) and _same_field(cube, other, is_path):
+            other = other.isel(
+                {dim: at for dim, at in places.items() if not np.array_equal(at, np.arange(other.sizes[dim]))}
+            )
+    if other.shape != cube.shape:
+        raise CubeflowError(
+            f"{label} has shape {other.shape if plane is None else plane.shape}, and the cube {cube.shape}"
+        )
+    return cube.copy(deep=False, data=other.data)
+
+
+def _same_field(cube: xr.DataArray, other: xr.DataArray, is_path: bool) -> bool:
+    """Whether a file has the shape that the cube had before any slicing."""
+    header, axes = parse_header(cards_of(cube)), interpret(cards_of(cube)).axes
+    return not is_path or all(
+        header.get(f"NAXIS{n}", size) == size for n, size in zip(axes[1:], other.shape[1:], strict=True)
+    )
 
 
 def relative_noise(cube: xr.DataArray, weights: Any, gain: Any) -> xr.DataArray | None:

@@ -46,7 +46,16 @@ class Examples(NamedTuple):
 
     @classmethod
     def join(cls, parts: list["Examples"]) -> "Examples":
-        return cls._make(np.concatenate(column) for column in zip(*parts, strict=True))
+        """All the parts as one. The list is emptied on the way, so that memory holds them only once."""
+        lengths = [sum(map(len, column)) for column in zip(*parts, strict=True)]
+        whole = cls._make(
+            np.empty((n, *each.shape[1:]), each.dtype) for n, each in zip(lengths, parts[0], strict=True)
+        )
+        while parts:
+            for at, column in enumerate(parts.pop()):
+                lengths[at] -= len(column)
+                whole[at][lengths[at] : lengths[at] + len(column)] = column
+        return whole
 
 
 def label_peaks(cube: Any, truth: Table, noise: Noise) -> Examples | None:

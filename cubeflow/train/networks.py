@@ -1,5 +1,7 @@
 """The classifier and the regressor."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import nn
 
@@ -46,7 +48,7 @@ class Head(nn.Module):
         )
 
     def forward(self, seen: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(seen.device.type, enabled=False):
+        with torch.autocast(seen.device.type, enabled=False) if self.training else nullcontext():
             return self.layers(torch.cat([self.dropout(seen.float()), self.features(features)], 1))
 
 

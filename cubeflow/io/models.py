@@ -1,0 +1,40 @@
+"""Model files: the shipped ones, or a user's."""
+
+import os
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from cubeflow.kernels import onnx
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.networks import COARSE, FEATURES, FINE, FORMAT_VERSION, OUTPUTS
+
+Models = str | os.PathLike[str] | None
+
+
+def load_model(kind: str, folder: Models = None) -> bytes:
+    """`classifier` or `regressor`, from a folder that `train` wrote; by default the shipped one."""
+    if folder is None:
+        return resources.files("cubeflow").joinpath("models", f"{kind}.onnx").read_bytes()
+    path = Path(folder).expanduser() / f"{kind}.onnx"
+    try:
+        model = path.read_bytes()
+    except OSError as error:
+        raise CubeflowError(f"{path}: {error.strerror}; models takes the folder that train wrote") from None
+    shapes = {"fine": (2, *FINE.shape), "coarse": (2, *COARSE.shape), "features": (len(FEATURES),)}
+    try:
+        version = onnx.session(model).get_modelmeta().custom_metadata_map.get("cubeflow_format", "1")
+        if version != str(FORMAT_VERSION):
+            raise CubeflowError(f"{path}: the model has format version {version}: upgrade cubeflow")
+        outputs = onnx.run(model, {name: np.zeros((2, *shape), "float32") for name, shape in shapes.items()})
+    except CubeflowError:
+        raise
+    except Exception as error:  # onnxruntime's errors share no base class
+        cause = str(error).splitlines()[0].rpartition(" : ")[2]
+        raise CubeflowError(f"{path}: not an ONNX model that takes cubeflow's cutouts ({cause})") from None
+    if outputs.shape != (2, OUTPUTS[kind]):
+        raise CubeflowError(
+            f"{path}: a {kind} gives {OUTPUTS[kind]} values for a peak, and this {outputs.shape[1:]}"
+        )
+    return model

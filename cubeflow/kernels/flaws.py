@@ -1,0 +1,58 @@
+"""Voxels that look like data and are not."""
+
+import numpy as np
+from scipy import ndimage
+
+from cubeflow.kernels.jit import jit
+
+_SPIKE = 12  # mean depths, or about 10σ
+_MOST_SPIKES = 32  # in a plane of a block
+_ROUNDING = 1e-4  # of the noise elsewhere
+
+
+@jit
+def find_spikes(block: np.ndarray, levels: np.ndarray, extremes: np.ndarray, sharpest: float) -> np.ndarray:
+    """The (z, y, x) of strong voxels whose neighbours on the sky all stay below `sharpest` times them."""
+    ny, nx = block.shape[1:]
+    suspects = np.flatnonzero((extremes > _SPIKE * levels) & (levels > 0))
+    found, count = np.empty((_MOST_SPIKES * len(suspects), 3), np.int64), 0
+    for z in suspects:
+        last = count + _MOST_SPIKES
+        for y in range(ny):
+            for x in range(nx):
+                value = block[z, y, x]
+                if abs(value) > _SPIKE * levels[z] and count < last:
+                    around = block[z, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
+                    if (around / value > sharpest).sum() == 1 and (around == around).sum() > 3:
+                        found[count] = z, y, x
+                        count += 1
+    return found[:count]
+
+
+def activity(block: np.ndarray) -> np.ndarray:
+    """Sums of (step, steps) between a few pairs of channels, where neither is blank or zero."""
+    first = np.arange(len(block) - 1)[:: max(len(block) // 3, 1)]
+    steps = abs(block[first + 1] - block[first])
+    good = np.isfinite(steps) & (block[first] != 0)
+    return np.array([np.where(good, steps, 0).sum(0), good.sum(0)])
+
+
+def dead_border(sums: np.ndarray, beam: float) -> np.ndarray:
+    """The cells of a border that holds rounding errors or a constant, from the sums of `activity`.
+
+    Smoothing or regridding leaves these where there were zeros. The quiet centre of a mosaic is told
+    from them by not reaching the edge.
+    """
+    covered = sums[1] > 0
+    level = sums[0] / np.maximum(sums[1], 1)
+    if not level.any():
+        return np.zeros(level.shape, bool)
+    quiet = covered & (level <= _ROUNDING * np.percentile(level[covered], 98))
+    edge = ndimage.binary_dilation(~covered, border_value=1)
+    if not (quiet & edge).any():
+        return quiet & edge
+    fading = covered & (
+        level < 0.2 * ndimage.maximum_filter(ndimage.median_filter(level, 3), 2 * round(3 * beam) + 1)
+    )
+    dead = ndimage.binary_propagation(quiet & edge, mask=quiet)
+    return ndimage.binary_dilation(dead, iterations=max(round(3 * beam), 4), mask=fading | dead)

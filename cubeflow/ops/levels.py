@@ -1,0 +1,132 @@
+"""The level of the noise in each channel and over the field."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from cubeflow.kernels.flaws import activity, dead_border, find_spikes
+from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
+from cubeflow.kernels.smoothing import bin_map, smooth_map, steady
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.noise import Continuum, Noise
+from cubeflow.tiles.boxes import Box, even
+from cubeflow.tiles.graph import Reader, Voxels
+
+_BLOCK = (64, 256, 256)
+_MOST_CELLS = 2**19  # of the field, summed over blocks
+_MOST_SECTIONS = 8
+_STEEP = 4  # a field with more contrast than this is measured again, once divided out
+_MOST_PASSES = 5
+_WIDE_BEAMS = 100
+
+
+class _Sums(NamedTuple):
+    planes: np.ndarray  # as `block_levels` gives them
+    cells: np.ndarray
+    activity: np.ndarray
+    spikes: np.ndarray
+
+
+def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> tuple[Noise, list[Box]]:
+    """The noise with its `channel`, `field` and `spikes`, and the blocks that hold the most data.
+
+    A voxel is a spike if its neighbours are all below `sharpest` times its value.
+    """
+    nz, ny, nx = flat.shape
+    depth = even(nz, _BLOCK[0])
+    slabs = -(-nz // depth)
+    cell = max(round(beam / 2), 2, math.ceil(math.sqrt(slabs * ny * nx / _MOST_CELLS)))
+    boxes = Box.whole(flat.shape).split((depth, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
+    section = depth * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
+    field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)
+    noise = replace(noise, field=field, cell=(section, cell, cell))
+    for done in range(_MOST_PASSES):
+        divisor = replace(noise, continuum=Continuum.none()) if done else None
+        sums = flat.map("noise", partial(_block_sums, noise, divisor, sharpest), boxes)
+        spikes = np.unique(np.concatenate([noise.spikes, *(each.spikes for each in sums)]), axis=0)
+        noise = replace(noise, spikes=spikes)
+        if not done and (dead := dead_border(_assemble(boxes, sums, cell), beam / cell)).any():
+            noise = replace(noise, field=np.where(dead, np.nan, field))
+            continue
+        channel, change = _fit(boxes, sums, noise, beam)
+        noise = replace(noise, field=noise.field * change)
+        if change.max() < _STEEP * change.min():
+            break
+    share = np.array([each.planes[2].sum() / box.size for box, each in zip(boxes, sums, strict=True)])
+    return replace(noise, channel=channel), [boxes[at] for at in np.flatnonzero(share >= share.max() / 2)]
+
+
+def _block_sums(
+    noise: Noise, divisor: Noise | None, sharpest: float, read: Reader, box: Box, _: None
+) -> _Sums:
+    block = noise.clean(read(box), box.start)
+    planes, pixels = block_levels(block if divisor is None else divisor.divide(block, box.start))
+    spikes = find_spikes(block, planes[0], planes[3], sharpest) + box.start
+    return _Sums(planes, bin_map(pixels, noise.cell[1]), bin_map(activity(block), noise.cell[1]), spikes)
+
+
+def _assemble(boxes: list[Box], sums: list[_Sums], cell: int) -> np.ndarray:
+    total = np.zeros((2, *Box.whole(boxes[-1].stop).coarsen((1, cell, cell)).shape[1:]))
+    for box, each in zip(boxes, sums, strict=True):
+        total[:, *box.coarsen((1, cell, cell)).slices[1:]] += each.activity
+    return total
+
+
+def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tuple[np.ndarray, np.ndarray]:
+    """σ by channel, and the factor by which the field differs from the one divided out."""
+    patches = sum(box.start[0] == 0 for box in boxes)
+    slabs = [
+        np.stack([each.planes for each in sums[at : at + patches]], -1)
+        for at in range(0, len(boxes), patches)
+    ]
+    level, negatives, good, _ = np.concatenate(slabs, 1)
+    if not good.any():
+        raise CubeflowError("the cube holds no data: every voxel is blank, zero or constant")
+    if negatives.sum() < 0.05 * good.sum():
+        raise CubeflowError(
+            "the cube has almost no negative voxels, so its noise cannot be measured: "
+            "use the unmasked cube, with its continuum subtracted"
+        )
+    raw, channel = _channel_levels(level, negatives, good, beam)
+    steps = np.zeros((len(noise.field), 2, 2, *noise.field.shape[1:]))
+    for box, (planes, cells, _, _) in zip(boxes, sums, strict=True):
+        if planes[1].any():
+            scale = np.average(planes[0] / np.nan_to_num(raw[box.slices[0]], nan=1), weights=planes[1])
+            where: Any = (box.start[0] // noise.cell[0], ..., *box.coarsen(noise.cell).slices[1:])
+            steps[where] += cells * np.array([scale, 1])[:, None, None, None]
+    field = smooth_map(*steps.sum(0))[None]
+    if len(steps) > 1:
+        field = field * [smooth_map(s / field, n) for s, n in steps]
+    covered = steps[:, 1].any(axis=(0, 1))
+    if not covered.any():
+        return channel * SIGMA_PER_DEPTH, field
+    typical = np.median(field[:, covered])
+    # Neighbouring channels correlate, which scales every step alike; the mean depth has no such factor.
+    return channel * SIGMA_PER_DEPTH * typical / field[:, covered].mean(), field / typical
+
+
+def _channel_levels(
+    level: np.ndarray, negatives: np.ndarray, good: np.ndarray, beam: float
+) -> tuple[np.ndarray, ...]:
+    """The mean depth of each channel, as measured and steadied, from (channel, patch) tables."""
+    count = negatives.sum(1)
+    patch = np.ones(level.shape[1])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for _ in range(3):  # patches differ in depth, and in which of their channels are flagged
+            raw = (negatives * level / patch).sum(1) / count
+            patch = np.nan_to_num(np.nansum(negatives * level / raw[:, None], 0) / negatives.sum(0), nan=1)
+    errors = DEPTH_SCATTER * np.sqrt(max(0.8 * beam**2, 1) / np.maximum(count, 1))
+    steadied, trend = steady(np.log(raw), errors, 31)
+    # Emission that fills a channel leaves few and shallow negatives, which is no sign of low noise.
+    steadied = np.where(count < 0.4 * good.sum(1), np.maximum(steadied, trend), steadied)
+    dead = (good.sum(1) == 0) | (steadied < trend - np.log(30))  # rounding errors in place of zeros
+    # A whole wide field that jumps for a channel or two is interference, whose noise cannot be measured.
+    share = np.where(dead, 0.5, count / np.maximum(good.sum(1), 1))
+    dead |= (abs(share - ndimage.median_filter(share, 7, mode="mirror")) > 0.3) & (
+        good.sum(1) > _WIDE_BEAMS * beam**2
+    )
+    return raw, np.where(dead, np.nan, np.exp(steadied))

@@ -1,0 +1,121 @@
+"""A flawed cube gives the catalogue of the clean one."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from astropy.io import fits
+from conftest import GALAXY
+from scipy import ndimage, signal
+from test_matched import RMS, find, point, simulate
+
+import cubeflow
+from cubeflow import CubeflowError
+
+
+def assert_the_galaxy(found, clean, rel=0.04):
+    assert len(found) == 1
+    for name in ("flux", "snr", "w20"):
+        assert found[name][0] == pytest.approx(clean[name][0], rel=rel), name
+
+
+@pytest.fixture(scope="module")
+def clean(galaxy):
+    return find(galaxy[0])
+
+
+@pytest.mark.parametrize("value", [-0.01, 0.01, -32768, 1e30, np.inf])
+def test_one_bad_voxel(galaxy, clean, value):
+    cube = galaxy[0].copy()
+    cube[5, 4, 5] = value
+    assert_the_galaxy(find(cube), clean, 0.01)
+
+
+@pytest.mark.parametrize("offset", [-0.2, 0.05, 0.2, 1, 30])
+def test_a_zero_level_offset(galaxy, clean, offset):
+    (row,) = find(galaxy[0] + offset * RMS, min_reliability=0.9)
+    assert row["flux"] == pytest.approx(clean["flux"][0], rel=0.08)
+
+
+def test_a_channel_that_jumps(galaxy, clean):
+    assert_the_galaxy(find(galaxy[0] + 3 * RMS * (galaxy[0].z == 9)), clean)
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        lambda padded: signal.fftconvolve(
+            padded, np.pad(np.ones((1, 1, 1)), ((0, 0), (1, 1), (1, 1))), "same"
+        ),
+        lambda padded: ndimage.shift(padded, (0, 0.02, 0.02)),
+    ],
+)
+def test_a_border_of_rounding_errors(galaxy, clean, process):
+    values = process(np.pad(galaxy[0].values, ((0, 0), (30, 30), (30, 30))))
+    assert 0 < abs(values[:, 15:20, 40:80]).max() < 1e-4 * RMS
+    header = galaxy[0].cubeflow.header
+    header.update(NAXIS1=values.shape[2], NAXIS2=values.shape[1])
+    assert_the_galaxy(find(cubeflow.open_cube(values, header), min_reliability=0.9), clean, 0.06)
+
+
+def test_a_primary_beam_correction_with_no_cut(galaxy, clean):
+    cube = galaxy[0]
+    (row,) = find(cube * np.exp(((cube.y - 25) ** 2 + (cube.x - 30) ** 2) / 200), min_reliability=0.9)
+    assert row["snr"] > 0.8 * clean["snr"][0]
+
+
+def test_coarse_integers_hold_valid_zeros(galaxy, clean, hdu, tmp_path):
+    hdu.scale("int16", bscale=RMS / 2, bzero=0)
+    hdu.writeto(tmp_path / "cube.fits")
+    found = find(tmp_path / "cube.fits")
+    assert_the_galaxy(found, clean)
+    assert not found["flag"][0] & cubeflow.Flag.BLANKS
+
+
+def test_faint_flat_continuum_is_no_galaxy():
+    cube = simulate((130, 100, 100), 0)
+    sources = sum(point(cube, x, y) for x in (20, 50, 80) for y in (20, 50, 80))
+    assert len(find(cube + 0.6 * RMS * sources, min_reliability=0.9)) == 0
+
+
+def test_a_tight_band_keeps_its_flux():
+    large = GALAXY | {"z": 15.5, "flux": 30_000, "hi_size": 40}
+    cube = simulate((32, 52, 60), [large])
+    assert find(cube)["flux"][0] == pytest.approx(find(cube, continuum=False)["flux"][0], rel=0.01)
+
+
+def test_absorption_does_not_split_a_galaxy():
+    cube = simulate((96, 52, 60), [GALAXY | {"flux": 500, "inclination": 85}])
+    assert len(find(cube - 30 * RMS * point(cube, 30.3, 24.6) * np.exp(-((cube.z - 47) ** 2) / 8))) == 1
+
+
+def test_a_gain_file_is_cut_as_the_cube_was(galaxy, hdu, tmp_path):
+    hdu.writeto(tmp_path / "cube.fits")
+    cube = cubeflow.open_cube(tmp_path / "cube.fits")
+    fits.writeto(tmp_path / "beam.fits", np.exp(-(cube.y**2 + cube.x**2) / 3000).values)
+    whole, part = (find(each, primary_beam=tmp_path / "beam.fits") for each in (cube, cube[:, ::-1, 50:5:-1]))
+    assert part["flux"][0] == pytest.approx(whole["flux"][0], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cards": {"RESTFRQ": 1420.405752}}, "below 1 MHz"),
+        ({"cards": {"CRVAL3": 1100, "CDELT3": 0.03}}, "unphysical"),
+        ({"beam": 7 / 3600}, "pixels wide"),
+        ({"cards": {"BUNT": "K"}}, "BUNT"),
+    ],
+)
+def test_absurd_values_are_refused(galaxy, options, message):
+    with pytest.raises(CubeflowError, match=message):
+        find(galaxy[0], **options)
+
+
+def test_bare_janskys_beside_a_beam_are_not_guessed(galaxy):
+    assert find(galaxy[0], unit="Jy")["flux"].mask.all()
+
+
+def test_right_ascensions_may_cross_zero():
+    own = xr.DataArray(
+        np.ones((2, 3, 4)), {"dec": [0, 0.1, 0.2], "ra": [0.1, 0, 359.9, 359.8]}, ("z", "dec", "ra")
+    )
+    assert own.cubeflow.wcs.wcs_pix2world(3, 0, 0, 0)[0] % 360 == pytest.approx(359.8)
