@@ -108,6 +108,8 @@ def convert(cube: str, store: Path, overwrite: bool, **reading: Any) -> None:
 @click.option("--gain", type=_PATH, help="The primary beam by which the cube has been divided.")
 @click.option("--primary-beam", type=_PATH, help="The primary beam, if the cube is not yet divided by it.")
 @click.option("--continuum/--no-continuum", default=None, help="Correct continuum residuals.  [default: on]")
+@click.option("--networks/--no-networks", default=None, help="Use the trained networks.  [default: on]")
+@click.option("--models", type=_PATH, help="A folder from `train`.  [default: the shipped networks]")
 @click.option("--min-width", metavar="KM/S", help="The narrowest template.  [default: 4 channels, 8 to 34]")
 @click.option("--threshold", metavar="SNR", help="The faintest peak to consider.  [default: 4.3]")
 @click.option("--mask-clip", metavar="SNR", help="The level down to which masks grow.  [default: 3.5]")

@@ -7,8 +7,10 @@ from astropy.table import Column, MaskedColumn, Table
 from cubeflow.model.catalog import COLUMNS, FORMAT_VERSION
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import C_KMS
+from cubeflow.ops.choice import choose_measurements
 
 _SKY_NAMES = {"RA": ("ra", "dec"), "": ("ra", "dec"), "GLON": ("l", "b")}
+_TEXTS = ("name", "measured_by")
 _INTEGERS = ("id", "flag", "n_voxels", "x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
 
 
@@ -27,18 +29,22 @@ def build_catalog(
         values[axis] = np.where(
             inside & (values["voxel_sum"] > 0), values[axis], np.asarray(peaks[axis], float)
         )
+    values |= choose_measurements(values, peaks, geometry)
     kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
     if rows:
         values |= _world(values, geometry)
     values["name"] = _names(values, kind)
-    units = {"flux": u.Jy * u.Hz if scale is None else scale.unit, "voxel_sum": geometry.unit}
+    units = dict.fromkeys(("flux", "flux_mask", "flux_net"), u.Jy * u.Hz if scale is None else scale.unit)
+    units["voxel_sum"] = geometry.unit
     lon, lat = _SKY_NAMES.get(kind, ("lon", "lat"))
     catalog = Table(meta={"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)})
     catalog.meta["sky_frame"] = geometry.sky_frame if kind == "RA" else kind
+    beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
+    catalog.meta.update(beam_arcsec=beam, rest_hz=geometry.rest_hz)
     for key, (unit, description, has_error) in COLUMNS.items():
         name, unit = {"ra": lon, "dec": lat}.get(key, key), units.get(key, unit) or None
-        if key in _INTEGERS or key == "name":
-            catalog[name] = Column(values[key], dtype=str if key == "name" else int, description=description)
+        if key in _INTEGERS or key in _TEXTS:
+            catalog[name] = Column(values[key], dtype=str if key in _TEXTS else int, description=description)
             continue
         description = (
             description

@@ -9,9 +9,11 @@ from typing import Any
 import xarray as xr
 
 from cubeflow.cluster.local import scheduler
+from cubeflow.io.models import load_model
 from cubeflow.io.open import open_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
+from cubeflow.model.networks import OUTPUTS
 from cubeflow.ops.measure import measure_sources
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
@@ -63,6 +65,10 @@ def find(
         As for `find_peaks`.
     mask_clip : float, default 3.5
         The `clip` of `grow_masks`.
+    networks : bool, default True
+        Let the trained networks judge and measure the sources.
+    models : path
+        A folder from `train_networks`, in place of the shipped networks.
     weights, gain, continuum
         As for `measure_noise`.
     primary_beam : path, cube or (y, x) array
@@ -97,6 +103,9 @@ def find(
         geometry.check()
     except CubeflowError as error:
         raise error.about(source) from None
+    if settings.models is not None:
+        for kind in OUTPUTS:
+            load_model(kind, settings.models)  # a wrong one must not wait until the search has run
     if run is not None:
         folder.prepare(run, overwrite)
         if store is None and is_path and not small and Path(source).expanduser().is_file():

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from cubeflow.model.errors import CubeflowError
 
 READING = ("hdu", "stokes", "beam", "rest_frequency", "unit", "cards")
-COMPANIONS = ("weights", "gain", "primary_beam")
+_PATHS = ("weights", "gain", "primary_beam", "models")
 
 
 def _split(value: Any) -> Any:
@@ -31,6 +31,8 @@ class Settings(BaseModel):
     threshold: float = Field(4.3, ge=3.5, le=8)
     mask_clip: float = Field(3.5, ge=3)
     continuum: bool = True
+    networks: bool = True
+    models: Path | None = None
     weights: Any = None
     gain: Any = None
     primary_beam: Any = None
@@ -80,5 +82,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise CubeflowError(f"{path}: not valid TOML: {error}") from None
     stored = {name.replace("-", "_"): value for name, value in stored.items()}
     return stored | {
-        name: path.parent / Path(str(stored[name])).expanduser() for name in COMPANIONS if name in stored
+        name: path.parent / Path(str(stored[name])).expanduser() for name in _PATHS if name in stored
     }

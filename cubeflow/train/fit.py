@@ -15,7 +15,7 @@ from cubeflow.train.examples import SCALES, Examples
 from cubeflow.train.networks import Classifier
 
 log = logging.getLogger("cubeflow")
-BATCH = 128
+BATCH = 256
 _IMPORTANCE = (2.0, 1.0, 1.0, 1.0, 0.7, 0.7, 0.7)  # of TARGETS
 _DIMMING = FEATURES.index("dimming")
 
@@ -60,13 +60,7 @@ def fit(
     else:
         pool, chances = galaxies, balanced(examples.features[galaxies, _DIMMING])
     draws = rng.choice(pool, (steps, BATCH), p=chances / chances.sum())
-    network.to(device, memory_format=torch.channels_last_3d).train()  # type: ignore[call-overload]
-    optimizer = torch.optim.AdamW(
-        network.parameters(), rate, betas=(0.9, 0.98), weight_decay=0.05, fused=False
-    )
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda at: min((at + 1) / 200, 1, 1.6 * (1 - at / steps))
-    )
+    optimizer = _Optimizer(network.to(device).train(), rate)
     with tqdm(draws, desc=type(network).__name__.lower(), unit="batch", delay=2, mininterval=10) as bar:
         mean = 0.0
         for at, rows in enumerate(bar):
@@ -85,14 +79,35 @@ def fit(
                 shown = loss = (
                     regression_loss(outputs, batch.targets) * (1 + 0.3 * batch.features[:, _DIMMING])
                 ).mean()
-            optimizer.zero_grad()
+            network.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1 if is_classifier else 20)
-            optimizer.step()
-            schedule.step()
+            optimizer.step(min((at + 1) / 50, 1, 1.4 * (1 - at / steps)))
             mean += (shown.item() - mean) / min(at + 1, 500)
             bar.set_postfix(loss=f"{mean:.4f}", refresh=False)
-    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    network.to("cpu").eval()
+
+
+class _Optimizer:
+    """Muon for the inner layers' weights, which learns more from each example than Adam."""
+
+    def __init__(self, network: nn.Module, rate: float) -> None:
+        inner = [each for each in network.parameters() if each.ndim > 1 and min(each.flatten(1).shape) >= 16]
+        self.inner = inner[:-1]  # the last gives the outputs
+        self.flat = [nn.Parameter(each.data.flatten(1)) for each in self.inner]  # Muon takes matrices
+        rest = [each for each in network.parameters() if not any(each is other for other in self.inner)]
+        self.rate = rate
+        self.optimizers = (
+            torch.optim.Muon(self.flat, weight_decay=0.08, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0),
+        )
+
+    def step(self, share: float) -> None:
+        for weights, flat in zip(self.inner, self.flat, strict=True):
+            flat.grad = weights.grad.flatten(1)
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]["lr"] = share * self.rate
+            optimizer.step()
 
 
 def _batch(

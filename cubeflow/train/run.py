@@ -20,7 +20,7 @@ from cubeflow.train.labelled import cube_examples
 
 log = logging.getLogger("cubeflow")
 PathLike = str | os.PathLike[str]
-_RATE, _FINE_TUNING_RATE = 2e-3, 2e-4
+_RATE, _FINE_TUNING_RATE = 2.5e-3, 2e-4
 _MOST_EPOCHS = 30  # by default; more would learn a small catalogue by heart
 _FEWEST_GALAXIES = 10
 
@@ -50,11 +50,11 @@ def train_networks(
     cube, truth : optional
         Your own cube, and a complete catalogue of it with `ra dec freq flux hi_size w20 inclination pa`.
     telescopes : int, optional
-        How many random telescopes to simulate: by default 240, or none if there is a cube.
+        How many random telescopes to simulate: by default 200, or none if there is a cube.
     start : "shipped", "scratch" or path, optional
         The weights to start from: by default the shipped ones if there is a cube.
     samples : int, optional
-        Augmented examples that each network sees: by default two million, or 30 passes if that is fewer.
+        Augmented examples that each network sees: by default 1.5 million, or 30 passes if that is fewer.
     only : {"classifier", "regressor"}, optional
     seed : int
     cache : path, optional
@@ -74,7 +74,7 @@ def train_networks(
     folder, kinds = Path(output).expanduser(), [only] if only else list(OUTPUTS)
     if not overwrite and any((folder / f"{kind}.onnx").exists() for kind in kinds):
         raise CubeflowError(f"{folder} already holds a model: give --overwrite to replace it")
-    telescopes = (240 if cube is None else 0) if telescopes is None else telescopes
+    telescopes = (200 if cube is None else 0) if telescopes is None else telescopes
     start = start or ("scratch" if cube is None else "shipped")
     initial = {
         kind: None if start == "scratch" else load_model(kind, None if start == "shipped" else start)
@@ -92,7 +92,7 @@ def train_networks(
             f"only {galaxies} peaks lie in a known galaxy, and training needs {_FEWEST_GALAXIES}"
         )
     examples = Examples.join(parts)
-    samples = samples or min(2_000_000, _MOST_EPOCHS * len(examples.real))
+    samples = samples or min(1_500_000, _MOST_EPOCHS * len(examples.real))
     options = {
         "cube": cube,
         "truth": truth,
