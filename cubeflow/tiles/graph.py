@@ -7,6 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -30,10 +31,10 @@ class _TileLayer(MaterializedLayer):
 
 @dataclass(frozen=True)
 class Voxels:
-    """A source, with the foreign Dask arrays that it draws on."""
+    """A source, with the foreign Dask arrays and the deferred values that it draws on."""
 
     source: Source
-    arrays: tuple[da.Array, ...] = ()
+    arrays: tuple[da.Array | Delayed, ...] = ()
 
     @classmethod
     def of(cls, data: Any) -> "Voxels":
@@ -76,6 +77,29 @@ class Voxels:
 
         Small boxes share a task. `then`, as (combine, count), reduces every `count` results to one.
         """
+        tasks, keys = self._map(label, function, boxes, items, then)
+        graph = HighLevelGraph.from_collections(_unique(label), tasks, self.arrays)
+        return [result for results in run_graph(label, graph, keys) for result in results]
+
+    def defer(
+        self,
+        label: str,
+        function: Callable[[Reader, Box, Any], Any],
+        boxes: Sequence[Box],
+        items: Sequence[Any] | None = None,
+        *,
+        then: tuple[Callable[[list[Any]], Any], int] | None = None,
+        finish: Callable[[list[Any]], Any],
+    ) -> Delayed:
+        """`finish(self.map(...))`, not yet computed. `map_overlap` takes it as an argument for a kernel."""
+        tasks, keys = self._map(label, function, boxes, items, then)
+        name = _unique(f"{label}-finish")
+        tasks[name] = Task(name, _finish, finish, *map(TaskRef, keys))
+        return Delayed(name, HighLevelGraph.from_collections(name, tasks, self.arrays))
+
+    def _map(
+        self, label: str, function: Any, boxes: Sequence[Box], items: Sequence[Any] | None, then: Any
+    ) -> tuple[dict[Any, Any], list[Any]]:
         name = _unique(label)
         pairs = list(zip(boxes, [None] * len(boxes) if items is None else items, strict=True))
         voxels = sum(box.size for box in boxes) + _BOX_COST * len(boxes)
@@ -87,8 +111,7 @@ class Voxels:
             groups = {(merged, at): keys[at : at + count] for at in range(0, len(keys), count)}
             tasks |= {key: Task(key, _merge, combine, *map(TaskRef, group)) for key, group in groups.items()}
             keys = list(groups)
-        graph = HighLevelGraph.from_collections(name, tasks, self.arrays)
-        return [result for results in run_graph(label, graph, keys) for result in results]
+        return tasks, keys
 
     def _tasks(self, run: Callable[..., Any], function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
         shared = _unique("source")  # one copy of the source and its parameters serves all tasks
@@ -127,3 +150,7 @@ def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> lis
 
 def _merge(then: Callable[[list[Any]], Any], *results: list[Any]) -> list[Any]:
     return [then([result for (result,) in results])]
+
+
+def _finish(finish: Callable[[list[Any]], Any], *groups: list[Any]) -> Any:
+    return finish([result for results in groups for result in results])

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.delayed import Delayed
+from dask.task_spec import TaskRef
 
 from cubeflow.model.cube import DIMS, as_cube, like
 from cubeflow.model.errors import CubeflowError
-from cubeflow.tiles.boxes import Triple
+from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
-from cubeflow.tiles.sources import Overlap
+from cubeflow.tiles.sources import Chunks, Overlap
 
 PerAxis = int | Sequence[int] | Mapping[str, int]
 _BOUNDARIES = ("none", "reflect", "symmetric", "edge")
@@ -26,6 +28,7 @@ def map_overlap(
     boundary: str | float = "none",
     align: PerAxis = 1,
     with_origin: bool = False,
+    with_core: bool = False,
     dtype: Any = "float32",
     units: str | None = None,
     tile: Sequence[int] | None = None,
@@ -51,12 +54,16 @@ def map_overlap(
         Blocks start and stop at multiples of this, as decimating kernels need.
     with_origin : bool
         Also pass ``origin=(z, y, x)``, the index of the block's first voxel.
+    with_core : bool
+        Also pass ``core``, the slices of the block that will be kept. The rest may be left unfinished.
     dtype : dtype
         Of the result.
     units : str, optional
         Of the result; by default the cube's.
     tile : (z, y, x), optional
         By default sized from the halo and the memory available.
+    **kwargs
+        For the kernel. A `dask.delayed` value, such as a statistic of the whole cube, is computed first.
 
     Returns
     -------
@@ -76,18 +83,22 @@ def map_overlap(
         raise CubeflowError(f"the cubes must have one shape, not {[each.shape for each in cubes]}")
     if isinstance(boundary, str) and boundary not in _BOUNDARIES:
         raise CubeflowError(f"boundary must be a number or one of {_BOUNDARIES}, not {boundary!r}")
+    deferred = tuple(value for value in kwargs.values() if isinstance(value, Delayed))
+    plain = {key: TaskRef(v.key) if isinstance(v, Delayed) else v for key, v in kwargs.items()}
     first, *rest = (Voxels.of(each.data) for each in cubes)
     source = Overlap(
-        partial(_call, kernel, with_origin, kwargs),
+        partial(_call, kernel, with_origin, with_core, plain),
         [voxels.source for voxels in (first, *rest)],
         per_axis(halo, "halo", 0),
         boundary,
         per_axis(align, "align", 1),
         np.dtype(dtype),
+        tuple(value.key for value in deferred),
     )
     tile = plan_tile(source.shape, source.halo, 12 + 4 * len(cubes), source.steps) if tile is None else tile
     label = getattr(getattr(kernel, "func", kernel), "__name__", "overlap").strip("_<>")
-    result = cubes[0].copy(deep=False, data=first.then(source, *rest).lazy(label, check_tile(tile)))
+    voxels = first.then(source, *rest, Voxels(source, deferred))
+    result = cubes[0].copy(deep=False, data=voxels.lazy(label, check_tile(tile)))
     return like(cube, result if units is None else result.assign_attrs(units=units))
 
 
@@ -105,9 +116,18 @@ def per_axis(value: PerAxis, name: str, least: int) -> Triple:
 def _call(
     kernel: Callable[..., np.ndarray],
     with_origin: bool,
+    with_core: bool,
     kwargs: dict[str, Any],
     blocks: list[np.ndarray],
-    origin: Triple,
+    seen: Box,
+    box: Box,
+    chunks: Chunks,
 ) -> np.ndarray:
-    blocks = [block.astype("float32", copy=False) for block in blocks]
-    return kernel(*blocks, **kwargs, **({"origin": origin} if with_origin else {}))
+    kwargs = {
+        key: chunks[value.key] if isinstance(value, TaskRef) else value for key, value in kwargs.items()
+    }
+    if with_origin:
+        kwargs["origin"] = seen.start
+    if with_core:
+        kwargs["core"] = box.within(seen)
+    return kernel(*(block.astype("float32", copy=False) for block in blocks), **kwargs)

@@ -94,14 +94,19 @@ class Stack(Source):
 
 @dataclass(eq=False)
 class Overlap(Source):
-    """A kernel applied to other sources, with a halo. `kernel(blocks, origin)` keeps the shape."""
+    """A kernel applied to other sources, with a halo.
 
-    kernel: Callable[[list[np.ndarray], Triple], np.ndarray]
+    `kernel(blocks, seen, box, chunks)` keeps the shape of `seen`, of which `box` is wanted. It finds the
+    values of the Dask keys `needs` in `chunks`.
+    """
+
+    kernel: Callable[[list[np.ndarray], Box, Box, Chunks], np.ndarray]
     inputs: Sequence[Source]
     depth: Triple = (0, 0, 0)
     boundary: Any = "none"
     steps: Triple = (1, 1, 1)
     dtype: np.dtype = Source.dtype
+    needs: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         self.shape = self.inputs[0].shape
@@ -128,7 +133,7 @@ class Overlap(Source):
         return seen, mirrored.clip(whole)
 
     def keys(self, box: Box) -> set[Any]:
-        return set().union(*(source.keys(self._boxes(box)[1]) for source in self.inputs))
+        return set(self.needs).union(*(source.keys(self._boxes(box)[1]) for source in self.inputs))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         seen, held = self._boxes(box)
@@ -141,7 +146,7 @@ class Overlap(Source):
             named = isinstance(self.boundary, str)
             mode = {"mode": self.boundary} if named else {"constant_values": self.boundary}
             blocks = [np.ascontiguousarray(np.pad(b, widths, **mode)[seen.within(padded)]) for b in blocks]
-        result = self.kernel(blocks, seen.start)
+        result = self.kernel(blocks, seen, box, chunks)
         if np.shape(result) != seen.shape:
             raise CubeflowError(
                 f"a kernel must return its input's shape {seen.shape}, halo included, not {np.shape(result)}"
