@@ -31,6 +31,14 @@ def with_noise(operation, **fixed):
     return prepare
 
 
+def with_wavelet_noise(k, **bands):
+    def prepare(cube):
+        noise = cubeflow.measure_wavelet_noise(cube, **bands)
+        return lambda cube, **options: cubeflow.denoise(cube, k, noise=noise, **bands, **options)
+
+    return prepare
+
+
 def as_is(operation, **fixed):
     return lambda _: lambda cube, **options: operation(cube, **fixed, **options)
 
@@ -41,6 +49,7 @@ OPERATIONS = {
     "rebin": (as_is(cubeflow.rebin, factors=(3, 2, 2)), "Jy/beam"),
     "normalize": (with_noise(cubeflow.normalize), ""),
     "matched_filter": (with_noise(cubeflow.matched_filter, size=1.5, width=60), ""),
+    "denoise": (with_wavelet_noise(k=2, scales=2, levels=2), "Jy/beam"),
 }
 EDITS = {
     "arithmetic": lambda cube: cube * 2 + 1e-5,

@@ -1,0 +1,85 @@
+"""The decimated CDF 9/7 wavelet transform along the spectrum, by lifting, in place.
+
+Each coefficient stays in the plane on which it is centred: the details of level 1 in the odd planes, those
+of level 2 in planes 2, 6, 10..., and the smooth remainder in the multiples of 2**levels. The spectrum is
+mirrored about its first and last sample, so any length has as many coefficients as channels.
+"""
+
+import numpy as np
+
+from cubeflow.kernels.jit import jit
+
+_STEPS = np.array([-1.586134342059924, -0.052980118572961, 0.882911075530934, 0.443506852043971], "float32")
+_GAIN = 1.149604398860241  # of the smooth half, and the inverse of the details', for a DC gain of √2
+_RUN = 1024  # pixels at a time, so that the six planes of a sweep stay in the first-level cache
+
+
+def plane_levels(channels: int, levels: int) -> np.ndarray:
+    """The level of each plane: from 1 for the finest details, to `levels + 1` for the smooth remainder."""
+    index = np.arange(channels)
+    return 1 + sum((index % 2**level == 0 for level in range(1, levels + 1)), np.zeros(channels, int))
+
+
+def plane_gains(channels: int, levels: int) -> np.ndarray:
+    """What turns each lifted plane into coefficients of the usual, nearly orthonormal, scale."""
+    level = plane_levels(channels, levels)
+    splits = min(levels, (channels - 1).bit_length())  # a single sample is not split further
+    return np.where(level > levels, _GAIN**splits, _GAIN ** (level - 2.0)).astype("float32")
+
+
+def spectral_reach(levels: int) -> int:
+    """How many channels the forward or the inverse transform looks to each side."""
+    return 4 * (2**levels - 1)
+
+
+def round_trip_reach(levels: int) -> int:
+    """How far both look together: at each level, a filter of nine taps is undone by one of seven."""
+    return 7 * (2**levels - 1)
+
+
+def planes_behind(channels: int, levels: int, wanted: slice) -> np.ndarray:
+    """The planes whose coefficients reach the `wanted` channels in the inverse transform."""
+    index, level = np.arange(channels), plane_levels(channels, levels)
+    reach = np.where(level > levels, 3 * (2**levels - 1), 7 * 2 ** (level - 1) - 3)
+    return index[(index + reach >= wanted.start) & (index - reach < wanted.stop)]
+
+
+@jit
+def _sweep(planes: np.ndarray, stride: int, first: int, last: int, inverse: bool) -> None:
+    """One level. The four lifting steps follow each other a plane apart, so memory is crossed once."""
+    count = -(-len(planes) // stride)
+    if count < 2:
+        return
+    for start in range(first, last, _RUN):
+        low, high = np.uint64(start), np.uint64(min(start + _RUN, last))
+        for front in range(0 if inverse else 1, count + 3, 2):
+            for step in range(4):
+                at = front - step
+                if 0 <= at < count:
+                    weight = -_STEPS[3 - step] if inverse else _STEPS[step]
+                    z, before = at * stride, abs(at - 1) * stride
+                    after = (at + 1 if at + 1 < count else at - 1) * stride
+                    target, a, b = planes[z], planes[before], planes[after]
+                    for i in range(low, high):
+                        target[i] += weight * (a[i] + b[i])
+
+
+def lift(block: np.ndarray, levels: int) -> None:
+    """Transform a C-ordered block without blanks."""
+    for level in range(levels):
+        _sweep(block.reshape(len(block), -1), 2**level, 0, block[0].size, False)
+
+
+def unlift(block: np.ndarray, levels: int, rows: slice = slice(None)) -> None:
+    """Invert `lift`, in these rows of the sky."""
+    first, last = (row * block.shape[2] for row in rows.indices(block.shape[1])[:2])
+    for level in reversed(range(levels)):
+        _sweep(block.reshape(len(block), -1), 2**level, first, last, True)
+
+
+@jit
+def zero_blanks(block: np.ndarray) -> None:
+    """Replace NaN and infinity by zero."""
+    values = block.reshape(-1)
+    for i in range(len(values)):
+        values[i] = values[i] if abs(values[i]) < np.inf else np.float32(0)

@@ -1,0 +1,101 @@
+"""Measure the noise of the wavelet coefficients.
+
+Every sample lies on a grid that the cube's shape fixes, so the result does not depend on any tiling.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.lifting import plane_gains, spectral_reach
+from cubeflow.kernels.wavelet import sample_block
+from cubeflow.kernels.wavelet_noise import pooled_sigma, steady_bands
+from cubeflow.model.cube import as_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.wavelet import band_coords, check_bands
+from cubeflow.tiles.boxes import Box, even
+from cubeflow.tiles.graph import Reader, Voxels
+
+NO_SAMPLE = (
+    "the wavelet noise cannot be measured, since every sampled voxel is blank or zero: "
+    "measure it on a part of the sky that holds data, and pass that to denoise as `noise`"
+)
+_SECTION = 512  # channels a task
+_PATCH = 128  # pixels a side
+_SPACING = 200  # pixels of a side of the sky for each patch
+_MOST_PATCHES = 4  # along a side
+_SAMPLES = 4096  # of each scale of each plane
+
+
+def measure_wavelet_noise(cube: Any, *, scales: int = 4, levels: int = 4) -> xr.DataArray:
+    """Measure the σ of the wavelet coefficients, for each sky scale and each channel.
+
+    This reads up to sixteen patches of the sky. Blank and exactly zero voxels count as flagged.
+
+    Parameters
+    ----------
+    cube : cube
+    scales, levels : int
+        As for `wavelet_transform`.
+
+    Returns
+    -------
+    xarray.DataArray
+        Dimensions (scale, z), with the coordinates and units of `wavelet_transform`'s coefficients.
+    """
+    cube = as_cube(cube)
+    check_bands(scales, levels)
+    arguments, then, finish = _reduction(cube.shape, scales, levels)
+    sigma = finish(Voxels.of(cube.data).map(*arguments, then=then))
+    if np.isnan(sigma).any():
+        raise CubeflowError(NO_SAMPLE)
+    coords = {"z": cube.z.values, **band_coords(len(cube), scales, levels)}
+    return xr.DataArray(sigma.T, coords, ("scale", "z"), "sigma", {"units": cube.attrs.get("units", "")})
+
+
+def deferred_wavelet_noise(cube: xr.DataArray, scales: int, levels: int) -> Any:
+    """The same values as a (z, scale) array for `map_overlap`, not yet computed. NaN without a sample."""
+    arguments, then, finish = _reduction(cube.shape, scales, levels)
+    return Voxels.of(cube.data).defer(*arguments, then=then, finish=finish)
+
+
+def _reduction(
+    shape: tuple[int, ...], scales: int, levels: int
+) -> tuple[tuple[Any, ...], Any, Callable[..., np.ndarray]]:
+    """The arguments of a pass over the patches, and what makes one table of its results."""
+    whole, step = Box.whole(shape), 2**levels
+    rows, columns = (_patches(size, scales) for size in shape[1:])
+    area = math.prod(sum(inner.stop - inner.start for _, inner in side) for side in (rows, columns))
+    stride = math.ceil(math.sqrt(area / _SAMPLES))
+    boxes, grids = [], []
+    for section in whole.split((even(shape[0], _SECTION, step), *shape[1:])):
+        padded = section.grow((spectral_reach(levels), 0, 0)).align((step, 1, 1)).clip(whole)
+        for (y, inner_y), (x, inner_x) in itertools.product(rows, columns):
+            boxes.append(Box((padded.start[0], y.start, x.start), (padded.stop[0], y.stop, x.stop)))
+            sky = (slice(inner.start, inner.stop, stride) for inner in (inner_y, inner_x))
+            grids.append((section.within(padded)[0], *sky))
+    arguments = ("wavelet noise", partial(_sample, scales, levels), boxes, grids)
+    return arguments, (pooled_sigma, len(rows) * len(columns)), partial(_finish, levels, stride)
+
+
+def _patches(size: int, scales: int) -> list[tuple[slice, slice]]:
+    """Along one side of the sky: each patch, and the part of it that is clear of its edges."""
+    count = min(-(-size // _SPACING), _MOST_PATCHES)
+    side = size if count == 1 else min(size // count, max(_PATCH, 4 * 2**scales))
+    margin = min(3 * 2**scales // 4, side // 6)
+    starts = ((2 * at + 1) * size // (2 * count) - side // 2 for at in range(count))
+    return [(slice(start, start + side), slice(margin, side - margin)) for start in starts]
+
+
+def _sample(scales: int, levels: int, read: Reader, box: Box, grid: tuple[slice, ...]) -> np.ndarray:
+    return sample_block(read(box).astype("float32", copy=False), scales, levels, grid)
+
+
+def _finish(levels: int, stride: int, sections: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    sigma, counts = (np.concatenate(column) for column in zip(*sections, strict=True))
+    return steady_bands(sigma * plane_gains(len(sigma), levels)[:, None], counts, levels, stride)
