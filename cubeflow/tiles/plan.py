@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask
+import numpy as np
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
@@ -36,27 +37,22 @@ def plan_tile(
     multiple: Any = (1, 1, 1),
 ) -> Triple:
     """The tile that fits `task_bytes` with its halo and reads the fewest voxels twice."""
-    budget = task_bytes() / bytes_per_voxel
+    # A nominal halo, largest along x, keeps rows long and tiles compact where there is no real one.
+    axes = [_cuts(*axis) for axis in zip(shape, halo, (2, 8, 24), multiple, strict=True)]
+    held, read = (math.prod(np.ix_(*(axis[row] for axis in axes))) for row in (1, 2))
+    fits = held <= max(task_bytes() / bytes_per_voxel, np.min(held))
+    best = np.unravel_index(np.argmin(np.where(fits, read, np.inf)), np.shape(read))
+    return tuple(int(axis[0, at]) for axis, at in zip(axes, best, strict=True))
 
-    def read(tile: Sequence[int]) -> list[int]:
-        return [min(t + 2 * h, n) for t, h, n in zip(tile, halo, shape, strict=True)]
 
-    def waste(tile: Sequence[int]) -> float:
-        # A nominal halo, largest along x, keeps rows long and tiles compact where there is no real one.
-        return math.prod(1 + (2 * h + nominal) / t * (t < n) for t, h, n, nominal in zip(
-            tile, halo, shape, (2, 8, 24), strict=True
-        ))  # fmt: skip
-
-    tile = list(shape)
-    while math.prod(read(tile)) > budget:
-        smaller = [[*tile[:axis], int(0.9 * tile[axis]), *tile[axis + 1 :]] for axis in range(3)]
-        options = [
-            new for axis, new in enumerate(smaller) if new[axis] >= max(multiple[axis], halo[axis] // 2)
-        ]
-        if not options:
-            break
-        tile = min(options, key=lambda new: waste(new) / waste(tile))
-    return tuple(even(n, t, m) for n, t, m in zip(shape, tile, multiple, strict=True))
+def _cuts(size: int, halo: int, nominal: int, multiple: int) -> np.ndarray:
+    """For each way to cut an axis: the step, the most that a tile holds, and what all tiles read."""
+    least = min(max(multiple, halo // 2), size)
+    limits = np.geomspace(size + multiple - 1, least, 2 + int(8 * math.log(size / least)))
+    steps = np.unique([even(size, round(limit), multiple) for limit in limits])
+    cuts = -(-size // steps) - 1
+    held = np.minimum(steps + halo * np.minimum(cuts, 2), size)
+    return np.array([steps, held, size + cuts * (2 * halo + nominal)], float)
 
 
 def check_tile(tile: Any, name: str = "tile") -> Triple:
