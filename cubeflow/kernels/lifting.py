@@ -11,7 +11,6 @@ from cubeflow.kernels.jit import jit
 
 _STEPS = np.array([-1.586134342059924, -0.052980118572961, 0.882911075530934, 0.443506852043971], "float32")
 _GAIN = 1.149604398860241  # of the smooth half, and the inverse of the details', for a DC gain of √2
-_RUN = 1024  # pixels at a time, so that the six planes of a sweep stay in the first-level cache
 
 
 def plane_levels(channels: int, levels: int) -> np.ndarray:
@@ -50,18 +49,15 @@ def _sweep(planes: np.ndarray, stride: int, first: int, last: int, inverse: bool
     count = -(-len(planes) // stride)
     if count < 2:
         return
-    for start in range(first, last, _RUN):
-        low, high = np.uint64(start), np.uint64(min(start + _RUN, last))
-        for front in range(0 if inverse else 1, count + 3, 2):
-            for step in range(4):
-                at = front - step
-                if 0 <= at < count:
-                    weight = -_STEPS[3 - step] if inverse else _STEPS[step]
-                    z, before = at * stride, abs(at - 1) * stride
-                    after = (at + 1 if at + 1 < count else at - 1) * stride
-                    target, a, b = planes[z], planes[before], planes[after]
-                    for i in range(low, high):
-                        target[i] += weight * (a[i] + b[i])
+    for front in range(0 if inverse else 1, count + 3, 2):
+        for step in range(4):
+            at = front - step
+            if 0 <= at < count:
+                weight = -_STEPS[3 - step] if inverse else _STEPS[step]
+                z, before = at * stride, abs(at - 1) * stride
+                after = (at + 1 if at + 1 < count else at - 1) * stride
+                for i in range(np.uint64(first), np.uint64(last)):
+                    planes[z, i] += weight * (planes[before, i] + planes[after, i])
 
 
 def lift(block: np.ndarray, levels: int) -> None:

@@ -31,20 +31,22 @@ def white_noise_levels(scales: int) -> np.ndarray:
 
 @jit
 def _smooth(plane: np.ndarray, hole: int, first: int, last: int, out: np.ndarray) -> None:
+    """Indices are unsigned and rows are not sliced: wraparound checks and views would cost half the time."""
     ny, nx = plane.shape
-    padded, outside = np.zeros(nx + 4 * hole, np.float32), np.zeros(nx, np.float32)
-    far, near, middle = _B3[0], _B3[1], _B3[2]
-    p0, p1, p2, p3, p4 = padded, padded[hole:], padded[2 * hole :], padded[3 * hole :], padded[4 * hole :]
+    padded = np.zeros(nx + 4 * hole, np.float32)
+    far, near, middle, zero = _B3[0], _B3[1], _B3[2], np.float32(0)
+    x1, x2, x3, x4 = np.uint64(hole), np.uint64(2 * hole), np.uint64(3 * hole), np.uint64(4 * hole)
     for y in range(max(first, 0), min(last, ny)):
-        r0 = plane[y - 2 * hole] if y >= 2 * hole else outside
-        r1 = plane[y - hole] if y >= hole else outside
-        r3 = plane[y + hole] if y + hole < ny else outside
-        r4 = plane[y + 2 * hole] if y + 2 * hole < ny else outside
-        r2, target = plane[y], out[y]
-        for x in range(nx):
-            p2[x] = far * (r0[x] + r4[x]) + near * (r1[x] + r3[x]) + middle * r2[x]
-        for x in range(nx):
-            target[x] = far * (p0[x] + p4[x]) + near * (p1[x] + p3[x]) + middle * p2[x]
+        y0, w0 = (y - 2 * hole, far) if y >= 2 * hole else (y, zero)
+        y1, w1 = (y - hole, near) if y >= hole else (y, zero)
+        y3, w3 = (y + hole, near) if y + hole < ny else (y, zero)
+        y4, w4 = (y + 2 * hole, far) if y + 2 * hole < ny else (y, zero)
+        for x in range(np.uint64(nx)):
+            outer = w0 * plane[y0, x] + w4 * plane[y4, x]
+            padded[x + x2] = outer + (w1 * plane[y1, x] + w3 * plane[y3, x]) + middle * plane[y, x]
+        for x in range(np.uint64(nx)):
+            outer = far * (padded[x] + padded[x + x4])
+            out[y, x] = outer + near * (padded[x + x1] + padded[x + x3]) + middle * padded[x + x2]
 
 
 @jit
@@ -86,18 +88,15 @@ def _sum_scales(
 ) -> None:
     """Sum the thresholded scales. A limit λ falls to λ² / (λ + |g|) where the guide has a coefficient g."""
     for y in range(max(first, 0), min(last, len(out))):
-        total = out[y]
-        total[:] = 0
+        for x in range(out.shape[1]):
+            out[y, x] = 0
         for scale in range(len(limits)):
-            fine, coarse, limit = stack[scale, y], stack[scale + 1, y], limits[scale]
-            if guide is None or limit == 0:
-                for x in range(len(total)):
-                    total[x] += _shrink(fine[x] - coarse[x], limit, hard)
-            else:
-                above, below = guide[scale, y], guide[scale + 1, y]
-                for x in range(len(total)):
-                    weight = limit / (limit + abs(above[x] - below[x]))
-                    total[x] += _shrink(fine[x] - coarse[x], limit * weight, hard)
+            limit = limits[scale]
+            for x in range(out.shape[1]):
+                weight = np.float32(1)
+                if guide is not None and limit > 0:
+                    weight = limit / (limit + abs(guide[scale, y, x] - guide[scale + 1, y, x]))
+                out[y, x] += _shrink(stack[scale, y, x] - stack[scale + 1, y, x], limit * weight, hard)
 
 
 def threshold_planes(

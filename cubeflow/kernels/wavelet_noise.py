@@ -29,7 +29,7 @@ def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: int
     A coarse scale has few independent samples, so it is steadied as a ratio to the finest, which has
     many. With no sample at all, the result is NaN.
     """
-    index, good = np.arange(len(sigma)), (sigma > 0).all(axis=1)
+    index, good = np.arange(len(sigma)), sigma.min(axis=1) > 0
     if not good.any():
         return np.full(sigma.shape, np.nan, "float32")
     logs = np.log(np.where(good[:, None], sigma, np.nan))

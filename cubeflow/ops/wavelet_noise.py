@@ -27,7 +27,7 @@ NO_SAMPLE = (
 )
 _SECTION = 512  # channels a task
 _PATCH = 128  # pixels a side
-_SPACING = 200  # pixels of a side of the sky for each patch
+_SPACING = 256  # pixels of a side of the sky for each patch
 _MOST_PATCHES = 4  # along a side
 _SAMPLES = 4096  # of each scale of each plane
 
