@@ -55,7 +55,7 @@ def map_overlap(
     with_origin : bool
         Also pass ``origin=(z, y, x)``, the index of the block's first voxel.
     with_core : bool
-        Also pass ``core``, the slices of the block that will be kept. The rest may be left unfinished.
+        Also pass ``core``, the slices of the block that will be kept. The kernel may return only that.
     dtype : dtype
         Of the result.
     units : str, optional
@@ -94,6 +94,7 @@ def map_overlap(
         per_axis(align, "align", 1),
         np.dtype(dtype),
         tuple(value.key for value in deferred),
+        with_core,
     )
     tile = plan_tile(source.shape, source.halo, 12 + 4 * len(cubes), source.steps) if tile is None else tile
     label = getattr(getattr(kernel, "func", kernel), "__name__", "overlap").strip("_<>")

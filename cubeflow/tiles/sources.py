@@ -107,6 +107,7 @@ class Overlap(Source):
     steps: Triple = (1, 1, 1)
     dtype: np.dtype = Source.dtype
     needs: tuple[Any, ...] = ()
+    trims: bool = False  # whether the kernel may return `box` alone
 
     def __post_init__(self) -> None:
         self.shape = self.inputs[0].shape
@@ -147,6 +148,8 @@ class Overlap(Source):
             mode = {"mode": self.boundary} if named else {"constant_values": self.boundary}
             blocks = [np.ascontiguousarray(np.pad(b, widths, **mode)[seen.within(padded)]) for b in blocks]
         result = self.kernel(blocks, seen, box, chunks)
+        if self.trims and np.shape(result) == box.shape:
+            return np.ascontiguousarray(result, self.dtype)
         if np.shape(result) != seen.shape:
             raise CubeflowError(
                 f"a kernel must return its input's shape {seen.shape}, halo included, not {np.shape(result)}"
