@@ -44,33 +44,47 @@ def planes_behind(channels: int, levels: int, wanted: slice) -> np.ndarray:
 
 
 @jit
-def _sweep(planes: np.ndarray, stride: int, first: int, last: int, inverse: bool) -> None:
-    """One level. The four lifting steps follow each other a plane apart, so memory is crossed once."""
+def _weight(step: np.float32, at: int, count: int) -> np.float32:
+    """At either end the one neighbour counts twice, which is the mirror. Beyond them, nothing changes."""
+    return step * np.float32(0 if at < 0 or at >= count else 2 if at in (0, count - 1) else 1)
+
+
+@jit
+def _sweep(planes: np.ndarray, stride: int, steps: np.ndarray, parity: int, first: int, last: int) -> None:
+    """One level, in flat pixels `first` to `last`. Each step adds a plane's two neighbours to it.
+
+    The four steps follow each other a plane apart, from planes of this parity, so memory is crossed once.
+    """
     count = -(-len(planes) // stride)
     if count < 2:
         return
-    for front in range(0 if inverse else 1, count + 3, 2):
-        for step in range(4):
-            at = front - step
-            if 0 <= at < count:
-                weight = -_STEPS[3 - step] if inverse else _STEPS[step]
-                z, before = at * stride, abs(at - 1) * stride
-                after = (at + 1 if at + 1 < count else at - 1) * stride
-                for i in range(np.uint64(first), np.uint64(last)):
-                    planes[z, i] += weight * (planes[before, i] + planes[after, i])
+    outside = np.zeros((6, last - first), np.float32)
+    for front in range(parity, count + 3, 2):
+        p0, p1, p2, p3, p4, p5 = [
+            planes[at * stride, first:last] if 0 <= at < count else outside[at % 6]
+            for at in range(front + 1, front - 5, -1)
+        ]
+        a, b, c, d = [_weight(steps[step], front - step, count) for step in range(4)]
+        for i in range(last - first):
+            v2, v3, v4 = p2[i], p3[i], p4[i]
+            v1 = p1[i] + a * (p0[i] + v2)
+            v2 += b * (v1 + v3)
+            v3 += c * (v2 + v4)
+            v4 += d * (v3 + p5[i])
+            p1[i], p2[i], p3[i], p4[i] = v1, v2, v3, v4
 
 
 def lift(block: np.ndarray, levels: int) -> None:
     """Transform a C-ordered block without blanks."""
     for level in range(levels):
-        _sweep(block.reshape(len(block), -1), 2**level, 0, block[0].size, False)
+        _sweep(block.reshape(len(block), -1), 2**level, _STEPS, 1, 0, block[0].size)
 
 
 def unlift(block: np.ndarray, levels: int, rows: slice = slice(None)) -> None:
     """Invert `lift`, in these rows of the sky."""
     first, last = (row * block.shape[2] for row in rows.indices(block.shape[1])[:2])
     for level in reversed(range(levels)):
-        _sweep(block.reshape(len(block), -1), 2**level, first, last, True)
+        _sweep(block.reshape(len(block), -1), 2**level, -_STEPS[::-1], 0, first, last)
 
 
 @jit

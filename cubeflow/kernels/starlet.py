@@ -80,7 +80,7 @@ def _shrink(value: np.float32, limit: np.float32, hard: bool) -> np.float32:
 def _sum_scales(
     stack: np.ndarray,
     guide: np.ndarray | None,
-    limits: np.ndarray,
+    limits: tuple[np.float32, ...],
     hard: bool,
     first: int,
     last: int,
@@ -89,14 +89,13 @@ def _sum_scales(
     """Sum the thresholded scales. A limit λ falls to λ² / (λ + |g|) where the guide has a coefficient g."""
     for y in range(max(first, 0), min(last, len(out))):
         for x in range(out.shape[1]):
-            out[y, x] = 0
-        for scale in range(len(limits)):
-            limit = limits[scale]
-            for x in range(out.shape[1]):
-                weight = np.float32(1)
+            total = np.float32(0)
+            for scale in range(len(limits)):  # a tuple, so this unrolls and the total stays in a register
+                limit = limits[scale]
                 if guide is not None and limit > 0:
-                    weight = limit / (limit + abs(guide[scale, y, x] - guide[scale + 1, y, x]))
-                out[y, x] += _shrink(stack[scale, y, x] - stack[scale + 1, y, x], limit * weight, hard)
+                    limit *= limit / (limit + abs(guide[scale, y, x] - guide[scale + 1, y, x]))
+                total += _shrink(stack[scale, y, x] - stack[scale + 1, y, x], limit, hard)
+            out[y, x] = total
 
 
 def threshold_planes(
@@ -114,4 +113,4 @@ def threshold_planes(
             margin = (iterations - 1 - done) * sky_reach(scales)
             first, last = rows.start - margin, rows.stop + margin
             smooth_planes(block[z], first, last, guide if done else stack)
-            _sum_scales(stack, guide if done else None, limits[z], hard, first, last, block[z])
+            _sum_scales(stack, guide if done else None, tuple(limits[z]), hard, first, last, block[z])

@@ -10,7 +10,7 @@ from cubeflow.kernels.jit import jit
 from cubeflow.kernels.lifting import lift, planes_behind, unlift, zero_blanks
 from cubeflow.kernels.starlet import new_stack, smooth_planes, threshold_planes
 
-_DATA, _ZERO, _BLANK = 0, 1, 2
+_BLANK = 2  # as a flag, beside 0 for data and 1 for an exact zero
 
 
 def transform_block(
@@ -57,21 +57,29 @@ def sample_block(block: np.ndarray, scales: int, levels: int, grid: tuple[slice,
 
 @jit
 def _flag(block: np.ndarray, start: tuple[int, ...], flags: np.ndarray) -> None:
-    for z in range(flags.shape[0]):
-        for y in range(flags.shape[1]):
-            row, marks = block[start[0] + z, start[1] + y, start[2] :], flags[z, y]
-            for x in range(len(marks)):
-                marks[x] = (_ZERO if row[x] == 0 else _DATA) if abs(row[x]) < np.inf else _BLANK
+    """Record the zeros and blanks of the core that begins at `start`, and zero all the blanks."""
+    left = np.uint64(start[2])
+    for z in range(len(block)):
+        at = z - start[0]
+        for y in range(flags.shape[1] if 0 <= at < len(flags) else 0):
+            for x in range(np.uint64(flags.shape[2])):
+                value = block[z, start[1] + y, left + x]
+                flags[at, y, x] = np.uint8(value == 0) + np.uint8(_BLANK) * np.uint8(not abs(value) < np.inf)
+        zero_blanks(block[z])
 
 
 @jit
-def _unflag(block: np.ndarray, start: tuple[int, ...], flags: np.ndarray, floor: np.float32) -> None:
+def _unflag(
+    block: np.ndarray, start: tuple[int, ...], flags: np.ndarray, floor: np.float32, out: np.ndarray
+) -> None:
+    """Copy the core, no lower than `floor`, with its zeros and blanks put back."""
+    left = np.uint64(start[2])
     for z in range(flags.shape[0]):
         for y in range(flags.shape[1]):
-            row, marks = block[start[0] + z, start[1] + y, start[2] :], flags[z, y]
-            for x in range(len(marks)):
-                flagged = np.float32(0) if marks[x] == _ZERO else np.float32(np.nan)
-                row[x] = max(row[x], floor) if marks[x] == _DATA else flagged
+            for x in range(np.uint64(flags.shape[2])):
+                value = max(block[start[0] + z, start[1] + y, left + x], floor)
+                flagged = np.float32(np.nan) if flags[z, y, x] == _BLANK else np.float32(0)
+                out[z, y, x] = flagged if flags[z, y, x] else value
 
 
 def denoise_block(
@@ -83,12 +91,12 @@ def denoise_block(
     iterations: int,
     core: tuple[slice, ...],
 ) -> np.ndarray:
-    """Denoise the core of a block in place, with `limits[plane, scale]` on its lifted coefficients."""
+    """The denoised core of a block, which is overwritten, with `limits[plane, scale]` on its lifted coefficients."""
     start, flags = tuple(part.start for part in core), np.empty(block[core].shape, "uint8")
     _flag(block, start, flags)
-    zero_blanks(block)
     lift(block, levels)
     threshold_planes(block, planes_behind(len(block), levels, core[0]), limits, hard, iterations, core[1])
     unlift(block, levels, core[1])
-    _unflag(block, start, flags, np.float32(0 if positive else -np.inf))
-    return block
+    out = np.empty(flags.shape, "float32")
+    _unflag(block, start, flags, np.float32(0 if positive else -np.inf), out)
+    return out
