@@ -48,11 +48,18 @@ def noise(coefficients):
     return np.array([1.4826 * np.median(abs(part), axis=(1, 2)) for part in coefficients])
 
 
-def denoise(cube, k=5, sigma=None, scales=4, levels=4, threshold="soft", positive=True, iterations=1):
+def denoise(
+    cube, k=5, sigma=None, scales=4, levels=4, threshold="soft", positive=True, iterations=1, data=None
+):
+    """With `data`, a mask of the good voxels, thresholds rise where those end."""
     coefficients = transform(cube, scales, levels)
     limits = (np.reshape(k, (-1, 1)) * (noise(coefficients) if sigma is None else sigma)).astype(cube.dtype)
     limits[-1, :: 2**levels] = 0
     limits = first = limits[:, :, None, None]
+    if data is not None:
+        steps = np.abs(starlet(data.astype(float), scales))
+        steps[-1] = 0
+        limits = first = limits + steps * np.array([limits[at:].sum(0) for at in range(scales + 1)])
     for left in reversed(range(iterations)):
         kept = sum(shrink(part, limit, threshold) for part, limit in zip(coefficients, limits, strict=True))
         if left:

@@ -85,11 +85,3 @@ def unlift(block: np.ndarray, levels: int, rows: slice = slice(None)) -> None:
     first, last = (row * block.shape[2] for row in rows.indices(block.shape[1])[:2])
     for level in reversed(range(levels)):
         _sweep(block.reshape(len(block), -1), 2**level, -_STEPS[::-1], 0, first, last)
-
-
-@jit
-def zero_blanks(block: np.ndarray) -> None:
-    """Replace NaN and infinity by zero."""
-    values = block.reshape(-1)
-    for i in range(len(values)):
-        values[i] = values[i] if abs(values[i]) < np.inf else np.float32(0)

@@ -7,8 +7,9 @@ the starlet scales of each coefficient plane are made and used while that plane 
 import numpy as np
 
 from cubeflow.kernels.jit import jit
-from cubeflow.kernels.lifting import lift, planes_behind, unlift, zero_blanks
-from cubeflow.kernels.starlet import new_stack, smooth_planes, threshold_planes
+from cubeflow.kernels.lifting import lift, planes_behind, unlift
+from cubeflow.kernels.starlet import new_stack, smooth_planes
+from cubeflow.kernels.thresholds import threshold_planes
 
 _BLANK = 2  # as a flag, beside 0 for data and 1 for an exact zero
 
@@ -17,7 +18,7 @@ def transform_block(
     block: np.ndarray, scale: int, scales: int, levels: int, gains: np.ndarray, origin: tuple[int, ...]
 ) -> np.ndarray:
     """One sky scale, from 0 to `scales`, of every coefficient plane."""
-    zero_blanks(block)
+    _clear(block)
     lift(block, levels)
     stack = new_stack(block, min(scale + 1, scales))
     for plane, gain in zip(block, gains[origin[0] :], strict=False):
@@ -39,15 +40,14 @@ def restore_block(
 def sample_block(block: np.ndarray, scales: int, levels: int, grid: tuple[slice, ...]) -> np.ndarray:
     """The sizes of the lifted coefficients on a (z, y, x) grid, as (plane, scale, sample).
 
-    A coefficient that is centred on a blank or zero voxel is NaN.
+    The step along y is a power of two. A coefficient that is centred on a blank or zero voxel is NaN.
     """
-    zero_blanks(block)
-    flagged = block[grid] == 0
+    flagged = _clear(block)[grid] != 0
     lift(block, levels)
     stack, sky = new_stack(block, scales), (slice(None), *grid[1:])
     samples = np.empty((len(flagged), scales + 1, *flagged.shape[1:]), "float32")
     for plane, sample in zip(block[grid[0]], samples, strict=True):
-        smooth_planes(plane, grid[1].start, grid[1].stop, stack)
+        smooth_planes(plane, grid[1].start, grid[1].stop, stack, grid[1].step)
         np.subtract(stack[:-1][sky], stack[1:][sky], out=sample)
     np.abs(samples, out=samples)
     if flagged.any():
@@ -56,30 +56,35 @@ def sample_block(block: np.ndarray, scales: int, levels: int, grid: tuple[slice,
 
 
 @jit
-def _flag(block: np.ndarray, start: tuple[int, ...], flags: np.ndarray) -> None:
-    """Record the zeros and blanks of the core that begins at `start`, and zero all the blanks."""
-    left = np.uint64(start[2])
-    for z in range(len(block)):
-        at = z - start[0]
-        for y in range(flags.shape[1] if 0 <= at < len(flags) else 0):
-            for x in range(np.uint64(flags.shape[2])):
-                value = block[z, start[1] + y, left + x]
-                flags[at, y, x] = np.uint8(value == 0) + np.uint8(_BLANK) * np.uint8(not abs(value) < np.inf)
-        zero_blanks(block[z])
+def _flag(planes: np.ndarray, flags: np.ndarray) -> None:
+    for z in range(len(planes)):
+        values, marks, flagged = planes[z], flags[z], False
+        for i in range(len(values)):
+            flagged |= (values[i] == 0) | (not abs(values[i]) < np.inf)
+        for i in range(len(values) if flagged else 0):  # flags that are never written take no memory
+            finite = abs(values[i]) < np.inf
+            marks[i] = np.uint8(values[i] == 0) if finite else np.uint8(_BLANK)
+            values[i] = values[i] if finite else np.float32(0)
+
+
+def _clear(block: np.ndarray) -> np.ndarray:
+    """Replace NaN and infinity by zero, and give each voxel's flag."""
+    flags = np.zeros(block.shape, "uint8")
+    _flag(block.reshape(len(block), -1), flags.reshape(len(block), -1))
+    return flags
 
 
 @jit
 def _unflag(
     block: np.ndarray, start: tuple[int, ...], flags: np.ndarray, floor: np.float32, out: np.ndarray
 ) -> None:
-    """Copy the core, no lower than `floor`, with its zeros and blanks put back."""
-    left = np.uint64(start[2])
-    for z in range(flags.shape[0]):
-        for y in range(flags.shape[1]):
-            for x in range(np.uint64(flags.shape[2])):
-                value = max(block[start[0] + z, start[1] + y, left + x], floor)
-                flagged = np.float32(np.nan) if flags[z, y, x] == _BLANK else np.float32(0)
-                out[z, y, x] = flagged if flags[z, y, x] else value
+    """Copy the core that begins at `start`, no lower than `floor`, with its zeros and blanks put back."""
+    for k in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            for i in range(np.uint64(out.shape[2])):
+                at = start[0] + k, start[1] + j, np.uint64(start[2]) + i
+                value, flag = max(block[at], floor), flags[at]
+                out[k, j, i] = (np.float32(np.nan) if flag == _BLANK else np.float32(0)) if flag else value
 
 
 def denoise_block(
@@ -91,12 +96,12 @@ def denoise_block(
     iterations: int,
     core: tuple[slice, ...],
 ) -> np.ndarray:
-    """The denoised core of a block, which is overwritten, with `limits[plane, scale]` on its lifted coefficients."""
-    start, flags = tuple(part.start for part in core), np.empty(block[core].shape, "uint8")
-    _flag(block, start, flags)
+    """The denoised core of a block, with `limits[plane, scale]` on its lifted coefficients."""
+    flags = _clear(block)
     lift(block, levels)
-    threshold_planes(block, planes_behind(len(block), levels, core[0]), limits, hard, iterations, core[1])
+    planes = planes_behind(len(block), levels, core[0])
+    threshold_planes(block, flags, planes, limits, hard, iterations, core[1])
     unlift(block, levels, core[1])
-    out = np.empty(flags.shape, "float32")
+    start, out = tuple(part.start for part in core), np.empty(block[core].shape, "float32")
     _unflag(block, start, flags, np.float32(0 if positive else -np.inf), out)
     return out

@@ -1,12 +1,14 @@
 """From samples of wavelet coefficients to a σ for each plane and sky scale."""
 
 import numpy as np
+from scipy import ndimage
 
 from cubeflow.kernels.lifting import plane_levels
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 
 _MAD_SCATTER = 1.166  # the relative error of a MAD, times the root of the number of samples
 _WINDOW = 31  # planes of one level
+_MOST_EXCESS = 1.5  # of a coarse scale's share of the noise, over its share at the finest level
 
 
 def pooled_sigma(patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +25,7 @@ def pooled_sigma(patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return sigma, counts
 
 
-def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: int) -> np.ndarray:
+def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: float) -> np.ndarray:
     """Take the sampling error out of σ(plane, scale), keep what is significant, and fill the gaps.
 
     A coarse scale has few independent samples, so it is steadied as a ratio to the finest, which has
@@ -43,4 +45,19 @@ def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: int
         result[band] = steady(logs[band, 0], errors[band, 0], _WINDOW)[0][:, None]
         for scale in range(1, sigma.shape[1]):
             result[band, scale] += steady(logs[band, scale] - logs[band, 0], errors[band, scale], _WINDOW)[0]
+    if levels and good[level == 1].any():
+        _cap(result, level)
     return np.exp(result).astype("float32")
+
+
+def _cap(logs: np.ndarray, level: np.ndarray) -> None:
+    """Keep a galaxy that fills the sample from passing for noise.
+
+    Noise has much the same pattern on the sky at every level, and emission hardly reaches the finest. So
+    no scale may stand far higher above the first than it does in the nearby planes of level 1.
+    """
+    ratios = (logs - logs[:, :1])[level == 1]
+    for each in np.unique(level[level > 1]):
+        planes = np.flatnonzero(level == each)
+        nearby = ndimage.maximum_filter1d(ratios, 2**each, axis=0)[np.minimum(planes // 2, len(ratios) - 1)]
+        logs[planes] = np.minimum(logs[planes], logs[planes, :1] + nearby + np.log(_MOST_EXCESS))

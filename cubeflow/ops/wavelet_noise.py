@@ -71,16 +71,21 @@ def _reduction(
     whole, step = Box.whole(shape), 2**levels
     rows, columns = (_patches(size, scales) for size in shape[1:])
     area = math.prod(sum(inner.stop - inner.start for _, inner in side) for side in (rows, columns))
-    stride = math.ceil(math.sqrt(area / _SAMPLES))
+    down = 2 ** math.ceil(math.log2(max(area / _SAMPLES, 1)) / 2)
+    across = max(round(area / _SAMPLES / down), 1)
     boxes, grids = [], []
     for section in whole.split((even(shape[0], _SECTION, step), *shape[1:])):
         padded = section.grow((spectral_reach(levels), 0, 0)).align((step, 1, 1)).clip(whole)
         for (y, inner_y), (x, inner_x) in itertools.product(rows, columns):
             boxes.append(Box((padded.start[0], y.start, x.start), (padded.stop[0], y.stop, x.stop)))
-            sky = (slice(inner.start, inner.stop, stride) for inner in (inner_y, inner_x))
+            sky = slice(inner_y.start, inner_y.stop, down), slice(inner_x.start, inner_x.stop, across)
             grids.append((section.within(padded)[0], *sky))
     arguments = ("wavelet noise", partial(_sample, scales, levels), boxes, grids)
-    return arguments, (pooled_sigma, len(rows) * len(columns)), partial(_finish, levels, stride)
+    return (
+        arguments,
+        (pooled_sigma, len(rows) * len(columns)),
+        partial(_finish, levels, math.sqrt(down * across)),
+    )
 
 
 def _patches(size: int, scales: int) -> list[tuple[slice, slice]]:
@@ -96,6 +101,6 @@ def _sample(scales: int, levels: int, read: Reader, box: Box, grid: tuple[slice,
     return sample_block(read(box).astype("float32", copy=False), scales, levels, grid)
 
 
-def _finish(levels: int, stride: int, sections: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def _finish(levels: int, stride: float, sections: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     sigma, counts = (np.concatenate(column) for column in zip(*sections, strict=True))
     return steady_bands(sigma * plane_gains(len(sigma), levels)[:, None], counts, levels, stride)
