@@ -12,6 +12,7 @@ from dask.task_spec import TaskRef
 from cubeflow.model.cube import DIMS, as_cube, like
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.gate import after
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
 from cubeflow.tiles.sources import Chunks, Overlap
@@ -85,7 +86,7 @@ def map_overlap(
         raise CubeflowError(f"boundary must be a number or one of {_BOUNDARIES}, not {boundary!r}")
     deferred = tuple(value for value in kwargs.values() if isinstance(value, Delayed))
     plain = {key: TaskRef(v.key) if isinstance(v, Delayed) else v for key, v in kwargs.items()}
-    first, *rest = (Voxels.of(each.data) for each in cubes)
+    first, *rest = (_voxels(each.data, deferred) for each in cubes)
     source = Overlap(
         partial(_call, kernel, with_origin, with_core, plain),
         [voxels.source for voxels in (first, *rest)],
@@ -112,6 +113,13 @@ def per_axis(value: PerAxis, name: str, least: int) -> Triple:
     if len(sizes) != 3 or not all(isinstance(n, int | np.integer) and n >= least for n in sizes):
         raise CubeflowError(f"{name} must give integers of at least {least} for z, y and x, not {value!r}")
     return tuple(map(int, sizes))
+
+
+def _voxels(data: Any, deferred: tuple[Delayed, ...]) -> Voxels:
+    voxels = Voxels.of(data)
+    if deferred and not all(isinstance(each, Delayed) for each in voxels.arrays):
+        return Voxels.of(after(data, deferred))
+    return voxels
 
 
 def _call(
