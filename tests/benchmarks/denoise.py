@@ -25,16 +25,13 @@ FLUXES = {"20-60": (20, 60), "60-200": (60, 200)}  # Jy Hz
 SEARCH, APERTURE = (16, 3, 3), (40, 12, 12)  # half-widths
 VARIANTS = {
     "default": {},
-    "soft": {"threshold": "soft"},
     "hard": {"threshold": "hard"},
-    "soft, 3 iterations": {"threshold": "soft", "iterations": 3},
-    "soft, finest scale's noise": {"threshold": "soft", "correlated": False},
-    "hard, finest scale's noise": {"threshold": "hard", "correlated": False},
-    "soft, k=3": {"threshold": "soft", "k": 3},
-    "hard, k=3": {"threshold": "hard", "k": 3},
-    "soft, k=3, 3 iterations": {"threshold": "soft", "k": 3, "iterations": 3},
-    "soft, scales=2": {"threshold": "soft", "scales": 2},
-    "hard, scales=2": {"threshold": "hard", "scales": 2},
+    "iterations=3": {"iterations": 3},
+    "correlated=False": {"correlated": False},
+    "k=4": {"k": 4},
+    "k=3": {"k": 3},
+    "scales=3": {"scales": 3},
+    "scales=2": {"scales": 2},
 }
 
 
@@ -54,7 +51,7 @@ def speed(shape):
         part = cube[:300, :200, :200].values  # the reference holds some twenty copies
         sigma = cubeflow.measure_wavelet_noise(part).values
         references = {
-            "reference": rate(lambda: reference.denoise(part, threshold="soft"), part.size),
+            "reference": rate(lambda: reference.denoise(part), part.size),
             "reference, noise given": rate(lambda: reference.denoise(part, 5, sigma), part.size),
         }
         runs = {
@@ -95,7 +92,8 @@ def trial(seed):
     empty = cubeflow.simulate_cube(SHAPE, 0, **options)[0].compute()
     cube, elsewhere = empty + model, rng.integers(APERTURE, np.subtract(SHAPE, APERTURE), (4000, 3))
     truth = windows(model, centres, APERTURE)
-    peak_snr = np.array([each.max() for each in truth]) / empty.values.std()
+    sigma = float(empty.values.std())
+    peak_snr = np.array([each.max() for each in truth]) / sigma
     for name, variant in {"raw": None, **VARIANTS}.items():
         seen, background = cube.values, empty.values
         if variant is not None:
@@ -105,13 +103,16 @@ def trial(seed):
             )
         peaks = np.array([each.max() for each in windows(seen, centres, SEARCH)])
         false = [each.max() for each in windows(background, elsewhere, SEARCH)]
+        floor = background.mean()  # positivity lifts the empty sky
         pairs = list(zip(windows(seen, centres, APERTURE), truth, strict=True))
         yield name, Table({
             "flux": flux,
             "S/N gain": np.ones(len(flux)) if variant is None else peaks / background.std() / peak_snr,
             "found at 10%": peaks > np.quantile(false, 0.9),
             "found at 0.3%": peaks > np.quantile(false, 0.997),
-            "flux kept": [a.sum() / b.sum() for a, b in pairs],
+            "flux kept": [(a.sum() - a.size * floor) / b.sum() for a, b in pairs],
+            "peak kept": peaks / [each.max() for each in truth],
+            "rms left": np.full(len(flux), background.std() / sigma),
             "error": [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs],
         })  # fmt: skip
 
@@ -123,12 +124,10 @@ def quality(seeds):
         for name in trials[0]:
             table = np.concatenate([each[name].as_array() for each in trials])
             table = table[(table["flux"] >= low) & (table["flux"] < high)]
-            row = {
-                c: (np.mean if "found" in c else np.median)(table[c]).round(2) for c in table.dtype.names[1:]
-            }
+            row = {c: (np.mean if "found" in c else np.median)(table[c]) for c in table.dtype.names[1:]}
             rows.append({"variant": name, **row})
         print(f"\n{len(table)} simulated galaxies of {label} Jy Hz")
-        Table(rows).pprint_all()
+        print(Table(rows).to_pandas().to_string(index=False, float_format="{:.3f}".format))
 
 
 if __name__ == "__main__":
