@@ -78,13 +78,19 @@ def _clear(block: np.ndarray) -> np.ndarray:
 def _unflag(
     block: np.ndarray, start: tuple[int, ...], flags: np.ndarray, floor: np.float32, out: np.ndarray
 ) -> None:
-    """Copy the core that begins at `start`, no lower than `floor`, with its zeros and blanks put back."""
+    """Copy the core that begins at `start`, no lower than `floor`, with its zeros and blanks put back.
+
+    `out` may be the start of the block's own memory: no row is written before it has been read.
+    """
+    row = np.empty(out.shape[2], np.float32)
     for k in range(out.shape[0]):
         for j in range(out.shape[1]):
-            for i in range(np.uint64(out.shape[2])):
+            for i in range(np.uint64(len(row))):
                 at = start[0] + k, start[1] + j, np.uint64(start[2]) + i
                 value, flag = max(block[at], floor), flags[at]
-                out[k, j, i] = (np.float32(np.nan) if flag == _BLANK else np.float32(0)) if flag else value
+                row[i] = (np.float32(np.nan) if flag == _BLANK else np.float32(0)) if flag else value
+            for i in range(len(row)):
+                out[k, j, i] = row[i]
 
 
 def denoise_block(
@@ -102,6 +108,9 @@ def denoise_block(
     planes = planes_behind(len(block), levels, core[0])
     threshold_planes(block, flags, planes, limits, hard, iterations, core[1])
     unlift(block, levels, core[1])
-    start, out = tuple(part.start for part in core), np.empty(block[core].shape, "float32")
+    start, kept = tuple(part.start for part in core), block[core]
+    # The result takes the block's place, unless a small one would then keep much memory alive.
+    room = block.reshape(-1) if 3 * kept.size > block.size else np.empty(kept.size, "float32")
+    out = room[: kept.size].reshape(kept.shape)
     _unflag(block, start, flags, np.float32(0 if positive else -np.inf), out)
     return out

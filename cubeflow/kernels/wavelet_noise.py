@@ -3,12 +3,30 @@
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.kernels.jit import jit
 from cubeflow.kernels.lifting import plane_levels
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 
 _MAD_SCATTER = 1.166  # the relative error of a MAD, times the root of the number of samples
 _WINDOW = 31  # planes of one level
 _MOST_EXCESS = 1.5  # of a coarse scale's share of the noise, over its share at the finest level
+
+
+@jit
+def _select(rows: np.ndarray, rank: int) -> np.ndarray:
+    """Each row's value of this rank, to one part in 4000, by bisection, which vectorises.
+
+    The rows are the bits of floats without a sign, which sort as the floats do, with NaN last.
+    """
+    found = np.zeros(len(rows), np.int32)
+    for at in range(len(rows)):
+        for bit in range(30, 10, -1):
+            trial, below = np.int32(found[at] | 1 << bit), np.int32(0)
+            for i in range(rows.shape[1]):
+                below = np.int32(below + (rows[at, i] < trial))
+            if below <= rank:
+                found[at] = trial
+    return found
 
 
 def pooled_sigma(patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -20,9 +38,8 @@ def pooled_sigma(patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     for z in range(len(sigma)):
         sizes = np.concatenate([patch[z] for patch in patches], axis=1)
         counts[z] = count = np.count_nonzero(sizes[0] == sizes[0])
-        sizes.partition(count // 2)  # NaN goes last
-        sigma[z] = MAD_TO_SIGMA * sizes[:, count // 2]
-    return sigma, counts
+        sigma[z] = _select(sizes.view("int32"), count // 2).view("float32") if count else np.nan
+    return MAD_TO_SIGMA * sigma, counts
 
 
 def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: float) -> np.ndarray:

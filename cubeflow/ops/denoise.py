@@ -18,7 +18,7 @@ from cubeflow.tiles.overlap import map_overlap
 from cubeflow.tiles.plan import plan_tile
 
 _MOST_ITERATIONS = 10  # each widens the halo on the sky
-_BYTES_PER_VOXEL = 8  # the block, worked on in place; and for its smaller core, the flags and the result
+_BYTES_PER_VOXEL = 5  # the block, which becomes the result, and its flags
 
 
 def denoise(

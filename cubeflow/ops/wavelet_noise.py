@@ -26,7 +26,7 @@ NO_SAMPLE = (
     "measure it on a part of the sky that holds data, and pass that to denoise as `noise`"
 )
 _SECTION = 512  # channels a task
-_PATCH = 128  # pixels a side
+_PATCH = 96  # pixels a side
 _SPACING = 256  # pixels of a side of the sky for each patch
 _MOST_PATCHES = 4  # along a side
 _SAMPLES = 4096  # of each scale of each plane

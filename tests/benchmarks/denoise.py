@@ -29,49 +29,40 @@ VARIANTS = {
     "iterations=3": {"iterations": 3},
     "correlated=False": {"correlated": False},
     "k=4": {"k": 4},
-    "k=3": {"k": 3},
+    "k=4, hard": {"k": 4, "threshold": "hard"},
     "scales=3": {"scales": 3},
     "scales=2": {"scales": 2},
+    "scales=2, hard": {"scales": 2, "threshold": "hard"},
 }
 
 
-def rate(function, voxels):
-    """Mvoxel per second of CPU time, the best of three."""
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        function()
-        times.append(time.process_time() - start)
-    return voxels / min(times) / 1e6
+def seconds(function):
+    start = time.process_time()
+    function()
+    return time.process_time() - start
 
 
 def speed(shape):
+    """The runs take turns, and each one's best CPU time counts."""
     with tempfile.TemporaryDirectory() as folder, dask.config.set(scheduler="synchronous"):
         cube = cubeflow.convert(cubeflow.simulate_cube(shape, 40)[0], Path(folder, "cube.zarr"))
-        part = cube[:300, :200, :200].values  # the reference holds some twenty copies
+        part = cube[:500, :250, :250].values  # the reference holds over a dozen copies
         sigma = cubeflow.measure_wavelet_noise(part).values
-        references = {
-            "reference": rate(lambda: reference.denoise(part), part.size),
-            "reference, noise given": rate(lambda: reference.denoise(part, 5, sigma), part.size),
-        }
         runs = {
-            "denoise, tile by tile": lambda: (
-                cubeflow.denoise(cube).data.map_blocks(corner, chunks=(1, 1, 1)).compute()
-            ),
-            "denoise, gathered in memory": lambda: cubeflow.denoise(cube).compute(),
+            "reference": (part, lambda: reference.denoise(part)),
+            "reference, noise given": (part, lambda: reference.denoise(part, 5, sigma)),
+            "denoise": (cube, lambda: stream(cubeflow.denoise(cube))),
+            "denoise, gathered": (cube, lambda: cubeflow.denoise(cube).compute()),
+            "denoise, iterations=3": (cube, lambda: stream(cubeflow.denoise(cube, iterations=3))),
         }
-        for name, value in references.items():
-            print(f"{name:30}{value:7.1f} Mvoxel/s")
-        for name, run in runs.items():
-            value = rate(run, cube.size)
-            print(
-                f"{name:30}{value:7.1f} Mvoxel/s",
-                *(f"{value / each:5.1f} x {key};" for key, each in references.items()),
-            )
+        rates = np.max([[data.size / seconds(run) for data, run in runs.values()] for _ in range(3)], axis=0)
+    for name, rate in zip(runs, rates, strict=True):
+        print(f"{name:24}{rate / 1e6:7.1f} Mvoxel/s{rate / rates[0]:7.1f} times the reference")
 
 
-def corner(block):
-    return block[:1, :1, :1].copy()
+def stream(cube):
+    """Compute every tile, and drop it, as the next step of a pipeline would."""
+    cube.data.map_blocks(lambda block: block[:1, :1, :1].copy(), chunks=(1, 1, 1)).compute()
 
 
 def windows(values, centres, half):
