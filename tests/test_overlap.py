@@ -107,7 +107,11 @@ def test_a_kernel_that_trims_is_told_so():
 def test_a_planned_tile_fits_the_memory(shape, halo):
     with dask.config.set({"cubeflow.task-memory": "100MB"}):
         tile = plan_tile(shape, halo, 16)
-    assert 16 * np.minimum(np.add(tile, 2 * np.array(halo)), shape).prod() <= 100e6
+    held = [
+        max(min(start + step + h, size) - max(start - h, 0) for start in range(0, size, step))
+        for size, step, h in zip(shape, tile, halo, strict=True)
+    ]
+    assert 16 * np.prod(held) <= 100e6
     assert 16 * np.prod(tile) >= min(100e6 / 100, np.prod(shape))
 
 
