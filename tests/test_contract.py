@@ -39,6 +39,11 @@ def with_wavelet_noise(k, **bands):
     return prepare
 
 
+def with_null(cube):
+    null = cubeflow.fit_null(cube, "landau")
+    return lambda cube, **options: cubeflow.joint_likelihood(cube, null, window=6, **options)
+
+
 def as_is(operation, **fixed):
     return lambda _: lambda cube, **options: operation(cube, **fixed, **options)
 
@@ -50,6 +55,7 @@ OPERATIONS = {
     "normalize": (with_noise(cubeflow.normalize), ""),
     "matched_filter": (with_noise(cubeflow.matched_filter, size=1.5, width=60), ""),
     "denoise": (with_wavelet_noise(k=2, scales=2, levels=2), "Jy/beam"),
+    "joint_likelihood": (with_null, ""),
 }
 EDITS = {
     "arithmetic": lambda cube: cube * 2 + 1e-5,
