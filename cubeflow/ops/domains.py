@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
@@ -15,17 +16,10 @@ from cubeflow.tiles.plan import check_tile, plan_tile
 _BYTES_PER_VOXEL = 24
 
 
-def check_count(value: Any, name: str, least: int) -> int:
-    """Validate an integer argument."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise CubeflowError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return int(value)
-
-
 def sky_domains(shape: Sequence[int], count: int) -> list[Box]:
     """`count` domains, as square as that number allows, each with the whole spectrum."""
     nz, ny, nx = shape
-    count = check_count(count, "domains", 1)
+    check_count(count, "domains", 1, ny * nx)
     grids = [(n, count // n) for n in range(1, min(count, ny) + 1) if count % n == 0 and count // n <= nx]
     if not grids:
         raise CubeflowError(f"domains cannot be {count}: {ny} × {nx} pixels make no grid of that many")

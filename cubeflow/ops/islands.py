@@ -11,7 +11,8 @@ from scipy.sparse import coo_array, csgraph
 from cubeflow.kernels.islands import cell_shape, label_islands, summarize
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.domains import check_count, plan_cores
+from cubeflow.ops.domains import plan_cores
+from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Reader, Voxels
 
@@ -61,8 +62,9 @@ def find_islands(
     """
     if not isinstance(threshold, Real) or np.isnan(float(threshold)):
         raise CubeflowError(f"threshold must be a number, not {threshold!r}")
+    check_count(border, "border", 0, 10**4)
     voxels, reach = Voxels.of(as_cube(cube).data), _reach(distance)
-    halo = tuple(np.maximum(reach.astype(int), [0, *[check_count(border, "border", 0)] * 2]).tolist())
+    halo = tuple(np.maximum(reach.astype(int), [0, border, border]).tolist())
     cores = plan_cores(voxels, halo, tile, domains)
     boxes = [core.grow(halo).clip(Box.whole(voxels.shape)) for core in cores]
     search = partial(_tile_islands, float(threshold), reach, voxels.shape)

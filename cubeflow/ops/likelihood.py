@@ -15,14 +15,14 @@ from cubeflow.kernels import likelihood as kernels
 from cubeflow.kernels.likelihood import Distribution, Gauss, Landau, fit_sample, informative
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.domains import check_count
+from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.overlap import map_overlap
 
 MODELS: dict[str, Distribution] = {"gauss": Gauss(), "landau": Landau(), "moyal": Landau()}
 _SIDE, _SLAB = 256, 256  # the pixels sampled along each sky axis, and the channels of one read
-_MOST_VALUES = 2**16  # in one fit
+_MOST_VALUES = 2**14  # in one fit
 _LEAST_VALUES, _LEAST_SHARE = 16, 0.05  # that must differ from the median, for a channel to be fitted alone
 _NOMINAL = np.array([0, 1e-4])  # the relative spread that a constant sample is given
 _THRESHOLD_VOXELS = 2**23
@@ -65,7 +65,7 @@ def fit_null(cube: Any, model: str | Distribution = "gauss", *, pool: int = 1) -
         needs ``fit(values)``, giving parameters, and ``logpdf(values, *parameters)``, as every
         continuous distribution in `scipy.stats` has.
     pool : int
-        Runs of this many channels share one fit, which steadies it where the noise varies slowly.
+        Runs of up to this many channels share one fit, which steadies it in a small field.
 
     Returns
     -------
@@ -76,7 +76,8 @@ def fit_null(cube: Any, model: str | Distribution = "gauss", *, pool: int = 1) -
         raise CubeflowError(f"model must be one of {list(MODELS)} or have fit and logpdf, not {model!r}")
     voxels = Voxels.of(as_cube(cube).data)
     nz = voxels.shape[0]
-    pool = even(nz, min(check_count(pool, "pool", 1), _SLAB))
+    check_count(pool, "pool", 1, _SLAB)
+    pool = even(nz, pool)
     slabs = _sample(voxels, even(nz, _SLAB, pool))
     step = math.ceil(math.sqrt(pool * sum(box.size // box.shape[0] for box in slabs[0]) / _MOST_VALUES))
     results = voxels.map(
@@ -171,7 +172,8 @@ def joint_likelihood(cube: Any, null: NullHypothesis, *, window: int = 4, tile: 
         raise CubeflowError(f"null must come from fit_null, and is a {type(null).__name__}")
     if (channels := as_cube(cube).shape[0]) != len(null.modes):
         raise CubeflowError(f"null was fitted to {len(null.modes)} channels, and the cube has {channels}")
-    terms: dict[str, Any] = {"null": null, "window": check_count(window, "window", 1)}
+    check_count(window, "window", 1, 10**4)
+    terms: dict[str, Any] = {"null": null, "window": window}
     halo = {"z": window // 2}
     return map_overlap(_likelihood, cube, halo=halo, with_origin=True, units="", tile=tile, **terms)
 
