@@ -1,0 +1,85 @@
+"""LiSA's finder: denoise, test the null hypothesis, and merge what rejects it into islands."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table, vstack
+
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.masks import Masks
+from cubeflow.model.noise import Noise
+from cubeflow.ops.candidates import rate_candidates
+from cubeflow.ops.denoise import denoise
+from cubeflow.ops.grid import search_factors
+from cubeflow.ops.islands import find_islands
+from cubeflow.ops.likelihood import fit_null, joint_likelihood, likelihood_threshold
+from cubeflow.ops.masks import grow_masks
+from cubeflow.ops.normalize import normalize
+from cubeflow.ops.rebin import rebin
+from cubeflow.ops.reliability import estimate_reliability
+from cubeflow.ops.wavelet_noise import measure_wavelet_noise
+from cubeflow.pipelines.matched import SEED_RELIABILITY
+from cubeflow.pipelines.settings import Settings
+from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.overlap import map_overlap
+
+# The band that the denoiser keeps whole is then about the size of a faint galaxy, and does the finding.
+_BANDS = {"scales": 2, "levels": 2}
+_WINDOW_CELLS = 5  # 170 km/s at the default binning
+_ISLAND_BEAMS, _ISLAND_CELLS = 4, 2.5  # ten pixels and ten channels of the SKA challenge's cube
+_FIT_VALUES = 2**15  # a smaller field pools its channels
+
+
+def lisa(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
+    """Search by null-hypothesis testing, and give the masks of the sources with their reliability."""
+    candidates = lisa_candidates(cube, noise, settings)
+    options: dict[str, Any] = {name: getattr(settings, name) for name in ("threshold", "min_width", "tile")}
+    peaks = rate_candidates(cube, candidates, noise, **options)
+    seeds = estimate_reliability(peaks)
+    seeds = seeds[seeds["reliability"] >= min(SEED_RELIABILITY, settings.min_reliability)]
+    return grow_masks(cube, seeds, noise, clip=settings.mask_clip, tile=settings.tile)
+
+
+def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Table:
+    """Each island's most significant voxel: `x y z`, `likelihood`, and `sign`, -1 in the negated cube."""
+    factors = _factors(cube, noise, settings)
+    likelihoods = lisa_likelihoods(cube, noise, settings)
+    threshold = settings.likelihood_threshold
+    if threshold is None:
+        threshold = likelihood_threshold(likelihoods[-1])
+    options: dict[str, Any] = {
+        "distance": (_ISLAND_CELLS, *[_ISLAND_BEAMS * noise.beam_pixels / factors[1]] * 2),
+        "domains": settings.domains,
+        "border": math.ceil(settings.border / factors[1]),
+        "tile": settings.tile and Box.whole(settings.tile).coarsen(factors).shape,
+    }
+    tables = []
+    for sign, likelihood in likelihoods.items():
+        islands = find_islands(likelihood, threshold, **options)
+        place = {axis: (islands[axis] + 0.5) * n - 0.5 for axis, n in zip("xyz", factors[::-1], strict=True)}
+        tables.append(Table({**place, "likelihood": islands["peak"], "sign": np.full(len(islands), sign)}))
+    candidates = vstack(tables)
+    candidates.meta["likelihood_threshold"] = threshold
+    return candidates
+
+
+def lisa_likelihoods(cube: xr.DataArray, noise: Noise, settings: Settings) -> dict[int, xr.DataArray]:
+    """The lazy joint likelihood of the binned cube, under 1, and of its negative, under -1.
+
+    The null hypothesis is fitted to the negative, which holds no emission.
+    """
+    binned = rebin(normalize(cube, noise), _factors(cube, noise, settings))
+    cubes = {1: binned, -1: map_overlap(np.negative, binned)}
+    if settings.denoise_k:
+        options: dict[str, Any] = {"noise": measure_wavelet_noise(binned, **_BANDS), **_BANDS}
+        cubes = {sign: denoise(each, settings.denoise_k, **options) for sign, each in cubes.items()}
+    model = settings.null_model or ("landau" if settings.denoise_k else "gauss")
+    null = fit_null(cubes[-1], model, pool=min(math.ceil(_FIT_VALUES / binned[0].size), 256))
+    return {sign: joint_likelihood(each, null, window=_WINDOW_CELLS) for sign, each in cubes.items()}
+
+
+def _factors(cube: xr.DataArray, noise: Noise, settings: Settings) -> Triple:
+    factors = search_factors(Geometry.of(cube), noise, settings.min_width)
+    return tuple(map(min, factors, noise.shape))
