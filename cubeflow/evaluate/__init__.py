@@ -1,0 +1,1 @@
+"""Judge a finder against a truth catalogue."""

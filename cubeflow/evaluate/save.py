@@ -1,0 +1,25 @@
+"""Write an evaluation to a folder."""
+
+from pathlib import Path
+from typing import Any
+
+from astropy.table import Table
+
+from cubeflow.evaluate.plots import plot_roc
+from cubeflow.evaluate.roc import roc_curves
+from cubeflow.model.errors import CubeflowError
+from cubeflow.pipelines import folder
+from cubeflow.tiles.run import progress_bars
+
+
+def save_roc(cube: str, truth: Path, output: Path, overwrite: bool, **options: Any) -> Table:
+    """Write `roc.ecsv` and `roc.png`, which may go beside a run's files. Gives the curves."""
+    table, plot = output / "roc.ecsv", output / "roc.png"
+    folder.prepare(output, overwrite=True)
+    if not overwrite and (table.exists() or plot.exists()):
+        raise CubeflowError(f"{output} already holds ROC curves: give --overwrite to replace them")
+    with progress_bars(True):
+        curves = roc_curves(cube, truth, **options)
+    plot_roc(curves, plot)
+    curves.write(table, overwrite=True)
+    return curves
