@@ -46,6 +46,9 @@ _MODULES = {
     "Result": "pipelines.result",
     "train_networks": "train.run",
     "find": "pipelines.find",
+    "roc_curves": "evaluate.roc",
+    "roc_summary": "evaluate.roc",
+    "plot_roc": "evaluate.plots",
 }
 __all__ = list(_MODULES)
 

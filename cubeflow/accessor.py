@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _PROPERTIES = ("wcs", "header", "beam", "unit")
-_NOT_ON_CUBES = ("map_overlap", "local_cluster", "simulate_cube", "estimate_reliability")
+_NOT_ON_CUBES = (
+    "map_overlap",
+    "local_cluster",
+    "simulate_cube",
+    "estimate_reliability",
+    "roc_summary",
+    "plot_roc",
+)
 
 
 class Accessor:

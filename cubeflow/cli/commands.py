@@ -102,7 +102,7 @@ def convert(cube: str, store: Path, overwrite: bool, **reading: Any) -> None:
 @click.option(
     "--min-reliability", metavar="P", help="List sources at least this likely to be real.  [default: 0.5]"
 )
-@click.option("--method", metavar="auto|matched", help="The finder.  [default: auto]")
+@click.option("--method", metavar="auto|matched|lisa", help="The finder.  [default: auto]")
 @_reading
 @click.option("--weights", type=_PATH, help="A cube or map proportional to the inverse variance.")
 @click.option("--gain", type=_PATH, help="The primary beam by which the cube has been divided.")
@@ -111,6 +111,11 @@ def convert(cube: str, store: Path, overwrite: bool, **reading: Any) -> None:
 @click.option("--min-width", metavar="KM/S", help="The narrowest template.  [default: 4 channels, 8 to 34]")
 @click.option("--threshold", metavar="SNR", help="The faintest peak to consider.  [default: 4.3]")
 @click.option("--mask-clip", metavar="SNR", help="The level down to which masks grow.  [default: 3.5]")
+@click.option("--denoise-k", metavar="K", help="lisa: the wavelet threshold in σ; 0 for none.  [default: 5]")
+@click.option("--null-model", type=click.Choice(["gauss", "landau"]), help="lisa: the noise's distribution.")
+@click.option("--likelihood-threshold", metavar="T", help="lisa: in -log10.  [default: 99.7% of noise fails]")
+@click.option("--domains", metavar="N", help="lisa: parts to cut the sky into.  [default: from memory]")
+@click.option("--border", metavar="PIXELS", help="lisa: their least overlap.  [default: what is needed]")
 @click.option("--tile", metavar="Z,Y,X", help="The tile's shape.  [default: from the memory available]")
 @click.option("--workers", metavar="N", help="Threads to use.  [default: one for each core]")
 @click.option("--store", type=_PATH, help="Where to keep the Zarr copy.  [default: OUTPUT/cube.zarr]")
@@ -122,3 +127,19 @@ def find(cube: str, output: Path, **options: Any) -> None:
     catalog = cubeflow.find(cube, output, **{k: v for k, v in options.items() if v is not None}).catalog
     _show(catalog)
     click.echo(f"{len(catalog)} source{'s' * (len(catalog) != 1)}: {output / 'catalog.ecsv'}")
+
+
+@commands.command()
+@_reading
+@click.argument("truth", type=_PATH)
+@click.option("-o", "--output", type=_PATH, required=True, help="The folder for roc.ecsv and roc.png.")
+@_overwrite
+def roc(cube: str, truth: Path, output: Path, overwrite: bool, **reading: Any) -> None:
+    """Measure the ROC curves of --method lisa on CUBE, raw and denoised, against a TRUTH catalogue."""
+    from cubeflow.evaluate.save import save_roc
+
+    summary = cubeflow.roc_summary(save_roc(cube, truth, output, overwrite, **reading))
+    for name in ("threshold", "false_positive_rate", "true_positive_rate"):
+        summary[name].format = ".2f"
+    click.echo("\n".join(summary.pformat(max_lines=-1, max_width=-1)))
+    click.echo(f"wrote {output / 'roc.ecsv'} and {output / 'roc.png'}")

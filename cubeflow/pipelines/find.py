@@ -16,6 +16,7 @@ from cubeflow.ops.measure import measure_sources
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
+from cubeflow.pipelines.lisa import lisa
 from cubeflow.pipelines.matched import matched
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
@@ -56,13 +57,21 @@ def find(
         A TOML file of the options below. Those given here take precedence.
     progress : bool
         Show a bar for each stage that takes a while.
-    method : {"auto", "matched"}
+    method : {"auto", "matched", "lisa"}
     min_reliability : float, default 0.5
         List the sources that are at least this likely to be real.
     min_width, threshold : float
         As for `find_peaks`.
     mask_clip : float, default 3.5
         The `clip` of `grow_masks`.
+    denoise_k : float, default 5
+        For "lisa": the `k` of `denoise`, or 0 to test the raw data.
+    null_model : str or object
+        For "lisa": the `model` of `fit_null`; by default Landau, or Gauss on raw data.
+    likelihood_threshold : float
+        For "lisa": the `joint_likelihood` to exceed; by default the one that rejects 99.7% of noise.
+    domains, border : int
+        For "lisa": as for `find_islands`. They do not change the catalogue.
     weights, gain, continuum
         As for `measure_noise`.
     primary_beam : path, cube or (y, x) array
@@ -120,7 +129,7 @@ def find(
         record = {
             "input": folder.identify(source),
             "store": store and str(Path(store).expanduser().resolve()),
-            "settings": dict(settings) | {"method": "matched"},
+            "settings": dict(settings) | {"method": settings.method.replace("auto", "matched")},
             "notes": [*geometry.notes, *geometry.gaps],
             "sources": len(result.catalog),
             "seconds": round(time.monotonic() - started, 2),
@@ -138,6 +147,6 @@ def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
         gain = settings.primary_beam if settings.weights is None else None
     data = cube.compute() if load else cube
     noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)
-    masks = matched(data, noise, settings)
+    masks = (lisa if settings.method == "lisa" else matched)(data, noise, settings)
     masks = masks.select(masks.peaks["reliability"] >= settings.min_reliability)
     return Result(measure_sources(data, masks, noise), cube, noise, masks)

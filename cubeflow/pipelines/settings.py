@@ -25,11 +25,16 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    method: Literal["auto", "matched"] = "auto"
+    method: Literal["auto", "matched", "lisa"] = "auto"
     min_reliability: float = Field(0.5, ge=0, le=1)
     min_width: float | None = Field(None, gt=0)
     threshold: float = Field(4.3, ge=3.5, le=8)
     mask_clip: float = Field(3.5, ge=3)
+    denoise_k: float = Field(5, ge=0)
+    null_model: Any = None
+    likelihood_threshold: float | None = Field(None, gt=0)
+    domains: int | None = Field(None, ge=1)
+    border: int = Field(0, ge=0)
     continuum: bool = True
     weights: Any = None
     gain: Any = None
