@@ -1,6 +1,7 @@
 """True against false positive rates, by flux."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,10 +18,11 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
 from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.places import map_places
 from cubeflow.ops.wavelet import check_count
-from cubeflow.ops.windows import map_windows
 from cubeflow.pipelines.lisa import lisa_likelihoods
 from cubeflow.pipelines.settings import Settings
+from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Voxels
 
 _CLEAR_KMS, _CLEAR_BEAMS = 350, 3  # between a source-free window and any source
@@ -158,12 +160,15 @@ def _window_peaks(
     reach = tuple(round(each) for each in (reach * abs(step / own_step)).tolist())
     inside, peaks = _inside(places, likelihood.shape), np.full(len(places), np.nan)
     centres = np.floor(places[inside] + 0.5).astype(int)
-    peaks[inside] = map_windows(Voxels.of(likelihood.data), "roc", _greatest, centres, reach, np.nan, tile)
+    peaks[inside] = map_places(
+        Voxels.of(likelihood.data), "roc", partial(_greatest, reach), centres, reach, tile
+    )
     return peaks
 
 
-def _greatest(window: np.ndarray, _: np.ndarray) -> float:
-    return float(np.fmax.reduce(window, None))
+def _greatest(reach: Any, block: np.ndarray, _: Box, centres: np.ndarray) -> np.ndarray:
+    windows = (Box.of(at, at + 1).grow(reach).clip(Box.whole(block.shape)) for at in centres)
+    return np.array([np.fmax.reduce(block[window.slices], None) for window in windows])
 
 
 def _rows(
