@@ -87,7 +87,7 @@ def roc_curves(
     cube = open_cube(cube, **settings.reading)
     geometry = Geometry.of(cube)
     table = read_truth(truth, geometry, edges.unit)
-    sources = np.column_stack([table[axis] for axis in DIMS])
+    sources = np.column_stack([table[axis].data for axis in DIMS])
     if not _inside(sources, cube.shape).any():
         raise CubeflowError(f"none of the {len(table)} sources in truth lies inside the cube").about(truth)
     noise = measure_noise(cube, weights=settings.weights, gain=settings.gain, continuum=settings.continuum)

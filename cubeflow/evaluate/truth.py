@@ -23,7 +23,10 @@ def read_truth(truth: Any, geometry: Geometry, flux_unit: u.UnitBase) -> Table:
             raise CubeflowError(f"truth must be an astropy Table or a path, not {truth!r}")
         columns = {_ALIASES.get(key := name.strip().lower(), key): table[name] for name in table.colnames}
         if "flux" not in columns or not ({*"xyz"} <= set(columns) or {"ra", "dec", "freq"} <= set(columns)):
-            raise CubeflowError(f"truth needs flux, and x y z or ra dec freq, but has {table.colnames}")
+            raise CubeflowError(
+                f"truth needs flux, and x y z or ra dec freq, but has {table.colnames}; text needs "
+                "the names on its first line, and as many values on each, split by spaces, tabs or commas"
+            )
         if {*"xyz"} <= set(columns):
             x, y, z = (_numbers(columns[axis], axis, u.pix) for axis in "xyz")
         else:
