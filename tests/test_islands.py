@@ -70,6 +70,16 @@ def test_domains_and_border_change_nothing(domains, border):
     assert as_rows(found) == brute_force(cube, 0.996, 4)
 
 
+def test_higher_thresholds_add_the_peaks_that_a_lower_one_hides():
+    cube = np.random.default_rng(1).random(SHAPE).astype("float32")
+    levels, expected = (0.98, 0.99, 0.998), {}
+    for level in reversed(levels):
+        expected |= {row[1:4]: row for row in brute_force(cube, level, 4)}
+    found = cubeflow.find_islands(cube, levels, distance=4, tile=(11, 20, 15))
+    assert as_rows(found) == sorted(expected.values())
+    assert set(found["threshold"]) == set(levels)
+
+
 def test_the_challenge_cube_splits_into_equal_squares():
     domains = sky_domains((6668, 5851, 5851), 3025)
     assert len(domains) == 3025
@@ -79,7 +89,9 @@ def test_the_challenge_cube_splits_into_equal_squares():
 
 def test_a_tile_returns_far_fewer_rows_than_voxels():
     box, core = Box.whole((60, 60, 60)), Box((10, 10, 10), (50, 50, 50))
-    peaks, _, links = _tile_islands(0, np.full(3, 10.0), box.stop, lambda b: np.ones(b.shape), box, core)
+    ((peaks, _, links),) = _tile_islands(
+        [0], np.full(3, 10.0), box.stop, lambda b: np.ones(b.shape), box, core
+    )
     assert len(peaks) == 1
     assert len(links) <= 1000
 

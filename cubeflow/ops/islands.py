@@ -1,7 +1,6 @@
 """The islands of voxels above a threshold, each with its most significant voxel."""
 
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,13 @@ from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Reader, Voxels
 
+_Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 _COLUMNS = (*"zyx", *(f"{axis}_{end}" for end in ("min", "max") for axis in "zyx"), "n_voxels")
 
 
 def find_islands(
     cube: Any,
-    threshold: float,
+    threshold: Any,
     *,
     distance: Any = 10,
     domains: int | None = None,
@@ -34,8 +34,9 @@ def find_islands(
     ----------
     cube : cube
         Any cube in which larger means more significant, such as `joint_likelihood` gives.
-    threshold : float
-        Voxels must exceed it.
+    threshold : float or several
+        Voxels must exceed it. With several, an island that falls apart at a higher one also gives the
+        peaks of its other parts, so that a chain of noise cannot hide one source behind another.
     distance : float or (z, y, x)
         Islands with voxels this close, in pixels and channels, merge. Three values give an ellipsoid.
     domains : int, optional
@@ -50,7 +51,7 @@ def find_islands(
     -------
     astropy.table.Table
         One row for each island, strongest first: `x y z` and `peak`, the index and the value of its
-        greatest voxel; `n_voxels`; and its extent, from `x_min` to `z_max`.
+        greatest voxel; `threshold`; `n_voxels`; and its extent, from `x_min` to `z_max`.
 
     Examples
     --------
@@ -60,48 +61,48 @@ def find_islands(
     >>> [(int(row["z"]), int(row["n_voxels"])) for row in cubeflow.find_islands(cube, 1)]
     [(30, 1), (5, 2)]
     """
-    if not isinstance(threshold, Real) or np.isnan(float(threshold)):
-        raise CubeflowError(f"threshold must be a number, not {threshold!r}")
+    levels, reach = np.unique(_numbers(threshold)), _numbers(distance)
+    if not len(levels) or np.isnan(levels).any():
+        raise CubeflowError(f"threshold must be one or more numbers, not {threshold!r}")
+    if len(reach) not in (1, 3) or not ((reach >= 0) & (reach < np.inf)).all():
+        raise CubeflowError(f"distance must be one or three numbers of at least 0, not {distance!r}")
     check_count(border, "border", 0, 10**4)
-    voxels, reach = Voxels.of(as_cube(cube).data), _reach(distance)
-    halo = tuple(np.maximum(reach.astype(int), [0, border, border]).tolist())
+    voxels, reach = Voxels.of(as_cube(cube).data), np.resize(reach, 3)
+    halo = np.maximum(reach.astype(int), [0, border, border]).tolist()
     cores = plan_cores(voxels, halo, tile, domains)
     boxes = [core.grow(halo).clip(Box.whole(voxels.shape)) for core in cores]
-    search = partial(_tile_islands, float(threshold), reach, voxels.shape)
-    peaks, rows, links = zip(*voxels.map("islands", search, boxes, cores), strict=True)
-    first = np.cumsum([0, *map(len, peaks)])
-    shared = np.concatenate([each + np.array([at, 0]) for each, at in zip(links, first, strict=False)])
-    _, peak, merged = summarize(_join(first[-1], shared), np.concatenate(peaks), np.concatenate(rows))
-    table = Table(list(merged.T), names=_COLUMNS, meta={"threshold": float(threshold)})
-    table["peak"] = peak
-    table = table["x", "y", "z", "peak", "n_voxels", *_COLUMNS[3:9]]
-    return table[np.lexsort((*merged.T[2::-1], -peak))]
+    results = voxels.map("islands", partial(_tile_islands, levels, reach, voxels.shape), boxes, cores)
+    peaks, rows = zip(*map(_merge, zip(*results, strict=True)), strict=True)
+    table = Table(list(np.concatenate(rows).T), names=_COLUMNS)
+    table["peak"], table["threshold"] = np.concatenate(peaks), np.repeat(levels, list(map(len, peaks)))
+    table = table[np.unique(np.concatenate(rows)[:, :3], axis=0, return_index=True)[1]]
+    return table["x", "y", "z", "peak", "threshold", "n_voxels", *_COLUMNS[3:9]][
+        np.argsort(-table["peak"], kind="stable")
+    ]
 
 
-def _reach(distance: Any) -> np.ndarray:
+def _numbers(value: Any) -> np.ndarray:
     try:
-        reach = np.broadcast_to(np.asarray(distance, float), 3)
+        return np.asarray(value, float).ravel()
     except (TypeError, ValueError):
-        reach = np.full(3, np.nan)
-    if not ((reach >= 0) & (reach < np.inf)).all():
-        raise CubeflowError(f"distance must be one or three numbers of at least 0, not {distance!r}")
-    return reach
+        return np.zeros(0)
 
 
-def _tile_islands(
-    threshold: float, reach: Any, shape: Triple, read: Reader, box: Box, core: Box
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The peaks and rows of a core's islands, and rows of (island, cell) for the cells near its faces."""
+def _tile_islands(levels: Any, reach: Any, shape: Triple, read: Reader, box: Box, core: Box) -> list[_Parts]:
     block = read(box)
-    above = np.flatnonzero(block > threshold)
+    above = np.flatnonzero(block > levels[0])
     values, places = block.ravel()[above], np.column_stack(np.unravel_index(above, block.shape)) + box.start
     del block
-    labels = label_islands(places, reach)
+    return [_parts(values[values > level], places[values > level], reach, shape, core) for level in levels]
+
+
+def _parts(values: np.ndarray, places: np.ndarray, reach: Any, shape: Triple, core: Box) -> _Parts:
+    """The peaks and rows of a core's islands, and rows of (island, cell) for the cells near its faces."""
 
     def inside(part: Box) -> Any:
         return ((places >= part.start) & (places < part.stop)).all(1)
 
-    own = inside(core)
+    labels, own = label_islands(places, reach), inside(core)
     rows = np.column_stack([*[places[own]] * 3, np.ones(own.sum(), int)])
     islands, peaks, rows = summarize(labels[own], values[own], rows)
     shared = ~inside(core.grow(-reach.astype(int))) & np.isin(labels, islands)
@@ -110,9 +111,13 @@ def _tile_islands(
     return peaks, rows, np.column_stack([np.searchsorted(islands, labels[shared][first]), cells])
 
 
-def _join(count: int, links: np.ndarray) -> np.ndarray:
-    """One label for the islands that share a cell."""
-    islands, cells = links[np.argsort(links[:, 1])].T
+def _merge(tiles: tuple[_Parts, ...]) -> tuple[np.ndarray, ...]:
+    """The peaks and rows of whole islands, from the parts that share a cell."""
+    peaks, rows, links = zip(*tiles, strict=True)
+    first = np.cumsum([0, *map(len, peaks)])
+    shared = np.concatenate([each + np.array([at, 0]) for each, at in zip(links, first, strict=False)])
+    parts, cells = shared[np.argsort(shared[:, 1])].T
     same = np.flatnonzero(cells[1:] == cells[:-1])
-    graph = coo_array((np.ones(len(same), bool), (islands[same], islands[same + 1])), shape=(count, count))
-    return csgraph.connected_components(graph, directed=False)[1]
+    graph = coo_array((np.ones(len(same), bool), (parts[same], parts[same + 1])), shape=(first[-1],) * 2)
+    labels = csgraph.connected_components(graph, directed=False)[1]
+    return summarize(labels, np.concatenate(peaks), np.concatenate(rows))[1:]

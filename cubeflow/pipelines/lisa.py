@@ -29,6 +29,7 @@ from cubeflow.tiles.overlap import map_overlap
 _BANDS = {"scales": 2, "levels": 2}
 _WINDOW_CELLS = 5  # 170 km/s at the default binning
 _ISLAND_BEAMS, _ISLAND_CELLS = 4, 2.5  # ten pixels and ten channels of the SKA challenge's cube
+_STEPS = np.array([1, 1.3, 2, 4])  # of the threshold; at the first alone, noise links sources far apart
 _FIT_VALUES = 2**15  # a smaller field pools its channels
 
 
@@ -57,7 +58,7 @@ def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Tab
     }
     tables = []
     for sign, likelihood in likelihoods.items():
-        islands = find_islands(likelihood, threshold, **options)
+        islands = find_islands(likelihood, threshold * _STEPS, **options)
         place = {axis: (islands[axis] + 0.5) * n - 0.5 for axis, n in zip("xyz", factors[::-1], strict=True)}
         tables.append(Table({**place, "likelihood": islands["peak"], "sign": np.full(len(islands), sign)}))
     candidates = vstack(tables)
