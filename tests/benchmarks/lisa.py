@@ -1,6 +1,8 @@
 """True positive rates of LiSA's statistic, with the default settings and with others.
 
-python tests/benchmarks/lisa.py [CUBE TRUTH] [--only NAME ...]     a simulated cube by default
+python tests/benchmarks/lisa.py [CUBE TRUTH] [--only NAME ...] [--size ARCSEC]
+
+Without files it simulates a cube, whose galaxies follow the size-mass relation or all have one size.
 """
 
 import argparse
@@ -46,11 +48,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--size", type=float)
     arguments = parser.parse_args()
     if arguments.files:
         cube, truth = cubeflow.open_cube(arguments.files[0]), arguments.files[1]
     else:
-        cube, truth = cubeflow.simulate_cube((3200, 224, 224), 400, flux_range=(18, 300), frequency=1000e6)
+        sources = [{"hi_size": arguments.size} if arguments.size else {}] * 400
+        cube, truth = cubeflow.simulate_cube(
+            (3200, 224, 224), sources, flux_range=(18, 300), frequency=1000e6
+        )
         cube = cube.compute()
     makers = statistics(cube)
     likelihoods = {name: makers[name]() for name in arguments.only or makers}
