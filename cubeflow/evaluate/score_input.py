@@ -1,0 +1,135 @@
+"""Bring a run's catalogue, a submission or a truth to the challenge's quantities, units and frame."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import FK4, FK5, Galactic, SkyCoord
+from astropy.table import Column, Table
+
+from cubeflow.evaluate.truth import _numbers, _read
+from cubeflow.model.errors import CubeflowError
+from cubeflow.pipelines.folder import CATALOG
+
+# Our name: (the challenge's name, its unit), in the order of a submission's columns.
+SDC2_COLUMNS = {
+    "ra": ("ra", u.deg),
+    "dec": ("dec", u.deg),
+    "hi_size": ("hi_size", u.arcsec),
+    "flux": ("line_flux_integral", u.Jy * u.Hz),
+    "freq": ("central_freq", u.Hz),
+    "pa": ("pa", u.deg),
+    "inclination": ("i", u.deg),
+    "w20": ("w20", u.km / u.s),
+}
+PLACE = ("ra", "dec", "freq")
+# A value beyond these is a sign of another unit, swapped columns or a placeholder such as -999.
+_LIMITS = {"ra": (-360, 360), "dec": (-90, 90), "freq": (1e6, np.inf)}
+_TRUTH_LIMITS = {
+    **_LIMITS,
+    **dict.fromkeys(("hi_size", "flux"), (0, np.inf)),
+    **{"pa": (-360, 360), "inclination": (0, 180), "w20": (0, 1e4)},
+}
+
+Sources = dict[str, np.ndarray]  # a float array for each of SDC2_COLUMNS, NaN where unknown
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The file that a path stands for: itself, or the catalogue in a run's folder."""
+    path = Path(source).expanduser()
+    return path / CATALOG if path.is_dir() else path
+
+
+def load(source: Any) -> Table:
+    """The table in a file or a run's folder, or the table given."""
+    if isinstance(source, Table):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise CubeflowError(f"a catalogue must be an astropy Table or a path, not {type(source).__name__}")
+    try:
+        table = _read(locate(source))
+        if any(line.startswith("%ECSV") for line in table.meta.get("comments", ())):  # its units are lost
+            raise CubeflowError("its ECSV header is damaged, or does not list the columns below it")
+        return table
+    except CubeflowError as error:
+        raise error.about(locate(source)) from None
+
+
+def is_submission(table: Table) -> bool:
+    """Whether a table names its columns as the challenge does."""
+    return SDC2_COLUMNS["flux"][0] in map(_key, table.colnames)
+
+
+def sources_of(table: Table, *, is_truth: bool = False) -> Sources:
+    """A table's values in the challenge's units, at J2000. A truth may have no gaps."""
+    galactic = {"l", "b"} <= (keys := set(map(_key, table.colnames))) and "ra" not in keys
+    names = {ours: {ours, theirs} for ours, (theirs, _) in SDC2_COLUMNS.items()}
+    if galactic:
+        names |= {"ra": {"l"}, "dec": {"b"}}
+    found = {ours: [name for name in table.colnames if _key(name) in names[ours]] for ours in names}
+    if missing := [" or ".join(sorted(names[ours])) for ours in names if not found[ours]]:
+        raise CubeflowError(
+            f"no column {', '.join(missing)}; the columns read begin {table.colnames[:3]}. Text needs the "
+            "names on its first line, and as many values on each, split by spaces, tabs or commas"
+        )
+    sources = {}
+    for ours, (name, *others) in found.items():
+        if others:
+            raise CubeflowError(f"columns {name} and {others[0]} both give {ours}: keep one")
+        sources[ours] = _values(table[name], name, ours, is_truth)
+    frame = Galactic() if galactic else _frame(str(table.meta.get("sky_frame") or ""))
+    return sources if frame is None else _to_j2000(sources, frame)
+
+
+def _key(name: str) -> str:
+    return name.strip().lower()
+
+
+def _values(column: Any, name: str, ours: str, is_truth: bool) -> np.ndarray:
+    unit = SDC2_COLUMNS[ours][1]
+    if column.ndim != 1:
+        raise CubeflowError(f"{name} must hold one number for each source")
+    if is_truth or column.dtype.kind not in "fiu":
+        values = _numbers(column, name, unit)
+    else:
+        plain = np.array(column, float)
+        unknown = ~np.isfinite(plain) | np.asarray(getattr(column, "mask", False))
+        values = _numbers(Column(np.where(unknown, 0, plain), unit=column.unit), name, unit)
+        values[unknown | ((values == 0) & (ours == "freq"))] = np.nan  # a submission has 0 for a gap
+    if ours in (*PLACE, "flux") and len(values) and np.isnan(values).all():
+        raise CubeflowError(f"no source has a {name}: `cubeflow info` says what the cube's header lacks")
+    low, high = (_TRUTH_LIMITS if is_truth else _LIMITS).get(ours, (-np.inf, np.inf))
+    if len(wrong := np.flatnonzero((values < low) | (values > high))):
+        span = f"at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
+        raise CubeflowError(
+            f"the {name} of source {wrong[0] + 1} must be {span} {unit}, and is {values[wrong[0]]:g}"
+        )
+    return values
+
+
+def _frame(text: str) -> Any:
+    """The frame that `meta["sky_frame"]` names, or None if it is within 0.03 arcsec of FK5 J2000."""
+    match text.split():
+        case [] | ["ICRS", *_] | ["FK5"] | ["FK5", "2000"]:
+            return None
+        case ["FK5", year] if year.replace(".", "", 1).isdigit():
+            return FK5(equinox=f"J{year}")
+        case ["FK4", year] if year.replace(".", "", 1).isdigit():
+            return FK4(equinox=f"B{year}")
+    raise CubeflowError(f"sky_frame {text!r} cannot be converted to J2000; ICRS, FK5, FK4 and Galactic can")
+
+
+def _to_j2000(sources: Sources, frame: Any) -> Sources:
+    known = np.isfinite(sources["ra"] + sources["dec"])
+    lon, lat = (np.where(known, sources[name], 0) * u.deg for name in ("ra", "dec"))
+    place = SkyCoord(lon, lat, frame=frame)
+    north = place.directional_offset_by(0 * u.deg, 1 * u.arcsec)
+    place, north = (each.transform_to(FK5(), merge_attributes=False) for each in (place, north))
+    turned = {
+        "ra": place.ra.deg,
+        "dec": place.dec.deg,
+        "pa": (sources["pa"] + place.position_angle(north).deg) % 360,
+    }
+    return sources | {name: np.where(known, values, np.nan) for name, values in turned.items()}
