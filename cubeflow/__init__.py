@@ -49,6 +49,10 @@ _MODULES = {
     "roc_curves": "evaluate.roc",
     "roc_summary": "evaluate.roc",
     "plot_roc": "evaluate.plots",
+    "match_sources": "evaluate.matching",
+    "Score": "evaluate.score",
+    "score": "evaluate.score",
+    "export": "evaluate.export",
 }
 __all__ = list(_MODULES)
 

@@ -8,7 +8,11 @@ import sys
 import click
 
 from cubeflow.cli.commands import commands
+from cubeflow.cli.scoring import export, score
 from cubeflow.model.errors import CubeflowError
+
+commands.add_command(score)
+commands.add_command(export)
 
 
 def main() -> None:
