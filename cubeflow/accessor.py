@@ -17,6 +17,11 @@ _NOT_ON_CUBES = (
     "estimate_reliability",
     "roc_summary",
     "plot_roc",
+    "score",
+    "match_sources",
+    "export",
+    "train_networks",
+    "inverse_wavelet_transform",
 )
 
 

@@ -1,9 +1,13 @@
+import logging
+import sys
+
 import numpy as np
 import pytest
 from astropy.io import fits
 from hypothesis import settings
 
 import cubeflow
+from cubeflow.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -32,3 +36,18 @@ def hdu(galaxy):
     """That cube as a FITS HDU, free to edit."""
     cube, _ = galaxy
     return fits.PrimaryHDU(np.array(cube.values), cube.cubeflow.header)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty folder; gives (exit code, output, errors)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger("cubeflow"), "handlers", [])
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["cubeflow", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -13,25 +13,14 @@ from astropy.table import Table
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.cli import main
 
 MANY_TILES = {"cubeflow.task-memory": "2MB"}
 
 
 @pytest.fixture
-def cli(hdu, tmp_path, monkeypatch, capsys):
-    """Run a command in a folder that holds cube.fits; gives (exit code, output, errors)."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging.getLogger("cubeflow"), "handlers", [])
+def cli(cli, hdu):
     hdu.writeto("cube.fits")
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["cubeflow", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return cli
 
 
 def test_find_writes_a_catalogue_and_its_record(cli, galaxy, tmp_path):
@@ -164,6 +153,6 @@ def test_the_accessor_is_there_in_either_order_of_imports(imports):
 
 def test_the_demo_finds_its_galaxies(cli):
     assert cli("demo")[0] == 0
-    found, truth = Table.read("demo/catalog.ecsv"), Table.read("demo/demo_truth.ecsv")
+    found, truth = Table.read("demo/catalog.ecsv"), Table.read("demo/truth.ecsv")
     distance = np.hypot(*(np.asarray(found[axis])[:, None] - truth[axis].data for axis in "xy"))
     assert (distance.min(0) < 3).mean() >= 0.9

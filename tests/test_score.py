@@ -1,7 +1,6 @@
 """The challenge's matching and score, against SKAO's own scorer."""
 
 import importlib.util
-import logging
 import sys
 import types
 import warnings
@@ -14,7 +13,6 @@ from astropy.coordinates import FK4, SkyCoord
 from astropy.table import MaskedColumn, Table, vstack
 
 import cubeflow
-from cubeflow.cli import main
 from cubeflow.evaluate import matching
 from cubeflow.evaluate.score_setup import Comparison
 
@@ -43,21 +41,6 @@ def official(monkeypatch):
         scorer.config.read_dict({"cube": cube})
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its use of pandas
             return scorer.run(detail=True)
-
-    return run
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Run a command in an empty folder; gives (exit code, output, errors)."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging.getLogger("cubeflow"), "handlers", [])
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["cubeflow", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
 
     return run
 

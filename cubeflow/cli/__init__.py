@@ -9,10 +9,11 @@ import click
 
 from cubeflow.cli.commands import commands
 from cubeflow.cli.scoring import export, score
+from cubeflow.cli.training import simulate, train
 from cubeflow.model.errors import CubeflowError
 
-commands.add_command(score)
-commands.add_command(export)
+for command in (score, export, simulate, train):
+    commands.add_command(command)
 
 
 def main() -> None:

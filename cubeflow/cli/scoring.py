@@ -6,20 +6,19 @@ from typing import Any
 import click
 
 import cubeflow
-
-_PATH = click.Path(path_type=Path)
+from cubeflow.cli.options import PATH
 
 
 @click.command()
-@click.argument("catalog", metavar="RUN_OR_CATALOGUE", type=_PATH)
-@click.argument("truth", type=_PATH)
+@click.argument("catalog", metavar="RUN_OR_CATALOGUE", type=PATH)
+@click.argument("truth", type=PATH)
 @click.option("--beam", metavar="ARCSEC", help="The FWHM.  [default: the run's; 7 for a submission]")
 @click.option(
     "--rest-frequency", metavar="FREQ", help="Such as 115.271GHz.  [default: the run's; HI for a submission]"
 )
 @click.option("--band", metavar="LOW,HIGH", help="Match only within it, such as 950MHz,1150MHz.")
 @click.option("--flux-edges", metavar="A,B,...", help="Between ranges, in Jy Hz.  [default: 1,2,5,10,...]")
-@click.option("-o", "--output", type=_PATH, help="A folder to save the tables in.")
+@click.option("-o", "--output", type=PATH, help="A folder to save the tables in.")
 @click.option("--overwrite", is_flag=True, help="Replace earlier tables.")
 def score(catalog: Path, truth: Path, output: Path | None, overwrite: bool, **options: Any) -> None:
     """Score a run, a catalogue or a submission against TRUTH.
@@ -34,9 +33,9 @@ def score(catalog: Path, truth: Path, output: Path | None, overwrite: bool, **op
 
 
 @click.command()
-@click.argument("catalog", metavar="DIR", type=_PATH)
+@click.argument("catalog", metavar="DIR", type=PATH)
 @click.option("--format", metavar="sdc2", required=True, help="sdc2: an SKA Data Challenge 2 submission.")
-@click.option("-o", "--output", type=_PATH, required=True, help="The file to write.")
+@click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 def export(catalog: Path, output: Path, **options: Any) -> None:
     """Write the catalogue of the run in DIR in another format."""

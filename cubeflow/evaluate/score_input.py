@@ -9,7 +9,7 @@ import numpy as np
 from astropy.coordinates import FK4, FK5, Galactic, SkyCoord
 from astropy.table import Column, Table
 
-from cubeflow.evaluate.truth import _numbers, _read
+from cubeflow.evaluate.truth import numbers_in, read_table
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG
 
@@ -49,10 +49,7 @@ def load(source: Any) -> Table:
     if not isinstance(source, str | os.PathLike):
         raise CubeflowError(f"a catalogue must be an astropy Table or a path, not {type(source).__name__}")
     try:
-        table = _read(locate(source))
-        if any(line.startswith("%ECSV") for line in table.meta.get("comments", ())):  # its units are lost
-            raise CubeflowError("its ECSV header is damaged, or does not list the columns below it")
-        return table
+        return read_table(locate(source))
     except CubeflowError as error:
         raise error.about(locate(source)) from None
 
@@ -92,11 +89,11 @@ def _values(column: Any, name: str, ours: str, is_truth: bool) -> np.ndarray:
     if column.ndim != 1:
         raise CubeflowError(f"{name} must hold one number for each source")
     if is_truth or column.dtype.kind not in "fiu":
-        values = _numbers(column, name, unit)
+        values = numbers_in(column, name, unit)
     else:
         plain = np.array(column, float)
         unknown = ~np.isfinite(plain) | np.asarray(getattr(column, "mask", False))
-        values = _numbers(Column(np.where(unknown, 0, plain), unit=column.unit), name, unit)
+        values = numbers_in(Column(np.where(unknown, 0, plain), unit=column.unit), name, unit)
         values[unknown | ((values == 0) & (ours == "freq"))] = np.nan  # a submission has 0 for a gap
     if ours in (*PLACE, "flux") and len(values) and np.isnan(values).all():
         raise CubeflowError(f"no source has a {name}: `cubeflow info` says what the cube's header lacks")

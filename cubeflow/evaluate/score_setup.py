@@ -10,7 +10,7 @@ from astropy.table import Table
 
 from cubeflow.evaluate.score_input import Sources, is_submission, load, sources_of
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.quantities import C_KMS, HI_HZ, positive
+from cubeflow.model.quantities import C_KMS, frequency_hz, positive
 
 _log = logging.getLogger(__name__)
 _SDC2_META = {"beam_arcsec": 7.0, "rest_hz": 1.420405752e9}
@@ -35,7 +35,7 @@ class Comparison:
         if beam is not None:
             known["beam_arcsec"] = beam
         if rest_frequency is not None:
-            known["rest_hz"] = HI_HZ if str(rest_frequency).upper() == "HI" else rest_frequency
+            known["rest_hz"] = rest_frequency
         if is_submission(table):
             band = _SDC2_BAND_HZ if band is None and not known else band
             known = _SDC2_META | known
@@ -49,7 +49,7 @@ class Comparison:
             found,
             _read(truth, "truth")[1],
             positive(known["beam_arcsec"], u.arcsec, "beam"),
-            _frequency(known["rest_hz"], "rest_frequency"),
+            frequency_hz(known["rest_hz"], "rest_frequency"),
             _band(band),
         )
         if outside := np.count_nonzero(~given.in_band(given.true)):
@@ -78,16 +78,10 @@ def _read(source: Any, role: str) -> tuple[Table, Sources]:
         raise error.about(role if source is table else source) from None
 
 
-def _frequency(value: Any, name: str) -> float:
-    if (hz := positive(value, u.Hz, name)) < 1e6:
-        raise CubeflowError(f"{name} {value!r} is below 1 MHz: give its unit, as in 1.42GHz")
-    return hz
-
-
 def _band(band: Any) -> tuple[float, float]:
     if band is None:
         return 0, np.inf
-    edges = [_frequency(edge, "band") for edge in listed(band)]
+    edges = [frequency_hz(edge, "band") for edge in listed(band)]
     if len(edges) != 2 or edges[0] >= edges[1]:
         raise CubeflowError(f"band must be two rising frequencies, as in 950MHz,1150MHz, not {band!r}")
     return edges[0], edges[1]

@@ -18,7 +18,7 @@ _BINARY = {".fits", ".fit", ".vot", ".xml"}
 def read_truth(truth: Any, geometry: Geometry, flux_unit: u.UnitBase) -> Table:
     """The `x y z flux` of a table or a file. Pixels come from `ra dec freq` if it has no `x y z`."""
     try:
-        table = _read(Path(truth).expanduser()) if isinstance(truth, str | os.PathLike) else truth
+        table = read_table(Path(truth).expanduser()) if isinstance(truth, str | os.PathLike) else truth
         if not isinstance(table, Table):
             raise CubeflowError(f"truth must be an astropy Table or a path, not {truth!r}")
         columns = {_ALIASES.get(key := name.strip().lower(), key): table[name] for name in table.colnames}
@@ -28,21 +28,21 @@ def read_truth(truth: Any, geometry: Geometry, flux_unit: u.UnitBase) -> Table:
                 "the names on its first line, and as many values on each, split by spaces, tabs or commas"
             )
         if {*"xyz"} <= set(columns):
-            x, y, z = (_numbers(columns[axis], axis, u.pix) for axis in "xyz")
+            x, y, z = (numbers_in(columns[axis], axis, u.pix) for axis in "xyz")
         else:
             world = (("ra", u.deg), ("dec", u.deg), ("freq", u.Hz))
-            x, y, z = _pixels(geometry, *(_numbers(columns[name], name, unit) for name, unit in world))
-        return Table({"x": x, "y": y, "z": z, "flux": _numbers(columns["flux"], "flux", flux_unit)})
+            x, y, z = to_pixels(geometry, *(numbers_in(columns[name], name, unit) for name, unit in world))
+        return Table({"x": x, "y": y, "z": z, "flux": numbers_in(columns["flux"], "flux", flux_unit)})
     except CubeflowError as error:
         raise error.about(truth) from None
 
 
-def _read(path: Path) -> Table:
+def read_table(path: Path) -> Table:
     options = (
         {} if _BINARY & {*map(str.lower, path.suffixes)} else {"format": "ascii", "encoding": "utf-8-sig"}
     )
     try:
-        return Table.read(path, **options)
+        table = Table.read(path, **options)
     except OSError as error:
         raise CubeflowError(error.strerror or str(error)) from None
     except UnicodeError:
@@ -51,9 +51,12 @@ def _read(path: Path) -> Table:
         raise CubeflowError(
             "not a table: give one line of column names, then a line of as many values for each source"
         ) from None
+    if any(line.startswith("%ECSV") for line in table.meta.get("comments", ())):  # its units are lost
+        raise CubeflowError("its ECSV header is damaged, or does not list the columns below it")
+    return table
 
 
-def _numbers(column: Any, name: str, unit: u.UnitBase) -> np.ndarray:
+def numbers_in(column: Any, name: str, unit: u.UnitBase) -> np.ndarray:
     """A column's values in `unit`, which it is taken to have if it names none."""
     values = np.empty(len(column))
     for row, value in enumerate(getattr(column, "value", column).tolist()):
@@ -70,7 +73,9 @@ def _numbers(column: Any, name: str, unit: u.UnitBase) -> np.ndarray:
         raise CubeflowError(f"{name} is in {column.unit}, which does not convert to {unit}") from None
 
 
-def _pixels(geometry: Geometry, ra: np.ndarray, dec: np.ndarray, freq: np.ndarray) -> tuple[np.ndarray, ...]:
+def to_pixels(
+    geometry: Geometry, ra: np.ndarray, dec: np.ndarray, freq: np.ndarray
+) -> tuple[np.ndarray, ...]:
     channels = np.arange(-1, geometry.shape[0] + 1)
     frequencies = geometry.frequency(channels)
     if geometry.wcs.wcs.lngtyp.strip() != "RA" or not np.isfinite(frequencies).all():

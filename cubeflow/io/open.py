@@ -16,7 +16,7 @@ from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, r
 from cubeflow.model.cube import BEAM_COORDS, HEADER, as_cube, cards_of, new_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret, is_read, parse_header
-from cubeflow.model.quantities import HI_HZ, parse_unit, positive
+from cubeflow.model.quantities import frequency_hz, parse_unit, positive
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import plan_tile
 from cubeflow.tiles.sources import Source
@@ -141,8 +141,7 @@ def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any]
     if beam is not None:
         changes |= _beam_cards(beam)
     if rest_frequency is not None:
-        is_hi = isinstance(rest_frequency, str) and rest_frequency.upper() == "HI"
-        changes["RESTFRQ"] = HI_HZ if is_hi else positive(rest_frequency, u.Hz, "rest_frequency")
+        changes["RESTFRQ"] = frequency_hz(rest_frequency, "rest_frequency")
     if unit is not None:
         if (parsed := parse_unit(str(unit))) is None:
             raise CubeflowError(f"unit {unit!r} is not known; examples are Jy/beam, mJy/beam and K")

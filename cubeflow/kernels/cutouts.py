@@ -49,13 +49,13 @@ def resample(
     present = np.zeros_like(values)
     for z in range(max(first, 0), min(first + bins.shape[1], nz)):
         data, filled = block[z].reshape(-1), good[z].reshape(-1)
-        for point in inside.astype(np.uint32):
-            if filled[sources[point, 16]]:
+        for n in inside.astype(np.uint32):
+            if filled[sources[n, 16]]:
                 a = b = np.float32(0)
                 for k in range(8):
-                    a += weights[point, k] * data[sources[point, k]]
-                    b += weights[point, k + 8] * data[sources[point, k + 8]]
-                values[z - first, point], present[z - first, point] = a + b, 1
+                    a += weights[n, k] * data[sources[n, k]]
+                    b += weights[n, k + 8] * data[sources[n, k + 8]]
+                values[z - first, n], present[z - first, n] = a + b, 1
     out[:] = 0
     for at in range(len(bins)):
         share = gains[at] / max(bins[at].sum(), 1e-30)
@@ -88,7 +88,7 @@ def spectral_bins(
             bins[at, plane] = min(high, plane + 1) - max(low, plane)
         sigma = np.sqrt(_covariance(bins[at], bins[at], first, factor, weights, spectral))
         bins[at] *= 1 / sigma if sigma > 1e-6 else 0
-        for plane in np.flatnonzero(bins[at]):
+        for plane in range(int(low), min(int(np.ceil(high)), planes)):
             channel = (first + plane) * factor
             gains[at] += (
                 bins[at, plane] * (weights[max(channel, 0) : max(channel + factor, 0)] ** 2).sum() / width
@@ -106,9 +106,9 @@ def _covariance(
     a: np.ndarray, b: np.ndarray, first: int, factor: int, weights: np.ndarray, spectral: np.ndarray
 ) -> float:
     total, others = 0.0, np.flatnonzero(b)
-    for p in np.flatnonzero(a):
+    for p in map(int, np.flatnonzero(a)):
         for i in range(max((first + p) * factor, 0), min((first + p + 1) * factor, len(weights))):
-            for q in others:
+            for q in map(int, others):
                 for j in range(max((first + q) * factor, 0), min((first + q + 1) * factor, len(weights))):
                     total += (
                         a[p] * b[q] * weights[i] * weights[j] * spectral[min(abs(i - j), len(spectral) - 1)]

@@ -9,6 +9,7 @@ _EXPECTED = np.array([1.0, 0.5, 0.05, 0.005, 0.0])  # of the predicted number, b
 _ABSORPTION = 14.0  # a deeper negative peak says nothing about the noise
 _COUNT_SLOPE = 1.5  # of sources that fill space evenly
 _PRIOR_SOURCES = 0.5  # a cube is expected to hold this many before any is seen
+_MARGINAL = 7.0  # brighter sources are larger, and say little of the templates that faint ones take
 _ROUNDS = 40
 
 
@@ -41,7 +42,7 @@ def reliability(
     real = np.zeros(len(strength))
     for _ in range(_ROUNDS):
         others = _PRIOR_SOURCES + np.maximum(real.sum() - real, 0)  # a peak may not vouch for itself
-        expected = others * _shares(index, real, prior, 15)[index] * source
+        expected = others * _shares(index, real * (strength < _MARGINAL), prior, 15)[index] * source
         real = expected / (expected + noise)
     result = np.zeros(len(snr))
     result[positive] = real

@@ -46,3 +46,10 @@ def positive(value: Any, unit: u.UnitBase, name: str) -> float:
     if not 0 < number < np.inf:
         raise CubeflowError(f"{name} must be a positive quantity that converts to {unit}, not {value!r}")
     return number
+
+
+def frequency_hz(value: Any, name: str) -> float:
+    """As `positive`, where "HI" is the 21 cm line and a number below 1 MHz is taken for a slip."""
+    if (hz := HI_HZ if str(value).upper() == "HI" else positive(value, u.Hz, name)) < 1e6:
+        raise CubeflowError(f"{name} {value!r} is below 1 MHz: give its unit, as in 1.42GHz")
+    return hz

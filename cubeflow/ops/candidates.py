@@ -8,14 +8,12 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.kernels.candidates import best_boxcars
-from cubeflow.kernels.filters import FWHM, correlate
-from cubeflow.kernels.peaks import nearby_dips, strongest, template_sums
+from cubeflow.kernels.filters import correlate
 from cubeflow.kernels.templates import SIZES, STRIDES
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
-from cubeflow.ops.grid import Grid, search_factors
-from cubeflow.ops.peaks import _DIP_BEAMS, _PLAIN_SHARE, _Bank
+from cubeflow.ops.bank import PLAIN_SHARE, Bank
 from cubeflow.ops.places import map_places
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.plan import check_tile
@@ -54,8 +52,8 @@ def rate_candidates(
     places = np.rint(np.column_stack([np.asarray(candidates[axis], float) for axis in "zyx"]))
     if len(outside := places[~((places >= 0) & (places < geometry.shape)).all(1)]):
         raise CubeflowError(f"the candidate at x, y, z = {outside[0, ::-1].tolist()} lies outside the cube")
-    grid = Grid.of(noise, search_factors(geometry, noise, min_width))
-    bank, factors = _Bank.of(grid, geometry.typical_channel_kms, threshold), np.array(grid.factors)
+    bank = Bank.of(geometry, noise, threshold, min_width)
+    grid, factors = bank.grid, np.array(bank.grid.factors)
     sign = np.sign(np.asarray(candidates["sign"])) if "sign" in candidates.colnames else np.ones(len(places))
     fits = map_places(
         grid.voxels(cube, noise),
@@ -65,31 +63,12 @@ def rate_candidates(
         (int(bank.widths[-1]), *[bank.filters.reach + 1] * 2),
         None if tile is None else Box.whole(check_tile(tile)).coarsen(grid.factors).shape,
     ).reshape(-1, 6)
-    rows = np.lexsort((*fits.T[2::-1], -fits[:, 4]))
-    rows = rows[fits[rows, 4] > threshold]
-    size = SIZES[fits[:, 5].astype(int)] * noise.beam_pixels
-    width = bank.widths[fits[:, 3].astype(int)] * factors[0]
-    extent = np.column_stack([width, np.tile(factors[1:], (len(fits), 1))])
-    centre = np.minimum(fits[:, :3] * factors + (extent - 1) / 2, np.subtract(noise.shape, 1))
-    shapes, snr, dips = np.column_stack([centre, width, size / FWHM]), sign * fits[:, 4], np.zeros(0)
-    if len(rows):
-        rows = rows[strongest(shapes[rows], snr[rows], threshold)]
-        dips = nearby_dips(shapes[rows], snr[rows], _DIP_BEAMS * noise.beam_pixels)
-    return Table(
-        (*centre[rows, ::-1].T, snr[rows], size[rows], width[rows], dips, rows),
-        names=("x", "y", "z", "snr", "size", "width", "nearby_dip", "candidate"),
-        meta={
-            "threshold": threshold,
-            "factors": grid.factors,
-            "sizes": SIZES * noise.beam_pixels,
-            "widths": bank.widths * factors[0],
-            "channel_kms": geometry.typical_channel_kms,
-            "searched_voxels": math.prod(noise.shape) * np.isfinite(noise.channel).mean(),
-        },
-    )
+    fits[:, 4] = sign * np.maximum(fits[:, 4], 0)
+    peaks, peaks["candidate"] = bank.table(fits, math.prod(noise.shape) * np.isfinite(noise.channel).mean())
+    return peaks
 
 
-def _fit(bank: _Bank, cells: np.ndarray, box: Box, places: np.ndarray) -> np.ndarray:
+def _fit(bank: Bank, cells: np.ndarray, box: Box, places: np.ndarray) -> np.ndarray:
     """For rows of (z, y, x, sign), rows of (first z, y, x, width index, snr, size index) in cells."""
     filters, gains, fits = bank.filters, bank.gains[:, box.slices[0]], []
     filtered = correlate(cells, filters.rows, filters.columns)
@@ -102,9 +81,8 @@ def _fit(bank: _Bank, cells: np.ndarray, box: Box, places: np.ndarray) -> np.nda
         # The weighted filter rings around bright sources, so plain smoothing must confirm it.
         rows = np.flatnonzero(best[:, 4] > bank.threshold)
         at, width = best[rows, :3].astype(int), best[rows, 3].astype(int)
-        plain = template_sums(cells, at, bank.widths[width], filters.plain[size]) * places[rows, 3]
-        plain *= gains[width, at[:, 0]] / filters.plain_sigma[size]
-        best[rows, 4] = np.minimum(best[rows, 4], plain / _PLAIN_SHARE)
+        plain = bank.plain_snr(cells, box, at, width, size) * places[rows, 3]
+        best[rows, 4] = np.minimum(best[rows, 4], plain / PLAIN_SHARE)
         fits.append(np.column_stack([best[:, :3] + box.start, best[:, 3:], np.full(len(best), size)]))
     stacked = np.array(fits)
     return stacked[stacked[..., 4].argmax(0), np.arange(len(places))]

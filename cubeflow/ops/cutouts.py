@@ -105,16 +105,16 @@ class Camera:
         cells = np.unique(rows[:, :3] // (np.array(_GROUP) * self.grid.factors), axis=0, return_inverse=True)[
             1
         ]
-        groups = []
+        groups: list[tuple[Box, np.ndarray]] = []
         for members in np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1]):
             union = Box.of(corners[members, 0].min(0), corners[members, 1].max(0))
             shared = union.size < np.diff(corners[members], axis=1).prod(-1).sum()
             groups += [(union, members)] if shared else [(Box.of(*corners[at]), at[None]) for at in members]
-        boxes, members = zip(*groups, strict=True)
+        boxes, owners = zip(*groups, strict=True)
         results = self.grid.voxels(cube, noise).map(
-            label, partial(self._take, function, coarse), boxes, [rows[each] for each in members]
+            label, partial(self._take, function, coarse), boxes, [rows[each] for each in owners]
         )
-        return results, np.concatenate(members)
+        return results, np.concatenate(owners)
 
     def _corners(self, rows: np.ndarray, lattice: Lattice) -> np.ndarray:
         """The cells that each cutout draws on, shape (n, 2, 3)."""

@@ -35,7 +35,7 @@ def estimate_reliability(peaks: Table) -> Table:
     )
     result = peaks.copy()
     result["reliability"] = reliability(
-        snr, template, meta["threshold"], predicted, np.outer(1 / sizes, widths_prior)
+        snr, template, meta["threshold"], predicted, np.outer(sizes**-2.0, widths_prior)
     )
     return result[snr > 0]
 

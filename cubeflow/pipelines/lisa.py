@@ -15,13 +15,11 @@ from cubeflow.ops.denoise import denoise
 from cubeflow.ops.grid import search_factors
 from cubeflow.ops.islands import find_islands
 from cubeflow.ops.likelihood import fit_null, joint_likelihood, likelihood_threshold
-from cubeflow.ops.masks import grow_masks
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.rebin import rebin
-from cubeflow.ops.reliability import estimate_reliability
 from cubeflow.ops.wavelet_noise import measure_wavelet_noise
-from cubeflow.pipelines.matched import SEED_RELIABILITY
 from cubeflow.pipelines.settings import Settings
+from cubeflow.pipelines.sources import sources_of
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.overlap import map_overlap
 
@@ -37,10 +35,7 @@ def lisa(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
     """Search by null-hypothesis testing, and give the masks of the sources with their reliability."""
     candidates = lisa_candidates(cube, noise, settings)
     options: dict[str, Any] = {name: getattr(settings, name) for name in ("threshold", "min_width", "tile")}
-    peaks = rate_candidates(cube, candidates, noise, **options)
-    seeds = estimate_reliability(peaks)
-    seeds = seeds[seeds["reliability"] >= min(SEED_RELIABILITY, settings.min_reliability)]
-    return grow_masks(cube, seeds, noise, clip=settings.mask_clip, tile=settings.tile)
+    return sources_of(cube, rate_candidates(cube, candidates, noise, **options), noise, settings)
 
 
 def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Table:

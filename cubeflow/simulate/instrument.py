@@ -78,6 +78,9 @@ class Instrument:
     sidelobes: float = 0.0
 
     def __post_init__(self) -> None:
+        for name in self.names():
+            if not isinstance(getattr(self, name), int | float | np.number):
+                raise CubeflowError(f"{name} must be a number, not {getattr(self, name)!r}")
         for name, (low, high) in _RANGES.items():
             if not low <= getattr(self, name) <= high:
                 raise CubeflowError(f"{name} must be from {low:g} to {high:g}, not {getattr(self, name)}")

@@ -62,7 +62,7 @@ def sky_sources(geometry: Geometry, faintest: float, rng: np.random.Generator) -
     """`x y z flux` of the galaxies above `faintest` Jy Hz that the mass function puts in a cube."""
     channels, rows, columns = geometry.shape
     redshift = _redshift(geometry, np.arange(channels + 1) - 0.5)
-    area = rows * columns * abs(np.linalg.det(np.radians(np.divide(geometry.arcsec_per_pixel, 3600))))
+    area = rows * columns * abs(np.linalg.det(np.radians(np.asarray(geometry.arcsec_per_pixel) / 3600)))
     volumes = area * abs(np.diff((luminosity_distance(redshift) / (1 + redshift)) ** 3)) / 3
     step = 0.05
     masses = 10 ** np.arange(6, 11.2, step)

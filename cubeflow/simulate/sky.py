@@ -27,7 +27,7 @@ class Sky(Source):
         self.continuum_sums = 0.1 * instrument.rms * beam_area * np.minimum(rng.pareto(1.0, count) + 1, 100)
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        deeper = box.grow((self.instrument.hanning, 0, 0))
+        deeper = box.grow((bool(self.instrument.hanning), 0, 0))
         block = self._smooth(self._signal(deeper), 4)
         if self.instrument.rms:
             noise = self._smooth(self._noise(deeper), np.sqrt(6))
@@ -58,7 +58,7 @@ class Sky(Source):
         add_discs(block, wider.start, discs)
         for at in residuals:
             # Gain errors wander along the band, and leave that share of a source behind.
-            rng = np.random.default_rng([self.seed, 2, at])
+            rng = np.random.default_rng([self.seed, 2, int(at)])
             rates, phases = rng.normal(0, 0.04, (8, 1)), rng.uniform(0, 2 * np.pi, (8, 1))
             wander = np.cos(rates * np.arange(box.start[0], box.stop[0]) + phases).sum(0) / 2
             block[:, *(self.continuum[at] - wider.start[1:])] += self.continuum_sums[at] * wander

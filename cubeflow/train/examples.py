@@ -26,12 +26,11 @@ from cubeflow.simulate.instrument import Instrument
 from cubeflow.simulate.population import Population, typical_size
 
 SCALES = np.array([12, 60], "float32")[:, None, None, None]  # pictures are kept as int8
-_THRESHOLD = 4.0
+_THRESHOLD = 4.1
 _PEAKS_PER_GALAXY = 2  # so that a few large galaxies do not outweigh the rest
 _LARGEST_BEAMS = 10
-_SKIES = 5  # sets of galaxies for each simulated telescope's noise
 _SIDE, _BAND_KMS = 150, 4200
-_BEAMS_KMS_PER_GALAXY = 90_000
+_BEAMS_KMS_PER_GALAXY = 55_000
 
 
 class Examples(NamedTuple):
@@ -64,7 +63,7 @@ def label_peaks(cube: Any, truth: Table, noise: Noise) -> Examples | None:
     if reason := unsuitable(geometry):
         raise CubeflowError(f"the networks cannot be trained on this cube: {reason}")
     peaks = estimate_reliability(find_peaks(cube, noise, threshold=_THRESHOLD))
-    peaks = peaks[peaks["reliability"] > 0.01]
+    peaks = peaks[peaks["reliability"] > 0.02]
     if not len(peaks) or not len(truth):
         return None
     camera = Camera.of(geometry, noise)
@@ -129,11 +128,13 @@ def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
     if rng.random() < 0.2:
         empty[rng.integers(0, shape[0], 4)] = np.nan
     noise = measure_noise(empty)
+    baselines = replace(noise.continuum, levels=-noise.continuum.levels)
+    negated = replace(noise, continuum=baselines, offset=-noise.offset)
     count = int(empty.size * kms * (instrument.pixel / instrument.beam) ** 2 / _BEAMS_KMS_PER_GALAXY)
     redshift = HI_HZ / instrument.frequency - 1
     faintest_beams = typical_size(instrument.flux_limit * mass_per_flux(redshift), redshift) / instrument.beam
     brightest = float(np.clip((_LARGEST_BEAMS / faintest_beams) ** 2, 4, 100))
-    for sky in range(_SKIES):
+    for sign in (1, -1):  # the negated noise is as good a draw as the noise itself
         population = Population(
             size=40.7 * 10 ** rng.normal(-0.02, 0.07),
             size_slope=rng.normal(0.49, 0.02),
@@ -152,17 +153,16 @@ def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
             instrument=clean,
             population=population,
         )
-        # The negated noise is as good a draw as the noise itself, but its continuum is not the one measured.
-        sign = -1 if sky % 2 and not len(noise.continuum) else 1
-        examples = label_peaks(galaxies.compute() + sign * empty, truth, noise)
+        examples = label_peaks(galaxies.compute() + sign * empty, truth, noise if sign > 0 else negated)
         if examples is not None:
             yield examples
 
 
 def _fluxes(count: int, brightest: float, rng: np.random.Generator) -> np.ndarray:
     """Over the limit: steep counts as on the sky, and a tail of bright ones for which the prior is moot."""
-    steep = 0.55 * rng.random(count) ** (-1 / rng.uniform(1.0, 1.9))
-    bright = (rng.random(count) < 0.08) | (steep > brightest)
+    slope, draws = rng.uniform(1.2, 1.9), rng.random(count)
+    steep = 0.3 + 0.55 * slope / 1.5 * (draws ** (-1 / slope) - 1)  # flatter below the limit
+    bright = (rng.random(count) < 0.04) | (steep > brightest)
     return np.where(bright, 2 * (brightest / 2) ** rng.random(count) ** 1.5, steep)
 
 

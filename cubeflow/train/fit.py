@@ -70,7 +70,7 @@ def fit(
             )
             batch = augment(batch, rng, with_jitter and not is_classifier)
             with torch.autocast(device.type, torch.bfloat16, enabled=half):
-                outputs = network(*(_dense(getattr(batch, name)) for name in network.inputs))  # type: ignore[union-attr]
+                outputs = network(*(_dense(getattr(batch, name)) for name in network.inputs))
             if is_classifier:
                 odds = outputs[:, 0] + torch.from_numpy(examples.prior[rows]).to(device)
                 shown = functional.binary_cross_entropy_with_logits(odds, real.float())

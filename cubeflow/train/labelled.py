@@ -1,5 +1,39 @@
+"""Examples from a user's cube and catalogue."""
+
 from typing import Any
 
+from astropy.table import Table
 
-def cube_examples(cube: Any, truth: Any, **overrides: Any) -> list:
-    raise NotImplementedError
+from cubeflow.evaluate.score_input import load, sources_of
+from cubeflow.evaluate.truth import to_pixels
+from cubeflow.io.open import open_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.flux import flux_scale
+from cubeflow.model.geometry import Geometry
+from cubeflow.ops.noise import measure_noise
+from cubeflow.train.examples import Examples, label_peaks
+
+
+def cube_examples(source: Any, catalog: Any, **overrides: Any) -> list[Examples]:
+    """Every peak in the cube that lies in no galaxy of the catalogue counts as noise."""
+    cube = open_cube(source, **overrides)
+    geometry = Geometry.of(cube)
+    try:
+        truth = Table(sources_of(load(catalog), is_truth=True))
+        truth = truth[(truth["flux"] > 0) & (truth["hi_size"] > 0) & (truth["w20"] > 0)]
+    except CubeflowError as error:
+        raise error.about(catalog) from None
+    try:
+        if flux_scale(geometry) is None:
+            raise CubeflowError(
+                "training needs a cube whose fluxes are known: `cubeflow info` says what it lacks"
+            )
+        truth["x"], truth["y"], truth["z"] = to_pixels(
+            geometry, *(truth[name].data for name in ("ra", "dec", "freq"))
+        )
+        truth = truth[(truth["z"] > -1) & (truth["z"] < cube.shape[0]) & (abs(truth["x"] + truth["y"]) < 1e9)]
+        truth["inclination"] = 90 - abs(90 - truth["inclination"])
+        examples = label_peaks(cube, truth, measure_noise(cube))
+    except CubeflowError as error:
+        raise error.about(source) from None
+    return [] if examples is None else [examples]

@@ -81,7 +81,7 @@ class Regressor(nn.Module):
         self.fine = Branch(FINE, (32, 48, 64), 192)
         self.coarse = Branch(COARSE, (16, 16, 32), 64)
         self.head = Head(256, 192, 2 * len(TARGETS) + ANGLE_BINS)
-        self.head.layers[-1].bias.data[:4] = torch.tensor([3.3, 0.5, 0.8, 1.0])  # type: ignore[operator]
+        self.head.layers[-1].bias.data[:4] = torch.tensor([3.3, 0.5, 0.8, 1.0])
 
     def forward(self, fine: torch.Tensor, coarse: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
         return self.head(torch.cat([self.fine(fine, features), self.coarse(coarse, features)], 1), features)

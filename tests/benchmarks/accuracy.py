@@ -1,63 +1,77 @@
-"""Completeness, calibration and measurement errors on simulated cubes.
+"""Completeness, calibration and errors on simulated telescopes that no network was trained on.
 
-python tests/benchmarks/accuracy.py [--seeds 4] [--config settings.toml]
+python tests/benchmarks/accuracy.py [--telescopes 24] [--other-relations] [--config settings.toml]
 """
 
 import argparse
 
 import numpy as np
-from astropy.table import hstack, vstack
+from astropy.table import Table, vstack
 
 import cubeflow
 
-SHAPE, SOURCES, FLUXES = (1536, 256, 256), 120, (25, 3000)
+SHAPE, FIRST_SEED = (500, 300, 300), 5000
+BEAMS_KMS_PER_GALAXY = 2_500_000  # of those above half the detection limit
+OTHER = cubeflow.Population(size=60, size_slope=0.42, rotation=105, rotation_slope=0.3)
+MEASURED = ("x", "z", "flux", "w20", "hi_size", "inclination", "pa")
 
 
-def search(seed, **options):
-    """The catalogue beside the truth of each row's galaxy, and the truth."""
-    cube, truth = cubeflow.simulate_cube(SHAPE, SOURCES, seed=seed, flux_range=FLUXES, hanning=seed % 4 == 3)
+def search(seed, population, **options):
+    """The catalogue with each row's truth, and the truth with fluxes in units of the limit."""
+    telescope = cubeflow.Instrument.random(np.random.default_rng(seed), SHAPE[0], finest=6)
+    kms = 3e5 * abs(telescope.channel) / telescope.frequency
+    count = int(np.prod(SHAPE) * kms * (telescope.pixel / telescope.beam) ** 2 / BEAMS_KMS_PER_GALAXY) + 10
+    fluxes = (telescope.flux_limit / 2, 20 * telescope.flux_limit)
+    cube, truth = cubeflow.simulate_cube(
+        SHAPE, 2 * count, seed=seed, instrument=telescope, population=population, flux_range=fluxes
+    )
     found = cubeflow.find(cube.compute(), min_reliability=0.05, progress=False, **options).catalog
-    dx, dy, dz = (np.asarray(found[axis])[:, None] - truth[axis].data for axis in "xyz")
-    reach = (7 + truth["hi_size"].data / 2) / 2.8, 4 + truth["w20"].data / 8.2 / 2
-    distance = np.maximum(np.hypot(dx, dy) / reach[0], abs(dz) / reach[1])
-    nearest = distance.argmin(1)
-    found["real"] = distance.min(1) < 1
-    found["repeat"] = [
-        row["real"] and at in nearest[:n][found["real"][:n]]
-        for n, (row, at) in enumerate(zip(found, nearest, strict=True))
-    ]
-    truth["found"] = np.isin(np.arange(len(truth)), nearest[found["real"] & (found["reliability"] >= 0.5)])
-    return hstack(
-        [found, truth[nearest]], table_names=["", "true"], uniq_col_name="{col_name}{table_name}"
-    ), truth
+    matches = cubeflow.score(found, truth).matches
+    found["real"], found["points"] = np.ma.filled(matches["best"], False), matches["points"]
+    rows = np.ma.filled(matches["truth_row"], 0)
+    for name in MEASURED:
+        found[f"true_{name}"] = truth[name][rows]
+    seen = np.isin(np.arange(len(truth)), rows[found["real"] & (found["reliability"] >= 0.5)])
+    found.meta.clear()
+    return found, Table({"flux": truth["flux"].data / telescope.flux_limit, "found": seen})
+
+
+def between(table, name, low, high):
+    return table[(table[name] >= low) & (table[name] < high)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--telescopes", type=int, default=24)
+    parser.add_argument("--other-relations", action="store_true", help="larger and slower than in training")
     parser.add_argument("--config")
     arguments = parser.parse_args()
-    runs = [search(seed, config=arguments.config) for seed in range(arguments.seeds)]
-    found, truth = (vstack(tables, metadata_conflicts="silent") for tables in zip(*runs, strict=True))
-    print("flux (Jy Hz)  galaxies  found")
-    for low, high in ((25, 40), (40, 60), (60, 100), (100, 3000)):
-        part = truth[(truth["flux"] >= low) & (truth["flux"] < high)]
+    population = OTHER if arguments.other_relations else cubeflow.Population()
+    seeds = range(FIRST_SEED, FIRST_SEED + arguments.telescopes)
+    found, truth = map(
+        vstack, zip(*(search(seed, population, config=arguments.config) for seed in seeds), strict=True)
+    )
+    print(f"score at the default cut: {found['points'][found['reliability'] >= 0.5].sum():.1f}")
+    print("flux / limit  galaxies  found")
+    for low, high in ((0.5, 1), (1, 1.5), (1.5, 2.5), (2.5, 20)):
+        part = between(truth, "flux", low, high)
         print(f"{low:4}-{high:<8} {len(part):8} {part['found'].mean():6.2f}")
-    print("reliability   rows  mean  real  second rows")
-    for low, high in ((0.05, 0.2), (0.2, 0.5), (0.5, 0.9), (0.9, 1.01)):
-        part = found[(found["reliability"] >= low) & (found["reliability"] < high)]
-        means = " ".join(f"{part[name].mean():5.2f}" for name in ("reliability", "real"))
-        print(f"{low:4}-{high:<6} {len(part):6} {means} {part['repeat'].sum():5}")
-    print("snr        column       median error  share within 1σ")
-    for low, high in ((5, 8), (8, 15), (15, 1000)):
-        part = found[found["real"] & ~found["repeat"] & (found["snr"] >= low) & (found["snr"] < high)]
-        for name in ("x", "z", "flux", "w20", "hi_size", "pa", "inclination"):
-            error = np.ma.filled(part[name].data - part[f"{name}true"].data, np.nan)
+    print("reliability   rows  mean  real")
+    for low, high in ((0.05, 0.2), (0.2, 0.5), (0.5, 0.7), (0.7, 0.9), (0.9, 1.01)):
+        part = between(found, "reliability", low, high)
+        print(f"{low:4}-{high:<6} {len(part):6} {part['reliability'].mean():5.2f} {part['real'].mean():5.2f}")
+    print("snr        column       median error  median |error|  within 1σ")
+    for low, high in ((0, 8), (8, 20), (20, 1000), (0, 1000)):
+        part = between(found[found["real"] & (found["reliability"] >= 0.5)], "snr", low, high)
+        for name in (*MEASURED, "flux_mask", "flux_net"):
+            true = part[f"true_{name.removesuffix('_mask').removesuffix('_net')}"].data
+            error = np.ma.filled(part[name].data - true, np.nan)
             error = (error + 180) % 360 - 180 if name == "pa" else error
-            shown = error / part[f"{name}true"].data if name in ("flux", "w20", "hi_size") else error
             covered = (abs(error) < np.ma.filled(part[f"{name}_err"].data, np.nan))[np.isfinite(error)]
-            figures = f"{np.nanmedian(shown):+12.2f} {covered.mean():8.2f} of {len(covered)}"
-            print(f"{low:3}-{high:<6} {name:12} {figures}")
+            shown = (error / true if name.startswith(("flux", "w20", "hi")) else error)[np.isfinite(error)]
+            if len(shown):
+                figures = f"{np.median(shown):+12.2f} {np.median(abs(shown)):15.2f} {covered.mean():6.2f}"
+                print(f"{low:3}-{high:<6} {name:12} {figures} of {len(shown)}")
 
 
 if __name__ == "__main__":

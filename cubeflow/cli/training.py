@@ -1,0 +1,68 @@
+"""The commands that simulate cubes and train the networks."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import cubeflow
+from cubeflow.cli.options import PATH, given, key_values, overwrite_option, reading_options
+
+
+def _sources(context: click.Context, option: click.Parameter, text: Any) -> int | str:
+    return text if text == "sky" else click.IntRange(min=0).convert(text, option, context)
+
+
+@click.command()
+@click.option("-o", "--output", type=PATH, required=True, help="The folder for the cube and truth.ecsv.")
+@click.option("--shape", metavar="Z,Y,X", default="1024,256,256", show_default=True)
+@click.option(
+    "--sources",
+    metavar="sky|N",
+    default="sky",
+    callback=_sources,
+    show_default=True,
+    help="The HI mass function, or N galaxies.",
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option(
+    "--instrument", type=click.Choice(["random"]), help="Draw a telescope.  [default: like SKA-Mid]"
+)
+@click.option(
+    "--set",
+    "changes",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=key_values,
+    help="Change the telescope, as in rms=1e-4 or rfi=0.05.",
+)
+@click.option("--format", type=click.Choice(["fits", "zarr"]), default="fits", show_default=True)
+@overwrite_option
+def simulate(output: Path, shape: str, changes: dict[str, Any] | None, **options: Any) -> None:
+    """Simulate an HI cube of any size, with its truth catalogue."""
+    from cubeflow.pipelines.simulation import TRUTH, write_simulation
+
+    options |= {"shape": shape.split(","), "population": cubeflow.Population()}
+    path, truth = write_simulation(output, **(changes or {}) | options)
+    click.echo(f"wrote {path}, and its {len(truth)} simulated galaxies in {output / TRUTH}")
+
+
+@click.command()
+@click.option("-o", "--output", type=PATH, required=True, help="The folder for the models.")
+@click.option("--cube", help="Your own cube.  [default: the simulator]")
+@click.option("--truth", type=PATH, help="A complete catalogue of that cube.")
+@reading_options
+@click.option(
+    "--telescopes", type=click.IntRange(min=0), help="To simulate.  [default: 400, or 0 with --cube]"
+)
+@click.option(
+    "--start", metavar="shipped|scratch|DIR", help="The first weights.  [default: shipped with --cube]"
+)
+@click.option("--samples", type=click.IntRange(min=1), help="For each network.  [default: at most 1500000]")
+@click.option("--only", type=click.Choice(["classifier", "regressor"]), help="Train one network.")
+@click.option("--seed", type=click.IntRange(min=0), help="[default: 0]")
+@click.option("--cache", type=PATH, help="A folder that keeps simulated examples for later runs.")
+@overwrite_option
+def train(output: Path, **options: Any) -> None:
+    """Train or fine-tune the networks, for `find --models`. It needs the `train` extra."""
+    click.echo(f"wrote {cubeflow.train_networks(output, **given(options))}")

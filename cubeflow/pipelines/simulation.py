@@ -1,0 +1,33 @@
+"""Write a simulated cube with its truth."""
+
+from pathlib import Path
+from typing import Any
+
+from astropy.table import Table
+
+from cubeflow.io.convert import convert
+from cubeflow.io.write import write_fits
+from cubeflow.model.errors import CubeflowError
+from cubeflow.pipelines import folder
+from cubeflow.simulate.cube import simulate_cube
+from cubeflow.tiles.run import progress_bars
+
+TRUTH = "truth.ecsv"
+
+
+def write_simulation(
+    output: Path, overwrite: bool, format: str = "fits", **options: Any
+) -> tuple[Path, Table]:
+    """Write `simulate_cube(**options)` to a folder. Gives the cube's path, and the truth."""
+    cube, truth = simulate_cube(**options)
+    path = output / f"simulated.{format}"
+    folder.prepare(output, overwrite=True)
+    if not overwrite and (path.exists() or (output / TRUTH).exists()):
+        raise CubeflowError(f"{output} already holds a simulation: give --overwrite to replace it")
+    with progress_bars(True):
+        if format == "zarr":
+            convert(cube, path, overwrite=overwrite)
+        else:
+            write_fits(cube, path, ORIGIN="cubeflow simulation")
+    truth.write(output / TRUTH, overwrite=True)
+    return path, truth
