@@ -53,7 +53,7 @@ def simulate(output: Path, shape: str, changes: dict[str, Any] | None, **options
 @click.option("--truth", type=PATH, help="A complete catalogue of that cube.")
 @reading_options
 @click.option(
-    "--telescopes", type=click.IntRange(min=0), help="To simulate.  [default: 400, or 0 with --cube]"
+    "--telescopes", type=click.IntRange(min=0), help="To simulate.  [default: 700, or 0 with --cube]"
 )
 @click.option(
     "--start", metavar="shipped|scratch|DIR", help="The first weights.  [default: shipped with --cube]"

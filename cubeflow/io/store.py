@@ -6,6 +6,7 @@ touch only the rows it needs, where zarr-python would read all of it.
 
 import json
 import math
+import mmap
 from pathlib import Path
 from typing import Any
 
@@ -51,22 +52,22 @@ class StoreSource(Source):
     def __init__(self, path: Path, shape: Triple, chunk: Triple) -> None:
         self.path, self.shape, self.chunk = path.resolve(), shape, chunk
 
-    def _file(self, index: Triple) -> Path:
-        return self.path.joinpath(VARIABLE, "c", *map(str, index))
+    def _file(self, index: Triple) -> str:
+        return f"{self.path}/{VARIABLE}/c/{index[0]}/{index[1]}/{index[2]}"
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block = np.empty(box.shape, self.dtype)
         for index, held in box.cells(self.chunk):
             part = held.clip(box)
             try:
-                with self._file(index).open("rb", buffering=0) as file:
-                    stored = np.memmap(file, "<f4", "r", 0, self.chunk)
+                with open(self._file(index), "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow here)
+                    mapped = mmap.mmap(file.fileno(), 4 * held.size, access=mmap.ACCESS_READ)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", "it is truncated")
                 raise CubeflowError(
                     f"{self.path}: chunk {index} is damaged ({cause}): convert again"
                 ) from None
-            block[part.within(box)] = stored[part.within(held)]
+            block[part.within(box)] = np.ndarray(self.chunk, "<f4", mapped)[part.within(held)]
         return block
 
     def write(self, box: Box, block: np.ndarray) -> None:
@@ -77,5 +78,6 @@ class StoreSource(Source):
             if part.size < math.prod(self.chunk):
                 buffer.fill(np.nan)
             buffer[part.within(held)] = block[part.within(box)]
-            self._file(index).parent.mkdir(parents=True, exist_ok=True)
-            self._file(index).write_bytes(buffer.data)
+            file = Path(self._file(index))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(buffer.data)

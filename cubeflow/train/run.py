@@ -50,7 +50,7 @@ def train_networks(
     cube, truth : optional
         Your own cube, and a complete catalogue of it with `ra dec freq flux hi_size w20 inclination pa`.
     telescopes : int, optional
-        How many random telescopes to simulate: by default 400, or none if there is a cube.
+        How many random telescopes to simulate: by default 700, or none if there is a cube.
     start : "shipped", "scratch" or path, optional
         The weights to start from: by default the shipped ones if there is a cube.
     samples : int, optional
@@ -74,7 +74,7 @@ def train_networks(
     folder, kinds = Path(output).expanduser(), [only] if only else list(OUTPUTS)
     if not overwrite and any((folder / f"{kind}.onnx").exists() for kind in kinds):
         raise CubeflowError(f"{folder} already holds a model: give --overwrite to replace it")
-    telescopes = (400 if cube is None else 0) if telescopes is None else telescopes
+    telescopes = (700 if cube is None else 0) if telescopes is None else telescopes
     start = start or ("scratch" if cube is None else "shipped")
     initial = {
         kind: None if start == "scratch" else load_model(kind, None if start == "shipped" else start)
