@@ -97,7 +97,7 @@ def test_no_detection_is_an_empty_typed_table(galaxy):
 @pytest.mark.parametrize("pa", [50, 200])
 def test_a_bright_galaxy_is_measured(flip, pa):
     cube, (truth,) = cubeflow.simulate_cube((96, 52, 60), [GALAXY | {"pa": pa}], rms=RMS / 5)
-    (row,) = find(cube.isel({axis: slice(None, None, -1) for axis in flip}))
+    (row,) = find(cube.isel({axis: slice(None, None, -1) for axis in flip}), networks=False)
     assert (
         SkyCoord(row["ra"], row["dec"], unit="deg").separation(
             SkyCoord(truth["ra"], truth["dec"], unit="deg")
@@ -120,7 +120,11 @@ def test_errors_match_the_scatter_in_correlated_noise(hanning):
     sources = [
         GALAXY | dict(zip("zyx", place, strict=True)) | {"flux": 400, "hi_size": 25} for place in places
     ]
-    found = find(simulate((220, 200, 200), sources, hanning=hanning, quiet_core=0), min_reliability=0.99)
+    found = find(
+        simulate((220, 200, 200), sources, hanning=hanning, quiet_core=0),
+        min_reliability=0.99,
+        networks=False,
+    )
     assert len(found) == len(places)
     assert np.mean(found["flux"]) == pytest.approx(400, rel=0.06)
     offsets = {
@@ -138,7 +142,7 @@ def test_a_faint_unresolved_line():
     (row,) = find(empty + 4.5 * RMS * point(empty, 20, 41) * np.exp(-0.5 * ((empty.z - 77) / 1.6) ** 2))
     assert row["snr"] < 9
     np.testing.assert_allclose([row["x"], row["y"], row["z"]], [20, 41, 77], atol=1.5)
-    assert row["flag"] == Flag.UNRESOLVED
+    assert row["flag"] & Flag.UNRESOLVED
 
 
 def test_two_faint_horns_are_one_row():

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy import special
 from scipy.spatial import KDTree
 
 from cubeflow.kernels.correlation import window_variance
@@ -17,12 +18,12 @@ _SLOWEST_KMS, _FASTEST_KMS = 90, 650  # between the horns; a slower disc's line 
 _FARTHEST = 2.5  # between the horns on the sky, in their mean extent
 _MOST_BEAMS = 40
 _ABSORPTION = 6  # σ in one cell
-_UNEQUAL = 8  # the largest ratio of the horns' volumes
+_UNEQUAL = 2.2  # the largest ratio of the horns' signal-to-noise ratios
 _PRIOR_ODDS = 2.0  # in log, that two masks on one line of sight are one galaxy
 
 
 def find_bridges(
-    cells: Voxels, grid: Grid, runs: np.ndarray, labels: np.ndarray, channel_kms: float
+    cells: Voxels, grid: Grid, runs: np.ndarray, labels: np.ndarray, snr: np.ndarray, channel_kms: float
 ) -> list[np.ndarray]:
     """The runs of a tube between each pair of masks that are more likely one galaxy than two."""
     boxes, beam = bounds(runs, labels), beam_pixels(grid.beam)
@@ -35,14 +36,20 @@ def find_bridges(
     for pair in sorted(KDTree(centres / reach).query_pairs(1, p=np.inf)):
         low, high = sorted(pair, key=lambda label: centres[label, 0])
         apart = np.hypot(*(centres[high] - centres[low])[1:]) / extent[[low, high]].mean()
-        if (centres[high, 0] - centres[low, 0]) / reach[0] < _SLOWEST_KMS / _FASTEST_KMS:
+        kms = (centres[high, 0] - centres[low, 0]) * channel_kms * grid.factors[0]
+        if kms < _SLOWEST_KMS:
             continue
         in_turn = boxes[low, 1, 0] <= centres[high, 0] and boxes[high, 0, 0] >= centres[low, 0] + 1
-        if in_turn and apart < _FARTHEST and volume[[low, high]].max() < _UNEQUAL * volume[[low, high]].min():
+        if in_turn and apart < _FARTHEST and snr[[low, high]].max() < _UNEQUAL * snr[[low, high]].min():
             horns = np.concatenate([by_label[low], by_label[high]])
-            pairs.append((centres[[low, high]], extent[[low, high]].min() / 2, apart, horns))
+            pairs.append((centres[[low, high]], extent[[low, high]].min() / 2, _prior(apart, kms), horns))
     cutouts = [_around(ends, radius).clip(Box.whole(grid.shape)) for ends, radius, _, _ in pairs]
     return cells.map("bridge", partial(_bridge, grid), cutouts, pairs)
+
+
+def _prior(apart: float, kms: float) -> float:
+    """The log odds of one galaxy, which fall as the pair outgrows its own size or a typical disc's speed."""
+    return _PRIOR_ODDS - 6 * np.log(max(apart, 1)) - (max(kms - 330, 0) / 110) ** 2
 
 
 def _radius(ends: np.ndarray, radius: float, share: np.ndarray | float) -> np.ndarray:
@@ -58,7 +65,7 @@ def _around(ends: np.ndarray, radius: float) -> Box:
 def _bridge(
     grid: Grid, read: Reader, box: Box, pair: tuple[np.ndarray, float, float, np.ndarray]
 ) -> np.ndarray:
-    ends, radius, apart, runs = pair
+    ends, radius, prior, runs = pair
     z, y, x = np.ogrid[box.slices]
     share = np.clip((z - ends[0, 0]) / (ends[1, 0] - ends[0, 0]), 0, 1)
     path = [ends[0, axis] + (ends[1, axis] - ends[0, axis]) * share for axis in (1, 2)]
@@ -75,9 +82,10 @@ def _bridge(
     open_planes = (tube & (horns == 0)).sum() / tube.sum() * box.shape[0]
     level = within.spectrum.sum() / max(box.shape[0] - open_planes, 1) / 3
     expected, seen = (value / max(sigma, 1e-30) for value in (level * open_planes, gap.spectrum.sum()))
-    expected = min(expected, 7)  # beyond this, any clear bridge will do
-    # Unrelated neighbours are rare on top of each other, and commoner with the area around them.
-    odds = expected * seen - expected**2 / 2 + _PRIOR_ODDS - 4 * np.log(max(apart, 0.5) / 0.5)
+    # The gap is the part that failed the clip, so it may be much fainter. Any 7σ bridge will do.
+    levels = np.minimum(expected / np.array([1, 2, 4]), 7)
+    evidence = special.logsumexp(levels * seen - levels**2 / 2, b=1 / len(levels))
+    odds = evidence + prior
     # Absorption against the galaxy's own nucleus hides the bridge, and ties the two sides together.
     cell_sigma = np.sqrt(grid.covariance.max()) / grid.gains(1)[box.slices[0], None, None].clip(1e-9)
     absorbed = (tube & (values < -_ABSORPTION * cell_sigma)).any()

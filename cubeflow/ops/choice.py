@@ -8,10 +8,11 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import beam_pixels
 
 _BRIGHT = 20  # in signal-to-noise ratio; from here a mask gives the better flux, position and width
+_SECURE = 8  # from here a mask holds the whole source, and can check the regressor
 _BRIGHTEST = 80
-_LARGEST_BEAMS, _LARGEST_MASK_BEAMS = 9, 15
+_LARGEST_BEAMS, _LARGEST_FWHM_BEAMS = 9, 6
 _WIDEST_KMS = 900
-_DISAGREEMENT = 4  # errors between the two fluxes, beyond which the source is no lone disc
+_DISAGREEMENT = 4  # errors between the two measurements, beyond which the source is no lone disc
 # An error above these is over 0.7 of the training population's own scatter.
 _PRIOR_WIDTH, _PRIOR_INCLINATION, _PRIOR_PA = 0.3, 15, 60
 _SHAPE = ("hi_size", "inclination", "pa")
@@ -32,7 +33,8 @@ def choose_measurements(
         for end in ("", "_err")
     }
     known = _in_range(values, net, geometry)
-    faint = known & (values["snr"] < _BRIGHT)
+    precise = (values["snr"] < _SECURE) | ~(values["flux_err"] < net["flux_err"])
+    faint = known & precise & (values["snr"] < _BRIGHT)
     for name in net:
         use = known if name.removesuffix("_err") in _SHAPE else faint
         chosen[name] = np.where(
@@ -61,15 +63,22 @@ def choose_measurements(
 def _in_range(values: dict[str, np.ndarray], net: dict[str, np.ndarray], geometry: Geometry) -> np.ndarray:
     beam = beam_pixels(np.asarray(geometry.beam_covariance))
     arcsec = beam * np.sqrt(abs(np.linalg.det(np.asarray(geometry.arcsec_per_pixel))))
-    extent = np.maximum(values["x_max"] - values["x_min"], values["y_max"] - values["y_min"]) / beam
-    # The regressor allows for flux that is cut off or blank, and the mask does not.
-    partial = values["flag"].astype(int) & (Flag.SKY_EDGE | Flag.BAND_EDGE | Flag.BLANKS) > 0
-    surplus = (values["flux"] - net["flux"]) / np.hypot(values["flux_err"], net["flux_err"])
+    surplus = {
+        name: (values[name] - net[name]) / np.hypot(values[f"{name}_err"], net[f"{name}_err"])
+        for name in _REST
+    }
+    differs = np.any([abs(each) > _DISAGREEMENT for each in surplus.values()], axis=0)
+    # The regressor allows for what lies beyond an edge, and the mask does not.
+    cut = values["flag"].astype(int) & (Flag.SKY_EDGE | Flag.BAND_EDGE) > 0
+    secure, large = (
+        values["snr"] > _SECURE,
+        values["major"] - values["major_err"] > _LARGEST_FWHM_BEAMS * arcsec,
+    )
     outside = [
         values["snr"] > _BRIGHTEST,
-        (net["hi_size"] > _LARGEST_BEAMS * arcsec) | ((extent > _LARGEST_MASK_BEAMS) & (values["snr"] > 8)),
+        (net["hi_size"] > _LARGEST_BEAMS * arcsec) | (secure & large),
         net["w20"] > _WIDEST_KMS,
-        np.where(partial, surplus, abs(surplus)) > _DISAGREEMENT,
+        (surplus["flux"] > _DISAGREEMENT) | (secure & differs & ~cut),
         ~np.isfinite(net["x"]),
         *(
             (net[axis] < -0.5) | (net[axis] > size - 0.5)

@@ -29,6 +29,7 @@ from cubeflow.tiles.plan import check_tile, plan_tile
 _SCALES = ((0.8, (1, 3, 7), 0.0), (1.6, (1, 3, 7), 0.4), (3.2, (3, 7, 15), 1.0))
 _FOOTPRINT = 0.8  # radius in template FWHMs
 _FAINT = 8  # above this signal-to-noise ratio the clip finds a source's outline, and footprints shrink
+_MARGINAL = 6
 _FLUX_MARGIN = 0.9  # beams
 _MARGIN = (6, 2.5, 2.5)  # around a first cutout: cells, beams, beams
 
@@ -68,15 +69,23 @@ def grow_masks(cube: Any, peaks: Table, noise: Noise, *, clip: float = 3.5, tile
     )
     footprints = [_footprint(peak, grid, noise) for peak in peaks]
     cells, beam = grid.voxels(cube, noise), beam_pixels(grid.beam)
-    anchors, runs = np.array([each[0] for each in footprints]), np.concatenate(footprints)
-    runs, labels, of_peak = _grow(cells, clipper, anchors, runs, beam, tile)
-    bridges = find_bridges(cells, grid, runs, labels, Geometry.of(cube).typical_channel_kms)
+    anchors, snr = np.array([each[0] for each in footprints]), np.asarray(peaks["snr"])
+    emission = _grow(cells, clipper, anchors, np.concatenate(footprints), beam, tile)
+    of_peak = _connected(anchors, np.concatenate([emission, *footprints]))[2]
+    # A marginal peak beside a bright source is as likely noise as part of it, and adds no footprint.
+    kept = np.flatnonzero((snr > _MARGINAL) | (3 * snr >= _strongest(snr, of_peak)[of_peak]) | (snr <= 0))
+    anchors, runs = anchors[kept], np.concatenate([emission, *(footprints[at] for at in kept)])
+    runs, labels, of_peak = _connected(anchors, runs)
+    bridges = find_bridges(
+        cells, grid, runs, labels, _strongest(snr[kept], of_peak), Geometry.of(cube).typical_channel_kms
+    )
     runs, labels, of_peak = _connected(anchors, np.concatenate([runs, *bridges]))
-    order = np.argsort(-np.asarray(peaks["snr"]), kind="stable")
+    order = np.argsort(-snr[kept], kind="stable")
     best = order[np.sort(np.unique(of_peak[order], return_index=True)[1])]
     runs, labels = add_margins(runs, np.argsort(of_peak[best])[labels], 1, _FLUX_MARGIN * beam, grid.shape)
     runs, labels = _refine(runs, labels, grid.factors, noise.shape)
-    return Masks(peaks[best], runs, labels // 2, labels % 2 == 1, np.setdiff1d(order, best))
+    absorbed = np.setdiff1d(np.arange(len(peaks)), kept[best])
+    return Masks(peaks[kept[best]], runs, labels // 2, labels % 2 == 1, absorbed)
 
 
 @dataclass(frozen=True)
@@ -141,6 +150,13 @@ def _footprint(peak: Any, grid: Grid, noise: Noise) -> np.ndarray:
     return to_runs(np.broadcast_to(inside, box.shape), box.start)
 
 
+def _strongest(snr: np.ndarray, of_peak: np.ndarray) -> np.ndarray:
+    """The highest signal-to-noise ratio in each source."""
+    highest = np.zeros(of_peak.max() + 1)
+    np.maximum.at(highest, of_peak, snr)
+    return highest
+
+
 def _connected(anchors: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The runs that are connected to any anchor, their labels, and each anchor's label."""
     runs, labels, given = join_runs(np.concatenate([anchors, runs]))
@@ -151,10 +167,11 @@ def _connected(anchors: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _grow(
     cells: Voxels, clipper: _Clipper, anchors: np.ndarray, runs: np.ndarray, beam: float, tile: Triple
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`_connected`, once the emission around the runs has been added to them."""
+) -> np.ndarray:
+    """The runs above the clip, in cutouts that hold everything connected to the anchors."""
     whole, margin = Box.whole(cells.shape), np.ceil(np.multiply(_MARGIN, [1, beam, beam])).astype(int)
     seen = np.zeros((len(anchors), 2, 3), int)  # the last cutout made for each peak's source
+    emission: list[np.ndarray] = []
     while True:
         runs, labels, of_peak = _connected(anchors, runs)
         boxes = bounds(runs, labels)
@@ -162,13 +179,14 @@ def _grow(
         inside = ((around[:, 0] >= seen[:, 0]) & (around[:, 1] <= seen[:, 1])).all(1)
         unfinished = np.setdiff1d(of_peak, of_peak[inside])
         if not len(unfinished):
-            return runs, labels, of_peak
+            return np.concatenate(emission)
         pad = np.maximum(margin, np.diff(boxes, axis=1) // 3 * seen.any())
         cutouts = np.clip(boxes + pad * [[-1], [1]], 0, cells.shape)
         seen = np.where(np.isin(of_peak, unfinished)[:, None, None], cutouts[of_peak], seen)
         cores = [part for source in unfinished for part in Box.of(*cutouts[source]).pieces(tile)]
         reads = [core.grow(clipper.halo).clip(whole) for core in cores]
-        runs = np.concatenate([runs, *cells.map("mask", clipper.runs, reads, cores)])
+        emission += (found := cells.map("mask", clipper.runs, reads, cores))
+        runs = np.concatenate([runs, *found])
 
 
 def _refine(

@@ -102,13 +102,15 @@ def _correlations(
         if (voxels := voxels + samples[-1].size) >= _SAMPLE_VOXELS:
             break
     results = normalized.map("correlation", partial(_block_lags, beam, radius), samples)
-    total, good, sky, spectral = (np.sum(column, axis=0) for column in zip(*results, strict=True))
+    total, everything, good, sky, spectral = (np.sum(column, axis=0) for column in zip(*results, strict=True))
     if not spectral[0, 0] > 0:
         raise CubeflowError("the cube has too few good voxels to measure its noise")
     mean, variance = total / spectral[1, 0], spectral[0, 0] / spectral[1, 0]
     sky = sky[0] / np.maximum(sky[1], 0.05 * sky[1].max()) / variance
     along = spectral_correlation(spectral[0], spectral[1], beam)
     error = 1.5 * beam * np.sqrt((2 * along[:-1].sum() - 1 + along[-1] * whole.shape[0]) / spectral[1, 0])
+    if mean < 0:  # an interferometer's negative bowl only cancels the emission, and is no offset
+        mean = max(mean, min(everything / good, 0))
     wings = 0.3 * (1 - spectral[1, 0] / good)  # what a galaxy that fills the sample leaves outside its mask
     return mean * (abs(mean) > 3 * error + wings), variance, sky, along
 
@@ -117,8 +119,5 @@ def _block_lags(beam: float, radius: int, read: Reader, box: Box, _: None) -> tu
     block = read(box)
     free = source_free(block, beam)
     total = block[free].sum(dtype=float)
-    return (
-        total,
-        np.isfinite(block).sum(),
-        *lag_sums(block - np.float32(total / max(free.sum(), 1)), free, radius),
-    )
+    lags = lag_sums(block - np.float32(total / max(free.sum(), 1)), free, radius)
+    return total, np.nansum(block, dtype=float), np.isfinite(block).sum(), *lags
