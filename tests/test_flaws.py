@@ -119,3 +119,32 @@ def test_right_ascensions_may_cross_zero():
         np.ones((2, 3, 4)), {"dec": [0, 0.1, 0.2], "ra": [0.1, 0, 359.9, 359.8]}, ("z", "dec", "ra")
     )
     assert own.cubeflow.wcs.wcs_pix2world(3, 0, 0, 0)[0] % 360 == pytest.approx(359.8)
+
+
+@pytest.mark.parametrize(("channels", "seed"), [(96, 6), (112, 0), (140, 1)])
+def test_a_galaxys_outskirts_are_not_continuum(channels, seed):
+    source = {
+        "flux": 80,
+        "hi_size": 8,
+        "rotation": 150,
+        "inclination": 60,
+        "x": 24,
+        "y": 24,
+        "z": channels / 2,
+    }
+    cube = simulate((channels, 48, 48), [source], seed=seed)
+    assert find(cube)["snr"][0] == pytest.approx(find(cube, continuum=False)["snr"][0], rel=0.05)
+
+
+def test_dimension_names_tell_the_axes_apart(galaxy):
+    (row,) = find(xr.DataArray(galaxy[0].values.T, dims=("ra", "dec", "freq")), min_reliability=0.9)
+    assert [row[axis] for axis in "xyz"] == pytest.approx([GALAXY[axis] for axis in "xyz"], abs=1)
+
+
+@pytest.mark.parametrize("method", ["matched", "lisa"])
+def test_neighbours_four_beams_apart_are_two_rows(method):
+    pair = [
+        {"x": x, "y": 40, "z": 150, "flux": flux, "hi_size": 8, "rotation": 100}
+        for x, flux in ((35, 90), (45, 70))
+    ]
+    assert len(find(simulate((300, 80, 80), pair), method=method, min_reliability=0.99)) == 2

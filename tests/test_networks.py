@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from astropy.table import Table, vstack
 from conftest import GALAXY
-from test_matched import find, simulate
+from test_matched import RMS, find, point, simulate
 
 import cubeflow
 from cubeflow import CubeflowError, Flag, Geometry, Population
@@ -183,3 +183,29 @@ def test_a_search_needs_no_pytorch_and_sends_no_telemetry():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True, env=clean
     )
     assert done.stdout == "True False 1\n"
+
+
+@pytest.mark.parametrize(("factor", "options"), [(1, {"rest_frequency": "115 GHz"}), (1000, {})])
+def test_flux_is_unbiased_without_the_priors_of_hi(factor, options):
+    cube, truth = cubeflow.simulate_cube((400, 200, 200), 60, flux_range=(70, 300), population=Population())
+    found = find(cube.compute() * factor, min_reliability=0.9, **options)
+    found = found[~found["flux_net"].mask]
+    nearest = np.argmin(
+        [
+            np.hypot(found["x"] - x, found["y"] - y) + abs(found["z"] - z) / 4
+            for x, y, z in truth["x", "y", "z"]
+        ],
+        0,
+    )
+    assert len(found) < 64
+    assert np.median(found["flux_net"].data.data / factor / truth["flux"].data[nearest]) == pytest.approx(
+        1, abs=0.1
+    )
+
+
+def test_a_line_narrower_than_any_galaxy_is_measured_by_its_mask():
+    empty = simulate((200, 64, 64), 0, channel=15e3)
+    (row,) = find(
+        empty + 8 * RMS * point(empty, 30, 30) * np.exp(-((empty.z - 90) ** 2) / 3), min_reliability=0.9
+    )
+    assert row["measured_by"] == "mask" and row["w20"] < 35

@@ -136,4 +136,8 @@ def test_fine_tuning_on_a_cube_and_its_catalogue(cli, tmp_path):
     shipped, tuned = (Table.read(f"{run}/catalog.ecsv")["flux_net"][:10] for run in "ab")
     assert 0 < np.ma.median(abs(tuned / shipped - 1)) < 0.1
     assert "--overwrite" in cli("train -o tuned")[2]
+    assert set(json.loads((tmp_path / "tuned/regressor.json").read_text())["held_out"]) == {"before", "after"}
+    (tmp_path / "tuned/classifier.onnx").unlink()
+    assert cli("find sim/simulated.fits -o d --models tuned")[0] == 0
+    assert "check the units" in cli("train -o c --cube sim/simulated.fits --truth sim --unit mJy/beam")[2]
     assert "both cube and truth" in cli("train -o c --cube sim/simulated.fits")[2]

@@ -8,6 +8,8 @@ import click
 import cubeflow
 from cubeflow.cli.options import PATH, given, key_values, overwrite_option, reading_options
 
+_SWITCHES = {"true": True, "on": True, "false": False, "off": False}
+
 
 def _sources(context: click.Context, option: click.Parameter, text: Any) -> int | str:
     return text if text == "sky" else click.IntRange(min=0).convert(text, option, context)
@@ -42,8 +44,9 @@ def simulate(output: Path, shape: str, changes: dict[str, Any] | None, **options
     """Simulate an HI cube of any size, with its truth catalogue."""
     from cubeflow.pipelines.simulation import TRUTH, write_simulation
 
+    changes = {name: _SWITCHES.get(str(value).lower(), value) for name, value in (changes or {}).items()}
     options |= {"shape": shape.split(","), "population": cubeflow.Population()}
-    path, truth = write_simulation(output, **(changes or {}) | options)
+    path, truth = write_simulation(output, **changes | options)
     click.echo(f"wrote {path}, and its {len(truth)} simulated galaxies in {output / TRUTH}")
 
 

@@ -12,6 +12,7 @@ from astropy.table import Column, Table
 from cubeflow.evaluate.truth import numbers_in, read_table
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG
+from cubeflow.pipelines.simulation import TRUTH
 
 # Our name: (the challenge's name, its unit), in the order of a submission's columns.
 SDC2_COLUMNS = {
@@ -37,9 +38,11 @@ Sources = dict[str, np.ndarray]  # a float array for each of SDC2_COLUMNS, NaN w
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
-    """The file that a path stands for: itself, or the catalogue in a run's folder."""
+    """The file that a path stands for: itself, or the table in a run's or a simulation's folder."""
     path = Path(source).expanduser()
-    return path / CATALOG if path.is_dir() else path
+    if not path.is_dir():
+        return path
+    return path / (TRUTH if (path / TRUTH).exists() and not (path / CATALOG).exists() else CATALOG)
 
 
 def load(source: Any) -> Table:

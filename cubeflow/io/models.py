@@ -14,10 +14,12 @@ Models = str | os.PathLike[str] | None
 
 
 def load_model(kind: str, folder: Models = None) -> bytes:
-    """`classifier` or `regressor`, from a folder that `train` wrote; by default the shipped one."""
+    """`classifier` or `regressor`, from a folder that `train` wrote; or else the shipped one."""
     if folder is None:
         return resources.files("cubeflow").joinpath("models", f"{kind}.onnx").read_bytes()
     path = Path(folder).expanduser() / f"{kind}.onnx"
+    if not path.exists() and any(path.with_stem(other).exists() for other in OUTPUTS):
+        return load_model(kind)  # only the other one was trained
     try:
         model = path.read_bytes()
     except OSError as error:

@@ -102,13 +102,17 @@ def _fit_short(
     even = abs(ends[0] - ends[1]) < 4 * error + 0.2 * level
     unbroken = np.nanmin(np.sign(ends.sum(0)) * means, 0) > 0.7 * level - 2.5 * error
     found = even & unbroken & (abs(ends).min(0) > 3 * error) & (ends[0] * ends[1] > 0)
-    found |= flat & (abs(mean) * np.sqrt(weight) > 4 * error) & wider_than_a_line
+    # The outskirts of a galaxy can look flat too, but they are not its peak.
+    summit = abs(mean) >= ndimage.maximum_filter(np.nan_to_num(abs(mean)), 2 * reach + 1)
+    found |= flat & summit & (abs(mean) * np.sqrt(weight) > 4 * error) & wider_than_a_line
     y, x = np.nonzero(ndimage.maximum_filter(found, 2 * reach + 1))
+    means, error, ends = means[:, y, x], error[y, x], ends[:, y, x]
     nearer = np.take_along_axis(ends, np.argmin(np.nan_to_num(abs(ends), nan=np.inf), 0)[None], 0)
-    knots = np.where(flat, mean, np.where(even, ends, nearer))[:, y, x]
-    return (
-        y,
-        x,
-        np.nan_to_num(knots).T,
-        np.where(flat[y, x], 1.1, np.sqrt(1 + len(means) / 2)),
-    )  # its own error
+    sloped = even[y, x] & (abs(ends[0] - ends[1]) > 4 * error)
+    knots = np.where(sloped, ends, np.where(even[y, x], ends.mean(0), nearer))
+    # Segments that are free of line emission refine the level.
+    rest = means - np.linspace(knots[0], knots[1], len(means))
+    free = (abs(rest) < 2.5 * error) | (flat[y, x] & np.isfinite(rest))
+    used = np.maximum(free.sum(0), 1)
+    knots = knots + np.where(free, rest, 0).sum(0) / used
+    return y, x, np.nan_to_num(knots).T, np.sqrt(1 + 3 / used + 2 * sloped)  # the baseline's own error

@@ -21,6 +21,7 @@ DIMS = ("z", "y", "x")
 HEADER = "fits_header"
 BEAM_COORDS = ("beam_major", "beam_minor", "beam_pa")  # along z; arcsec, arcsec, degrees
 
+_BARE_AXES = {"x": "COLUMN", "y": "ROW", "z": "CHANNEL"}
 _NAMED_AXES = {
     **dict.fromkeys(("x", "xpix"), ("x", "")),
     **dict.fromkeys(("y", "ypix"), ("y", "")),
@@ -109,6 +110,8 @@ def _header_from_attributes(array: xr.DataArray) -> fits.Header:
     for number, dim in enumerate(reversed(array.dims), 1):
         role, ctype = _NAMED_AXES.get(str(dim).lower(), ("", ""))
         if not ctype or dim not in array.coords:
+            if role:
+                header[f"CTYPE{number}"], header[f"CDELT{number}"] = _BARE_AXES[role], 1.0
             continue
         start, step = regular(array[dim], 360 if role == "x" else np.inf)
         unit = parse_unit(str(array[dim].attrs.get("units", "" if role == "z" else "deg")))
@@ -118,9 +121,6 @@ def _header_from_attributes(array: xr.DataArray) -> fits.Header:
         values = (ctype, unit.to_string("fits"), step, reference, 1 + (reference - start) / step)
         keys = (f"{key}{number}" for key in ("CTYPE", "CUNIT", "CDELT", "CRVAL", "CRPIX"))
         header.update(dict(zip(keys, values, strict=True)))
-    for number, dim in enumerate(reversed(array.dims), 1):
-        if _NAMED_AXES.get(str(dim).lower()) == ("z", ""):
-            header[f"CTYPE{number}"], header[f"CDELT{number}"] = "CHANNEL", 1.0
     return header
 
 

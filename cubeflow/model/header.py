@@ -14,8 +14,8 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import parse_unit
 
 _AXIS_PATTERNS = {
-    "longitude": r"RA(--.*)?$|.LON|..LN",
-    "latitude": r"DEC(-.*)?$|.LAT|..LT",
+    "longitude": r"RA(--.*)?$|.LON|..LN|COLUMN",
+    "latitude": r"DEC(-.*)?$|.LAT|..LT|ROW",
     "spectral": r"FREQ|VEL|VRAD|VOPT|FELO|WAVE|AWAV|WAVN|ZOPT|BETA|ENER|LAMBDA|CHANNEL",
 }
 _STANDARD_UNITS = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m", "VRAD": "m/s", "VOPT": "m/s", "VELO": "m/s"}
@@ -165,7 +165,7 @@ def _axis_unit(cards: fits.Header, n: int, number: int) -> u.UnitBase | None:
 def _mend_sky(cards: fits.Header, axes: tuple[int, int, int], notes: list[str]) -> None:
     for n, role in ((1, "longitude"), (2, "latitude")):
         number, name = axes[3 - n], cards.get(f"CTYPE{n}", "").upper()
-        if not re.match(_AXIS_PATTERNS[role], name):
+        if not re.match(_AXIS_PATTERNS[role], name) or name in ("COLUMN", "ROW"):
             cards[f"CTYPE{n}"], cards[f"CUNIT{n}"] = "", ""
             continue
         if len(name) < 8:

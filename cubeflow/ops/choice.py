@@ -11,7 +11,7 @@ _BRIGHT = 20  # in signal-to-noise ratio; from here a mask gives the better flux
 _SECURE = 8  # from here a mask holds the whole source, and can check the regressor
 _BRIGHTEST = 80
 _LARGEST_BEAMS, _LARGEST_FWHM_BEAMS = 9, 6
-_WIDEST_KMS = 900
+_NARROWEST_KMS, _WIDEST_KMS = 45, 900
 _DISAGREEMENT = 4  # errors between the two measurements, beyond which the source is no lone disc
 # An error above these is over 0.7 of the training population's own scatter.
 _PRIOR_WIDTH, _PRIOR_INCLINATION, _PRIOR_PA = 0.3, 15, 60
@@ -40,6 +40,8 @@ def choose_measurements(
         chosen[name] = np.where(
             use & (geometry.is_hi or not name.startswith("hi_size")), net[name], values[name]
         )
+    for name in ("w50", "w50_err"):  # the mask gives the line's shape, and the regressor its scale
+        chosen[name] = values[name] * np.where(faint, net["w20"] / values["w20"], 1)
     sky = (
         geometry.sky_matrices(values["x"], values["y"]) ** 2
         @ np.stack([net["x_err"], net["y_err"]], 1)[..., None] ** 2
@@ -77,8 +79,8 @@ def _in_range(values: dict[str, np.ndarray], net: dict[str, np.ndarray], geometr
     outside = [
         values["snr"] > _BRIGHTEST,
         (net["hi_size"] > _LARGEST_BEAMS * arcsec) | (secure & large),
-        net["w20"] > _WIDEST_KMS,
-        (surplus["flux"] > _DISAGREEMENT) | (secure & differs & ~cut),
+        (net["w20"] > _WIDEST_KMS) | ((values["w20"] < _NARROWEST_KMS) & (net["w20"] < 2 * _NARROWEST_KMS)),
+        (surplus["flux"] > _DISAGREEMENT - secure) | (secure & differs & ~cut),
         ~np.isfinite(net["x"]),
         *(
             (net[axis] < -0.5) | (net[axis] > size - 0.5)

@@ -15,11 +15,32 @@ MOST_SEGMENTS = 96
 SHORT_SEGMENTS = 10
 NARROWEST_BAND_KMS = 150  # one line can fill a narrower band from end to end
 WIDEST_LINE_KMS = 700
+_FEWEST_VOXELS = 2000
 _PATCH = 256
 _TASK_VOXELS = 2**24
 
 
-def find_continuum(voxels: Voxels, channel_kms: float, beam: float) -> Continuum:
+def gross_offset(voxels: Voxels) -> float:
+    """The level that both ends of the band share over the middle of the field, if it is plain to see."""
+    middle, depth = np.array(voxels.shape[1:]) // 2, max(voxels.shape[0] // 20, 1)
+    ends = [
+        Box.of((z, *middle - _PATCH // 2), (z + min(depth, 8), *middle + _PATCH // 2))
+        for z in (0, voxels.shape[0] - min(depth, 8))
+    ]
+    first, last = voxels.map("offset", _plain_level, [box.clip(Box.whole(voxels.shape)) for box in ends])
+    return min(first, last, key=abs) * (first * last > 0)
+
+
+def _plain_level(read: Reader, box: Box, _: None) -> float:
+    block = read(box)
+    values = block[np.isfinite(block) & (block != 0)].astype(float)
+    if len(values) < _FEWEST_VOXELS:
+        return 0.0
+    low, median = np.percentile(values, [16, 50])
+    return float(median) * bool(abs(median) > 0.5 * (median - low))
+
+
+def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: float) -> Continuum:
     """Sample the band in segments, over the whole field, and fit the pixels that stand out."""
     channels, rows, columns = voxels.shape
     length = max(round(SEGMENT_KMS / channel_kms), 3)
@@ -40,7 +61,7 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float) -> Continuum
     ]
     fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1), channels * channel_kms > WIDEST_LINE_KMS)
     found = voxels.map(
-        "continuum", partial(_segments, length), boxes, groups * len(patches), then=(fit, len(groups))
+        "continuum", partial(_segments, length, offset), boxes, groups * len(patches), then=(fit, len(groups))
     )
     y, x, levels, inflation = (np.concatenate(column) for column in zip(*found, strict=True))
     order = np.lexsort((x, y))
@@ -48,9 +69,13 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float) -> Continuum
     return Continuum(y[order], x[order], levels[order], inflation[order], knots)
 
 
-def _segments(length: int, read: Reader, box: Box, starts: np.ndarray) -> tuple[Box, np.ndarray]:
+def _segments(
+    length: int, offset: float, read: Reader, box: Box, starts: np.ndarray
+) -> tuple[Box, np.ndarray]:
     segments = (Box.of((start, *box.start[1:]), (start + length, *box.stop[1:])) for start in starts)
-    return box, np.array([segment_levels(read(segment)) for segment in segments])
+    return box, np.array([segment_levels(read(segment)) for segment in segments]) - np.array(
+        [offset, 0], "float32"
+    )[:, None, None]
 
 
 def _fit_patch(

@@ -158,6 +158,9 @@ class Camera:
             flux_unit * self.flux_scale[z],
             np.where(self.redshift[z] > 0.002, self.redshift[z], np.nan),
         )
+        density = np.log(SURFACE_DENSITY * (1 + redshift) ** 4 * flux / self.beam_arcsec**2) / 2
+        mass = np.log10(flux * mass_per_flux(redshift)) - 8.3
+        is_hi = (density > -3) & (density < 0.8) & (mass > -2.2) & (mass < 1.8)  # and as in training
         features = {
             "snr": snr / dimming - 5,
             "dimming": np.log(dimming),
@@ -167,12 +170,9 @@ class Camera:
             "neighbours": 3 * neighbours,
             "beam_ratio": 2 * self.telescope[0],
             **{f"response_{n}": 3 * (value + 0.4 * n) for n, value in enumerate(self.telescope[1:], 1)},
-            "is_hi": np.isfinite(redshift),
-            "density": np.nan_to_num(
-                np.log(SURFACE_DENSITY * (1 + redshift) ** 4 * flux / self.beam_arcsec**2)
-            )
-            / 2,
-            "mass": np.nan_to_num(np.log10(flux * mass_per_flux(redshift)) - 8.3),
+            "is_hi": is_hi,
+            "density": np.where(is_hi, density, 0),
+            "mass": np.where(is_hi, mass, 0),
         }
         table = np.column_stack(np.broadcast_arrays(*(features[name] for name in FEATURES))).astype("float32")
         return function(Cutouts(fine, wide, table, flux_unit))

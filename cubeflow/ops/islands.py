@@ -38,7 +38,8 @@ def find_islands(
         Voxels must exceed it. With several, an island that falls apart at a higher one also gives the
         peaks of its other parts, so that a chain of noise cannot hide one source behind another.
     distance : float or (z, y, x)
-        Islands with voxels this close, in pixels and channels, merge. Three values give an ellipsoid.
+        Islands with voxels this close, in pixels and channels, merge. Three values give an ellipsoid,
+        and rows of three give one for each threshold, in rising order.
     domains : int, optional
         Cut the sky into this many parts. By default tiles are sized from the memory available.
     border : int
@@ -64,11 +65,11 @@ def find_islands(
     levels, reach = np.unique(_numbers(threshold)), _numbers(distance)
     if not len(levels) or np.isnan(levels).any():
         raise CubeflowError(f"threshold must be one or more numbers, not {threshold!r}")
-    if len(reach) not in (1, 3) or not ((reach >= 0) & (reach < np.inf)).all():
+    if len(reach) not in (1, 3, 3 * len(levels)) or not ((reach >= 0) & (reach < np.inf)).all():
         raise CubeflowError(f"distance must be one or three numbers of at least 0, not {distance!r}")
     check_count(border, "border", 0, 10**4)
-    voxels, reach = Voxels.of(as_cube(cube).data), np.resize(reach, 3)
-    halo = np.maximum(reach.astype(int), [0, border, border]).tolist()
+    voxels, reach = Voxels.of(as_cube(cube).data), np.resize(reach, (len(levels), 3))
+    halo = np.maximum(reach.max(0).astype(int), [0, border, border]).tolist()
     cores = plan_cores(voxels, halo, tile, domains)
     boxes = [core.grow(halo).clip(Box.whole(voxels.shape)) for core in cores]
     results = voxels.map("islands", partial(_tile_islands, levels, reach, voxels.shape), boxes, cores)
@@ -93,7 +94,10 @@ def _tile_islands(levels: Any, reach: Any, shape: Triple, read: Reader, box: Box
     above = np.flatnonzero(block > levels[0])
     values, places = block.ravel()[above], np.column_stack(np.unravel_index(above, block.shape)) + box.start
     del block
-    return [_parts(values[values > level], places[values > level], reach, shape, core) for level in levels]
+    return [
+        _parts(values[values > level], places[values > level], each, shape, core)
+        for level, each in zip(levels, reach, strict=True)
+    ]
 
 
 def _parts(values: np.ndarray, places: np.ndarray, reach: Any, shape: Triple, core: Box) -> _Parts:

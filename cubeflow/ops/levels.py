@@ -85,7 +85,7 @@ def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tupl
     ]
     level, negatives, good, _ = np.concatenate(slabs, 1)
     if not good.any():
-        raise CubeflowError("the cube holds no data: every voxel is blank, zero or constant")
+        raise CubeflowError("the cube holds no data to measure: every channel is blank, zero or of one value")
     if negatives.sum() < 0.05 * good.sum():
         raise CubeflowError(
             "the cube has almost no negative voxels, so its noise cannot be measured: "

@@ -16,7 +16,7 @@ from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Continuum, Noise, beam_pixels
-from cubeflow.ops.continuum import find_continuum
+from cubeflow.ops.continuum import find_continuum, gross_offset
 from cubeflow.ops.levels import measure_levels
 from cubeflow.ops.normalize import normalized_voxels
 from cubeflow.ops.weights import relative_noise
@@ -54,12 +54,16 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     beam = _GUESSED_BEAM if covariance is None else max(beam_pixels(covariance), 1)
     relative = relative_noise(cube, weights, gain)
     flat = Voxels.of((cube if relative is None else map_overlap(np.divide, cube, relative)).data)
-    baselines = find_continuum(flat, geometry.typical_channel_kms, beam) if continuum else Continuum.none()
+    gross = gross_offset(flat) if continuum else 0.0
+    baselines = (
+        find_continuum(flat, geometry.typical_channel_kms, beam, gross) if continuum else Continuum.none()
+    )
     noise = Noise(
         cube.shape,
         np.ones(cube.shape[0]),
         continuum=baselines,
         relative=relative,
+        offset=gross,
         quantised=geometry.quantised,
     )
     # A source is as wide as the beam, so its neighbours hold at least this share of its peak.
@@ -77,7 +81,7 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     return replace(
         noise,
         channel=noise.channel * np.sqrt(variance),
-        offset=offset * float(np.nanmedian(noise.channel)),
+        offset=gross + offset * float(np.nanmedian(noise.channel)),
         sky_correlation=sky * taper(len(sky) // 2, min(len(sky) // 2, _CORRELATION_BEAMS * beam) + 1),
         spectral_correlation=spectral,
         beam_covariance=axes * np.maximum(widths, FWHM**-2) @ axes.T,  # no source is smaller than a pixel

@@ -26,7 +26,8 @@ from cubeflow.tiles.overlap import map_overlap
 # The band that the denoiser keeps whole is then about the size of a faint galaxy, and does the finding.
 _BANDS = {"scales": 2, "levels": 2}
 _WINDOW_CELLS = 5  # 170 km/s at the default binning
-_ISLAND_BEAMS, _ISLAND_CELLS = 4, 2.5  # ten pixels and ten channels of the SKA challenge's cube
+# At each step. The first is the paper's ten pixels and ten channels; the rest keep bright neighbours apart.
+_ISLAND_BEAMS, _ISLAND_CELLS = (4, 3, 1, 0.6), 2.5
 _STEPS = np.array([1, 1.3, 2, 4])  # of the threshold; at the first alone, noise links sources far apart
 _FIT_VALUES = 2**15  # a smaller field pools its channels
 
@@ -46,7 +47,9 @@ def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Tab
     if threshold is None:
         threshold = likelihood_threshold(likelihoods[-1])
     options: dict[str, Any] = {
-        "distance": (_ISLAND_CELLS, *[_ISLAND_BEAMS * noise.beam_pixels / factors[1]] * 2),
+        "distance": [
+            (_ISLAND_CELLS, *[beams * noise.beam_pixels / factors[1]] * 2) for beams in _ISLAND_BEAMS
+        ],
         "domains": settings.domains,
         "border": math.ceil(settings.border / factors[1]),
         "tile": settings.tile and Box.whole(settings.tile).coarsen(factors).shape,

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from cubeflow.model.errors import CubeflowError
 
 READING = ("hdu", "stokes", "beam", "rest_frequency", "unit", "cards")
+_LISA_ONLY = {"denoise_k", "null_model", "likelihood_threshold", "domains", "border"}
 _PATHS = ("weights", "gain", "primary_beam", "models")
 
 
@@ -55,7 +56,7 @@ class Settings(BaseModel):
         """From options that take precedence over those in a TOML file."""
         stored = {} if config is None else _read(Path(config).expanduser())
         try:
-            return cls(**stored | options)
+            settings = cls(**stored | options)
         except ValidationError as error:
             problem = error.errors()[0]
             name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
@@ -69,6 +70,9 @@ class Settings(BaseModel):
             raise CubeflowError(
                 f"{place}{option} cannot be {(stored | options)[name]!r}: {text[0].lower()}{text[1:]}"
             ) from None
+        if settings.method != "lisa" and (idle := sorted(settings.model_fields_set & _LISA_ONLY)):
+            raise CubeflowError(f"{idle[0]} (--{idle[0].replace('_', '-')}) applies only with --method lisa")
+        return settings
 
     @property
     def reading(self) -> dict[str, Any]:

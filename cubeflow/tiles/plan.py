@@ -14,20 +14,25 @@ from cubeflow.tiles.boxes import Triple, even
 from cubeflow.tiles.run import current_client
 
 MOST_BYTES = 400 * 2**20  # halos are cheap by this size, and larger tiles only use more memory
+_LEAST_BYTES = 100 * 2**20
 
 
 def task_bytes() -> int:
     """The memory that one task may use: a third of a thread's share, or Dask's `cubeflow.task-memory`."""
     if chosen := dask.config.get("cubeflow.task-memory", None):
         return int(parse_bytes(chosen))
-    if (client := current_client()) is not None:
-        workers = client.scheduler_info()["workers"].values()
-        shares = [w["memory_limit"] / w["nthreads"] for w in workers if w["memory_limit"]]
-    else:
-        from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
+    return int(min([MOST_BYTES, *(share / 3 for share in _shares() if share)]))
 
-        shares = [MEMORY_LIMIT / (dask.config.get("num_workers", None) or CPU_COUNT)]
-    return int(min([MOST_BYTES, *(share / 3 for share in shares)]))
+
+def _shares() -> list[float]:
+    """The memory of each thread that will run tasks; 0 if it has no limit."""
+    if (client := current_client()) is not None:
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        return [w["memory_limit"] / w["nthreads"] for w in workers for _ in range(w["nthreads"])]
+    from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
+
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    return [MEMORY_LIMIT / threads] * threads
 
 
 def plan_tile(
@@ -40,7 +45,8 @@ def plan_tile(
     # A nominal halo, largest along x, keeps rows long and tiles compact where there is no real one.
     axes = [_cuts(*axis) for axis in zip(shape, halo, (2, 8, 24), multiple, strict=True)]
     held, read = (math.prod(np.ix_(*(axis[row] for axis in axes))) for row in (1, 2))
-    fits = held <= max(task_bytes() / bytes_per_voxel, np.min(held))
+    a_thread = max(math.prod(shape) / max(len(_shares()), 1), _LEAST_BYTES / bytes_per_voxel)  # none idles
+    fits = held <= max(min(task_bytes() / bytes_per_voxel, a_thread), np.min(held))
     best = np.unravel_index(np.argmin(np.where(fits, read, np.inf)), np.shape(read))
     return tuple(int(axis[0, at]) for axis, at in zip(axes, best, strict=True))
 

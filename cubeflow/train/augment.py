@@ -10,6 +10,7 @@ from cubeflow.model.networks import COARSE, FEATURES, FINE, KMS_UNIT, TARGETS
 
 FLUX, DZ, DY, DX = (TARGETS.index(name) for name in ("log_flux", "dz", "dy", "dx"))
 ANGLE = len(TARGETS)
+_UNKNOWN_LINE = 0.2  # the share of examples shown as if they were not known to be HI
 
 
 class Batch(NamedTuple):
@@ -65,6 +66,9 @@ def augment(batch: Batch, rng: np.random.Generator, with_jitter: bool) -> Batch:
     Jitter moves a source off its peak, where a search never puts it, so it pays only when examples are few.
     """
     batch = orient(batch, *(rng.random(4) < 0.5).tolist())
+    features = batch.features
+    unknown = torch.from_numpy(rng.random(len(features)) < _UNKNOWN_LINE).to(features.device)
+    features[:, FEATURES.index("is_hi") :] *= ~unknown[:, None]
     if with_jitter and rng.random() < 0.5:
         return jitter(batch, tuple(rng.integers(-1, 2, 3).tolist()), rng.uniform(0.9, 1.3))
     return batch

@@ -17,6 +17,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.networks import FORMAT_VERSION, OUTPUTS
 from cubeflow.train.examples import Examples, telescope_examples
 from cubeflow.train.labelled import cube_examples
+from cubeflow.train.validate import figures, hold_out
 
 log = logging.getLogger("cubeflow")
 PathLike = str | os.PathLike[str]
@@ -92,6 +93,11 @@ def train_networks(
             f"only {galaxies} peaks lie in a known galaxy, and training needs {_FEWEST_GALAXIES}"
         )
     examples = Examples.join(parts)
+    held = None
+    if cube is not None:  # simulated examples are judged by the benchmarks, on other telescopes
+        examples, held = hold_out(examples, seed)
+        if not 0.2 < (ratio := figures("regressor", load_model("regressor"), held)["flux_ratio"]) < 5:
+            raise CubeflowError(f"the cube's fluxes are {ratio:g} times the truth's: check the units of both")
     samples = samples or min(1_500_000, _MOST_EPOCHS * len(examples.real))
     options = {
         "cube": cube,
@@ -105,6 +111,10 @@ def train_networks(
         model = _train_one(kind, examples, initial[kind], samples, cube is not None, seed)
         (folder / f"{kind}.onnx").write_bytes(model)
         card = _card(kind, options, examples)
+        if held is not None:
+            stages = {"before": initial[kind] or load_model(kind), "after": model}
+            card["held_out"] = {stage: figures(kind, each, held) for stage, each in stages.items()}
+            log.info("%s on %d held-out peaks: %s", kind, len(held.real), card["held_out"])
         (folder / f"{kind}.json").write_text(json.dumps(card, indent=2) + "\n", encoding="utf-8")
     return folder
 
