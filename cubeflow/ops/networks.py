@@ -15,6 +15,9 @@ from cubeflow.model.networks import ANGLE_BINS, KMS_UNIT, TARGETS
 from cubeflow.model.noise import Noise
 from cubeflow.ops.cutouts import Camera, Cutouts, unsuitable
 
+# Training offsets the odds of crowded fields, which run higher than a search's. This restores the
+# calibration on simulated skies and telescopes that took no part in it.
+_SPARSE_FIELD = 0.8
 _MOST_EVIDENCE = 8.0  # in log odds; a strong peak stays, however strange it looks
 
 
@@ -37,7 +40,7 @@ def classify_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = No
     """
     peaks = peaks.copy()
     outputs = _predict("classifier", models, cube, peaks, noise)[1]
-    peaks["evidence"] = np.clip(np.nan_to_num(outputs[:, 0]), -_MOST_EVIDENCE, _MOST_EVIDENCE)
+    peaks["evidence"] = np.clip(np.nan_to_num(outputs[:, 0] + _SPARSE_FIELD), -_MOST_EVIDENCE, _MOST_EVIDENCE)
     peaks["reliability"] = with_evidence(peaks["reliability"], peaks["evidence"])
     return peaks
 

@@ -11,7 +11,7 @@ from astropy.table import Table, vstack
 import cubeflow
 
 SHAPE, FIRST_SEED = (500, 300, 300), 5000
-BEAMS_KMS_PER_GALAXY = 2_500_000  # of those above half the detection limit
+BEAMS_KMS_PER_GALAXY = 700_000  # of those above a third of the detection limit
 OTHER = cubeflow.Population(size=60, size_slope=0.42, rotation=105, rotation_slope=0.3)
 MEASURED = ("x", "z", "flux", "w20", "hi_size", "inclination", "pa")
 
@@ -21,9 +21,9 @@ def search(seed, population, **options):
     telescope = cubeflow.Instrument.random(np.random.default_rng(seed), SHAPE[0], finest=6)
     kms = 3e5 * abs(telescope.channel) / telescope.frequency
     count = int(np.prod(SHAPE) * kms * (telescope.pixel / telescope.beam) ** 2 / BEAMS_KMS_PER_GALAXY) + 10
-    fluxes = (telescope.flux_limit / 2, 20 * telescope.flux_limit)
+    fluxes = (telescope.flux_limit / 3, 20 * telescope.flux_limit)
     cube, truth = cubeflow.simulate_cube(
-        SHAPE, 2 * count, seed=seed, instrument=telescope, population=population, flux_range=fluxes
+        SHAPE, count, seed=seed, instrument=telescope, population=population, flux_range=fluxes
     )
     found = cubeflow.find(cube.compute(), min_reliability=0.05, progress=False, **options).catalog
     matches = cubeflow.score(found, truth).matches
@@ -53,7 +53,7 @@ def main():
     )
     print(f"score at the default cut: {found['points'][found['reliability'] >= 0.5].sum():.1f}")
     print("flux / limit  galaxies  found")
-    for low, high in ((0.5, 1), (1, 1.5), (1.5, 2.5), (2.5, 20)):
+    for low, high in ((0.33, 1), (1, 1.5), (1.5, 2.5), (2.5, 20)):
         part = between(truth, "flux", low, high)
         print(f"{low:4}-{high:<8} {len(part):8} {part['found'].mean():6.2f}")
     print("reliability   rows  mean  real")
