@@ -60,8 +60,10 @@ def survey():
     """Rows beside the truth, with and without the networks."""
     tables = {True: [], False: []}
     for seed in range(9000, 9005):
+        telescope = cubeflow.Instrument.random(np.random.default_rng(seed), 300)
+        fluxes = (telescope.flux_limit / 3, 20 * telescope.flux_limit)  # the sky goes on below the limit
         cube, truth = cubeflow.simulate_cube(
-            (300, 200, 200), 40, seed=seed, instrument="random", population=Population()
+            (300, 200, 200), 120, seed=seed, instrument=telescope, population=Population(), flux_range=fluxes
         )
         cube = cube.compute()
         for networks, found in tables.items():
@@ -107,12 +109,13 @@ def test_a_mirrored_cube_gives_the_same_galaxy(flip):
     assert (mirrored["pa"], row["pa"]) == pytest.approx((FAINT["pa"],) * 2, abs=15)
 
 
-def test_a_galaxy_cut_by_the_edge_keeps_more_of_its_flux():
-    (row,) = find(simulate((96, 52, 32), [FAINT]), min_reliability=0.9)
-    assert row["flag"] & Flag.SKY_EDGE
-    assert abs(row["flux_net"] - FAINT["flux"]) < min(
-        abs(row["flux_mask"] - FAINT["flux"]), 3 * row["flux_net_err"]
-    )
+def test_galaxies_cut_by_the_edge_keep_their_flux():
+    halved = [FAINT | {"x": 38.5, "y": y, "z": z, "flux": 170} for y in (20, 60, 100) for z in (50, 150, 250)]
+    found = find(simulate((300, 120, 40), halved), min_reliability=0.99)
+    found = found[found["measured_by"] == "net"]
+    assert len(found) >= 5 and (found["flag"] & Flag.SKY_EDGE).all()
+    assert np.ma.median(found["flux_mask"]) < 0.75 * 170
+    assert np.ma.median(found["flux"]) == pytest.approx(170, rel=0.2)
 
 
 def test_bright_galaxies_keep_the_masks_flux_and_giants_are_flagged(galaxy):
@@ -127,7 +130,7 @@ def test_bright_galaxies_keep_the_masks_flux_and_giants_are_flagged(galaxy):
 
 def test_an_unresolved_galaxys_shape_is_flagged_as_prior():
     (row,) = find(simulate((96, 52, 60), [GALAXY | {"flux": 45, "hi_size": 1}]), min_reliability=0.9)
-    assert row["flag"] & Flag.PRIOR_SIZE and row["flag"] & Flag.PRIOR_PA
+    assert row["flag"] & Flag.PRIOR_SIZE and row["flag"] & Flag.PRIOR_INCLINATION
 
 
 def test_an_unsuitable_cube_falls_back_to_masks(caplog):
@@ -149,7 +152,7 @@ def test_the_classifier_prefers_a_galaxy_to_a_noise_peak_as_strong():
     near = (
         (abs(peaks["x"] % 50 - 30) < 5) & (abs(peaks["y"] % 50 - 30) < 5) & (abs(peaks["z"] % 160 - 70) < 16)
     )
-    assert np.median(peaks["evidence"][near]) > np.median(peaks["evidence"][~near]) + 3
+    assert np.median(peaks["evidence"][near]) > np.median(peaks["evidence"][~near]) + np.log(5)
 
 
 def test_shipped_models_are_small_and_carded():

@@ -32,8 +32,10 @@ def choose_measurements(
         for name in (*_SHAPE, *_REST)
         for end in ("", "_err")
     }
-    known = _in_range(values, net, geometry)
-    precise = (values["snr"] < _SECURE) | ~(values["flux_err"] < net["flux_err"])
+    # The regressor allows for what lies beyond an edge, and the mask does not.
+    cut = flag & (Flag.SKY_EDGE | Flag.BAND_EDGE) > 0
+    known = _in_range(values, net, cut, geometry)
+    precise = cut | (values["snr"] < _SECURE) | ~(values["flux_err"] < net["flux_err"])
     faint = known & precise & (values["snr"] < _BRIGHT)
     for name in net:
         use = known if name.removesuffix("_err") in _SHAPE else faint
@@ -62,7 +64,9 @@ def choose_measurements(
     }
 
 
-def _in_range(values: dict[str, np.ndarray], net: dict[str, np.ndarray], geometry: Geometry) -> np.ndarray:
+def _in_range(
+    values: dict[str, np.ndarray], net: dict[str, np.ndarray], cut: np.ndarray, geometry: Geometry
+) -> np.ndarray:
     beam = beam_pixels(np.asarray(geometry.beam_covariance))
     arcsec = beam * np.sqrt(abs(np.linalg.det(np.asarray(geometry.arcsec_per_pixel))))
     surplus = {
@@ -70,8 +74,6 @@ def _in_range(values: dict[str, np.ndarray], net: dict[str, np.ndarray], geometr
         for name in _REST
     }
     differs = np.any([abs(each) > _DISAGREEMENT for each in surplus.values()], axis=0)
-    # The regressor allows for what lies beyond an edge, and the mask does not.
-    cut = values["flag"].astype(int) & (Flag.SKY_EDGE | Flag.BAND_EDGE) > 0
     secure, large = (
         values["snr"] > _SECURE,
         values["major"] - values["major_err"] > _LARGEST_FWHM_BEAMS * arcsec,

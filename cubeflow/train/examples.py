@@ -67,13 +67,13 @@ def label_peaks(cube: Any, truth: Table, noise: Noise) -> Examples | None:
     if not len(peaks) or not len(truth):
         return None
     camera = Camera.of(geometry, noise)
-    real, galaxy, _ = _match(peaks, truth, camera)
+    real, galaxy, _ = match_peaks(peaks, truth, camera)
     earlier = Table({"galaxy": galaxy[real]}).to_pandas().groupby("galaxy").cumcount().to_numpy()
     peaks.remove_rows(np.flatnonzero(real)[earlier >= _PEAKS_PER_GALAXY])
     results, order = camera.apply("examples", cube, noise, peaks, _pack, coarse=True)
     fine, coarse, features, flux_unit = (np.concatenate(column) for column in zip(*results, strict=True))
     peaks = peaks[order]
-    real, galaxy, offsets = _match(peaks, truth, camera)
+    real, galaxy, offsets = match_peaks(peaks, truth, camera)
     z = np.asarray(peaks["z"]).astype(int)
     flux, size, w20, inclination, pa = (
         np.asarray(truth[name])[galaxy] for name in ("flux", "hi_size", "w20", "inclination", "pa")
@@ -98,7 +98,7 @@ def _pack(cutouts: Cutouts) -> Cutouts:
     return cutouts._replace(fine=fine, coarse=coarse)
 
 
-def _match(peaks: Table, truth: Table, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def match_peaks(peaks: Table, truth: Table, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Whether each peak lies in a galaxy, the likeliest such, and its offset (km/s, beams, beams)."""
     found, true = (np.column_stack([table[axis] for axis in "zyx"]) for table in (peaks, truth))
     step, to_beams = camera.channel_kms[found[:, 0].astype(int)], np.linalg.inv(camera.to_pixels)

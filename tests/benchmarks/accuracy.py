@@ -9,6 +9,8 @@ import numpy as np
 from astropy.table import Table, vstack
 
 import cubeflow
+from cubeflow.ops.cutouts import Camera
+from cubeflow.train.examples import match_peaks
 
 SHAPE, FIRST_SEED = (500, 300, 300), 5000
 BEAMS_KMS_PER_GALAXY = 700_000  # of those above a third of the detection limit
@@ -25,7 +27,8 @@ def search(seed, population, **options):
     cube, truth = cubeflow.simulate_cube(
         SHAPE, count, seed=seed, instrument=telescope, population=population, flux_range=fluxes
     )
-    found = cubeflow.find(cube.compute(), min_reliability=0.05, progress=False, **options).catalog
+    result = cubeflow.find(cube.compute(), min_reliability=0.05, progress=False, **options)
+    found = result.catalog
     matches = cubeflow.score(found, truth).matches
     found["real"], found["points"] = np.ma.filled(matches["best"], False), matches["points"]
     rows = np.ma.filled(matches["truth_row"], 0)
@@ -33,7 +36,19 @@ def search(seed, population, **options):
         found[f"true_{name}"] = truth[name][rows]
     seen = np.isin(np.arange(len(truth)), rows[found["real"] & (found["reliability"] >= 0.5)])
     found.meta.clear()
-    return found, Table({"flux": truth["flux"].data / telescope.flux_limit, "found": seen})
+    return found, Table(
+        {"flux": truth["flux"].data / telescope.flux_limit, "found": seen},
+        meta={"classifier": judge(result, truth)},
+    )
+
+
+def judge(result, truth):
+    """Of the peaks that the classifier sees: (true ones kept, true ones, false ones rejected, false ones)."""
+    peaks = cubeflow.estimate_reliability(cubeflow.find_peaks(result.cube, result.noise))
+    peaks = cubeflow.classify_peaks(result.cube, peaks[peaks["reliability"] >= 0.02], result.noise)
+    real = match_peaks(peaks, truth, Camera.of(cubeflow.Geometry.of(result.cube), result.noise))[0]
+    kept = np.asarray(peaks["reliability"] >= 0.5)
+    return [(real & kept).sum(), real.sum(), (~real & ~kept).sum(), (~real).sum()]
 
 
 def between(table, name, low, high):
@@ -48,10 +63,14 @@ def main():
     arguments = parser.parse_args()
     population = OTHER if arguments.other_relations else cubeflow.Population()
     seeds = range(FIRST_SEED, FIRST_SEED + arguments.telescopes)
-    found, truth = map(
-        vstack, zip(*(search(seed, population, config=arguments.config) for seed in seeds), strict=True)
+    catalogs, truths = zip(
+        *(search(seed, population, config=arguments.config) for seed in seeds), strict=True
     )
+    found, truth = vstack(catalogs), vstack(truths, metadata_conflicts="silent")
     print(f"score at the default cut: {found['points'][found['reliability'] >= 0.5].sum():.1f}")
+    kept, rejected = np.sum([each.meta["classifier"] for each in truths], axis=0).reshape(2, 2)
+    print(f"the classifier keeps {kept[0] / kept[1]:.2f} of true candidates")
+    print(f"and rejects {rejected[0] / rejected[1]:.2f} of false ones")
     print("flux / limit  galaxies  found")
     for low, high in ((0.33, 1), (1, 1.5), (1.5, 2.5), (2.5, 20)):
         part = between(truth, "flux", low, high)
