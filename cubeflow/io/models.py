@@ -8,7 +8,7 @@ import numpy as np
 
 from cubeflow.kernels import onnx
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.networks import COARSE, FEATURES, FINE, FORMAT_VERSION, OUTPUTS
+from cubeflow.model.networks import FORMAT_VERSION, INPUTS, OUTPUTS
 
 Models = str | os.PathLike[str] | None
 
@@ -24,12 +24,11 @@ def load_model(kind: str, folder: Models = None) -> bytes:
         model = path.read_bytes()
     except OSError as error:
         raise CubeflowError(f"{path}: {error.strerror}; models takes the folder that train wrote") from None
-    shapes = {"fine": (2, *FINE.shape), "coarse": (2, *COARSE.shape), "features": (len(FEATURES),)}
     try:
         version = onnx.session(model).get_modelmeta().custom_metadata_map.get("cubeflow_format", "1")
         if version != str(FORMAT_VERSION):
             raise CubeflowError(f"{path}: the model has format version {version}: upgrade cubeflow")
-        outputs = onnx.run(model, {name: np.zeros((2, *shape), "float32") for name, shape in shapes.items()})
+        outputs = onnx.run(model, {name: np.zeros((2, *shape), "float32") for name, shape in INPUTS.items()})
     except CubeflowError:
         raise
     except Exception as error:  # onnxruntime's errors share no base class

@@ -9,6 +9,11 @@ _STRIP = 1024
 FWHM = np.sqrt(8 * np.log(2))  # of a Gaussian, in σ
 
 
+def fwhm_axes(covariance: np.ndarray) -> np.ndarray:
+    """The minor and major FWHM of a Gaussian."""
+    return FWHM * np.sqrt(np.linalg.eigvalsh(covariance))
+
+
 def gaussian_taps(sigma: float, reach: float = 2.2) -> np.ndarray:
     """A Gaussian of unit sum, cut at `reach` σ."""
     radius = max(round(reach * sigma), 1)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 
 from cubeflow.kernels.correlation import centred_transform, sky_power, taper
-from cubeflow.kernels.filters import gaussian_taps
+from cubeflow.kernels.filters import fwhm_axes, gaussian_taps
 
 SIZES = 2.0 ** (np.arange(6) / 2)  # FWHM in beams
 STRIDES = 2 ** (np.arange(len(SIZES)) // 2)  # pixels between samples
@@ -92,7 +92,7 @@ def _first_filter(
 ) -> tuple[np.ndarray, np.ndarray]:
     """beam / P as few separable terms, with P floored until the cube's edges and blanks are harmless."""
     shape = power.shape
-    beam_fwhm = np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(beam)[1])
+    beam_fwhm = fwhm_axes(beam)[1]
     radius = min(max(round(_REACH_BEAMS * beam_fwhm), 3), shape[0] // 4)
     offsets = np.moveaxis(np.mgrid[-radius : radius + 1, -radius : radius + 1], 0, -1)
     template = centred_transform(np.exp(-0.5 * ((offsets @ np.linalg.inv(beam)) * offsets).sum(-1)), shape)

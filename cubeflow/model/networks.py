@@ -31,6 +31,11 @@ FEATURES = (
     "density",  # the surface density and the mass that a value of 1 stands for
     "mass",
 )
+INPUTS = {
+    "fine": (2, *FINE.shape),
+    "coarse": (2, *COARSE.shape),
+    "features": (len(FEATURES),),
+}  # shapes for one peak
 
 # The regressor gives a value and a 68% error of each, and then log odds for ANGLE_BINS position angles.
 TARGETS = ("log_flux", "log_size", "log_w20", "inclination", "dz", "dy", "dx")

@@ -16,7 +16,7 @@ from cubeflow.model.noise import Noise
 from cubeflow.ops.bank import PLAIN_SHARE, Bank
 from cubeflow.ops.places import map_places
 from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.plan import check_tile
+from cubeflow.tiles.plan import coarse_tile
 
 
 def rate_candidates(
@@ -61,7 +61,7 @@ def rate_candidates(
         partial(_fit, bank),
         np.column_stack([places // factors, sign]).astype(int),
         (int(bank.widths[-1]), *[bank.filters.reach + 1] * 2),
-        None if tile is None else Box.whole(check_tile(tile)).coarsen(grid.factors).shape,
+        None if tile is None else coarse_tile(tile, grid.factors),
     ).reshape(-1, 6)
     fits[:, 4] = sign * np.maximum(fits[:, 4], 0)
     peaks, peaks["candidate"] = bank.table(fits, math.prod(noise.shape) * np.isfinite(noise.channel).mean())

@@ -15,7 +15,7 @@ from astropy.table import Table
 
 from cubeflow.kernels.correlation import centred_transform, sky_power
 from cubeflow.kernels.cutouts import resample, spectral_bins
-from cubeflow.kernels.filters import FWHM, correlate
+from cubeflow.kernels.filters import correlate, fwhm_axes
 from cubeflow.kernels.templates import SkyFilters
 from cubeflow.model.flux import SURFACE_DENSITY, flux_scale, mass_per_flux
 from cubeflow.model.geometry import Geometry
@@ -216,7 +216,7 @@ def unsuitable(geometry: Geometry) -> str | None:
     """Why a cube lies outside what the networks were trained on, or None if it does not."""
     if geometry.beam_covariance is None or not geometry.spectral_type:
         return "the beam or the spectral axis is unknown"
-    minor, major = FWHM * np.sqrt(np.linalg.eigvalsh(geometry.beam_covariance))
+    minor, major = fwhm_axes(geometry.beam_covariance)
     limits = {
         "the beam is under 1.5 pixels wide": minor < 1.5,
         "the beam is over three times as long as it is wide": major > 3 * minor,

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from cubeflow.kernels.correlation import binned_covariance, window_variance
-from cubeflow.kernels.filters import bin_weighted
+from cubeflow.kernels.filters import bin_weighted, fwhm_axes
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
 from cubeflow.ops.normalize import normalized_voxels
@@ -24,7 +24,7 @@ def search_factors(geometry: Geometry, noise: Noise, min_width: float | None) ->
     if min_width is None:
         # Galaxies' lines are wider than 8 km/s, but a narrow band was tuned to something narrower.
         min_width = min(np.clip(4 * channel, 8, 34), geometry.shape[0] * channel / 16)
-    minor = np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(noise.beam_covariance)[0])
+    minor = fwhm_axes(noise.beam_covariance)[0]
     sky = max(int(min(noise.beam_pixels, 1.3 * minor) / _SAMPLES_PER_BEAM + 0.2), 1)
     return int(np.clip(round(min_width / channel), 1, geometry.shape[0])), sky, sky
 

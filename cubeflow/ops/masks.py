@@ -23,7 +23,7 @@ from cubeflow.ops.bridges import find_bridges
 from cubeflow.ops.grid import Grid, search_factors
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Reader, Voxels
-from cubeflow.tiles.plan import check_tile, plan_tile
+from cubeflow.tiles.plan import coarse_tile, plan_tile
 
 # FWHM in beams, widths in cells, and σ added to the clip: a false patch does more harm the larger it is.
 _SCALES = ((0.8, (1, 3, 7), 0.0), (1.6, (1, 3, 7), 0.4), (3.2, (3, 7, 15), 1.0))
@@ -62,11 +62,7 @@ def grow_masks(cube: Any, peaks: Table, noise: Noise, *, clip: float = 3.5, tile
     coarse = peaks.meta.get("factors") or search_factors(Geometry.of(cube), noise, None)
     grid = Grid.of(noise, (max(coarse[0] // 2, 1), *coarse[1:]))
     clipper = _Clipper.of(grid, clip, peaks.meta)
-    tile = (
-        plan_tile(grid.shape, clipper.halo, 16)
-        if tile is None
-        else Box.whole(check_tile(tile)).coarsen(grid.factors).shape
-    )
+    tile = plan_tile(grid.shape, clipper.halo, 16) if tile is None else coarse_tile(tile, grid.factors)
     footprints = [_footprint(peak, grid, noise) for peak in peaks]
     cells, beam = grid.voxels(cube, noise), beam_pixels(grid.beam)
     anchors, snr = np.array([each[0] for each in footprints]), np.asarray(peaks["snr"])

@@ -18,7 +18,7 @@ from cubeflow.ops.bank import PLAIN_SHARE, Bank
 from cubeflow.ops.grid import Grid
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Reader
-from cubeflow.tiles.plan import check_tile, plan_tile
+from cubeflow.tiles.plan import coarse_tile, plan_tile
 
 _BYTES_PER_CELL = 9  # the cells, one filtered copy, and a quarter-size one
 
@@ -55,7 +55,7 @@ def find_peaks(
             grid.shape, [(a + b) // 2 for a, b in zip(*halo, strict=True)], _BYTES_PER_CELL, steps
         )
     else:
-        tile = Box.whole(check_tile(tile)).coarsen(grid.factors).shape
+        tile = coarse_tile(tile, grid.factors)
     cores = whole.split(tile)
     boxes = [
         Box.of(np.subtract(c.start, halo[0]), np.add(c.stop, halo[1])).align(steps).clip(whole) for c in cores

@@ -20,8 +20,9 @@ from cubeflow.ops.rebin import rebin
 from cubeflow.ops.wavelet_noise import measure_wavelet_noise
 from cubeflow.pipelines.settings import Settings
 from cubeflow.pipelines.sources import sources_of
-from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.boxes import Triple
 from cubeflow.tiles.overlap import map_overlap
+from cubeflow.tiles.plan import coarse_tile
 
 # The band that the denoiser keeps whole is then about the size of a faint galaxy, and does the finding.
 _BANDS = {"scales": 2, "levels": 2}
@@ -52,7 +53,7 @@ def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Tab
         ],
         "domains": settings.domains,
         "border": math.ceil(settings.border / factors[1]),
-        "tile": settings.tile and Box.whole(settings.tile).coarsen(factors).shape,
+        "tile": settings.tile and coarse_tile(settings.tile, factors),
     }
     tables = []
     for sign, likelihood in likelihoods.items():

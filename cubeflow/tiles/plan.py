@@ -10,7 +10,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from cubeflow.model.errors import CubeflowError
-from cubeflow.tiles.boxes import Triple, even
+from cubeflow.tiles.boxes import Box, Triple, even
 from cubeflow.tiles.run import current_client
 
 MOST_BYTES = 400 * 2**20  # halos are cheap by this size, and larger tiles only use more memory
@@ -59,6 +59,11 @@ def _cuts(size: int, halo: int, nominal: int, multiple: int) -> np.ndarray:
     cuts = -(-size // steps) - 1
     held = np.minimum(steps + halo * np.minimum(cuts, 2), size)
     return np.array([steps, held, size + cuts * (2 * halo + nominal)], float)
+
+
+def coarse_tile(tile: Any, factors: Sequence[int]) -> Triple:
+    """A user's tile shape, in cells of `factors` voxels."""
+    return Box.whole(check_tile(tile)).coarsen(factors).shape
 
 
 def check_tile(tile: Any, name: str = "tile") -> Triple:

@@ -9,14 +9,12 @@ from onnx import numpy_helper
 from torch import nn
 
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.networks import COARSE, FEATURES, FINE, FORMAT_VERSION
-
-_SHAPES = {"fine": (2, *FINE.shape), "coarse": (2, *COARSE.shape), "features": (len(FEATURES),)}
+from cubeflow.model.networks import FORMAT_VERSION, INPUTS
 
 
 def to_onnx(network: nn.Module, names: tuple[str, ...]) -> bytes:
     """The network for any batch size, with its weights under their own names."""
-    inputs, batch = tuple(torch.zeros(2, *_SHAPES[name]) for name in names), torch.export.Dim("peaks")
+    inputs, batch = tuple(torch.zeros(2, *INPUTS[name]) for name in names), torch.export.Dim("peaks")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
