@@ -30,6 +30,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--hdu", metavar="NAME", help="The HDU's name or number.  [default: the first cube]"),
         click.option("--stokes", type=int, help="The 0-based plane on a fourth axis.  [default: 0]"),
         click.option("--beam", metavar="MAJ[,MIN[,PA]]", help="The beam, in arcsec and degrees."),
+        click.option("--seeing", metavar="ARCSEC", help="An optical cube's FWHM at the middle of its band."),
         click.option("--rest-frequency", metavar="FREQ", help="Such as 115.271GHz, or HI."),
         click.option("--unit", help="The unit of the voxels, such as Jy/beam or K."),
         click.option(

@@ -11,8 +11,8 @@ import xarray as xr
 import zarr
 
 from cubeflow.io.open import open_cube
-from cubeflow.io.store import CHUNK, FORMAT_VERSION, VARIABLE, StoreSource, read_mark
-from cubeflow.model.cube import DIMS
+from cubeflow.io.store import CHUNK, FORMAT_VERSION, StoreSource, read_mark
+from cubeflow.model.cube import DIMS, VARIANCE, variance_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
@@ -79,28 +79,33 @@ def _write(cube: xr.DataArray, path: Path, origin: Any) -> None:
     mark = {"format_version": FORMAT_VERSION, "complete": False, "origin": origin}
     if path.is_dir():
         path.rmdir()
-    skeleton = xr.Dataset(coords=cube.coords, attrs={"cubeflow": mark})
+    skeleton = xr.Dataset(coords=cube.drop_vars(VARIANCE, errors="ignore").coords, attrs={"cubeflow": mark})
     skeleton.to_zarr(path, mode="w-", consolidated=False, zarr_format=3)
     group = zarr.open_group(path, mode="r+")
     extra = " ".join(str(name) for name in cube.coords if name not in DIMS)
+    if (variance := variance_of(cube)) is not None:
+        _write_array(group, StoreSource(path, cube.shape, chunk, VARIANCE), variance, {})
+    _write_array(group, StoreSource(path, cube.shape, chunk), cube, {"coordinates": extra})
+    group.attrs["cubeflow"] = mark | {"complete": True}
+
+
+def _write_array(group: zarr.Group, store: StoreSource, cube: xr.DataArray, extra: dict[str, Any]) -> None:
     attributes = {
         key: value for key, value in cube.attrs.items() if isinstance(value, str | int | float | list)
     }
     group.create_array(
-        VARIABLE,
+        store.name,
         shape=cube.shape,
-        chunks=chunk,
+        chunks=store.chunk,
         dtype="<f4",
         compressors=None,
         fill_value=np.nan,
         dimension_names=DIMS,
-        attributes=attributes | {"coordinates": extra},
+        attributes=attributes | extra,
     )
     voxels = Voxels.of(cube.data)
-    tile = plan_tile(cube.shape, voxels.source.halo, 16 if any(voxels.source.halo) else 64, chunk)
-    write = partial(_write_tile, StoreSource(path, cube.shape, chunk))
-    voxels.map("convert", write, Box.whole(cube.shape).split(tile))
-    group.attrs["cubeflow"] = mark | {"complete": True}
+    tile = plan_tile(cube.shape, voxels.source.halo, 16 if any(voxels.source.halo) else 64, store.chunk)
+    voxels.map("convert", partial(_write_tile, store), Box.whole(cube.shape).split(tile))
 
 
 def _write_tile(store: StoreSource, read: Reader, box: Box, _: None) -> None:

@@ -1,6 +1,7 @@
 """Read FITS cubes lazily."""
 
 import bz2
+import copy
 import gzip
 import lzma
 import math
@@ -14,14 +15,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
+from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret
+from cubeflow.model.seeing import FSF_CARD
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
@@ -54,7 +57,13 @@ class FitsSource(Source):
         From a CASA BEAMS table.
     notes : list of str
         What was assumed in choosing the HDU and the Stokes plane.
+    variance : FitsSource or None
+        Of an optical cube. Voxels that its DQ extension flags are NaN.
     """
+
+    variance: "FitsSource | None" = None
+    flags: "FitsSource | None" = None
+    power = 1
 
     def __init__(
         self, path: Path, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
@@ -66,22 +75,44 @@ class FitsSource(Source):
             if hdu is None and self.index:
                 self.notes.append(f"took HDU {self.index} ({image.name}), the first cube (--hdu overrides)")
             header = image.header.copy()
-            self.file_shape, self.file_dtype = image.shape, np.dtype(_DTYPES[header["BITPIX"]])
-            self.tiled, self.offset = isinstance(image, fits.CompImageHDU), image.fileinfo()["datLoc"]
+            self.file_shape = image.shape
             self.compression = image.fileinfo()["file"].compression
             edit(header)
-            self.text = header_text(header)
+            self._point_at(hdus, self.index, header)
+            self.text = header_text(_without_fsf(header))
             self.axes = [len(self.file_shape) - number for number in interpret(self.text).axes]
             self.shape = tuple(self.file_shape[axis] for axis in self.axes)
             self.plane = self._choose_plane(header, stokes)
-            self.scale, self.zero = float(header.get("BSCALE", 1)), float(header.get("BZERO", 0))
-            self.blank = header.get("BLANK")
             has_table = not header.get("BMAJ") and (header.get("CASAMBM") or not self.compression)
             self.beams = _beam_table(hdus, self.shape[0], stokes or 0) if has_table else None
+            if interpret(self.text).is_optical:
+                self._add_companions(hdus, header)
         if self.compression and self.compression not in _DECOMPRESSORS:
             raise CubeflowError(f"{self.compression} archives are not read: unpack it first")
-        if not self.compression and not self.tiled:
-            self._check_size(self.path)
+        for source in (self, self.variance, self.flags):
+            if source is not None and not source.compression and not source.tiled:
+                source._check_size(self.path)
+
+    def _point_at(self, hdus: fits.HDUList, index: int, header: fits.Header) -> Self:
+        self.index, self.file_dtype = index, np.dtype(_DTYPES[header["BITPIX"]])
+        self.tiled, self.offset = isinstance(hdus[index], fits.CompImageHDU), hdus[index].fileinfo()["datLoc"]
+        self.scale, self.zero = float(header.get("BSCALE", 1)), float(header.get("BZERO", 0))
+        self.blank = header.get("BLANK")
+        return self
+
+    def _add_companions(self, hdus: fits.HDUList, header: fits.Header) -> None:
+        cards, bare = seeing_cards(hdus, header), copy.copy(self)
+        header = _without_fsf(header)
+        header.update(cards)
+        self.text = header_text(header)
+        variance, flags = find_companions(hdus, self.index)
+        if flags is not None:
+            self.flags = copy.copy(bare)._point_at(hdus, flags, hdus[flags].header)
+        if variance is not None:
+            (index, power), (factor, self.variance_unit) = variance, variance_unit(interpret(self.text).unit)
+            self.variance = source = copy.copy(bare)._point_at(hdus, index, hdus[index].header)
+            factor **= 2 / power
+            source.power, source.scale, source.zero = power, source.scale * factor, source.zero * factor
 
     def _choose_plane(self, header: fits.Header, stokes: int | None) -> list[Any]:
         plane: list[Any] = [0] * len(self.file_shape)
@@ -131,7 +162,10 @@ class FitsSource(Source):
             for axis, cut in zip(self.axes, part.slices, strict=True):
                 index[axis] = cut
             self._decode(self._raw(path, tuple(index)), block[part.within(box)].transpose(order))
-        return block
+        if self.flags is not None:
+            block[self.flags.read(box, chunks) != 0] = np.nan
+        with np.errstate(divide="ignore", over="ignore"):
+            return block if self.power == 1 else block**self.power
 
     def _raw(self, path: Path, index: tuple[Any, ...]) -> np.ndarray:
         if not self.tiled:
@@ -146,6 +180,10 @@ class FitsSource(Source):
         out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
         if raw.dtype.kind != "f" and self.blank is not None:
             out[raw == self.blank] = np.nan
+
+
+def _without_fsf(header: fits.Header) -> fits.Header:
+    return fits.Header([card for card in header.cards if not FSF_CARD.match(card.keyword)])
 
 
 @lru_cache(maxsize=4)

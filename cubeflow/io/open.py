@@ -13,10 +13,11 @@ from astropy.io import fits
 
 from cubeflow.io.fits import FitsSource
 from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, read_mark
-from cubeflow.model.cube import BEAM_COORDS, HEADER, as_cube, cards_of, new_cube
+from cubeflow.model.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, cards_of, new_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret, is_read, parse_header
 from cubeflow.model.quantities import frequency_hz, parse_unit, positive
+from cubeflow.model.seeing import OVERRIDE
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import plan_tile
 from cubeflow.tiles.sources import Source
@@ -29,6 +30,7 @@ def open_cube(
     hdu: int | str | None = None,
     stokes: int | None = None,
     beam: Any = None,
+    seeing: Any = None,
     rest_frequency: Any = None,
     unit: Any = None,
     cards: Mapping[str, Any] | None = None,
@@ -47,6 +49,8 @@ def open_cube(
         The 0-based plane on a fourth axis; by default the first.
     beam : radio_beam.Beam, FWHM or (major, minor[, angle]), optional
         Bare numbers are arcsec and degrees.
+    seeing : Quantity, str or float, optional
+        The FWHM of an optical cube at the middle of its band. A bare number is in arcsec.
     rest_frequency : Quantity, str or float, optional
         Such as "115.271 GHz" or "HI". A bare number is in Hz.
     unit : str or Unit, optional
@@ -58,8 +62,11 @@ def open_cube(
     -------
     xarray.DataArray
         Dimensions (z, y, x). `cube.cubeflow.wcs`, `.beam` and `.unit` follow slicing and binning.
+        An optical cube's variance is the lazy coordinate `variance`, and flagged voxels are NaN.
     """
     changes = _changes(beam, rest_frequency, unit, cards)
+    if seeing is not None:
+        changes[OVERRIDE] = positive(seeing, u.arcsec, "seeing")
     if isinstance(source, fits.PrimaryHDU | fits.ImageHDU):
         source, header = source.data, source.header if header is None else header
     if not isinstance(source, str | os.PathLike):
@@ -84,6 +91,8 @@ def _lazy(source: Source, label: str) -> Any:
 def _open_fits(source: FitsSource) -> xr.DataArray:
     cube = new_cube(_lazy(source, "read-fits"), source.text)
     cube[HEADER].attrs["notes"] = source.notes
+    if source.variance is not None:
+        cube.coords[VARIANCE] = DIMS, _lazy(source.variance, "read-variance"), {"units": source.variance_unit}
     if source.beams is not None:
         cube = cube.assign_coords(
             {name: ("z", v) for name, v in zip(BEAM_COORDS, source.beams.T, strict=True)}
@@ -99,10 +108,15 @@ def _open_store(path: Path) -> xr.DataArray:
     if mark is None or VARIABLE not in dataset:
         return as_cube(dataset.chunk("auto"))
     stored = dataset[VARIABLE]
-    data = _lazy(StoreSource(path, stored.shape, stored.encoding["chunks"]), "read-zarr")
-    return as_cube(
-        xr.DataArray(data, stored.coords.to_dataset().load().coords, stored.dims, VARIABLE, stored.attrs)
-    )
+
+    def lazy(name: str) -> Any:
+        return _lazy(StoreSource(path, stored.shape, stored.encoding["chunks"], name), "read-zarr")
+
+    coords = stored.coords.to_dataset().drop_vars(VARIANCE, errors="ignore").load().coords
+    cube = xr.DataArray(lazy(VARIABLE), coords, stored.dims, VARIABLE, stored.attrs)
+    if VARIANCE in dataset:
+        cube.coords[VARIANCE] = DIMS, lazy(VARIANCE), dataset[VARIANCE].attrs
+    return as_cube(cube)
 
 
 def _open_array(cube: xr.DataArray, changes: dict[str, Any]) -> xr.DataArray:

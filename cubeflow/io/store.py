@@ -49,11 +49,11 @@ def open_dataset(path: Path) -> xr.Dataset:
 class StoreSource(Source):
     """The voxels of a store that `convert` wrote."""
 
-    def __init__(self, path: Path, shape: Triple, chunk: Triple) -> None:
-        self.path, self.shape, self.chunk = path.resolve(), shape, chunk
+    def __init__(self, path: Path, shape: Triple, chunk: Triple, name: str = VARIABLE) -> None:
+        self.path, self.shape, self.chunk, self.name = path.resolve(), shape, chunk, name
 
     def _file(self, index: Triple) -> str:
-        return f"{self.path}/{VARIABLE}/c/{index[0]}/{index[1]}/{index[2]}"
+        return f"{self.path}/{self.name}/c/{index[0]}/{index[1]}/{index[2]}"
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block = np.empty(box.shape, self.dtype)

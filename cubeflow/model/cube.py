@@ -19,6 +19,7 @@ from cubeflow.model.quantities import parse_unit
 
 DIMS = ("z", "y", "x")
 HEADER = "fits_header"
+VARIANCE = "variance"  # a (z, y, x) coordinate; only its ratios matter, so arithmetic does not outdate it
 BEAM_COORDS = ("beam_major", "beam_minor", "beam_pa")  # along z; arcsec, arcsec, degrees
 
 _BARE_AXES = {"x": "COLUMN", "y": "ROW", "z": "CHANNEL"}
@@ -48,6 +49,20 @@ def cards_of(cube: xr.DataArray) -> str:
     return str(cube.coords[HEADER].attrs["cards"])
 
 
+def variance_of(cube: xr.DataArray) -> xr.DataArray | None:
+    """A cube's variance as a cube, if it has one."""
+    if VARIANCE not in cube.coords:
+        return None
+    variance = cube.coords[VARIANCE].variable
+    data = (variance if variance.dims == cube.dims else variance.set_dims(dict(cube.sizes))).data
+    return (
+        cube.drop_vars(VARIANCE)
+        .copy(deep=False, data=data)
+        .drop_attrs(deep=False)
+        .assign_attrs(variance.attrs)
+    )
+
+
 def as_cube(data: Any, header: Any = None) -> xr.DataArray:
     """Give any DataArray or array the dimensions and coordinates of a cube, without computing it.
 
@@ -72,6 +87,8 @@ def as_cube(data: Any, header: Any = None) -> xr.DataArray:
     description = interpret(text)
     array = _fit_to_header(array, parse_header(text), description.axes)
     cube = new_cube(array.data, text)
+    if (variance := variance_of(array)) is not None:
+        cube.coords[VARIANCE] = DIMS, variance.data, variance.attrs
     return cube.assign_attrs(units=array.attrs.get("units", description.unit))
 
 

@@ -12,7 +12,9 @@ from astropy.wcs import WCS
 from cubeflow.model.cube import BEAM_COORDS, DIMS, HEADER, as_cube, cards_of, regular
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import interpret
+from cubeflow.model.lines import air_to_vacuum
 from cubeflow.model.quantities import C_KMS, HI_HZ, parse_unit
+from cubeflow.model.seeing import Seeing
 
 if TYPE_CHECKING:
     import radio_beam
@@ -41,6 +43,9 @@ class Geometry:
         What was assumed in reading the header.
     quantised : bool
         Whether the file held integers.
+    is_optical : bool
+        Whether the axis is a wavelength below 30 µm.
+    seeing : Seeing or None
     """
 
     shape: tuple[int, ...]
@@ -50,6 +55,8 @@ class Geometry:
     pixel_binning: float
     notes: tuple[str, ...]
     quantised: bool
+    is_optical: bool
+    seeing: Seeing | None
 
     @classmethod
     def of(cls, cube: Any) -> Self:
@@ -72,7 +79,8 @@ class Geometry:
         if unit is not None and unit.is_equivalent(u.Jy) and beams is not None:
             unit = None  # pipelines write Jy for both Jy/beam and Jy/pixel
         notes = (*cube[HEADER].attrs.get("notes", ()), *description.notes)
-        return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes, description.quantised)
+        stated = description.quantised, description.is_optical, description.seeing
+        return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes, *stated)
 
     @property
     def beam(self) -> "radio_beam.Beam | None":
@@ -93,6 +101,8 @@ class Geometry:
             header["BUNIT"] = self.unit.to_string()
         if (beam := self.beam) is not None:
             header.update(beam.to_header_keywords())
+        if self.seeing is not None:
+            header.update(self.seeing.cards())
         return header
 
     def check(self) -> None:
@@ -168,11 +178,6 @@ class Geometry:
         return float(self.wcs.wcs.restfrq) or None
 
     @property
-    def is_optical(self) -> bool:
-        """Whether the axis is a wavelength below 30 µm."""
-        return self.spectral_type in ("WAVE", "AWAV") and bool(self.frequency(0) > 1e13)
-
-    @property
     def is_hi(self) -> bool:
         """Whether the rest frequency is that of the 21 cm line."""
         return self.rest_hz is not None and abs(self.rest_hz / HI_HZ - 1) < 1e-3
@@ -181,6 +186,14 @@ class Geometry:
         """The spectral coordinate, in SI units."""
         x, y = self.wcs.wcs.crpix[:2] - 1
         return self.wcs.wcs_pix2world(x, y, np.asarray(z, float), 0)[2]
+
+    def wavelength(self, z: Any) -> np.ndarray:
+        """Of an optical cube, in Å, in air or in vacuum as its axis is."""
+        return 1e10 * self.spectral(z)
+
+    def vacuum_wavelength(self, z: Any) -> np.ndarray:
+        """Of an optical cube, in Å."""
+        return air_to_vacuum(self.wavelength(z)) if self.spectral_type == "AWAV" else self.wavelength(z)
 
     def frequency_ratio(self, z: Any) -> np.ndarray:
         """The observed over the rest frequency; NaN if unknown."""

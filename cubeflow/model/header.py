@@ -12,6 +12,7 @@ from astropy.wcs import WCS
 
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import parse_unit
+from cubeflow.model.seeing import FSF_CARD, OVERRIDE, Seeing
 
 _AXIS_PATTERNS = {
     "longitude": r"RA(--.*)?$|.LON|..LN|COLUMN",
@@ -24,6 +25,7 @@ _AIPS_FRAMES = {"LSR": "LSRK", "HEL": "BARYCENT", "OBS": "TOPOCENT", "LSD": "LSR
 _AXIS_CARD = re.compile(r"(CTYPE|CRVAL|CRPIX|CDELT|CUNIT|CROTA)(\d)$")
 _MATRIX_CARD = re.compile(r"(PC|CD)0*(\d)(?:_0*|00)(\d)$")
 _PARAMETER_CARD = re.compile(r"PV(\d)_(\d+)$")
+_REDDEST = 3e5  # Å; a longer wavelength makes a radio cube
 _FRAME_CARDS = ("LONPOLE", "LATPOLE", "RADESYS", "RADECSYS", "EQUINOX", "EPOCH", "SPECSYS")
 
 
@@ -37,6 +39,8 @@ class Description:
     unit: str
     notes: tuple[str, ...]
     quantised: bool
+    is_optical: bool
+    seeing: Seeing | None
 
 
 def is_read(key: str) -> bool:
@@ -56,7 +60,8 @@ def is_read(key: str) -> bool:
         "BZERO",
         "BLANK",
     )
-    return key in known or any(pattern.match(key) for pattern in (_AXIS_CARD, _MATRIX_CARD, _PARAMETER_CARD))
+    patterns = (_AXIS_CARD, _MATRIX_CARD, _PARAMETER_CARD, FSF_CARD)
+    return key in known or any(pattern.match(key) for pattern in patterns)
 
 
 def header_text(header: fits.Header) -> str:
@@ -94,7 +99,13 @@ def interpret(text: str) -> Description:
     if wcs.has_celestial and "RA" in cards["CTYPE1"] and not {"EQUINOX", "EPOCH", "RADESYS"} & set(cards):
         notes.append("no EQUINOX or RADESYS: assumed ICRS (--card EQUINOX=1950 overrides)")
     beam, unit = _beam(header, notes), str(header.get("BUNIT") or "")
-    return Description(wcs, axes, beam, unit, tuple(notes), _number(header, "BITPIX") > 0)
+    middle = (_number(header, f"NAXIS{axes[0]}", 1) + 1) / 2
+    wavelength = 1e10 * float(wcs.wcs_pix2world(*wcs.wcs.crpix[:2], middle, 1)[2])
+    optical, seeing = cards["CTYPE3"][:4] in ("WAVE", "AWAV") and 0 < wavelength < _REDDEST, None
+    if optical:
+        given = _number(header, OVERRIDE)
+        seeing = Seeing.typical(given, wavelength) if given else Seeing.from_cards(header)
+    return Description(wcs, axes, beam, unit, tuple(notes), _number(header, "BITPIX") > 0, optical, seeing)
 
 
 def _number(header: fits.Header, key: str, default: float = 0.0) -> float:
@@ -188,6 +199,9 @@ def _mend_spectral(cards: fits.Header, header: fits.Header, number: int, notes: 
         cards["RESTFRQ"] = rest_hz
     if not re.match(_AXIS_PATTERNS["spectral"], name) or name.startswith(("LAMBDA", "CHANNEL")):
         name = next((new for kind, new in _TYPE_OF_UNIT.items() if unit and unit.physical_type == kind), "")
+        if unit in (u.AA, u.nm):
+            name = "AWAV"
+            notes.append(f"assumed wavelengths in air (--card CTYPE{number}=WAVE makes them vacuum)")
     kind, suffix = name[:4], name[5:]
     if suffix[-3:] in _AIPS_FRAMES and "SPECSYS" not in cards:
         cards["SPECSYS"] = _AIPS_FRAMES[suffix[-3:]]

@@ -1,6 +1,7 @@
 """Units and quantities as headers and people spell them."""
 
 import re
+import warnings
 from typing import Any
 
 import astropy.units as u
@@ -33,7 +34,8 @@ def parse_unit(text: str) -> u.UnitBase | None:
         return word[0] if word[0] == "MJy" else _SPELLINGS.get(word[0].lower(), word[0])
 
     text = re.sub(r"^K\s*\(T\w*\*?\)$", "K", text.strip())  # GILDAS names the temperature scale
-    unit = u.Unit(re.sub("[A-Za-z]+", respell, text), parse_strict="silent")
+    with warnings.catch_warnings(action="ignore"):  # MUSE's unit has several slashes
+        unit = u.Unit(re.sub("[A-Za-z]+", respell, text), parse_strict="silent")
     return None if isinstance(unit, u.UnrecognizedUnit) else unit
 
 

@@ -20,6 +20,7 @@ from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.lisa import lisa
 from cubeflow.pipelines.matched import matched
+from cubeflow.pipelines.optical import search_optical
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.graph import Voxels
@@ -86,7 +87,7 @@ def find(
         By default sized from the memory available. It does not change the catalogue.
     workers : int
         Threads on this machine; by default one for each core.
-    hdu, stokes, beam, rest_frequency, unit, cards
+    hdu, stokes, beam, seeing, rest_frequency, unit, cards
         As for `open_cube`.
 
     Returns
@@ -107,8 +108,6 @@ def find(
     run = None if output is None else Path(output).expanduser()
     try:
         geometry = Geometry.of(cube)
-        if geometry.is_optical:
-            raise CubeflowError("this is an optical cube, and find searches radio cubes only")
         geometry.check()
     except CubeflowError as error:
         raise error.about(source) from None
@@ -143,11 +142,13 @@ def find(
             "sources": len(result.catalog),
             "seconds": round(time.monotonic() - started, 2),
         }
-        folder.save(run, result.catalog, record, overwrite)
+        folder.save(run, result.files, record, overwrite)
     return result
 
 
 def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
+    if Geometry.of(cube).is_optical:
+        return search_optical(cube, cube.compute() if load else cube, settings)
     gain = settings.gain
     if settings.primary_beam is not None:
         if gain is not None:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from astropy.table import Table
 
 from cubeflow.io.convert import convert
 from cubeflow.io.open import open_cube
@@ -56,13 +55,17 @@ def plain(value: Any) -> Any:
 def stored(cube: xr.DataArray, source: Any, store: Path, settings: Settings, overwrite: bool) -> xr.DataArray:
     """The cube in its store, which is reused only if it was made from this very file, read this way."""
     origin, mark = plain(identify(source) | settings.reading), read_mark(store) or {}
-    if mark.get("complete") and "path" in origin and mark.get("origin") == origin:
+    if mark.get("complete") and "path" in origin and _given(mark.get("origin")) == _given(origin):
         return open_cube(store)
     return convert(cube, store, overwrite=overwrite, origin=origin)
 
 
-def save(folder: Path, catalog: Table, record: dict[str, Any], overwrite: bool) -> None:
-    """Write the record and then the catalogue, each whole or not at all."""
+def _given(origin: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (origin or {}).items() if value is not None}
+
+
+def save(folder: Path, files: dict[str, Any], record: dict[str, Any], overwrite: bool) -> None:
+    """Write the record, the other files and last the catalogue, each whole or not at all."""
     record = {
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -73,8 +76,9 @@ def save(folder: Path, catalog: Table, record: dict[str, Any], overwrite: bool) 
     try:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
             Path(scratch, RECORD).write_text(json.dumps(plain(record), indent=2) + "\n", encoding="utf-8")
-            catalog.write(Path(scratch, CATALOG))
-            for name in (RECORD, CATALOG):
+            for name, content in files.items():
+                content.write(Path(scratch, name))
+            for name in sorted([RECORD, *files], key=CATALOG.__eq__):
                 Path(scratch, name).replace(folder / name)
     except OSError as error:
         raise CubeflowError(f"{folder}: cannot save the result ({error.strerror})") from None

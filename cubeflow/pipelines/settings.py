@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 from cubeflow.model.errors import CubeflowError
 
-READING = ("hdu", "stokes", "beam", "rest_frequency", "unit", "cards")
+READING = ("hdu", "stokes", "beam", "seeing", "rest_frequency", "unit", "cards")
 _LISA_ONLY = {"denoise_k", "null_model", "likelihood_threshold", "domains", "border"}
 _PATHS = ("weights", "gain", "primary_beam", "models")
 
@@ -47,6 +47,7 @@ class Settings(BaseModel):
     hdu: int | str | None = None
     stokes: int | None = None
     beam: Any = None
+    seeing: Any = None
     rest_frequency: Any = None
     unit: Any = None
     cards: dict[str, Any] | None = None
