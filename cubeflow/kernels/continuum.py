@@ -50,7 +50,7 @@ def fit_continuum(
         return _fit_long(means, scatter, centres, reach)
 
 
-def _median(values: np.ndarray) -> np.ndarray:
+def first_axis_median(values: np.ndarray) -> np.ndarray:
     """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`."""
     ordered, count = np.sort(values, axis=0), np.isfinite(values).sum(0, keepdims=True)
     low, high = (
@@ -66,12 +66,12 @@ def _thermal_scatter(means: np.ndarray, steps: np.ndarray) -> np.ndarray:
         slice(None, None, 1 + means.shape[1] // 48),
         slice(None, None, 1 + means.shape[2] // 48),
     )
-    segment = _median(steps[few].reshape(len(steps), -1).T)[:, None, None]
-    model = segment * _median(steps / segment)
-    ratio = (means[few] - _median(means[few])) / model[few]
+    segment = first_axis_median(steps[few].reshape(len(steps), -1).T)[:, None, None]
+    model = segment * first_axis_median(steps / segment)
+    ratio = (means[few] - first_axis_median(means[few])) / model[few]
     typical = np.nanmedian(abs(np.diff(ratio, axis=0))) / np.float32(np.sqrt(2))
     # One channel of interference scatters its segment's mean by more than the steps suggest.
-    own = _median(abs(ratio).reshape(len(ratio), -1).T)
+    own = first_axis_median(abs(ratio).reshape(len(ratio), -1).T)
     return model * MAD_TO_SIGMA * np.where(own > 1.3 * typical, own, typical)[:, None, None]
 
 
@@ -81,12 +81,14 @@ def _fit_long(
     scores, count, groups = abs(means / scatter), np.isfinite(means).sum(0), knot_groups(len(means))
     # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
     excess = (np.nanmean(np.minimum(scores, 2.5), 0) - 0.794) * np.sqrt(count) / 0.59
-    y, x = np.nonzero(ndimage.maximum_filter((excess > _SIGNIFICANT) & (_median(scores) > 1), 2 * reach + 1))
+    y, x = np.nonzero(
+        ndimage.maximum_filter((excess > _SIGNIFICANT) & (first_axis_median(scores) > 1), 2 * reach + 1)
+    )
     means, scatter = means[:, y, x], scatter[:, y, x]
-    knots = np.array([_median(means[group]) for group in groups])
-    knots = np.nan_to_num(np.where(np.isnan(knots), _median(knots), knots))
+    knots = np.array([first_axis_median(means[group]) for group in groups])
+    knots = np.nan_to_num(np.where(np.isnan(knots), first_axis_median(knots), knots))
     basis = knot_basis(centres, np.array([centres[group].mean() for group in groups]))
-    ripple = np.nan_to_num(MAD_TO_SIGMA * _median(abs(means - basis @ knots) / scatter))
+    ripple = np.nan_to_num(MAD_TO_SIGMA * first_axis_median(abs(means - basis @ knots) / scatter))
     return y, x, knots.T, np.sqrt(1.2 + _RIPPLE_MARGIN**2 * np.maximum(ripple**2 - 1, 0))
 
 
@@ -94,7 +96,7 @@ def _fit_short(
     means: np.ndarray, scatter: np.ndarray, reach: int, wider_than_a_line: bool
 ) -> tuple[np.ndarray, ...]:
     """A galaxy may fill most of this band, so only what is flat from end to end counts."""
-    error, count = _median(scatter), np.isfinite(means).sum(0)
+    error, count = first_axis_median(scatter), np.isfinite(means).sum(0)
     weight = np.nansum(np.where(np.isnan(means), 0, (error / scatter) ** 2), 0)
     mean, ends = np.nansum(means * (error / scatter) ** 2, 0) / weight, means[[0, -1]]
     flat = np.nansum(((means - mean) / scatter) ** 2, 0) < count + 1.5 * np.sqrt(2 * count)

@@ -7,7 +7,6 @@ from scipy import special
 _WIDENINGS = np.array([1.0, 1.1, 1.3, 1.7, 2.5])
 _EXPECTED = np.array([1.0, 0.5, 0.05, 0.005, 0.0])  # of the predicted number, before any negative is seen
 _ABSORPTION = 14.0  # a deeper negative peak says nothing about the noise
-_COUNT_SLOPE = 1.5  # of sources that fill space evenly
 _PRIOR_SOURCES = 0.5  # a cube is expected to hold this many before any is seen
 _MARGINAL = 7.0  # brighter sources are larger, and say little of the templates that faint ones take
 _ROUNDS = 40
@@ -26,18 +25,19 @@ def reliability(
     threshold: float,
     predicted: np.ndarray,
     prior: np.ndarray,
+    slope: float = 1.5,
 ) -> np.ndarray:
     """The probability that each positive peak is a source; 0 for the negative ones.
 
     `template` indexes two (size, width) tables: the `predicted` number of noise peaks of one sign,
-    and the `prior` share of sources.
+    and the `prior` share of sources. Their counts fall with `slope`, which is 1.5 if they fill space evenly.
     """
     size, width = template
     negative, positive = (snr < -threshold) & (snr > -_ABSORPTION), snr > 0
     counts = _noise_counts(-snr[negative], (size[negative], width[negative]), threshold, predicted)
     strength, index = snr[positive], (size[positive], width[positive])
     noise = (counts[:, *index] * _noise_tails(np.maximum(strength, threshold), threshold)).sum(0)
-    source = _COUNT_SLOPE / threshold * (np.maximum(strength, threshold) / threshold) ** -(_COUNT_SLOPE + 1)
+    source = slope / threshold * (np.maximum(strength, threshold) / threshold) ** -(slope + 1)
     source = source * np.exp(threshold * np.minimum(strength - threshold, 0))
     real = np.zeros(len(strength))
     for _ in range(_ROUNDS):

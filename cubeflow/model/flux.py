@@ -8,6 +8,7 @@ import numpy as np
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import C_KMS
 
+LINE_FLUX = u.Unit("1e-20 erg / (s cm2)")
 _MASS = 49.8  # M☉ for 1 Jy Hz at 1 Mpc
 # M☉/pc² of HI for 1 Jy Hz / arcsec², before a factor (1 + z)⁴: M = 49.8 D_L² S over the area at D_A.
 SURFACE_DENSITY = _MASS / (1e6 * np.radians(1 / 3600)) ** 2
@@ -44,6 +45,19 @@ def flux_scale(geometry: Geometry) -> u.Quantity | None:
     if unit.is_equivalent(u.K):
         return (1 * unit).to(u.K) * pixel * width
     return None
+
+
+def line_flux_scale(geometry: Geometry, wavelength: Any) -> np.ndarray:
+    """The LINE_FLUX in 1 Å of an optical voxel of value 1, at wavelengths in Å; NaN if it cannot be known."""
+    unit, area, wavelength = geometry.unit or u.one, geometry.pixel_binning, np.asarray(wavelength, float)
+    density = u.spectral_density(wavelength * u.AA)
+    cells = {u.one: area, u.pix: area}
+    if geometry.arcsec_per_pixel is not None:
+        cells[u.arcsec**2] = abs(np.linalg.det(geometry.arcsec_per_pixel))
+    for cell, count in cells.items():
+        if (unit * cell).is_equivalent(LINE_FLUX / u.AA, density):
+            return (unit * cell).to(LINE_FLUX / u.AA, np.full(wavelength.shape, count), density)
+    return wavelength * np.nan
 
 
 def luminosity_distance(redshift: Any) -> Any:

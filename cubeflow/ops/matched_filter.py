@@ -10,31 +10,38 @@ from cubeflow.kernels.templates import single_filter
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
+from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.grid import Grid
 from cubeflow.ops.normalize import normalize
+from cubeflow.ops.optical.bank import line_filter
 from cubeflow.tiles.overlap import map_overlap
 
 
 def matched_filter(
-    cube: Any, noise: Noise, *, size: float = 1.0, width: float = 100.0, tile: Any = None
+    cube: Any, noise: Noise | OpticalNoise, *, size: float = 1.0, width: float = 100.0, tile: Any = None
 ) -> xr.DataArray:
     """The signal-to-noise ratio of one template centred on each voxel, lazily.
 
     The template is weighted by the inverse of the noise power on the sky, and by the inverse variance
     of the channels. Blanks stay blank and do not spread.
 
+    For an optical cube, the template is the seeing and the line spread function at each wavelength.
+    The continuum and the sky are removed, and the result is scaled by its measured scatter, also on stars.
+
     Parameters
     ----------
     cube : cube
-    noise : Noise
+    noise : Noise or OpticalNoise
     size : float
-        The FWHM of the source as observed, from 1 to 20 beams.
+        The FWHM of the source as observed, from 1 to 20 beams or seeing discs.
     width : float
-        Of its flat-topped line, in km/s.
+        Of its line in km/s: flat-topped in a radio cube, and a Gaussian's intrinsic FWHM in an optical one.
     tile : (z, y, x), optional
     """
     if not 1 <= size <= 20 or not width > 0:
         raise CubeflowError(f"size must be from 1 to 20 beams and width positive, not {size} and {width}")
+    if isinstance(noise, OpticalNoise):
+        return line_filter(cube, noise, size, width, tile)
     normalized, grid = normalize(cube, noise), Grid.of(noise, (1, 1, 1))
     channels = int(np.clip(round(width / Geometry.of(cube).typical_channel_kms), 1, grid.shape[0]))
     rows, columns, sigma = single_filter(grid.covariance, grid.beam, size)

@@ -19,6 +19,7 @@ from cubeflow.model.noise import Continuum, Noise, beam_pixels
 from cubeflow.ops.continuum import find_continuum, gross_offset
 from cubeflow.ops.levels import measure_levels
 from cubeflow.ops.normalize import normalized_voxels
+from cubeflow.ops.optical.noise import measure_optical_noise
 from cubeflow.ops.weights import relative_noise
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
@@ -29,10 +30,12 @@ _CORRELATION_BEAMS = 8
 _GUESSED_BEAM = 4.0  # pixels, until the noise has said otherwise
 
 
-def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum: bool = True) -> Noise:
+def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum: bool = True) -> Any:
     """Measure the noise per channel and over the field, its correlations, and continuum residuals.
 
-    This reads the cube. Blank and exactly zero voxels count as flagged.
+    This reads the cube. Blank and exactly zero voxels count as flagged. For an optical cube it also
+    measures the sky residuals, the white-light image and, if the header lacks it, the seeing;
+    the options are for radio cubes.
 
     Parameters
     ----------
@@ -46,10 +49,14 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
 
     Returns
     -------
-    Noise
+    Noise or OpticalNoise
     """
     cube = as_cube(cube)
     geometry = Geometry.of(cube)
+    if geometry.is_optical:
+        if weights is not None or gain is not None:
+            raise CubeflowError("weights and gain apply to radio cubes; an optical cube takes its variance")
+        return measure_optical_noise(cube, geometry)
     covariance = geometry.beam_covariance
     beam = _GUESSED_BEAM if covariance is None else max(beam_pixels(covariance), 1)
     relative = relative_noise(cube, weights, gain)

@@ -7,23 +7,29 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cubeflow.model.cube import as_cube
+from cubeflow.model.cube import as_cube, like
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.noise import Noise
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.clean import lazy_product
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.overlap import map_overlap
 
 
-def normalize(cube: Any, noise: Noise, *, tile: Any = None) -> xr.DataArray:
+def normalize(cube: Any, noise: Noise | OpticalNoise, *, tile: Any = None) -> xr.DataArray:
     """Subtract continuum residuals and divide by the noise, lazily. Flagged voxels become NaN.
+
+    An optical cube loses its continuum and its sky residuals.
 
     Parameters
     ----------
     cube : cube
-    noise : Noise
+    noise : Noise or OpticalNoise
         From `measure_noise`.
     tile : (z, y, x), optional
     """
+    if isinstance(noise, OpticalNoise):
+        return like(cube, lazy_product(as_cube(cube), noise, "normalized", "normalize", tile))
     kernel, others = _kernel(cube, noise)
     return map_overlap(kernel, cube, *others, with_origin=True, units="", tile=tile)
 

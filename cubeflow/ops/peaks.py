@@ -64,7 +64,9 @@ def find_peaks(
     depths = np.zeros((len(SIZES), len(bank.widths), grid.shape[0], 2))
     for core, (_, sums) in zip(cores, results, strict=True):
         depths[:, :, core.slices[0]] += sums
-    excess, rows = _noise_excess(depths, bank, grid), np.concatenate([rows for rows, _ in results])
+    areas = FWHM**2 * np.sqrt(np.linalg.det(grid.beam)) * (SIZES / STRIDES) ** 2
+    excess = noise_excess(depths, bank.widths, bank.strides, areas)
+    rows = np.concatenate([rows for rows, _ in results])
     rows[:, 4] /= excess[*rows[:, [5, 3, 0]].T.astype(int)]
     peaks, _ = bank.table(rows, _searched_share(depths, grid) * math.prod(noise.shape))
     peaks.meta["noise_excess"] = excess
@@ -99,22 +101,26 @@ def _search(bank: Bank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, 
     return np.concatenate(found), np.array(depths)
 
 
-def _noise_excess(depths: np.ndarray, bank: Bank, grid: Grid) -> np.ndarray:
-    """By how much each (size, width, z) scatters more than the model says, as RFI and ripples make it."""
+def noise_excess(
+    depths: np.ndarray, widths: np.ndarray, strides: np.ndarray, areas: np.ndarray
+) -> np.ndarray:
+    """By how much each (size, width, z) scatters more than the model says, as RFI and ripples make it.
+
+    `depths` sums what `scan` gives, and `areas` are those of the sizes, in samples.
+    """
     excess = np.ones(depths.shape[:3], "float32")
-    beam_area = FWHM**2 * np.sqrt(np.linalg.det(grid.beam))
     for size, width in np.ndindex(depths.shape[:2]):
         z = np.flatnonzero(depths[size, width, :, 0] > 0)
         if not len(z):
             continue
         depth, count = depths[size, width, z].T
-        per_sample = max(beam_area * (SIZES[size] / STRIDES[size]) ** 2 / 4, 1)  # a quarter of the rows count
+        per_sample = max(areas[size] / 4, 1)  # a quarter of the rows count
         errors = DEPTH_SCATTER * np.sqrt(per_sample / count)
-        window = 21 * int(np.ceil(bank.widths[width] / bank.strides[width]))
+        window = 21 * int(np.ceil(widths[width] / strides[width]))
         level, _ = steady(np.log(depth / count * SIGMA_PER_DEPTH / DEPTH_UNITS), errors, window)
-        independent = max(min(len(z), window) * bank.strides[width] / bank.widths[width], 1)
+        independent = max(min(len(z), window) * strides[width] / widths[width], 1)
         level -= 1.25 * np.median(errors) / np.sqrt(independent)  # what chance alone gives the median
-        excess[size, width] = np.interp(np.arange(grid.shape[0]), z, np.exp(np.maximum(level, 0)))
+        excess[size, width] = np.interp(np.arange(depths.shape[2]), z, np.exp(np.maximum(level, 0)))
     return excess
 
 

@@ -1,12 +1,41 @@
 """The default optical finder."""
 
+import logging
+
 import xarray as xr
 
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.optical.measure import measure_lines
+from cubeflow.ops.optical.search import find_lines
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
+
+log = logging.getLogger("cubeflow")
+_RADIO_ONLY = (
+    "min_width",
+    "mask_clip",
+    "continuum",
+    "networks",
+    "models",
+    "weights",
+    "gain",
+    "primary_beam",
+    "beam",
+)
 
 
 def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> Result:
     """Search `data`, which is `cube` or a copy of it in memory."""
-    raise CubeflowError("this is an optical cube, and find searches radio cubes only")
+    if settings.method == "lisa":
+        raise CubeflowError("--method lisa is for radio cubes, and this is an optical one")
+    if idle := [
+        name for name in _RADIO_ONLY if getattr(settings, name) != Settings.model_fields[name].default
+    ]:
+        raise CubeflowError(f"{idle[0]} (--{idle[0].replace('_', '-')}) applies only to radio cubes")
+    noise = measure_noise(data)
+    for note in noise.notes:
+        log.info(note)
+    peaks = find_lines(data, noise, threshold=settings.threshold, tile=settings.tile)
+    catalog, lines = measure_lines(data, peaks, noise, min_reliability=settings.min_reliability)
+    return Result(catalog, cube, noise, None, lines)

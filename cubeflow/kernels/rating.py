@@ -1,0 +1,126 @@
+"""Judge the peaks of an optical search: by all templates at once, and by the ground around them."""
+
+import numpy as np
+
+from cubeflow.kernels.jit import jit
+
+SKY_REACH, PLANE_REACH = 2, 3  # of the places over which a peak's evidence is summed
+_NEGLIGIBLE = 8.0
+
+
+@jit
+def weigh_templates(
+    cubes: tuple[np.ndarray, ...],
+    seed: np.ndarray,
+    sign: float,
+    taps: np.ndarray,
+    reaches: np.ndarray,
+    priors: np.ndarray,
+    gains: np.ndarray,
+) -> np.ndarray:
+    """Sum prior × exp(snr² / 2) over the templates and the places around a seed.
+
+    `cubes` holds a sky-filtered cube for each size, `taps` is (shape, z, tap), `priors` (size, shape)
+    in logs, and `gains` (size, y, x) covers the places. Gives the log of the sum, and the means of
+    z, y, x, the size index and the shape's reach under it.
+    """
+    (nz, ny, nx), middle, side = cubes[0].shape, taps.shape[2] // 2, 2 * SKY_REACH + 1
+    first, reach = seed[0] - PLANE_REACH - middle, 2 * (PLANE_REACH + middle) + 1
+    spectra, snr = np.zeros((reach, 32), np.float32), np.empty(32, np.float32)
+    best, sums = 0.0, np.zeros(6)
+    for size in range(len(cubes)):
+        for k in range(max(-first, 0), min(reach, nz - first)):
+            for at in range(side * side):
+                y, x = seed[1] + at // side - SKY_REACH, seed[2] + at % side - SKY_REACH
+                if 0 <= y < ny and 0 <= x < nx:
+                    spectra[k, at] = sign * cubes[size][first + k, y, x] * gains[size, at // side, at % side]
+        for z in range(max(seed[0] - PLANE_REACH, 0), min(seed[0] + PLANE_REACH + 1, nz)):
+            for shape in range(len(taps)):
+                snr[:] = 0
+                for k in range(-reaches[shape], reaches[shape] + 1):
+                    tap, row = taps[shape, z, middle + k], spectra[z + k - first]
+                    for at in range(32):
+                        snr[at] += tap * row[at]
+                for at in range(side * side):
+                    log = priors[size, shape] + max(snr[at], 0) ** 2 / 2
+                    if log > best - _NEGLIGIBLE:
+                        if log > best:
+                            sums *= np.exp(best - log)
+                            best = log
+                        weight = np.exp(log - best)
+                        values = (
+                            1,
+                            z - seed[0],
+                            at // side - SKY_REACH,
+                            at % side - SKY_REACH,
+                            size,
+                            reaches[shape],
+                        )
+                        for i in range(6):
+                            sums[i] += weight * values[i]
+    sums[1:] /= sums[0]
+    sums[0] = best + np.log(sums[0])
+    return sums
+
+
+@jit
+def _height(cube: np.ndarray, gains: np.ndarray, width: int, z: int, y: int, x: int) -> float:
+    total = np.float32(0)
+    for k in range(z, z + width):
+        total += cube[k, y, x]
+    return total * gains[z]
+
+
+@jit
+def summit(
+    cube: np.ndarray,
+    gains: np.ndarray,
+    width: int,
+    start: np.ndarray,
+    reach: np.ndarray,
+    sign: float,
+    drop: float,
+) -> tuple[int, int, int, bool]:
+    """The highest boxcar sum that a peak reaches without descending far, and whether that dwarfs it.
+
+    Far is both `drop` and half of the peak's height. A boxcar is placed by its first plane.
+    """
+    low = np.maximum(start - reach, 0)
+    high = np.minimum(start + reach + 1, np.array([len(cube) - width + 1, cube.shape[1], cube.shape[2]]))
+    seen = np.zeros((high[0] - low[0], high[1] - low[1], high[2] - low[2]), np.bool_)
+    top, stack = (start[0], start[1], start[2]), [(start[0], start[1], start[2])]
+    own = highest = sign * _height(cube, gains, width, start[0], start[1], start[2])
+    level = max(min(own - drop, 0.5 * own), 1.7)
+    while stack:
+        z, y, x = stack.pop()
+        for k, j, i in (
+            (z - 1, y, x),
+            (z + 1, y, x),
+            (z, y - 1, x),
+            (z, y + 1, x),
+            (z, y, x - 1),
+            (z, y, x + 1),
+        ):
+            inside = low[0] <= k < high[0] and low[1] <= j < high[1] and low[2] <= i < high[2]
+            if not inside or seen[k - low[0], j - low[1], i - low[2]]:
+                continue
+            seen[k - low[0], j - low[1], i - low[2]] = True
+            height = sign * _height(cube, gains, width, k, j, i)
+            if height > 1.5 * own + 3:
+                return k, j, i, True
+            if height > highest:
+                top, highest = (k, j, i), height
+            if height > level:
+                stack.append((k, j, i))
+    return top[0], top[1], top[2], False
+
+
+@jit
+def sharpest(block: np.ndarray, seed: np.ndarray, sign: float, width: int) -> float:
+    """The largest sum over 2 × 2 spaxels and `width` planes near a seed, per root of its voxels."""
+    best = 0.0
+    for z in range(max(seed[0] - width - 1, 0), seed[0] + 3):
+        for y in range(max(seed[1] - 2, 0), seed[1] + 2):
+            for x in range(max(seed[2] - 2, 0), seed[2] + 2):
+                best = max(best, sign * block[z : z + width, y : y + 2, x : x + 2].sum())
+    return best / np.sqrt(4 * width)

@@ -1,0 +1,62 @@
+"""Round sources in small images. A profile is a table of values at distances that rise as a sinh."""
+
+import math
+
+import numpy as np
+
+from cubeflow.kernels.jit import jit
+
+
+@jit
+def draw(
+    distances: np.ndarray, profile: np.ndarray, y: float, x: float, rows: int, columns: int
+) -> np.ndarray:
+    """The image of a profile centred on (y, x)."""
+    image, last = np.empty((rows, columns)), len(profile) - 2
+    for j in range(rows):
+        at = 0
+        for i in range(columns):
+            distance = math.sqrt((j - y) ** 2 + (i - x) ** 2)
+            while at < last and distances[at + 1] < distance:
+                at += 1
+            while distances[at] > distance:
+                at -= 1
+            share = min((distance - distances[at]) / (distances[at + 1] - distances[at]), 1)
+            image[j, i] = profile[at] + share * (profile[at + 1] - profile[at])
+    return image
+
+
+@jit
+def weighted_spectrum(
+    block: np.ndarray, inverse: np.ndarray, top: int, left: int, image: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `out` with Σ p r / σ² and Σ p² / σ² for each plane, for an image p whose corner is (top, left)."""
+    rows, columns = image.shape
+    total, weight = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    for z in range(len(block)):
+        total[:], weight[:] = 0, 0
+        for y in range(rows):
+            values, errors, shares = block[z, top + y, left:], inverse[z, top + y, left:], image[y]
+            for x in range(columns):
+                tap = shares[x] * errors[x]
+                total[x] += tap * (values[x] * errors[x])
+                weight[x] += tap * tap
+        out[0, z], out[1, z] = total.sum(), weight.sum()
+
+
+@jit
+def line_map(block: np.ndarray, inverse: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Σ weights × r for each spaxel and its variance, where `shares` of the line fall in each plane.
+
+    Both allow for blank voxels, and are NaN where those hold a third of the line.
+    """
+    sums = np.zeros((3, block.shape[1], block.shape[2]))
+    for z in range(len(block)):
+        for y in range(block.shape[1]):
+            for x in range(block.shape[2]):
+                if inverse[z, y, x] > 0:
+                    sums[0, y, x] += weights[z] * block[z, y, x]
+                    sums[1, y, x] += (weights[z] / inverse[z, y, x]) ** 2
+                    sums[2, y, x] += weights[z] * shares[z]
+    held = np.where(sums[2] > 0.67, sums[2], np.nan)
+    return np.stack((sums[0] / held, sums[1] / held**2))

@@ -1,0 +1,204 @@
+"""Take the continuum and the sky residuals out of an optical cube."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.baseline import (
+    APART,
+    MEAN_REACH,
+    block_means,
+    continuum_knots,
+    interpolate,
+    inverse_errors,
+    whiten,
+)
+from cubeflow.kernels.sky import subtract_patterns
+from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.optical import OpticalNoise, Sky
+from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.graph import Voxels
+from cubeflow.tiles.overlap import map_overlap
+from cubeflow.tiles.plan import check_tile, plan_tile
+from cubeflow.tiles.sources import Chunks, Reduced, Source
+
+BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
+Product = Literal["lines", "normalized", "weighted", "pair", "sky pair", "survey"]
+
+
+def remove_continuum(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataArray:
+    """Subtract each spectrum's continuum from an optical cube, lazily. Emission lines stay.
+
+    The continuum is a running median over 10,000 km/s where it is bright, and a clipped mean over
+    twice that where it is faint.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : OpticalNoise
+        From `measure_noise`.
+    tile : (z, y, x), optional
+    """
+    return like(cube, lazy_product(as_cube(cube), noise, "lines", "continuum", tile))
+
+
+def remove_sky(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataArray:
+    """Subtract the sky residuals that `measure_noise` found from an optical cube, lazily.
+
+    They are an offset in each plane, and patterns of any shape that follow the sky lines.
+    Takes the arguments of `remove_continuum`.
+    """
+    check_noise(as_cube(cube), noise)
+    return map_overlap(partial(_remove_sky, noise.sky), cube, with_origin=True, tile=tile)
+
+
+def check_noise(cube: xr.DataArray, noise: Any) -> None:
+    """Refuse a noise model that is not this optical cube's."""
+    if not isinstance(noise, OpticalNoise):
+        raise CubeflowError(
+            f"noise must come from measure_noise on an optical cube, and is a {type(noise).__name__}"
+        )
+    if cube.shape != noise.shape:
+        raise CubeflowError(f"the noise was measured on shape {noise.shape}, and the cube has {cube.shape}")
+
+
+def lazy_product(
+    cube: xr.DataArray, noise: OpticalNoise, product: Product, label: str, tile: Any
+) -> xr.DataArray:
+    """`cleaned` as a cube."""
+    voxels = cleaned(cube, noise, product)
+    tile = plan_tile(cube.shape, voxels.source.halo, 16) if tile is None else check_tile(tile)
+    result = cube.copy(deep=False, data=voxels.lazy(label, tile))
+    return (
+        result if product == "lines" else result.drop_vars(VARIANCE, errors="ignore").assign_attrs(units="")
+    )
+
+
+def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels:
+    """The source of one product of the cleaning.
+
+    "lines" lacks the continuum, and the others the sky too. "normalized" is in σ. "weighted" is that
+    times `plane_weights` over the excess scatter, with zero for blanks. "pair" stacks the residual
+    and 1 / σ, both zero for blanks, as does "sky pair" with the continuum left in. "survey" adds the
+    continuum's knots and the planes' places among them.
+    """
+    check_noise(cube, noise)
+    data, variance = Voxels.of(cube.data), variance_of(cube)
+    others = (
+        [] if variance is None or noise.scale is None or product == "lines" else [Voxels.of(variance.data)]
+    )
+    length = round(min(BLOCK_KMS / np.median(abs(noise.sampling.kms)), cube.shape[0] / 8))
+    length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2
+    errors = 1.15 * noise.sigma.min() * np.add.reduceat(weights, np.arange(0, len(weights), length)) ** -0.5
+    means = Reduced(
+        partial(_block_means, weights.astype("float32"), length),
+        data.source,
+        (length, 1, 1),
+        (len(errors), *cube.shape[1:]),
+    )
+    source = _Cleaned(means, others[0].source if others else None, errors.astype("float32"), noise, product)
+    return data.then(source, *others)
+
+
+def plane_weights(noise: OpticalNoise) -> np.ndarray:
+    """The inverse of each plane's noise as a source sees it, near 1; 0 for a blank plane."""
+    return (noise.filled > 0) * np.median(noise.sigma) / (noise.sigma * noise.excess)
+
+
+def _block_means(
+    weights: np.ndarray, length: int, block: np.ndarray, origin: Triple, out: np.ndarray
+) -> None:
+    block_means(block.astype("float32", copy=False), weights[origin[0] :], length, out)
+
+
+@dataclass(eq=False)
+class _Cleaned(Source):
+    """The continuum's long halo passes through as block means, so a task holds little beyond its box."""
+
+    means: Reduced
+    variance: Source | None
+    errors: np.ndarray  # of each block's mean
+    noise: OpticalNoise
+    product: Product
+    reach: int = MEAN_REACH
+
+    def __post_init__(self) -> None:
+        self.data, self.length, self.shape = self.means.fine, self.means.factors[0], self.noise.shape
+
+    @property
+    def halo(self) -> Triple:
+        # Most of the reach is only summed, which costs about a quarter of the rest.
+        return tuple(np.add(self.data.halo, (self.length * self.reach // 4, 0, 0)))
+
+    @property
+    def in_memory(self) -> bool:
+        return self.data.in_memory
+
+    def _knots(self, box: Box) -> tuple[np.ndarray, Box, Box]:
+        """Where the planes lie among the knots, the knots needed, and the blocks that those need."""
+        places = (np.arange(box.start[0], box.stop[0]) + 0.5) / self.length - 0.5
+        places, whole = np.clip(places, 0, len(self.errors) - 1), Box.whole(self.means.shape)
+        knots = Box.of((places[0], *box.start[1:]), (places[-1] + 2, *box.stop[1:])).clip(whole)
+        return places - knots.start[0], knots, knots.grow((self.reach, 0, 0)).clip(whole)
+
+    def _wider(self, box: Box) -> Box:
+        return box.grow((0, 0, APART)).clip(Box.whole(self.shape))
+
+    def _field(self, box: Box) -> np.ndarray:
+        return np.ascontiguousarray(np.nan_to_num(self.noise.field[box.slices[1:]], nan=1), "float32")
+
+    def keys(self, box: Box) -> set[Any]:
+        keys = self.means.keys(self._knots(box)[2]) | self.data.keys(box)
+        return keys if self.variance is None else keys | self.variance.keys(self._wider(box))
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        noise, (places, wanted, blocks), planes = self.noise, self._knots(box), box.slices[0]
+        field = self._field(box)
+        first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
+        knots = continuum_knots(
+            self.means.read(blocks, chunks), errors, field, first, first + wanted.shape[0]
+        )
+        block = self.data.read(box, chunks).astype("float32", copy=False)
+        if self.product == "lines":
+            block[block == 0] = np.nan
+            interpolate(knots, places, np.float32(-1), block)
+            return block
+        wider = self._wider(box)
+        field = self._field(wider)
+        if self.variance is None:
+            scale = noise.sigma.min()
+            variance = ((noise.sigma[planes] / scale) ** 2).astype("float32")[:, None, None] * field**2
+        else:
+            scale, variance = noise.scale, self.variance.read(wider, chunks).astype("float32", copy=False)
+        inverse = inverse_errors(block, variance, field, box.start[2] - wider.start[2], np.float32(scale))
+        del variance
+        if self.product != "sky pair":
+            interpolate(knots, places, np.float32(-1), block)
+        _remove_sky(noise.sky, block, origin=box.start)
+        if self.product in ("normalized", "weighted"):
+            weighted = self.product == "weighted"
+            gains = (plane_weights(noise) / noise.excess)[planes] if weighted else np.ones(len(block))
+            whiten(block, inverse, gains.astype("float32"), np.float32(0 if weighted else np.nan))
+            return block
+        np.copyto(block, 0, where=inverse == 0)
+        parts: Any = (block, inverse, knots, places) if self.product == "survey" else (block, inverse)
+        return parts
+
+
+def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarray:
+    if sky is None:
+        return block
+    box = Box.of(origin, np.add(origin, block.shape))
+    for (_, row, column), patch in box.cells((2**40, *sky.patch[1:])):
+        part = patch.clip(box)
+        block[part.within(box)] -= sky.offsets[part.slices[0], row, column, None, None]
+    for (segment, _, _), slab in box.cells((sky.patch[0], 2**40, 2**40)):
+        part = slab.clip(box)
+        if (maps := sky.maps[segment, :, box.slices[1], box.slices[2]]).any():
+            terms = np.ascontiguousarray(sky.terms[:, part.slices[0]])
+            subtract_patterns(block[part.within(box)[0]], terms, np.ascontiguousarray(maps))
+    return block

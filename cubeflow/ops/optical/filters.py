@@ -1,0 +1,84 @@
+"""The sky filters of an optical cube: the seeing at each wavelength, then the bank's cascade of Gaussians."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import signal
+
+from cubeflow.kernels.filters import FWHM, correlate, gaussian_taps
+from cubeflow.kernels.moffat import separable_moffat
+from cubeflow.kernels.templates import SIZES
+from cubeflow.model.optical import OpticalNoise
+
+LINE_SIZES = SIZES[:3]  # in seeing discs; on larger scales, systematics limit an optical cube
+TYPICAL_PLANES = 4  # of a line
+_STEP = 0.02  # planes whose FWHM agrees to this share have one filter
+
+
+@dataclass(frozen=True)
+class SeeingFilters:
+    """Separable filters for runs of planes."""
+
+    starts: np.ndarray  # the first plane of each run, and the end of the band
+    terms: list[tuple[np.ndarray, np.ndarray]]
+    cascade: list[np.ndarray]
+    fwhm: float  # in pixels, at the middle of the band
+
+    @classmethod
+    def of(cls, noise: OpticalNoise, sizes: Any = LINE_SIZES) -> Self:
+        fwhm, beta = noise.moffat(np.arange(noise.shape[0]))
+        starts = np.r_[0, np.flatnonzero(np.diff(np.round(np.log(fwhm) / _STEP))) + 1, len(fwhm)]
+        middle, radius = float(fwhm[len(fwhm) // 2]), max(round(1.9 * fwhm.max()), 2)
+        terms = [separable_moffat(fwhm[z], beta[z], radius) for z in (starts[:-1] + starts[1:]) // 2]
+        steps = np.sqrt(np.diff(np.r_[1, sizes] ** 2)) * middle / FWHM
+        return cls(starts, terms, [gaussian_taps(step) if step else np.ones(1) for step in steps], middle)
+
+    @property
+    def reach(self) -> int:
+        """How far, in pixels, the largest filter looks."""
+        return self.terms[0][0].shape[1] // 2 + sum(len(taps) // 2 for taps in self.cascade)
+
+    def apply(self, block: np.ndarray, planes: np.ndarray) -> Iterator[np.ndarray]:
+        """The block after each size's filter. `planes`, which rise, say where its planes lie in the band."""
+        filtered, edges = np.empty_like(block), np.searchsorted(planes, self.starts)
+        for first, last, terms in zip(edges, edges[1:], self.terms, strict=False):
+            if last > first:
+                correlate(block[first:last], *terms, out=filtered[first:last])
+        for taps in self.cascade:
+            filtered = correlate(filtered, taps, taps) if len(taps) > 1 else filtered
+            yield filtered
+
+    def kernels(self, run: int) -> Iterator[np.ndarray]:
+        """Each size's filter as an image."""
+        kernel = self.terms[run][0].T @ self.terms[run][1]
+        for taps in self.cascade:
+            kernel = signal.convolve2d(kernel, np.outer(taps, taps))
+            yield kernel
+
+    def sigma(self, noise: OpticalNoise) -> np.ndarray:
+        """The noise after each size's filter, for unit noise before; shape (size, z)."""
+        runs = [
+            [noise.variance_of_sum(k, (1, 2)) for k in self.kernels(run)] for run in range(len(self.terms))
+        ]
+        return np.repeat(np.sqrt(runs), np.diff(self.starts), axis=0).T
+
+    def coverage(self, valid: np.ndarray) -> np.ndarray:
+        """By how much edges and blank spaxels lower each size's noise; shape (size, y, x)."""
+        squares = (k**2 / (k**2).sum() for k in self.kernels(len(self.terms) // 2))
+        shares = [signal.fftconvolve(valid.astype(float), square, "same") for square in squares]
+        return np.sqrt(np.clip(shares, 0.2, 1)).astype("float32")
+
+    def brightness(self, noise: OpticalNoise) -> np.ndarray:
+        """The continuum as each size's filter sees it over a typical line; shape (size, segment, y, x).
+
+        Divided by a plane's `sigma`, this is a signal-to-noise ratio for uncorrelated noise.
+        """
+        images = np.nan_to_num(noise.continuum / noise.field).astype("float32")
+        planes = ((np.arange(len(images)) + 0.5) * noise.shape[0] / len(images)).astype(int)
+        norms = [np.sqrt((k**2).sum() / TYPICAL_PLANES) for k in self.kernels(len(self.terms) // 2)]
+        return np.array(
+            [abs(each) / norm for each, norm in zip(self.apply(images, planes), norms, strict=True)],
+            "float32",
+        )

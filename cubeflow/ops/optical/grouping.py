@@ -1,0 +1,191 @@
+"""Group the peaks of an optical search into objects, strongest first."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+from scipy import spatial, special
+
+from cubeflow.kernels.profiles import PLAIN
+from cubeflow.kernels.redshift import MEASURABLE
+from cubeflow.model.lines import form_of
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.model.ratios import NAMES
+from cubeflow.ops.optical.identify import Fit, Identifier, Identity
+
+NAMED = 0.75  # the probability from which a redshift holds
+_SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
+_FOUND = 0.5  # a line that is less reliable alone is guided
+_CONTINUUM_LINES = 0.15 / 2e5  # the lines of a continuum source, per km/s and e-fold in S/N
+_SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
+
+
+@dataclass
+class Line:
+    """A line of an emitter, before it is measured."""
+
+    name: str
+    fit: Fit
+    snr: float
+    odds: float  # in logs
+    guided: bool = False
+
+
+@dataclass
+class Emitter:
+    """An object with lines, of which the first leads."""
+
+    peak: int
+    x: float
+    y: float
+    size: float
+    lines: list[Line]
+    redshift_probability: float = np.nan
+    continuum: int | None = None  # its row among the continuum sources
+    unlisted: list[Line] = field(default_factory=list)  # too faint to list, but not to blend
+
+
+class Grouper:
+    """Peaks in falling S/N, with their spectra."""
+
+    def __init__(self, peaks: Table, spectra: xr.Dataset, continuum: Table, noise: OpticalNoise) -> None:
+        self.x, self.y, self.z, self.snr, self.size, real = (
+            np.asarray(peaks[name], float) for name in ("x", "y", "z", "snr", "size", "reliability")
+        )
+        self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
+        self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
+        self.identifier, self.density = Identifier(noise), peaks.meta.get("line_density")
+        self.kms, self.lsf = abs(noise.sampling.kms), noise.sampling.lsf_kms
+        self.tree = spatial.KDTree(np.column_stack([self.x, self.y]))
+        self.continuum = np.array([continuum[name] for name in ("x", "y", "size", "reliability")], float).T
+        self.continuum_tree, self.taken = spatial.KDTree(self.continuum[:, :2]), set[int]()
+        self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
+
+    def group(self) -> list[Emitter]:
+        """Every peak leads an emitter, unless a stronger one claims it."""
+        emitters = [self._lead(at) for at in range(len(self.x)) if self.free[at]]
+        return [emitter for emitter in emitters if emitter is not None]
+
+    def spectrum(self, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """A peak's flux and inverse variance. Light from stronger neighbours counts as noise."""
+        flux, weights = self.flux[at] / self.unit, (self.unit / self.error[at].astype(float)) ** 2
+        for fit, snr in self.leaks[at]:
+            reach = 1.5 * self._planes(fit)
+            weights[max(round(fit.z - reach), 0) : round(fit.z + reach) + 1] /= 1 + snr**2
+        return np.nan_to_num(flux).astype(float), np.nan_to_num(weights)
+
+    def _planes(self, fit: Fit) -> float:
+        at = min(max(round(fit.z), 0), len(self.kms) - 1)
+        return float((np.hypot(fit.width, self.lsf[at]) + 0.5 * fit.form[0]) / self.kms[at])
+
+    def _lead(self, at: int) -> Emitter | None:
+        self.free[at] = False
+        if (identity := self.identifier.identify(*self.spectrum(at), self.z[at])) is None:
+            flux, weights = self.flux[at] / self.unit, (self.unit / self.error[at].astype(float)) ** 2
+            if (
+                identity := self.identifier.identify(np.nan_to_num(flux), np.nan_to_num(weights), self.z[at])
+            ) is None:
+                return None
+        host, tie = self._host(at)
+        odds = self.odds[at] + (0 if self.density is None else identity.evidence + tie)
+        # A bright line is resolved further out than its templates reach.
+        extent = self.size[at] * (0.8 + 0.6 * np.log(max(self.snr[at] / 10, 1)))
+        near = np.array(
+            self.tree.query_ball_point(
+                (self.x[at], self.y[at]), 3 * extent + 3 * self.size[at], return_sorted=True
+            )
+        )
+        distance = np.hypot(self.x[near] - self.x[at], self.y[near] - self.y[at])
+        leader = Line("", identity.best_fit, self.snr[at], odds)
+        emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
+        if identity.probability >= NAMED and odds > -4:
+            self._name(emitter, identity, near, distance, extent)
+        if odds > 0:
+            self._exclude(emitter, near, distance)
+            if host is not None:
+                self.taken.add(host)
+        emitter.continuum = host
+        return emitter
+
+    def _host(self, at: int) -> tuple[int | None, float]:
+        """The continuum source under a peak, and the log of how much likelier lines are there."""
+        if not len(self.continuum):
+            return None, 0.0
+        distance, host = self.continuum_tree.query((self.x[at], self.y[at]))
+        _, _, size, real = self.continuum[host]
+        if host in self.taken or distance > 0.45 * np.hypot(size, self.size[at]):
+            return None, 0.0
+        spread2 = (0.75 * self.size[at] / self.snr[at]) ** 2 + (0.1 * size) ** 2
+        rate = (
+            real
+            * _CONTINUUM_LINES
+            * self.kms[round(self.z[at])]
+            * np.exp(-(distance**2) / (2 * spread2))
+            / (2 * np.pi * spread2)
+        )
+        return int(host), float(np.log1p(rate / (self.density or np.inf)))
+
+    def _name(
+        self, emitter: Emitter, identity: Identity, near: np.ndarray, distance: np.ndarray, extent: float
+    ) -> None:
+        """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
+        leader, reach = emitter.lines[0], self._planes(identity.fit)
+        # Where a neighbour shows the same line, each takes the peaks that are nearer to it.
+        rivals = near[
+            self.free[near]
+            & (abs(self.z[near] - identity.fit.z) < 2 * reach)
+            & (self.odds[near] > 0)
+            & (distance > 0.6 * emitter.size)
+        ]
+        others = np.hypot(self.x[near, None] - self.x[rivals], self.y[near, None] - self.y[rivals])
+        mine = near[self.free[near] & (distance <= np.minimum(extent, others.min(1, initial=np.inf)))]
+        trust, claimed = special.expit(leader.odds) * identity.probability, []
+        sought = np.flatnonzero(np.isfinite(identity.snr))
+        nearest = [
+            sought[abs(identity.planes[sought] - self.z[peak]).argmin()] if len(sought) else -1
+            for peak in mine
+        ]
+        for index in sought:
+            fit = Fit(identity.planes[index], identity.width, form_of(NAMES[index]), identity.fluxes[index])
+            peaks = mine[
+                (np.array(nearest) == index)
+                & (abs(self.z[mine] - fit.z) < max(self._planes(fit), 150 / self.kms[round(fit.z)]))
+            ]
+            alone = self.odds[peaks].max(initial=-np.inf)
+            odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
+            line = Line(NAMES[index], fit, identity.snr[index], odds, alone < special.logit(_FOUND))
+            if line.snr >= MEASURABLE or not line.guided:
+                line.snr = line.snr if line.guided else max(line.snr, self.snr[peaks].max())
+                emitter.lines.append(line)
+                claimed += list(peaks)
+            elif line.snr > 1.5:
+                emitter.unlisted.append(line)
+        by_shape = (
+            identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and identity.fit.form != PLAIN
+        )
+        if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
+            del emitter.lines[1:], emitter.unlisted[:]
+            return
+        leader.name, leader.fit, emitter.redshift_probability = (
+            identity.name,
+            identity.fit,
+            identity.probability,
+        )
+        self.free[claimed] = False
+
+    def _exclude(self, emitter: Emitter, near: np.ndarray, distance: np.ndarray) -> None:
+        """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""
+        overlap = (1 + 1.3 * distance**2 / (self.size[near] ** 2 + emitter.size**2)) ** -2.2
+        for line in emitter.lines:
+            same = (
+                _SAME_KMS.get(line.name, _SAME_KMS[""])
+                / self.kms[min(max(round(line.fit.z), 0), len(self.kms) - 1)]
+            )
+            part = (abs(self.z[near] - line.fit.z) < max(same, self._planes(line.fit))) & (
+                distance < 0.5 * emitter.size
+            )
+            self.free[near[part]] = False
+            for peak, share in zip(near, overlap, strict=True):
+                if self.free[peak] and share * line.snr > 0.5:
+                    self.leaks[peak].append((line.fit, share * line.snr))

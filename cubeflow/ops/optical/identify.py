@@ -1,0 +1,143 @@
+"""Which line a peak is, from its shape and from the other lines in its spectrum."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from cubeflow.kernels.profiles import PLAIN, SKEWED, line_profile
+from cubeflow.kernels.redshift import forced_fluxes, ratio_evidence
+from cubeflow.model.lines import centroid_of, form_of
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.model.quantities import C_KMS
+from cubeflow.model.ratios import LEADERS, LYALPHA_SHIFT_KMS, NAMES, RATIOS, abundance, scatter_dex
+from cubeflow.ops.optical.bank import Form
+
+_OII = form_of("[OII]3727")
+_FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1908")]
+# The share of each form, and the usual intrinsic FWHM in km/s with its scatter in dex.
+_LOOKS = {
+    "": ((1, 0, 0, 0, 0), 120, 0.35),
+    "Lyalpha": ((0.25, 0.75, 0, 0, 0), 280, 0.22),
+    "[OII]3727": ((0, 0, 0.7, 0.3, 0), 110, 0.3),
+    "CIII]1908": ((0.1, 0, 0, 0, 0.9), 120, 0.35),
+    "CIV1549": ((1, 0, 0, 0, 0), 900, 0.3),
+}
+_WIDTHS = np.geomspace(30, 1800, 13)
+_SHIFTS = np.arange(-12, 13) / 4  # planes
+_PERFECT_SNR = 30  # no line follows a form more closely than one part in this
+_BLEND = 1.3  # FWHM; a nearer line is part of the peak
+_RESTS = np.array([centroid_of(name) for name in NAMES])
+_OWN_FORMS = np.array([form_of(name) for name in NAMES])
+_SCATTERS = {name: scatter_dex(name) for name in LEADERS}
+
+
+class Fit(NamedTuple):
+    """A line in a spectrum: its plane, intrinsic FWHM in km/s, form, and flux summed over planes."""
+
+    z: float
+    width: float
+    form: Form
+    flux: float
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The likeliest name of a peak, and what follows from it. The arrays go by `NAMES`."""
+
+    evidence: float  # the log Bayes factor that other lines add to the peak's own, over all names
+    name: str
+    probability: float
+    shape_odds: float  # for this name's forms against a plain line's
+    fit: Fit
+    best_fit: Fit  # whatever the name
+    width: float  # of the other lines
+    planes: np.ndarray
+    fluxes: np.ndarray
+    snr: np.ndarray
+    there: np.ndarray  # the probability that each line is measurable
+
+
+class Identifier:
+    """Holds the grids of line shapes, which many spectra share."""
+
+    def __init__(self, noise: OpticalNoise) -> None:
+        self.noise, self.sampling = noise, noise.sampling
+        self.kms, self.lsf = noise.sampling.kms, noise.sampling.lsf_kms
+        self.reach = int(np.clip(1400 / np.median(abs(self.kms)), 8, 60))
+        self.grids: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self.priors = {}
+        for name, (shares, width, dex) in _LOOKS.items():
+            widths = np.exp(-0.5 * (np.log10(_WIDTHS / width) / dex) ** 2) + 0.003
+            self.priors[name] = np.repeat(np.outer(shares, widths / widths.sum()).ravel(), len(_SHIFTS))
+
+    def _grid(self, z: int) -> tuple[np.ndarray, np.ndarray]:
+        """Profiles by (form, width, shift), and their relative variance. One set serves 2% of the band."""
+        key = round(np.log(self.sampling.vacuum[z]) / 0.02)
+        if key not in self.grids:
+            at = abs(np.log(self.sampling.vacuum) - 0.02 * key).argmin()
+            velocity = (np.arange(-self.reach, self.reach + 1) - _SHIFTS[:, None]).ravel() * self.kms[at]
+            rows = [line_profile(velocity, width, self.lsf[at], form) for form in _FORMS for width in _WIDTHS]
+            grid = np.reshape(rows, (-1, 2 * self.reach + 1)) * abs(self.kms[at])
+            self.grids[key] = grid, self.noise.variance_of_sum(grid, (0,)) / (grid**2).sum(1)
+        return self.grids[key]
+
+    def identify(self, flux: np.ndarray, weights: np.ndarray, z: float) -> Identity | None:
+        """Weigh every name for the peak near plane `z` of a spectrum with inverse variances `weights`."""
+        at = round(z)
+        (grid, inflation), planes = self._grid(at), np.arange(at - self.reach, at + self.reach + 1)
+        near = np.take(weights, planes, mode="clip") * (planes >= 0) * (planes < len(flux))
+        norm = np.einsum("ij,ij,j->i", grid, grid, near) + 1e-30
+        fluxes = np.einsum("ij,j->i", grid, near * np.take(flux, planes, mode="clip")) / norm
+        snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
+        if not snr.max() > 1:
+            return None
+        likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / (1 + (snr.max() / _PERFECT_SNR) ** 2))
+        looks = {}
+        for name, prior in self.priors.items():
+            best = int(np.argmax(likelihood * prior))
+            form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
+            fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
+            looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
+        tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, snr.max()) for name in LEADERS]
+        trials = [each for each in tried if each is not None]
+        priors, posteriors = np.array([each[:2] for each in trials]).T
+        winner, total = int(np.argmax(posteriors)), special.logsumexp(posteriors)
+        name, *found = trials[winner][2:]
+        fit, weight = looks.get(name, looks[""])
+        best_fit = max(looks.values(), key=lambda look: look[1])[0]
+        evidence, probability = total - special.logsumexp(priors), np.exp(posteriors[winner] - total)
+        return Identity(evidence, name, probability, weight / looks[""][1], fit, best_fit, *found)
+
+    def _try(
+        self, name: str, fit: Fit, weight: float, flux: np.ndarray, weights: np.ndarray, snr: float
+    ) -> tuple | None:
+        """The log weight of one name before and after looking for its other lines, and what was found."""
+        observed, lyman = float(self.sampling.at(self.sampling.vacuum, fit.z)), name == "Lyalpha"
+        stretch = observed / centroid_of(name) / (1 + lyman * LYALPHA_SHIFT_KMS / C_KMS)
+        shares = abundance(name, stretch - 1)
+        if not shares.any():
+            return None
+        planes, width = (
+            self.sampling.plane(_RESTS * stretch),
+            min(fit.width, 150) if lyman and fit.width < 900 else fit.width,
+        )
+        apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
+        sought = np.where(
+            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)]))
+            & (np.array(NAMES) != name),
+            planes,
+            np.nan,
+        )
+        fluxes, errors = forced_fluxes(
+            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, _OWN_FORMS, width
+        )
+        kinds = np.flatnonzero(shares)
+        expected = fit.flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
+        dex = np.hypot(_SCATTERS[name], 0.434 / snr)
+        evidence, there = ratio_evidence(fluxes / errors, expected, dex)
+        evidence += np.log(shares[kinds] * weight)
+        total = evidence.max() + np.log(np.exp(evidence - evidence.max()).sum())
+        there = np.exp(evidence - total) @ there
+        return np.log(shares.sum() * weight), total, name, width, planes, fluxes, fluxes / errors, there

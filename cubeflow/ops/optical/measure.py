@@ -1,0 +1,77 @@
+"""From any finder's lines to objects, redshifts and fluxes."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from scipy import special
+
+from cubeflow.model.cube import as_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.grouping import Grouper
+from cubeflow.ops.optical.photometry import measure_emitters
+from cubeflow.ops.optical.spectra import extract_spectra
+from cubeflow.ops.optical.tables import build_tables
+from cubeflow.ops.optical.white import find_continuum_sources
+
+_WORTH_A_LOOK = 0.002  # other lines and a continuum seldom lift a less reliable peak
+
+
+def measure_lines(
+    cube: Any,
+    lines: Table,
+    noise: OpticalNoise,
+    *,
+    min_reliability: float = 0.5,
+    continuum: Table | None = None,
+    refine: bool = True,
+) -> tuple[Table, Table]:
+    """Group emission lines into objects, find their redshifts and fainter lines, and measure them.
+
+    Parameters
+    ----------
+    cube : cube
+    lines : astropy.table.Table
+        From `find_lines`, or any table with `x y z snr reliability` and optionally `size`. Only for
+        the former do other lines and a continuum source change a line's reliability.
+    noise : OpticalNoise
+    min_reliability : float
+        Of the rows to list.
+    continuum : astropy.table.Table, optional
+        In place of `find_continuum_sources`, with its columns.
+    refine : bool
+        Fit the positions on the sky. Otherwise an object stays where its strongest line was given.
+
+    Returns
+    -------
+    catalog, lines : astropy.table.Table
+    """
+    cube = as_cube(cube)
+    if missing := {"x", "y", "z", "snr", "reliability"} - set(lines.colnames):
+        raise CubeflowError(f"lines lacks the columns {sorted(missing)}")
+    if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():
+        raise CubeflowError(f"lines must lie in the band, of {cube.shape[0]} planes")
+    continuum = find_continuum_sources(cube, noise) if continuum is None else continuum
+    peaks = lines[lines["reliability"] >= min(_WORTH_A_LOOK, min_reliability)]
+    peaks = peaks[np.argsort(-np.asarray(peaks["snr"]), kind="stable")]
+    seeing = noise.moffat(peaks["z"])[0]
+    peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
+    # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
+    middle = noise.moffat(cube.shape[0] // 2)[0]
+    sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
+    grouper = Grouper(peaks, extract_spectra(cube, noise, sites), continuum, noise)
+    emitters = grouper.group()
+    # Only lines that count as found affect others, so a cut drops rows and changes none.
+    kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
+    measured = measure_emitters(cube, noise, kept, [grouper.spectrum(e.peak) for e in kept], refine)
+    listed = [at for at, e in enumerate(kept) if special.expit(e.lines[0].odds) >= min_reliability]
+    return build_tables(
+        [kept[at] for at in listed],
+        [measured[at] for at in listed],
+        continuum,
+        noise,
+        Geometry.of(cube),
+        min_reliability,
+    )

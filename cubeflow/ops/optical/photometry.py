@@ -1,0 +1,203 @@
+"""Measure the lines of emitters: first along the spectrum, then on the sky."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from scipy import spatial
+
+from cubeflow.kernels.fitting import fit_shape
+from cubeflow.kernels.moffat import galaxy_profile
+from cubeflow.kernels.profiles import line_profile, observed_fwhm
+from cubeflow.kernels.stamps import draw, line_map
+from cubeflow.model.catalog import Flag
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.bank import Scatter
+from cubeflow.ops.optical.clean import cleaned
+from cubeflow.ops.optical.filters import LINE_SIZES, SeeingFilters
+from cubeflow.ops.optical.grouping import Emitter, Line
+from cubeflow.ops.optical.identify import Fit
+from cubeflow.ops.optical.spectra import half_light_radius, sky_scatter
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.graph import Reader
+
+_BASELINE_KMS = 2200  # on either side; it restores what the continuum took of the line
+_FLAT_SNR = 9  # above this, weights flatten toward an aperture, so that the flux no longer rests on a model
+_USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and its scatter in logs
+_SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
+_RIVAL_PLANES = 8
+
+
+@dataclass(frozen=True)
+class _Job:
+    emitter: Emitter
+    flux: np.ndarray
+    weights: np.ndarray
+    scatter: list[float]  # `sky_scatter` at each line
+    rivals: list[np.ndarray]  # for each line, the (y, x) of other emitters' lines in the same planes
+
+
+def measure_emitters(
+    cube: xr.DataArray,
+    noise: OpticalNoise,
+    emitters: list[Emitter],
+    spectra: list[tuple[np.ndarray, np.ndarray]],
+    refine: bool,
+) -> list[list[dict[str, float]]]:
+    """For each line of each emitter: `x y z fwhm voxel_sum` with errors, `size` and `flag`."""
+    filters, whole, jobs, boxes = SeeingFilters.of(noise), Box.whole(cube.shape), [], []
+    scatter = Scatter.of(noise, filters)
+    places = np.array(
+        [(line.fit.z, e.y, e.x, at) for at, e in enumerate(emitters) for line in e.lines]
+    ).reshape(-1, 4)
+    sure = places[[line.odds > 0 for e in emitters for line in e.lines]]
+    tree = spatial.KDTree(sure[:, 1:3])
+    for at, (emitter, spectrum) in enumerate(zip(emitters, spectra, strict=True)):
+        y, x = np.clip(np.round([emitter.y, emitter.x]).astype(int), 0, np.subtract(cube.shape[1:], 1))
+        radius = round(emitter.size * (2.6 + 0.7 * np.log(max(emitter.lines[0].snr / 10, 1))))
+        near = sure[tree.query_ball_point((y, x), 2 * radius)]
+        near, size = near[near[:, 3] != at], int(abs(LINE_SIZES - emitter.size / filters.fwhm).argmin())
+        planes = [min(max(round(line.fit.z), 0), cube.shape[0] - 1) for line in emitter.lines]
+        rivals = [near[abs(near[:, 0] - z) < _RIVAL_PLANES, 1:3] for z in planes]
+        jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
+        boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, radius, radius)).clip(whole))
+    lean = replace(noise, sky=None, continuum=None, patchiness=None, roughness=None)
+    return cleaned(cube, noise, "pair").map("measure", partial(_measure, lean, refine), boxes, jobs)
+
+
+def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Job) -> list[dict[str, float]]:
+    emitter, rows = job.emitter, list[dict[str, float]]()
+    lines = emitter.lines + emitter.unlisted
+    fits = [line.fit for line in lines]
+    for at, line in enumerate(emitter.lines):
+        fits[at], row, planes, shares, weights = _along_spectrum(noise, job, line, at, fits)
+        stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
+        block, inverse = read(stamp)
+        image, variance = line_map(
+            block, inverse, weights / np.median(noise.sigma), shares * np.median(noise.sigma)
+        )
+        variance *= job.scatter[at] ** 2 * row.pop("inflation")
+        row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
+        row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * row.pop("width_share"))
+        core = inverse[shares > 0.3 * shares.max()][:, *row.pop("core")]
+        row["flag"] += Flag.BLANKS * bool((core == 0).any())
+        rows.append(row)
+    return rows
+
+
+def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: list[Fit]) -> tuple:
+    """Fit a line's centre and width beside its neighbours, and give the weights that sum its flux."""
+    sampling, fit, middle = noise.sampling, fits[at], min(max(round(fits[at].z), 0), len(job.flux) - 1)
+    kms, lsf = sampling.kms[middle], sampling.lsf_kms[middle]
+    reach = round(max(_BASELINE_KMS, 3 * fit.width) / abs(kms))
+    planes = np.arange(max(middle - reach, 0), min(middle + reach + 1, len(job.flux)))
+    root = np.sqrt(job.weights[planes])
+    leader = fits[0]
+
+    def profile(z: float, width: float, form: tuple[float, float, float]) -> np.ndarray:
+        return line_profile((planes - z) * kms, width, lsf, form) * abs(kms)
+
+    # The leader's fit has settled the width, which its Lyα does not pass on.
+    shared = (lambda each: each.width) if at == 0 or leader.form[2] else (lambda each: leader.width)
+    blends = [
+        profile(f.z, shared(f), f.form)
+        for k, f in enumerate(fits)
+        if k != at and planes[0] < f.z < planes[-1]
+    ]
+    others = np.array([np.ones(len(planes)), *blends])
+    start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
+    spreads = np.array([3, 0.5]) if at == 0 else np.array([25 / abs(kms), 0.15])
+
+    def intrinsic(log: float) -> float:
+        return float(np.sqrt(max(np.exp(2 * min(log, 9)) - (0.3 * lsf) ** 2, 1)))
+
+    inflation = float(noise.variance_of_sum(p := profile(*fit[:3]), (0,)) / (p @ p))
+    scaled = root / np.sqrt(inflation)
+    _, (z, log), errors = fit_shape(
+        lambda p: profile(p[0], intrinsic(p[1]), fit.form) * scaled,
+        job.flux[planes] * scaled,
+        start,
+        (start, spreads),
+        np.array([0.7, 0.3]),
+        others * scaled,
+    )
+    z = float(np.clip(z, planes[0], planes[-1]))
+    shares, flat = profile(z, intrinsic(log), fit.form), (line.snr / _FLAT_SNR) ** 1.5
+    design, wide = np.array([shares, *others]), profile(z, 1.6 * np.hypot(intrinsic(log), lsf), fit.form)
+    weighted = design * root**2 / (1 + flat * (shares / shares.max() + 0.1 * wide / wide.max()))
+    weights = (np.linalg.pinv(weighted @ design.T, 1e-9) @ weighted)[0]
+    low, fwhm, high = (
+        observed_fwhm(np.exp(log + k * errors[1]) if k else intrinsic(log), lsf, fit.form) for k in (-1, 0, 1)
+    )
+    scale = abs(sampling.step[middle] / kms)
+    row = {"z": z, "z_err": errors[0], "fwhm": fwhm * scale, "fwhm_err": (high - low) / 2 * scale}
+    row["width_share"] = 0.5 * row["fwhm_err"] / row["fwhm"] / np.sqrt(1 + flat)
+    row["inflation"] = float(noise.variance_of_sum(weights, (0,)) / (weights @ weights + 1e-300))
+    row["band_edge"] = shares[root > 0].sum() < 0.9
+    return Fit(z, intrinsic(log), fit.form, fit.flux), row, planes, shares, weights
+
+
+def _on_sky(
+    noise: OpticalNoise,
+    job: _Job,
+    at: int,
+    image: np.ndarray,
+    variance: np.ndarray,
+    stamp: Box,
+    leader: dict | None,
+    refine: bool,
+) -> dict:
+    """Fit a round galaxy to a line's map, and sum the map with weights that follow it."""
+    emitter, line = job.emitter, job.emitter.lines[at]
+    fwhm, beta = (float(value) for value in noise.moffat(line.fit.z))
+    y, x = np.indices(image.shape) + np.reshape(stamp.start[1:], (2, 1, 1))
+    distance = np.hypot(y - emitter.y, x - emitter.x)
+    good = np.isfinite(image) & (variance > 0)
+    for rival in job.rivals[at]:
+        good &= distance <= np.maximum(np.hypot(y - rival[0], x - rival[1]), 0.3 * fwhm)
+    root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
+    data, soft = np.where(good, image, 0), _SOFTENING * fwhm
+
+    def model(p: np.ndarray) -> np.ndarray:
+        radius = max(np.exp(min(p[2], 5)) - soft, 0)
+        return draw(
+            *galaxy_profile(fwhm, beta, radius), p[0] - stamp.start[1], p[1] - stamp.start[2], *image.shape
+        )
+
+    if leader is None:
+        start = np.array([emitter.y, emitter.x, np.log(half_light_radius(emitter.size, fwhm) + soft + 0.1)])
+        means = np.array([*start[:2], np.log((_USUAL_RADIUS + _SOFTENING) * fwhm)])
+        spreads = np.array([0.5 * emitter.size] * 2 + [_RADIUS_SPREAD])
+    else:
+        start = means = np.array([leader["y"], leader["x"], leader["log_radius"]])
+        spreads = np.array([0.06 * emitter.size] * 2 + [0.1])
+    # No galaxy follows the model to better than a few per cent, and its brightest knot must not rule the fit.
+    shape = model(start)
+    eased = root / np.sqrt(1 + (line.snr / 40) ** 2 * shape / shape.max())
+    steps = np.array([0.3 * emitter.size] * 2 + [0.4])
+    _, p, errors = fit_shape(
+        lambda p: (model(p) * eased).ravel(), (data * eased).ravel(), start, (means, spreads), steps
+    )
+    p[:2] = np.clip(p[:2], -0.5, np.subtract(noise.shape[1:], 0.5))
+    if leader is None and not refine:
+        p[:2] = start[:2]
+
+    def total(p: np.ndarray) -> tuple[float, float]:
+        shape = model(p)
+        weights = root**2 * shape / (1 + (line.snr / _FLAT_SNR) ** 1.5 * shape / shape.max())
+        weights /= (weights * shape).sum() + 1e-300
+        return float((weights * data).sum()), float(np.sqrt(np.sum(weights[good] ** 2 * variance[good])))
+
+    flux, error = total(p)
+    wider = total(p + errors * (0, 0, 1))[0] - flux
+    unit, size = float(np.median(noise.sigma)), np.hypot(fwhm, 1.45 * max(np.exp(min(p[2], 5)) - soft, 0))
+    edge = min(*p[:2] + 0.5, *np.subtract(noise.shape[1:], 0.5) - p[:2]) < size
+    return {
+        **{"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size},
+        **{
+            "voxel_sum": flux * unit if good.any() else np.nan,
+            "voxel_sum_err": np.hypot(error, wider) * unit,
+        },
+        **{"flag": Flag.SKY_EDGE * bool(edge), "core": np.nonzero(distance < 0.5 * size)},
+    }

@@ -1,0 +1,139 @@
+"""How much a cleaned optical cube scatters at the scale of a line: by plane, over the field, and on stars."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from cubeflow.kernels.filters import bin_weighted
+from cubeflow.kernels.sky import sky_strength
+from cubeflow.kernels.smoothing import steady
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.clean import cleaned
+from cubeflow.ops.optical.filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.graph import Reader
+
+_LAGS = 5
+_RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
+_DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
+_FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
+_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
+
+
+def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
+    """Complete a noise model. Scatter is measured below zero, where emission lines add nothing."""
+    assert noise.sky is not None
+    filters, whole = SeeingFilters.of(noise, [1.0]), Box.whole(cube.shape)
+    valid, edges = np.isfinite(noise.field), np.arange(0, cube.shape[0], TYPICAL_PLANES)
+    levels = np.sqrt(
+        noise.sky.patch[0] / np.maximum(noise.segment_weights, 1e-9 * noise.segment_weights.max())
+    )
+    bright = np.sqrt(((filters.brightness(noise)[0] / levels[:, None, None]) ** 2).mean(0))
+    faint = valid & (bright <= max(_FAINT, np.median(bright[valid])))
+    cores = whole.split((-(-noise.sky.patch[0] // TYPICAL_PLANES) * TYPICAL_PLANES, *noise.sky.patch[1:]))
+    boxes = [core.grow((0, filters.reach, filters.reach)).clip(whole) for core in cores]
+    weights = (noise.filled > 0) * noise.sigma.min() / noise.sigma
+    padded = np.pad(weights, (0, -len(weights) % TYPICAL_PLANES)).reshape(-1, TYPICAL_PLANES)
+    norms = np.maximum(np.linalg.norm(padded, axis=1), 1e-30)
+    measure = partial(
+        _depths,
+        filters,
+        weights / np.repeat(norms, TYPICAL_PLANES)[: len(weights)],
+        faint,
+        filters.coverage(valid)[0],
+    )
+    by_plane, by_pixel, products = (
+        np.zeros((2, len(edges))),
+        np.zeros((2, *cube.shape[1:])),
+        np.zeros((2, 3, _LAGS)),
+    )
+    for core, parts in zip(
+        cores, cleaned(cube, noise, "normalized").map("scatter", measure, boxes, cores), strict=True
+    ):
+        by_plane[:, core.coarsen((TYPICAL_PLANES, 1, 1)).slices[0]] += parts[0]
+        by_pixel[:, *core.slices[1:]] += parts[1]
+        products += parts[2]
+    if not by_plane[0].any():
+        raise CubeflowError("the cube shows no noise: it is blank, constant or masked")
+    noise = replace(noise, correlation=_correlation(*products))
+    predicted = filters.sigma(noise)[0, edges] * np.sqrt(noise.variance_of_sum(padded, (0,))) / norms
+    area = 1.5 * filters.fwhm**2
+    excess = _excess(noise, by_plane[0] / np.maximum(predicted, 1e-30), by_plane[1], area)
+    level = by_pixel[0, faint].sum() / by_pixel[1, faint].sum()
+    patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * _DEPTH / level, area)
+    return replace(noise, excess=excess, patchiness=patchiness, roughness=roughness)
+
+
+def _depths(
+    filters: SeeingFilters,
+    weights: np.ndarray,
+    faint: np.ndarray,
+    coverage: np.ndarray,
+    read: Reader,
+    box: Box,
+    core: Box,
+) -> tuple[np.ndarray, ...]:
+    """The summed depth of the filtered cube and its count, by plane and by pixel; and lagged products."""
+    block, inner = read(box), core.within(box)[1:]
+    binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
+    bin_weighted(block, weights[box.slices[0]].astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
+    planes, sky = np.arange(box.start[0], box.stop[0], TYPICAL_PLANES), core.slices[1:]
+    valid = binned[:, *inner] != 0
+    depth = np.maximum(-next(filters.apply(binned, planes))[:, *inner], 0) * valid / coverage[sky]
+    by_plane = [(each * faint[sky]).sum((1, 2), dtype=float) for each in (depth, valid)]
+    products = np.zeros((2, 3, _LAGS))
+    for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
+        sample = block[start : start + _RUN, *inner]
+        used = (abs(sample) < 5) & faint[sky]
+        products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
+    return np.array(by_plane), np.array([depth.sum(0, dtype=float), valid.sum(0)]), products
+
+
+def _lagged(block: np.ndarray) -> np.ndarray:
+    turned = (np.moveaxis(block, axis, 0) for axis in range(3))
+    return np.array(
+        [[np.einsum("ijk,ijk", b[lag:], b[: max(len(b) - lag, 0)]) for lag in range(_LAGS)] for b in turned]
+    )
+
+
+def _correlation(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The correlation by lag, as far as it is significant. The measured excess takes up the rest."""
+    covariance = sums / np.maximum(counts, 1)
+    correlation = covariance / np.maximum(covariance[:, :1], 1e-30)
+    significant = np.cumprod(correlation > np.maximum(3 / np.sqrt(counts + 1), 0.015), axis=1)
+    return np.where(np.arange(_LAGS) == 0, 1, correlation * significant)
+
+
+def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: float) -> np.ndarray:
+    """Only sky lines may raise a plane's scatter much: elsewhere that is a source's doing."""
+    used = np.flatnonzero(depth > 0)
+    errors = 1.2 * _DEPTH_SCATTER * np.sqrt(area / count[used])
+    level, trend = steady(
+        np.log(depth[used] / count[used] / _DEPTH), errors, int(max(41, 1e5 * np.median(errors) ** 2))
+    )
+    z, centres = np.arange(noise.shape[0]), (used + 0.5) * TYPICAL_PLANES - 0.5
+    level, trend = (np.exp(np.interp(z, centres, each)) for each in (level, trend))
+    trend = np.maximum(trend, 0.98)  # removing the continuum takes no more than this
+    return np.clip(level, trend, trend * (1.5 + 2 * ndimage.maximum_filter1d(sky_strength(noise.sigma), 3)))
+
+
+def _by_pixel(
+    depth: np.ndarray, count: np.ndarray, faint: np.ndarray, bright: np.ndarray, area: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The patchiness, and the roughness ε from scatter² = patchiness² + (ε × bright)²."""
+    width = 2 * round(3 * np.sqrt(area)) + 1
+    total, samples = (
+        width**2 * ndimage.uniform_filter(v * faint, width, mode="constant") for v in (depth, count)
+    )
+    samples = np.maximum(samples, 1)
+    patchiness = np.maximum(total / samples - 2 * _DEPTH_SCATTER * np.sqrt(area / samples), 1)
+    square = (depth / np.maximum(count, 1)) ** 2
+    error = 2 * _DEPTH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
+    trust = (2 * _ROUGHNESS**2 * bright**2 / np.minimum(error, 1)) ** 2
+    measured = (square - patchiness**2) / np.maximum(bright, 1e-3) ** 2
+    roughness = np.sqrt(np.maximum((_ROUGHNESS**2 + trust * measured) / (1 + trust), _LEAST_ROUGHNESS**2))
+    return patchiness.astype("float32"), roughness.astype("float32")

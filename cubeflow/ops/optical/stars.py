@@ -1,0 +1,98 @@
+"""Measure the seeing on the sharpest bright source of the white-light image."""
+
+import numpy as np
+from scipy import ndimage, optimize
+
+from cubeflow.kernels.moffat import moffat
+from cubeflow.model.optical import SEEING_PIXELS, OpticalNoise
+from cubeflow.model.seeing import TYPICAL_BETA, Seeing
+
+ASSUMED_ARCSEC = 0.8
+_WIDEST_ARCSEC = 1.8
+_LEAST_SNR, _BETA_SNR = 40, 200  # to measure the width, and the wings
+_TRIED = 30
+
+
+def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, str]:
+    """The seeing, and a note on where it came from."""
+    sampling, weights = noise.sampling, noise.segment_weights
+    usual = float(np.clip(ASSUMED_ARCSEC / sampling.pixel, 2, 8))
+    white, error = noise.white, noise.field / np.sqrt(weights.sum())
+    image, radius = np.nan_to_num(white / error), round(3 * usual)
+    sharp = usual * (ndimage.gaussian_filter(image, usual / 3) - ndimage.gaussian_filter(image, usual))
+    y, x = np.nonzero((sharp == ndimage.maximum_filter(sharp, round(2 * usual))) & (sharp > _LEAST_SNR / 3))
+    stamps = [
+        tuple(slice(max(at - radius, 0), at + radius + 1) for at in (y[i], x[i]))
+        for i in np.argsort(-sharp[y, x], kind="stable")[:_TRIED]
+    ]
+    fits = [(_fit(white, error, stamp, usual), stamp) for stamp in stamps]
+    widest = max(_WIDEST_ARCSEC / sampling.pixel, 4)
+    fits = [(fit, stamp) for fit, stamp in fits if fit["snr"] > _LEAST_SNR and 1.2 < fit["fwhm"] < widest]
+    wavelength = float(np.average(sampling.wavelength, weights=(noise.sigma.min() / noise.sigma) ** 2))
+    if not fits:
+        fwhm = usual * sampling.pixel
+        note = f"no FSF cards and no star: assumed a seeing of {fwhm:.2g} arcsec (--seeing overrides)"
+        return Seeing.typical(fwhm, wavelength), note
+    # Galaxies are wider than stars, so the sharpest source is the best guess; among equals, the brightest.
+    fit, stamp = min(
+        fits, key=lambda each: each[0]["fwhm"] * (1 + 6 / each[0]["snr"] + each[0]["snr"] ** -0.5 / 4)
+    )
+    seeing = Seeing.typical(fit["fwhm"] * sampling.pixel, wavelength, fit["beta"])
+    if fit["snr"] > _BETA_SNR and (weights > 0).sum() >= 3:
+        seeing = _by_wavelength(noise, stamp, fit) or seeing
+    return seeing, (
+        f"no FSF cards: measured a seeing of {seeing.fwhm(np.median(sampling.wavelength)):.2f} arcsec "
+        f"on the sharpest source, at x={fit['x']:.0f}, y={fit['y']:.0f} (--seeing overrides)"
+    )
+
+
+def _by_wavelength(noise: OpticalNoise, stamp: tuple[slice, ...], white: dict[str, float]) -> Seeing | None:
+    sampling, segments = noise.sampling, np.flatnonzero(noise.segment_weights > 0)
+    fits = [
+        _fit(
+            noise.continuum[k],
+            noise.field / np.sqrt(noise.segment_weights[k]),
+            stamp,
+            white["fwhm"],
+            white["beta"],
+        )
+        for k in segments
+    ]
+    if (np.array([fit["snr"] for fit in fits]) > _LEAST_SNR).sum() < 3:
+        return None
+    band = float(sampling.wavelength.min()), float(sampling.wavelength.max())
+    places = np.sign(sampling.step[0]) * ((segments + 0.5) / len(noise.continuum) - 0.5)
+    terms = np.polyfit(places, [fit["fwhm"] for fit in fits], 1, w=[min(fit["snr"], 300) for fit in fits])
+    if not np.polyval(terms, [-0.5, 0.5]).min() > SEEING_PIXELS[0]:
+        return None
+    return Seeing(tuple((terms * sampling.pixel).tolist()), (white["beta"],), band)
+
+
+def _fit(
+    image: np.ndarray, error: np.ndarray, stamp: tuple[slice, ...], fwhm: float, beta: float | None = None
+) -> dict[str, float]:
+    """A Moffat on a flat background. Its β is held near the usual one unless the source is bright."""
+    good = np.isfinite(image[stamp] + error[stamp])
+    y, x = (index[good] + cut.start for index, cut in zip(np.indices(good.shape), stamp, strict=True))
+    if good.sum() < 20:
+        return {"snr": 0, "fwhm": fwhm}
+    unit = np.median(error[stamp][good])
+    values, errors = image[stamp][good] / unit, error[stamp][good] / unit
+    peak = np.argmax(values / (1 + ((x - x.mean()) ** 2 + (y - y.mean()) ** 2) / (2 * fwhm) ** 2))
+
+    def residuals(p: np.ndarray) -> np.ndarray:
+        model = p[0] * moffat((x - p[1]) ** 2 + (y - p[2]) ** 2, p[3], p[4]) + p[5]
+        prior = (p[4] - TYPICAL_BETA) / 0.3 if beta is None else (p[4] - beta) * 1e3
+        return np.append((model - values) / np.hypot(errors, 0.02 * values), prior)
+
+    start = [max(values[peak], 1) * 2 * fwhm**2, x[peak], y[peak], fwhm, beta or TYPICAL_BETA, 0]
+    bounds = (
+        [0, x.min() - 1, y.min() - 1, 0.3, 1.5, -np.inf],
+        [np.inf, x.max() + 1, y.max() + 1, 100, 8, np.inf],
+    )
+    found = optimize.least_squares(
+        residuals, start, bounds=bounds, loss="soft_l1", f_scale=3, x_scale="jac", max_nfev=40
+    ).x
+    snr = np.linalg.norm(found[0] * moffat((x - found[1]) ** 2 + (y - found[2]) ** 2, *found[3:5]) / errors)
+    inside = x.min() + 1 < found[1] < x.max() - 1 and y.min() + 1 < found[2] < y.max() - 1
+    return dict(zip(("snr", "x", "y", "fwhm", "beta"), map(float, (snr * inside, *found[1:5])), strict=True))

@@ -1,0 +1,184 @@
+"""The two tables of an optical search."""
+
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Column, MaskedColumn, Table
+
+from cubeflow.model.catalog import COLUMNS, FORMAT_VERSION, Flag
+from cubeflow.model.flux import LINE_FLUX, line_flux_scale
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.lines import centroid_of
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.catalog import _SKY_NAMES, _names
+from cubeflow.ops.optical.grouping import Emitter
+
+_EVEN_ODDS_SNR = 5.0
+_SURE_ODDS = 8.0
+# Name: (type or unit, description). A column `name_err` follows where there is an error.
+_LINES: dict[str, tuple[Any, str]] = {
+    "source": (int, "The id of the object in the catalogue"),
+    "name": (str, "Of the line, if the object has a redshift"),
+    **{axis: (None, COLUMNS[axis][1]) for axis in "xyz"},
+    "wavelength": (u.AA, "Observed; meta['medium'] says air or vacuum"),
+    "flux": (LINE_FLUX, "Of the whole source, and of both members of a close doublet"),
+    "fwhm": (u.AA, "Observed, with the line spread function; of each member of a doublet"),
+    "snr": (None, "Signal-to-noise ratio of the line alone"),
+    "significance": (None, "snr for a sure line; else the snr at which a lone line is about as reliable"),
+    "reliability": (None, "Probability that the line is real"),
+    "guided": (bool, "Whether it took the object's redshift to find the line"),
+    "flag": (int, COLUMNS["flag"][1]),
+    "voxel_sum": (None, "The flux as a sum of voxels, in the cube's unit"),
+}
+_SOURCES: dict[str, tuple[Any, str]] = {
+    "id": (int, "Row number from 1: emitters in falling snr, then the sources without lines"),
+    "name": (str, COLUMNS["name"][1]),
+    **{axis: (None, COLUMNS[axis][1]) for axis in "xy"},
+    "z": (None, "Of the strongest line, 0-based plane"),
+    **{name: (u.deg, COLUMNS[name][1]) for name in ("ra", "dec")},
+    "flux": (LINE_FLUX, "Of the strongest line"),
+    "snr": (None, "Of the strongest line"),
+    "reliability": (None, COLUMNS["reliability"][1]),
+    "flag": (int, COLUMNS["flag"][1]),
+    "redshift": (None, "From vacuum wavelengths, in the cube's frame of rest"),
+    "redshift_probability": (None, "That the lines are named rightly"),
+    "n_lines": (int, "Rows in the table of lines"),
+    "continuum": (bool, "Whether the white-light image shows the source"),
+    "continuum_snr": (None, "In the white-light image"),
+    "size": (u.arcsec, "FWHM with the seeing, in the strongest line or else in white light"),
+}
+
+
+def build_tables(
+    emitters: list[Emitter],
+    measured: list[list[dict]],
+    continuum: Table,
+    noise: OpticalNoise,
+    geometry: Geometry,
+    least: float,
+) -> tuple[Table, Table]:
+    """The catalogue and the lines, down to a reliability of `least`."""
+    sources, lines, hosts = list[dict](), list[dict](), set[int]()
+    for emitter, rows in zip(emitters, measured, strict=True):
+        rows = _lines(emitter, rows, noise, geometry)
+        source = {key: value for key, value in rows[0].items() if key != "name"} | _redshift(rows, noise)
+        source |= {"id": len(sources) + 1, "redshift_probability": emitter.redshift_probability}
+        listed = [row | {"source": source["id"]} for row in rows if row["reliability"] >= least]
+        source |= {"n_lines": len(listed), "continuum": False}
+        if emitter.continuum is not None and emitter.continuum not in hosts:
+            host = continuum[emitter.continuum]
+            hosts.add(emitter.continuum)
+            source |= {"continuum": True, "continuum_snr": host["snr"]}
+            source["reliability"] = max(source["reliability"], host["reliability"])
+        sources.append(source)
+        lines += sorted(listed, key=lambda row: -row["significance"])
+    for at, host in enumerate(continuum):
+        if at not in hosts and host["reliability"] >= least:
+            source = {name: host[name] for name in ("x", "y", "size", "reliability")}
+            source |= dict.fromkeys(("x_err", "y_err"), host["xy_err"])
+            edge = (
+                min(host["x"], host["y"], noise.shape[2] - 1 - host["x"], noise.shape[1] - 1 - host["y"])
+                + 0.5
+                < host["size"]
+            )
+            source |= {"id": len(sources) + 1, "n_lines": 0, "flag": Flag.SKY_EDGE * bool(edge)}
+            sources.append(source | {"continuum": True, "continuum_snr": host["snr"]})
+    kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
+    meta = {"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)}
+    meta |= {"sky_frame": geometry.sky_frame if kind == "RA" else kind, "pixel_arcsec": noise.sampling.pixel}
+    meta |= {"medium": "air" if geometry.spectral_type == "AWAV" else "vacuum"}
+    meta["seeing_arcsec"] = float(noise.seeing.fwhm(np.median(noise.sampling.wavelength)))
+    catalog = _table(_on_sky(sources, noise, geometry, kind), _SOURCES, meta)
+    catalog.rename_columns(
+        *(
+            [f"{n}{end}" for n in names for end in ("", "_err")]
+            for names in (("ra", "dec"), _SKY_NAMES.get(kind, ("lon", "lat")))
+        )
+    )
+    table = _table(lines, _LINES, meta)
+    table["voxel_sum"].unit = table["voxel_sum_err"].unit = geometry.unit
+    return catalog, table
+
+
+def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, geometry: Geometry) -> list[dict]:
+    sampling, result = noise.sampling, []
+    scales = line_flux_scale(geometry, sampling.at(sampling.wavelength, [row["z"] for row in rows]))
+    for line, row, scale in zip(emitter.lines, rows, scales, strict=True):
+        step = abs(sampling.at(sampling.step, row["z"]))
+        equivalent = np.sqrt(max(_EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
+        result.append(
+            row
+            | {
+                "name": line.name,
+                "snr": line.snr,
+                "guided": line.guided,
+                "reliability": 1 / (1 + np.exp(-max(line.odds, -40))),
+            }
+            | {"significance": max(equivalent, line.snr * (line.odds >= _SURE_ODDS))}
+            | {
+                "wavelength": sampling.at(sampling.wavelength, row["z"]),
+                "wavelength_err": step * row["z_err"],
+            }
+            | {f"flux{end}": row[f"voxel_sum{end}"] * scale * step for end in ("", "_err")}
+            | {"flag": row["flag"] + Flag.BAND_EDGE * bool(row["band_edge"])}
+        )
+    return result
+
+
+def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
+    """From the strongest line, unless that is Lyα and another is sure: the others' centres lean on it."""
+    row = next((r for r in rows if r["name"] != "Lyalpha" and r["reliability"] > 0.9), rows[0])
+    if not row["name"]:
+        return {}
+    rest = centroid_of(row["name"])
+    return {
+        "redshift": noise.sampling.at(noise.sampling.vacuum, row["z"]) / rest - 1,
+        "redshift_err": row["wavelength_err"] / rest,
+    }
+
+
+def _on_sky(sources: list[dict], noise: OpticalNoise, geometry: Geometry, kind: str) -> list[dict]:
+    values = {
+        name: np.array([source.get(name, 0) for source in sources], float)
+        for name in ("x", "y", "z", "x_err", "y_err", "size")
+    }
+    world = dict.fromkeys(("ra", "dec", "ra_err", "dec_err", "size"), values["x"] * np.nan)
+    if kind and sources:
+        lon, lat = geometry.wcs.celestial.wcs_pix2world(values["x"], values["y"], 0)
+        error = np.hypot(values["x_err"], values["y_err"]) / np.sqrt(2) * noise.sampling.pixel / 3600
+        world = {
+            "ra": lon % 360,
+            "dec": lat,
+            "ra_err": error,
+            "dec_err": error,
+            "size": values["size"] * noise.sampling.pixel,
+        }
+    world["name"] = _names(values | world, kind)
+    return [
+        source | {name: column[at] for name, column in world.items()} for at, source in enumerate(sources)
+    ]
+
+
+def _table(rows: list[dict], columns: dict[str, tuple[Any, str]], meta: dict[str, Any]) -> Table:
+    table = Table(meta=dict(meta))
+    for name, (kind, description) in columns.items():
+        if isinstance(kind, type):
+            table[name] = Column([row[name] for row in rows], dtype=kind, description=description)
+            continue
+        has_error = name in (
+            "x",
+            "y",
+            "z",
+            "ra",
+            "dec",
+            "wavelength",
+            "flux",
+            "fwhm",
+            "voxel_sum",
+            "redshift",
+        )
+        for key, text in ((name, description), (f"{name}_err", f"1σ error of {name}"))[: 1 + has_error]:
+            values = np.array([row.get(key, np.nan) for row in rows], float)
+            table[key] = MaskedColumn(values, mask=~np.isfinite(values), unit=kind, description=text)
+    return table

@@ -1,0 +1,74 @@
+"""Find the sources of the white-light image."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from scipy import ndimage
+
+from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.reliability import reliability
+from cubeflow.kernels.smoothing import MAD_TO_SIGMA
+from cubeflow.model.cube import as_cube
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.clean import check_noise
+
+_THRESHOLD = 4.0
+_SURROUND = 2.5  # the local background, in seeing discs; subtracting it finds sources on others' wings
+_CONTRAST = 0.03  # of the light under a peak; a bright galaxy has lumps this large
+
+
+def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
+    """Find the stars and galaxies of an optical cube's white-light image, which `noise` holds.
+
+    Returns
+    -------
+    astropy.table.Table
+        Strongest first: `x y` with their error `xy_err`, `snr`, `size` (FWHM in pixels) and `reliability`.
+    """
+    check_noise(as_cube(cube), noise)
+    white, error = noise.white, noise.white_error
+    valid = np.isfinite(white + error)
+    unit, sigma = np.median(error[valid]), 1.1 * float(noise.moffat(noise.shape[0] // 2)[0]) / FWHM
+    image, weights = np.where(valid, white / unit, 0), np.where(valid, unit / error, 0) ** 2
+
+    def blur(values: np.ndarray, width: float) -> np.ndarray:
+        return ndimage.gaussian_filter(values, width, mode="constant")
+
+    near, far = (blur(image * weights, s) / (blur(weights, s) + 1e-12) for s in (sigma, _SURROUND * sigma))
+    spread = np.sqrt(blur(weights, sigma / np.sqrt(2)) / (4 * np.pi * sigma**2)) / (
+        blur(weights, sigma) + 1e-12
+    )
+    spread = np.where(valid, spread, np.inf)
+    score = (near - far) / spread
+    # Resampling and flat-field errors raise the scatter, which the darker half of the field shows.
+    dark = score[valid & (far <= np.median(far[valid]))]
+    spread *= max(MAD_TO_SIGMA * np.median(abs(dark - np.median(dark))), 0.8)
+    light = np.maximum(far - np.percentile(far[valid], 25), 0)
+    score = (near - far) / np.hypot(spread, _CONTRAST * light)
+    reach = 2 * round(1.5 * sigma) + 1
+    summits = (score == ndimage.maximum_filter(score, reach)) & (score > _THRESHOLD)
+    # A galaxy much wider than the seeing has little contrast, but is a summit of the light itself.
+    wide = (
+        (near == ndimage.maximum_filter(near, 3 * reach)) & (light > 2 * _THRESHOLD * spread) & (near > far)
+    )
+    y, x = np.nonzero(summits | (wide & ~ndimage.maximum_filter(summits, 3 * reach)))
+    snr = np.where(summits[y, x], (near - far)[y, x], light[y, x]) / spread[y, x]
+    # Subtracting the surround digs a moat around each source, which says nothing of the noise.
+    dips = score[(score == ndimage.minimum_filter(score, reach)) & (score < -_THRESHOLD) & (light < spread)]
+    predicted = np.array([[0.05 * valid.sum() / sigma**2 * _THRESHOLD * np.exp(-(_THRESHOLD**2) / 2)]])
+    index = (np.zeros(len(snr) + len(dips), int),) * 2
+    real = reliability(np.r_[snr, dips], index, _THRESHOLD, predicted, np.ones((1, 1)), 0.8)[: len(snr)]
+    # For a Gaussian source of σ s, near / far = (s² + far's σ²) / (s² + near's σ²).
+    ratio = np.clip((near - far + light)[y, x] / np.maximum(light[y, x], 1e-9), 1.05, 3.5)
+    size = FWHM * sigma * np.sqrt(np.maximum((_SURROUND**2 - ratio) / (ratio - 1), 0.8))
+    peak = np.pad(near - far, 1, "edge")
+    dy, dx = (_vertex(*(peak[y + 1 + k * j, x + 1 + k * i] for k in (-1, 0, 1))) for j, i in ((1, 0), (0, 1)))
+    columns = x + dx, y + dy, np.hypot(0.6 * size / snr, 0.05), snr, size, real
+    return Table(columns, names=("x", "y", "xy_err", "snr", "size", "reliability"))[
+        np.argsort(-snr, kind="stable")
+    ]
+
+
+def _vertex(before: np.ndarray, middle: np.ndarray, after: np.ndarray) -> np.ndarray:
+    return np.clip((after - before) / np.maximum(2 * (2 * middle - before - after), 1e-12), -0.5, 0.5)
