@@ -6,10 +6,10 @@ from scipy import ndimage
 from cubeflow.kernels.filters import correlate
 from cubeflow.kernels.render import RIM, add_discs
 from cubeflow.simulate.instrument import Instrument
+from cubeflow.simulate.noise import white_noise
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.sources import Chunks, Source
 
-_RANDOM_CELL = (16, 64, 64)
 _COMMON_PLANE = -1000  # where in the random stream the pattern common to all channels lies
 
 
@@ -66,11 +66,7 @@ class Sky(Source):
 
     def _noise(self, box: Box) -> np.ndarray:
         wider = box.grow((0, *[self.noise_filter[0].shape[1] // 2] * 2))
-        white = np.empty(wider.shape, self.dtype)
-        for index, cell in wider.cells(_RANDOM_CELL):
-            rng = np.random.default_rng([self.seed, *(i % 2**32 for i in index)])
-            part = cell.clip(wider)
-            white[part.within(wider)] = rng.standard_normal(_RANDOM_CELL, self.dtype)[part.within(cell)]
+        white = white_noise(wider, self.seed)
         return correlate(white, *self.noise_filter, out=white)[box.within(wider)]
 
 
