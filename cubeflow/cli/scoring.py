@@ -24,6 +24,7 @@ def score(catalog: Path, truth: Path, output: Path | None, overwrite: bool, **op
     """Score a run, a catalogue or a submission against TRUTH.
 
     Gives the score of SKA Science Data Challenge 2, and completeness, purity and errors against flux.
+    For an optical field, gives true less false lines, and more against S/N.
     """
     result = cubeflow.score(catalog, truth, **options)
     saved = result.save(output, overwrite=overwrite) if output else []

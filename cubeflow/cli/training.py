@@ -8,6 +8,7 @@ import click
 import cubeflow
 from cubeflow.cli.options import PATH, given, key_values, overwrite_option, reading_options
 
+_DENSITY = "density."
 _SWITCHES = {"true": True, "on": True, "false": False, "off": False}
 
 
@@ -17,18 +18,20 @@ def _sources(context: click.Context, option: click.Parameter, text: Any) -> int 
 
 @click.command()
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for the cube and truth.ecsv.")
-@click.option("--shape", metavar="Z,Y,X", default="1024,256,256", show_default=True)
+@click.option("--shape", metavar="Z,Y,X", help="[default: 1024,256,256, or 3681,100,100 for muse]")
 @click.option(
     "--sources",
     metavar="sky|N",
     default="sky",
     callback=_sources,
     show_default=True,
-    help="The HI mass function, or N galaxies.",
+    help="As many as the sky holds, or N.",
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option(
-    "--instrument", type=click.Choice(["random"]), help="Draw a telescope.  [default: like SKA-Mid]"
+    "--instrument",
+    type=click.Choice(["random", "muse"]),
+    help="A random radio telescope, or an optical field.  [default: like SKA-Mid]",
 )
 @click.option(
     "--set",
@@ -36,18 +39,23 @@ def _sources(context: click.Context, option: click.Parameter, text: Any) -> int 
     metavar="NAME=VALUE",
     multiple=True,
     callback=key_values,
-    help="Change the telescope, as in rms=1e-4 or rfi=0.05.",
+    help="Change the telescope, as in rms=1e-4 or seeing=0.9.",
 )
 @click.option("--format", type=click.Choice(["fits", "zarr"]), default="fits", show_default=True)
 @overwrite_option
-def simulate(output: Path, shape: str, changes: dict[str, Any] | None, **options: Any) -> None:
-    """Simulate an HI cube of any size, with its truth catalogue."""
+def simulate(output: Path, shape: str | None, changes: dict[str, Any] | None, **options: Any) -> None:
+    """Simulate an HI cube or an optical field of any size, with its truth catalogue."""
     from cubeflow.pipelines.simulation import TRUTH, write_simulation
 
     changes = {name: _SWITCHES.get(str(value).lower(), value) for name, value in (changes or {}).items()}
-    options |= {"shape": shape.split(","), "population": cubeflow.Population()}
+    options |= {"shape": shape.split(",")} if shape else {}
+    if options["instrument"] != "muse":
+        options = {"shape": (1024, 256, 256), "population": cubeflow.Population()} | options
+    if kinds := [name for name in changes if name.startswith(_DENSITY)]:
+        changes["densities"] = {name.removeprefix(_DENSITY): changes.pop(name) for name in kinds}
     path, truth = write_simulation(output, **changes | options)
-    click.echo(f"wrote {path}, and its {len(truth)} simulated galaxies in {output / TRUTH}")
+    what = "emission lines" if options["instrument"] == "muse" else "galaxies"
+    click.echo(f"wrote {path}, and its {len(truth)} simulated {what} in {output / TRUTH}")
 
 
 @click.command()

@@ -44,3 +44,17 @@ def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Figur
         except (OSError, ValueError) as error:
             raise CubeflowError(f"{path}: cannot save the plot ({error})") from None
     return figure
+
+
+def plot_stack(stack: Table) -> Figure:
+    """Draw the mean spectrum of `measure`, with its 1σ error and the typical window."""
+    velocity, flux, error = (np.ma.filled(stack[name].data, np.nan) for name in stack.colnames[:3])
+    figure, half = Figure((7, 3.8), layout="constrained"), stack.meta["window_kms"] / 2
+    panel = figure.subplots()
+    panel.axvspan(-half, half, color="C0", alpha=0.1, label="window")
+    panel.fill_between(velocity, -error, error, step="mid", color="silver", label="±1σ")
+    panel.step(velocity, flux, where="mid", color="black", label=f"mean of {stack['sources'].max()} sources")
+    unit = stack.columns[1].unit or "the cube's unit"
+    panel.set(xlabel="rest-frame velocity (km/s)", ylabel=f"flux in each bin ({unit})", xmargin=0)
+    panel.legend(fontsize="small")
+    return figure

@@ -1,25 +1,23 @@
 """The score of SKA Science Data Challenge 2."""
 
-import os
 from dataclasses import dataclass
-from io import StringIO
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from astropy.table import MaskedColumn, Table
 
-from cubeflow.evaluate.export import refuse_existing, write_text
+from cubeflow.evaluate.line_score import LineScore, is_optical, score_lines
 from cubeflow.evaluate.matching import Pairs, match
+from cubeflow.evaluate.saved import SavedTables
+from cubeflow.evaluate.score_input import load
 from cubeflow.evaluate.score_setup import Comparison
 from cubeflow.evaluate.score_tables import completeness_table, error_table, flux_ranges, purity_table
 from cubeflow.evaluate.score_text import score_text
-
-_TABLES = ("matches", "completeness", "purity", "errors")
+from cubeflow.model.errors import CubeflowError
 
 
 @dataclass(frozen=True, repr=False)
-class Score:
+class Score(SavedTables):
     """The outcome of `score`. Printing it gives the summary and the tables by flux.
 
     Attributes
@@ -38,6 +36,7 @@ class Score:
     completeness: Table
     purity: Table
     errors: Table
+    prefix: ClassVar[str] = "score"
 
     @property
     def value(self) -> float:
@@ -50,22 +49,6 @@ class Score:
     def __str__(self) -> str:
         return score_text(self.summary, self.completeness, self.purity, self.errors)
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Path]:
-        """Write each table as `score_<name>.ecsv`, with the summary in its `meta`, and give the paths.
-
-        Parameters
-        ----------
-        folder : path
-            It may be the run's own.
-        overwrite : bool
-        """
-        paths = [Path(folder, f"score_{name}.ecsv").expanduser() for name in _TABLES]
-        refuse_existing(paths, overwrite)
-        for name, path in zip(_TABLES, paths, strict=True):
-            Table(getattr(self, name), meta=self.summary).write(text := StringIO(), format="ascii.ecsv")
-            write_text(path, text.getvalue(), overwrite)
-        return paths
-
 
 def score(
     catalog: Any,
@@ -75,16 +58,17 @@ def score(
     rest_frequency: Any = None,
     band: Any = None,
     flux_edges: Any = None,
-) -> Score:
+) -> Score | LineScore:
     """Score a catalogue as SKA Science Data Challenge 2 does, and measure it against flux.
 
     A matched row earns up to 1 point for its accuracy, shared among the rows on one source, and a false
-    row costs 1.
+    row costs 1. If the truth is that of `simulate_field`, the run's emission lines are scored instead,
+    and no option applies.
 
     Parameters
     ----------
-    catalog : astropy.table.Table or path
-        A catalogue from `find`, a run's folder, or a submission to the challenge.
+    catalog : Result, astropy.table.Table or path
+        What `find` gave, its catalogue, a run's folder, or a submission to the challenge.
     truth : astropy.table.Table or path
         With `ra dec hi_size flux freq pa inclination w20`, under these names or the challenge's.
     beam : Quantity, str or float, optional
@@ -100,9 +84,15 @@ def score(
 
     Returns
     -------
-    Score
+    Score or LineScore
     """
-    given = Comparison.of(catalog, truth, beam, rest_frequency, band)
+    if is_optical(table := load(truth)):
+        if any(option is not None for option in (beam, rest_frequency, band, flux_edges)):
+            raise CubeflowError(
+                "the truth is optical: beam, rest frequency, band and flux edges do not apply"
+            )
+        return score_lines(catalog, table)
+    given = Comparison.of(catalog, truth, beam, rest_frequency, band, table)
     edges, matches = flux_ranges(flux_edges, given.true["flux"]), match(given)
     false = np.array(matches["truth_row"].mask)
     credits = _credits(Pairs.of(given, np.flatnonzero(~false), matches["truth_row"].compressed()))

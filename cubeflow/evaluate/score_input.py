@@ -6,12 +6,14 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import FK4, FK5, Galactic, SkyCoord
+from astropy.coordinates import FK5, Galactic, SkyCoord
 from astropy.table import Column, Table
 
-from cubeflow.evaluate.truth import numbers_in, read_table
+from cubeflow.io.tables import read_table
+from cubeflow.model.columns import named_frame, numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG
+from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.simulation import TRUTH
 
 # Our name: (the challenge's name, its unit), in the order of a submission's columns.
@@ -46,9 +48,11 @@ def locate(source: str | os.PathLike[str]) -> Path:
 
 
 def load(source: Any) -> Table:
-    """The table in a file or a run's folder, or the table given."""
+    """The table in a file, a run's folder or a `Result`, or the table given."""
     if isinstance(source, Table):
         return source
+    if isinstance(source, Result):
+        return source.catalog
     if not isinstance(source, str | os.PathLike):
         raise CubeflowError(f"a catalogue must be an astropy Table or a path, not {type(source).__name__}")
     try:
@@ -71,15 +75,15 @@ def sources_of(table: Table, *, is_truth: bool = False) -> Sources:
     found = {ours: [name for name in table.colnames if _key(name) in names[ours]] for ours in names}
     if missing := [" or ".join(sorted(names[ours])) for ours in names if not found[ours]]:
         raise CubeflowError(
-            f"no column {', '.join(missing)}; the columns read begin {table.colnames[:3]}. Text needs the "
-            "names on its first line, and as many values on each, split by spaces, tabs or commas"
+            f"no column {', '.join(missing)}; the columns read begin {table.colnames[:3]}. Text needs a "
+            "line of names above its values"
         )
     sources = {}
     for ours, (name, *others) in found.items():
         if others:
             raise CubeflowError(f"columns {name} and {others[0]} both give {ours}: keep one")
         sources[ours] = _values(table[name], name, ours, is_truth)
-    frame = Galactic() if galactic else _frame(str(table.meta.get("sky_frame") or ""))
+    frame = Galactic() if galactic else named_frame(str(table.meta.get("sky_frame") or ""))
     return sources if frame is None else _to_j2000(sources, frame)
 
 
@@ -107,18 +111,6 @@ def _values(column: Any, name: str, ours: str, is_truth: bool) -> np.ndarray:
             f"the {name} of source {wrong[0] + 1} must be {span} {unit}, and is {values[wrong[0]]:g}"
         )
     return values
-
-
-def _frame(text: str) -> Any:
-    """The frame that `meta["sky_frame"]` names, or None if it is within 0.03 arcsec of FK5 J2000."""
-    match text.split():
-        case [] | ["ICRS", *_] | ["FK5"] | ["FK5", "2000"]:
-            return None
-        case ["FK5", year] if year.replace(".", "", 1).isdigit():
-            return FK5(equinox=f"J{year}")
-        case ["FK4", year] if year.replace(".", "", 1).isdigit():
-            return FK4(equinox=f"B{year}")
-    raise CubeflowError(f"sky_frame {text!r} cannot be converted to J2000; ICRS, FK5, FK4 and Galactic can")
 
 
 def _to_j2000(sources: Sources, frame: Any) -> Sources:

@@ -28,7 +28,15 @@ class Comparison:
     band_hz: tuple[float, float]
 
     @classmethod
-    def of(cls, catalog: Any, truth: Any, beam: Any, rest_frequency: Any, band: Any) -> "Comparison":
+    def of(
+        cls,
+        catalog: Any,
+        truth: Any,
+        beam: Any,
+        rest_frequency: Any,
+        band: Any,
+        true_table: Table | None = None,
+    ) -> "Comparison":
         """Read both. An option comes before the catalogue's `meta`, and that before the challenge's value."""
         table, found = _read(catalog, "catalog")
         known = {key: table.meta[key] for key in _SDC2_META if table.meta.get(key) is not None}
@@ -47,7 +55,7 @@ class Comparison:
             ).about(catalog)
         given = cls(
             found,
-            _read(truth, "truth")[1],
+            _read(truth, "truth", true_table)[1],
             positive(known["beam_arcsec"], u.arcsec, "beam"),
             frequency_hz(known["rest_hz"], "rest_frequency"),
             _band(band),
@@ -70,8 +78,8 @@ class Comparison:
         return np.hypot(sources["hi_size"], self.beam_arcsec), width
 
 
-def _read(source: Any, role: str) -> tuple[Table, Sources]:
-    table = load(source)
+def _read(source: Any, role: str, table: Table | None = None) -> tuple[Table, Sources]:
+    table = load(source) if table is None else table
     try:
         return table, sources_of(table, is_truth=role == "truth")
     except CubeflowError as error:

@@ -35,7 +35,7 @@ def completeness_table(given: Comparison, matches: Table, edges: np.ndarray) -> 
     found = np.isin(scored, matches["truth_row"].compressed())
     rows = [
         (*span, at.sum(), found[at].sum(), found[at].mean())
-        for span, at in _ranges(given.true["flux"][scored], edges)
+        for span, at in ranges(given.true["flux"][scored], edges)
     ]
     return _table(rows, {"sources": int, "found": int, "completeness": float})
 
@@ -45,7 +45,7 @@ def purity_table(given: Comparison, matches: Table, edges: np.ndarray) -> Table:
     false, best = matches["truth_row"].mask, np.asarray(matches["best"])
     rows = [
         (*span, at.sum(), false[at].sum(), (~false & ~best)[at].sum(), best[at].mean())
-        for span, at in _ranges(given.found["flux"], edges)
+        for span, at in ranges(given.found["flux"], edges)
     ]
     return _table(rows, {"rows": int, "false": int, "duplicates": int, "purity": float})
 
@@ -63,8 +63,8 @@ def error_table(given: Comparison, matches: Table, edges: np.ndarray) -> Table:
         known = np.isfinite(given.found[name][best]) & (scale > 0)
         errors[name] = pairs.offset(name) / np.where(known, scale, np.nan)
     rows = [
-        (*span, at.sum(), *(figure for values in errors.values() for figure in _spread(values[at])))
-        for span, at in _ranges(pairs.true["flux"], edges)
+        (*span, at.sum(), *(figure for values in errors.values() for figure in spread(values[at])))
+        for span, at in ranges(pairs.true["flux"], edges)
     ]
     units = {f"{name}_{kind}": ERROR_UNITS[name] for name in errors for kind in ("median", "scatter")}
     table = _table(rows, {"found": int, **dict.fromkeys(units, float)})
@@ -74,14 +74,14 @@ def error_table(given: Comparison, matches: Table, edges: np.ndarray) -> Table:
     return table
 
 
-def _spread(values: np.ndarray) -> tuple[float, float]:
+def spread(values: np.ndarray) -> tuple[float, float]:
     """The median, and half the range that holds the middle 68%."""
     known = values[np.isfinite(values)]
     low, median, high = np.percentile(known, [16, 50, 84]) if len(known) else [np.nan] * 3
     return median, (high - low) / 2 if len(known) > 1 else np.nan
 
 
-def _ranges(flux: np.ndarray, edges: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def ranges(flux: np.ndarray, edges: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each range that is not empty, and its members. The lowest takes negative and unknown fluxes too."""
     index = np.digitize(np.nan_to_num(flux), edges[1:-1])
     return ((edges[at : at + 2], index == at) for at in np.unique(index))

@@ -7,6 +7,8 @@ from astropy.table import Table
 
 from cubeflow.evaluate.score_tables import ERROR_UNITS
 
+_SHARES = {"completeness", "purity", "expected", "bias", "scatter", "within_error", "share", "lower", "upper"}
+
 
 def score_text(summary: dict[str, float], completeness: Table, purity: Table, errors: Table) -> str:
     """The summary, then each table that has rows."""
@@ -26,7 +28,7 @@ def score_text(summary: dict[str, float], completeness: Table, purity: Table, er
         "Found less true (median ± scatter), by true flux": spreads,
     }
     return "\n\n".join(
-        [head, *(f"{title}\n{_lines(table)}" for title, table in tables.items() if len(table))]
+        [head, *(f"{title}\n{table_text(table, 'Jy Hz')}" for title, table in tables.items() if len(table))]
     )
 
 
@@ -34,13 +36,14 @@ def _spread(median: Any, scatter: Any) -> str:
     return "±".join(f"{value:.1f}" for value in (median, scatter) if value is not np.ma.masked) or "--"
 
 
-def _lines(table: Table) -> str:
+def table_text(table: Table, title: str = "") -> str:
+    """A table whose first two columns are the ends of ranges."""
     shown = table[table.colnames[2:]]
     spans = [
         f"{low:g} and up" if high == np.inf else f"{low:g} to {high:g}"
-        for low, high in table.iterrows("flux_min", "flux_max")
+        for low, high in table.iterrows(*table.colnames[:2])
     ]
-    shown.add_column(spans, name="Jy Hz", index=0)
-    for name in {"completeness", "purity"} & set(shown.colnames):
+    shown.add_column(spans, name=title or table.colnames[0].removesuffix("_min"), index=0)
+    for name in _SHARES & set(shown.colnames):
         shown[name].format = "{:.1%}"
     return "\n".join(line.rstrip() for line in shown.pformat(max_lines=-1, max_width=-1))

@@ -9,6 +9,7 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
+import xarray as xr
 from astropy.table import Table
 
 from cubeflow.kernels.correlation import window_variance
@@ -57,9 +58,8 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
     boxes = [Box.of(*corners) for corners in bounds(masks.runs, masks.source)]
     _, y, x = np.mean(boxes, axis=1).T
     to_sky = geometry.sky_matrices(x, y) if geometry.wcs.has_celestial else np.full((len(x), 2, 2), np.nan)
-    surveyor = _Surveyor.of(geometry, noise, scale)
-    data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
-    voxels = data.then(Stack([each.source for each in (data, *relative)]), *relative)
+    surveyor = Surveyor.of(geometry, noise, scale)
+    voxels = with_relative_noise(cube, noise)
     items = [
         (masks.runs[span], masks.margin[span], to_sky[at])
         for at, span in enumerate(map(masks.span, range(len(masks))))
@@ -67,8 +67,16 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
     return build_catalog(voxels.map("measure", surveyor.measure, boxes, items), masks.peaks, geometry, scale)
 
 
+def with_relative_noise(cube: xr.DataArray, noise: Noise) -> Voxels:
+    """What a `Surveyor` reads."""
+    data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
+    return data.then(Stack([each.source for each in (data, *relative)]), *relative)
+
+
 @dataclass(frozen=True)
-class _Surveyor:
+class Surveyor:
+    """What a task needs of the cube and its noise to measure a source."""
+
     noise: Noise
     typical: float  # σ; sums are taken in this unit, to stay within float32's range
     scale: np.ndarray  # flux per voxel, by channel
@@ -80,7 +88,7 @@ class _Surveyor:
     slab_voxels: int
 
     @classmethod
-    def of(cls, geometry: Geometry, noise: Noise, scale: u.Quantity | None) -> "_Surveyor":
+    def of(cls, geometry: Geometry, noise: Noise, scale: u.Quantity | None) -> "Surveyor":
         z, unknown = np.arange(geometry.shape[0]), np.full(geometry.shape[0], np.nan)
         matrix, unit = geometry.arcsec_per_pixel, geometry.unit
         return cls(
@@ -97,8 +105,7 @@ class _Surveyor:
 
     def measure(self, read: Reader, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
         runs, margin, to_sky = item
-        planes = max(self.slab_voxels // (box.shape[1] * box.shape[2]), 1)
-        slabs = [self._sum(read, slab, runs, margin) for slab in box.pieces((planes, *box.shape[1:]))]
+        slabs = [self._sum(read, slab, runs, margin) for slab in self.slabs(box)]
         sums, whole = (Sums.join(each) for each in zip(*slabs, strict=True))
         with np.errstate(invalid="ignore", divide="ignore"):
             row = self._fluxes(whole, box, to_sky)
@@ -117,16 +124,24 @@ class _Surveyor:
             row |= {f"{axis}_min": start, f"{axis}_max": stop - 1}
         return row | {"flag": sum(flag for flag, raised in flags.items() if raised), "n_voxels": whole.voxels}
 
-    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
-        """Without the margin, and with it."""
+    def slabs(self, box: Box) -> list[Box]:
+        """Runs of channels that fit a task's memory."""
+        return box.pieces((max(self.slab_voxels // (box.shape[1] * box.shape[2]), 1), *box.shape[1:]))
+
+    def read(self, read: Reader, slab: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The cleaned voxels and their noise, both over `typical`."""
         values, *relative = read(slab)
         pattern = relative[0] if relative else np.float32(1)
         values = self.noise.clean(values / pattern, slab.start) * pattern
         values[values == 0] = np.nan
         sigma = pattern / self.noise.divide(np.full(slab.shape, self.typical, "float32"), slab.start)
+        return values / np.float32(self.typical), sigma
+
+    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+        """Without the margin, and with it."""
+        values, sigma = self.read(read, slab)
         mask = np.zeros(slab.shape, "int32")
         paint(runs, (2 - margin).astype("int32"), slab.start, mask)
-        values /= np.float32(self.typical)
         return [Sums.of(values, sigma, mask > level, self.noise.sky_correlation) for level in (1, 0)]
 
     def _fluxes(self, sums: Sums, box: Box, to_sky: np.ndarray) -> dict[str, float]:
@@ -134,10 +149,11 @@ class _Surveyor:
         scales, row = {"voxel_sum": 1.0, "flux": pixel * self.scale[box.slices[0]]}, {}
         for name, scale in scales.items():
             row[name] = self.typical * (sums.spectrum * scale).sum()
-            row[f"{name}_err"] = self.typical * np.sqrt(self._total_variance(np.sqrt(sums.variance) * scale))
+            row[f"{name}_err"] = self.typical * np.sqrt(self.total_variance(np.sqrt(sums.variance) * scale))
         return row
 
-    def _total_variance(self, sigma: np.ndarray) -> float:
+    def total_variance(self, sigma: np.ndarray) -> float:
+        """Of the sum of channels with these errors."""
         return float(
             window_variance(sigma, self.noise.spectral_correlation, np.array(0), np.array(len(sigma)))
         )
@@ -149,7 +165,7 @@ class _Surveyor:
         noisy = (np.arange(count) > 0)[:, None]
         jitter = sigma * noisy * spectral_noise(len(sigma), noise.spectral_correlation, (3, count), rng)
         spectra = sums.spectrum + jitter[0]
-        along_z = self._total_variance(sigma) / sums.variance.sum()
+        along_z = self.total_variance(sigma) / sums.variance.sum()
         maps = sky_noise(box.shape[1:], noise.sky_correlation, count, rng) * np.sqrt(
             along_z * sums.image_variance
         )
@@ -171,7 +187,7 @@ class _Surveyor:
         offsets = np.arange(len(sigma)) - z[0]
         gradient = offsets @ (sums.centres - np.outer(sums.spectrum, centroid[0]))
         arms = np.indices(box.shape[1:]) - centroid[0, :, None, None]
-        lever = np.einsum("nyx,iyx->ni", maps, arms).std(0) / np.sqrt(self._total_variance(sigma))
+        lever = np.einsum("nyx,iyx->ni", maps, arms).std(0) / np.sqrt(self.total_variance(sigma))
         gradient = gradient + (jitter[1:] @ offsets).T * lever
         to_sky = to_sky[:, ::-1]
         covariance = to_sky @ covariance @ to_sky.T - beam_on_sky(*self.beams[middle])

@@ -10,6 +10,7 @@ from cubeflow.io.write import write_fits
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines import folder
 from cubeflow.simulate.cube import simulate_cube
+from cubeflow.simulate.field import simulate_field
 from cubeflow.tiles.run import progress_bars
 
 TRUTH = "truth.ecsv"
@@ -18,8 +19,13 @@ TRUTH = "truth.ecsv"
 def write_simulation(
     output: Path, overwrite: bool, format: str = "fits", **options: Any
 ) -> tuple[Path, Table]:
-    """Write `simulate_cube(**options)` to a folder. Gives the cube's path, and the truth."""
-    cube, truth = simulate_cube(**options)
+    """Write `simulate_cube`, or for MUSE `simulate_field`. Gives the cube's path, and the truth."""
+    if options.get("instrument") == "muse":
+        cube, truth = simulate_field(
+            **{name: value for name, value in options.items() if name != "instrument"}
+        )
+    else:
+        cube, truth = simulate_cube(**options)
     path = output / f"simulated.{format}"
     folder.prepare(output, overwrite=True)
     if not overwrite and (path.exists() or (output / TRUTH).exists()):

@@ -81,7 +81,9 @@ _LIMITS |= {"rotation": (0, 5000), "dispersion": (0, 5000)}
 def deep_field(shape: Triple, spectrograph: Spectrograph, densities: Mapping[str, float], rng: Any) -> list:
     """The kinds and places of what lies in a field."""
     area = shape[1] * shape[2] * (spectrograph.pixel / 60) ** 2
-    if set(densities) - set(DENSITIES) or not all(n >= 0 for n in densities.values()):
+    if set(densities) - set(DENSITIES) or not all(
+        isinstance(n, int | float) and n >= 0 for n in densities.values()
+    ):
         raise CubeflowError(f"densities are positive numbers for any of {', '.join(DENSITIES)}")
     expected = {kind: area * density for kind, density in {**DENSITIES, **densities}.items()}
     if sum(expected.values()) > MOST_BODIES:

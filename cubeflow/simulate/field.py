@@ -82,7 +82,7 @@ def simulate_field(
     cube = new_cube(Voxels(scene).lazy("simulate", tile), text)
     if spectrograph.rms:
         cube = cube.assign_coords({VARIANCE: (DIMS, Voxels(Variance(scene)).lazy("variance", tile))})
-    return cube, _truth(scene, Geometry.of(cube))
+    return cube, line_table(scene, Geometry.of(cube))
 
 
 def field_objects(truth: Table) -> Table:
@@ -91,7 +91,8 @@ def field_objects(truth: Table) -> Table:
     return Table(columns, units={name: _UNITS[name] for name in columns if name in _UNITS})
 
 
-def _truth(scene: Scene, geometry: Geometry) -> Table:
+def line_table(scene: Scene, geometry: Geometry) -> Table:
+    """The truth of a scene. Without noise, `snr` is infinite."""
     rows, spectrograph = [], scene.spectrograph
     for at, body in enumerate(scene.bodies):
         for line in scene.lines[at]:

@@ -135,11 +135,8 @@ class Instrument:
     @property
     def flux_limit(self) -> float:
         """The flux in Jy Hz at which a typical galaxy in the first channel is just detected."""
-        redshift, flux = max(HI_HZ / self.frequency - 1, 0.002), 30 * self.rms * abs(self.channel)
-        for _ in range(12):  # brighter galaxies are larger and wider, which raises the limit
-            mass = flux / flux_of_mass(1, redshift)
-            flux = self.rms * _faintest(mass, redshift, self.beam, abs(self.channel), self.hanning)
-        return float(flux)
+        redshift = max(HI_HZ / self.frequency - 1, 0.002)
+        return flux_limit(self.rms, self.beam, abs(self.channel), redshift, self.hanning)
 
     def header(self, shape: tuple[int, ...]) -> fits.Header:
         """The header of a cube of this (z, y, x) shape."""
@@ -186,14 +183,24 @@ class Instrument:
 
     def response(self) -> tuple[np.ndarray, np.ndarray]:
         """Separable terms of the beam and its sidelobes, less the blur of drawing onto pixels."""
-        sigma = np.sqrt(self.covariance.diagonal().max())
-        radius = round((10 if self.sidelobes else 4) * sigma)
-        kernel = _gaussian(
-            self.covariance - np.eye(2) * min(1 / 6, 0.8 * np.linalg.eigvalsh(self.covariance)[0]), radius
-        )
-        beams = _distance(self.covariance, radius) / FWHM
-        rings = -np.sin(np.pi * np.clip(beams - 0.9, 0, 3)) * np.exp(1.4 - beams)
-        return _separable(kernel + self.sidelobes * kernel.max() * rings)
+        return beam_response(self.covariance, self.sidelobes)
+
+
+def beam_response(covariance: np.ndarray, sidelobes: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """`Instrument.response`, for a beam of this covariance in pixels²."""
+    radius = round((10 if sidelobes else 4) * np.sqrt(covariance.diagonal().max()))
+    kernel = _gaussian(covariance - np.eye(2) * min(1 / 6, 0.8 * np.linalg.eigvalsh(covariance)[0]), radius)
+    beams = _distance(covariance, radius) / FWHM
+    rings = -np.sin(np.pi * np.clip(beams - 0.9, 0, 3)) * np.exp(1.4 - beams)
+    return _separable(kernel + sidelobes * kernel.max() * rings)
+
+
+def flux_limit(rms: float, beam: float, channel: float, redshift: float, hanning: bool) -> float:
+    """The flux in Jy Hz at which a typical galaxy is just detected; units as in `Instrument`."""
+    flux = 30 * rms * channel
+    for _ in range(12):  # brighter galaxies are larger and wider, which raises the limit
+        flux = rms * _faintest(flux / flux_of_mass(1, redshift), redshift, beam, channel, hanning)
+    return float(flux)
 
 
 def _faintest(mass: float, redshift: float, beam: float, channel: float, hanning: bool) -> float:

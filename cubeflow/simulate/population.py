@@ -54,14 +54,15 @@ def typical_size(mass: Any, redshift: Any, population: Population = Population()
     return np.degrees(kpc / 1000 / luminosity_distance(redshift) * (1 + redshift) ** 2) * 3600
 
 
-def _redshift(geometry: Geometry, z: np.ndarray) -> np.ndarray:
+def redshift_of(geometry: Geometry, z: np.ndarray) -> np.ndarray:
+    """Of the line in these channels, and no less than that of the nearest galaxies."""
     return np.maximum(1 / geometry.frequency_ratio(z) - 1, 1e-3)
 
 
 def sky_sources(geometry: Geometry, faintest: float, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """`x y z flux` of the galaxies above `faintest` Jy Hz that the mass function puts in a cube."""
     channels, rows, columns = geometry.shape
-    redshift = _redshift(geometry, np.arange(channels + 1) - 0.5)
+    redshift = redshift_of(geometry, np.arange(channels + 1) - 0.5)
     area = rows * columns * abs(np.linalg.det(np.radians(np.asarray(geometry.arcsec_per_pixel) / 3600)))
     volumes = area * abs(np.diff((luminosity_distance(redshift) / (1 + redshift)) ** 3)) / 3
     step = 0.05
@@ -106,7 +107,7 @@ def draw_galaxies(
         for name, n in zip("xyz", geometry.shape[::-1], strict=True)
     )
     flux = fill("flux", rng.uniform(flux_range[1] ** -1.5, flux_range[0] ** -1.5, count) ** (-1 / 1.5))
-    redshift = _redshift(geometry, z)
+    redshift = redshift_of(geometry, z)
     mass = flux * mass_per_flux(redshift)
     size = fill(
         "hi_size",
@@ -124,9 +125,11 @@ def draw_galaxies(
     discs, step = _shapes(count, population.irregularity, rng), geometry.channel_kms(z)
     discs["z"], discs["y"], discs["x"] = z, y, x
     discs["total"] = flux / np.interp(z, np.arange(geometry.shape[0]), u.Quantity(flux_scale(geometry)).value)
-    discs["radius"] = size / 2 / (3600 * geometry.wcs.wcs.cdelt[1])
+    to_pixels = np.linalg.inv(np.asarray(geometry.arcsec_per_pixel))
+    across, up = to_pixels @ [np.sin(np.radians(pa)), np.cos(np.radians(pa))]
+    discs["radius"] = size / 2 * np.hypot(across, up)
     discs["speed"], discs["dispersion"] = rotation / step, discs["dispersion"] / abs(step)
-    discs["inclination"], discs["pa"] = np.radians(inclination), np.radians(pa)
+    discs["inclination"], discs["pa"] = np.radians(inclination), np.arctan2(-across, up)
     truth["w20"] = np.zeros(count) * u.km / u.s
     for at in range(0, count, 4096):
         spectra, spacing = disc_spectra(discs[at : at + 4096], 192)

@@ -45,11 +45,7 @@ class Sky(Source):
 
     def _signal(self, box: Box) -> np.ndarray:
         wider = box.grow((0, *[self.response[0].shape[1] // 2] * 2))
-        discs, block = self.discs, np.zeros(wider.shape, self.dtype)
-        sky = 1.1 * RIM * discs["radius"] + 2
-        reach = np.array([1.3 * abs(discs["speed"]) + 4 * discs["dispersion"] + 2, sky, sky]).T
-        centres = np.column_stack([discs[axis] for axis in "zyx"])
-        discs = discs[((centres - reach < wider.stop) & (centres + reach > wider.start)).all(1)]
+        discs, block = discs_near(self.discs, wider), np.zeros(wider.shape, self.dtype)
         residuals = np.flatnonzero(
             ((self.continuum >= wider.start[1:]) & (self.continuum < wider.stop[1:])).all(1)
         )
@@ -68,6 +64,18 @@ class Sky(Source):
         wider = box.grow((0, *[self.noise_filter[0].shape[1] // 2] * 2))
         white = white_noise(wider, self.seed)
         return correlate(white, *self.noise_filter, out=white)[box.within(wider)]
+
+
+def disc_reach(discs: np.ndarray) -> np.ndarray:
+    """How far each disc extends along (z, y, x), before the beam."""
+    sky = 1.1 * RIM * discs["radius"] + 2
+    return np.array([1.3 * abs(discs["speed"]) + 4 * discs["dispersion"] + 2, sky, sky]).T
+
+
+def discs_near(discs: np.ndarray, box: Box) -> np.ndarray:
+    """Those that reach into a box."""
+    centres, reach = np.column_stack([discs[axis] for axis in "zyx"]), disc_reach(discs)
+    return discs[((centres - reach < box.stop) & (centres + reach > box.start)).all(1)]
 
 
 def _noise_spectrum(channels: int, instrument: Instrument, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.lines import air_to_vacuum, vacuum_to_air
 from cubeflow.tiles.boxes import Triple
 
-_PIVOT = 7000.0
+PIVOT = 7000.0
 _RANGES = {
     "pixel": (0.01, 10),
     "start": (3000, 11000),
@@ -114,7 +114,7 @@ class Spectrograph:
 
     def fwhm(self, z: Any) -> Any:
         """The seeing in pixels."""
-        return self.seeing / self.pixel * (1 + self.seeing_slope * (self.wavelength(z) / _PIVOT - 1))
+        return self.seeing / self.pixel * (1 + self.seeing_slope * (self.wavelength(z) / PIVOT - 1))
 
     def header(self, shape: Triple) -> fits.Header:
         """The header of a cube of this (z, y, x) shape."""
@@ -132,7 +132,7 @@ class Spectrograph:
             header.update(zip(keys, values, strict=True))
         slope = self.seeing * self.seeing_slope
         header.update(FSFMODE="MOFFAT1", FSF00BET=self.beta)
-        header.update(FSF00FWA=self.seeing - slope, FSF00FWB=slope / _PIVOT)
+        header.update(FSF00FWA=self.seeing - slope, FSF00FWB=slope / PIVOT)
         return header
 
     def sky(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -150,5 +150,5 @@ class Spectrograph:
 
     def variance(self, channels: int) -> np.ndarray:
         """Of each channel, over rms², where the exposure is whole and there is no source."""
-        lost = 1.2 * np.minimum((self.wavelength(np.arange(channels)) - _PIVOT) ** 2 / 2300**2, 2)
+        lost = 1.2 * np.minimum((self.wavelength(np.arange(channels)) - PIVOT) ** 2 / 2300**2, 2)
         return 1 + self.sky_lines * (lost + self.sky(channels)[1].sum(0))

@@ -1,0 +1,81 @@
+"""The commands that follow a search: what it missed, and what lies at given places."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import cubeflow
+from cubeflow.cli.commands import find
+from cubeflow.cli.options import PATH, given, overwrite_option, reading_options
+
+_SHOWN = {"id": "", "name": "", **dict.fromkeys(("x", "y", "z"), ".1f")}
+_SHOWN |= {f"{name}{end}": ".5g" for name in ("flux", "voxel_sum") for end in ("", "_err", "_limit")}
+_SHOWN |= {"snr": ".1f", "flag": "d"}
+_MOST_SHOWN = 15
+_ONLY_FIND = ("cube", "output", "products", "report", "marks")
+
+
+def _show(table: Any, formats: dict[str, str]) -> None:
+    shown = table[[name for name in formats if name in table.colnames]][:_MOST_SHOWN]
+    for name in shown.colnames:
+        shown[name].format = formats[name] or None
+    if len(shown):
+        click.echo("\n".join(shown.pformat(max_lines=-1, max_width=-1)))
+    if len(table) > len(shown):
+        click.echo(f"... and {len(table) - len(shown)} more")
+
+
+@click.command()
+@click.argument("cube", metavar="CUBE_OR_RUN")
+@click.option("-o", "--output", type=PATH, required=True, help="The folder for the tables and the plot.")
+@click.option("--sources", type=int, metavar="N", help="How many to add in all.  [default: 300]")
+@click.option(
+    "--flux-range", metavar="LOW,HIGH", help="Jy Hz, or 1e-20 erg/s/cm2.  [default: from the noise]"
+)
+@click.option("--width-range", metavar="LOW,HIGH", help="In km/s.  [default: like real galaxies]")
+@click.option("--size-range", metavar="LOW,HIGH", help="In arcsec.  [default: like real galaxies]")
+@click.option("--population", type=click.Choice(["line", "lya", "oii"]), help="Optical.  [default: line]")
+@click.option("--seed", type=click.IntRange(min=0), help="[default: 0]")
+def inject(cube: str, output: Path, **options: Any) -> None:
+    """Add simulated sources to a cube, search it again, and give completeness and bias.
+
+    It takes the options of `find`. Given a run's folder, it repeats that search.
+    """
+    click.echo(cubeflow.inject(cube, output, **given(options)))
+    click.echo(f"\nwrote inject.png and inject_*.ecsv in {output}")
+
+
+inject.params += [option for option in find.params if option.name not in _ONLY_FIND]
+
+
+@click.command()
+@click.argument("cube")
+@click.argument("positions", metavar="[LIST]", type=PATH, required=False)
+@click.option("-o", "--output", type=PATH, required=True, help="The folder for measure_catalog.ecsv.")
+@click.option("--mask", type=PATH, help="Measure through this mask or run, in place of a list.")
+@click.option("--split/--no-split", default=None, help="Part a mask of 0 and 1 into sources.  [default: on]")
+@click.option("--radius", metavar="ARCSEC", help="Of the aperture.  [default: each row's, or one beam]")
+@click.option("--width", metavar="KM/S", help="Of the window.  [default: each row's, or 300]")
+@click.option("--line", metavar="NAME", help="The optical line that a redshift places, such as Halpha.")
+@click.option("--sigma", metavar="N", help="Errors to a detection, and to an upper limit.  [default: 3]")
+@click.option("--stack", is_flag=True, help="Also average the spectra and fluxes.")
+@reading_options
+@click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
+@overwrite_option
+def measure(cube: str, positions: Path | None, output: Path, **options: Any) -> None:
+    """Measure CUBE at the positions in LIST, or through a mask, with upper limits."""
+    result = cubeflow.measure(cube, positions, output, **given(options))
+    _show(result.catalog, _SHOWN)
+    if result.mean is not None:
+        click.echo(f"\nStacked, as in {output / 'measure.png'}")
+        _show(
+            result.mean,
+            dict.fromkeys(result.mean.colnames[:3], "") | dict.fromkeys(result.mean.colnames[3:], ".4g"),
+        )
+    counts = "{measured} of {sources} measured, {detected} above {sigma:g}σ".format(**result.summary)
+    click.echo(f"{counts}: {output / 'measure_catalog.ecsv'}")
+
+
+_SHARED = ("weights", "gain", "primary_beam", "continuum", "workers")
+measure.params += [option for option in find.params if option.name in _SHARED]

@@ -1,0 +1,171 @@
+"""Add simulated sources to a cube, search it again, and see which are found."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import MaskedColumn, Table
+from scipy import special
+from tqdm.auto import tqdm
+
+from cubeflow.evaluate.completeness import PROPERTIES, Completeness
+from cubeflow.evaluate.pairing import pair
+from cubeflow.evaluate.placing import deal, free_places
+from cubeflow.evaluate.probes import Discs, Range
+from cubeflow.evaluate.score_setup import listed
+from cubeflow.io.open import open_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.quantities import positive
+from cubeflow.ops.weights import companion
+from cubeflow.pipelines.find import find
+from cubeflow.pipelines.settings import READING, Settings
+from cubeflow.pipelines.sources import SEED_RELIABILITY
+from cubeflow.simulate.added import with_light
+
+log = logging.getLogger("cubeflow")
+MOST_SOURCES = 100_000
+PathLike = str | os.PathLike[str]
+
+
+def inject(
+    cube: Any,
+    output: PathLike | None = None,
+    *,
+    sources: int = 300,
+    flux_range: Any = None,
+    width_range: Any = None,
+    size_range: Any = None,
+    population: Any = None,
+    seed: int = 0,
+    store: PathLike | None = None,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> Completeness:
+    """Measure a search's completeness and bias on your own cube, which is not changed.
+
+    The cube is searched as it is, and then with as many sources at a time as fit without crowding it.
+
+    Parameters
+    ----------
+    cube : path or cube
+    output : path, optional
+        A folder for the tables and the plot; it may be a run's own. Without it, nothing is written.
+    sources : int
+        How many to add in all.
+    flux_range : (low, high), optional
+        In Jy Hz, or 10⁻²⁰ erg/s/cm² for an optical cube, unless they have a unit. Fluxes are even in their
+        logarithm; by default around the limit that the noise implies.
+    width_range, size_range : (low, high), optional
+        In km/s and arcsec, likewise. By default HI discs follow the relations of `population`.
+    population : Population or str, optional
+        For an optical cube, the kind of source: "line", "lya" or "oii".
+    seed : int
+    store, config, overwrite, progress, **options
+        As for `find`.
+
+    Returns
+    -------
+    Completeness
+    """
+    if not isinstance(sources, int | np.integer) or not 1 <= sources <= MOST_SOURCES:
+        raise CubeflowError(f"sources must be from 1 to {MOST_SOURCES:,}, not {sources!r}")
+    settings, source = Settings.of(options, config), cube  # type: ignore[arg-type]
+    geometry = Geometry.of(open_cube(source, **settings.reading))
+    kind = Discs
+    try:
+        kind.check(geometry)
+    except CubeflowError as error:
+        raise error.about(source) from None
+    given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
+    spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in given)
+    if output is not None:
+        Completeness.prepare(Path(output).expanduser(), overwrite)
+
+    cut, chosen = (
+        settings.min_reliability,
+        {name: getattr(settings, name) for name in settings.model_fields_set},
+    )
+    chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
+    plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
+    before, rng = kind.detections(plain), np.random.default_rng(seed)
+    cube = open_cube(source if store is None else Path(store), **(settings.reading if store is None else {}))
+    places = free_places(cube, before[before["reliability"] >= cut], sources, rng)
+    probes = kind(plain, places, spans, population, rng)
+    rounds = deal(places, probes.extent, cube.shape)
+    log.info("adding %d sources, in %d more search%s", sources, len(rounds), "es" * (len(rounds) > 1))
+    response = (
+        [] if settings.primary_beam is None else [companion(cube, settings.primary_beam, "primary_beam")]
+    )
+    again = {name: value for name, value in chosen.items() if name not in READING}
+    table = probes.truth
+    table["round"], table["found"] = 0, False
+    for name in ("reliability", *(f"measured_{key}" for key in PROPERTIES)):
+        unit = table[name.removeprefix("measured_")].unit if name != "reliability" else None
+        table[name] = MaskedColumn(np.zeros(sources), mask=True, unit=unit)
+    for number, rows in enumerate(tqdm(rounds, "inject", unit="search", disable=not progress), 1):
+        after = kind.detections(_quiet_find(with_light(cube, probes.light(rows), *response), again))
+        table["round"][rows] = number
+        _record(table, rows, probes.reach[rows], before, after, cut)
+    result = Completeness.of(table, min_reliability=cut, method=settings.method, seed=int(seed))
+    if output is not None:
+        result.save(output, overwrite=overwrite)
+    return result
+
+
+def _range(ends: Any, unit: Any, name: str) -> Range:
+    if ends is None:
+        return None
+    values = [positive(end, unit, name) for end in listed(ends)]
+    if len(values) != 2 or values[0] > values[1]:
+        raise CubeflowError(f"{name} must be LOW,HIGH, not {ends!r}")
+    return values[0], values[1]
+
+
+def _quiet_find(cube: xr.DataArray, options: dict[str, Any]) -> Any:
+    """The first search has said all there is to say of this cube."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        return find(cube, progress=False, **options)
+    finally:
+        log.setLevel(level)
+
+
+def _points(table: Table) -> np.ndarray:
+    return np.column_stack([np.ma.filled(table[axis], np.nan) for axis in "zyx"])
+
+
+def _record(
+    table: Table, rows: np.ndarray, reach: np.ndarray, before: Table, after: Table, cut: float
+) -> None:
+    """Enter what one search found of the sources in `rows`."""
+    _, near = pair(_points(after), _points(table[rows]), reach[:, 1], reach[:, 0])
+    odds = special.logit(np.asarray(after["reliability"], float))
+    odds -= _crowding(before, after, near)
+    after["reliability"] = special.expit(odds)
+    after = after[after["reliability"] >= cut]
+    partner, _ = pair(_points(after), _points(table[rows]), reach[:, 1], reach[:, 0])
+    found, after = rows[partner[partner >= 0]], after[partner >= 0]
+    table["found"][found], table["reliability"][found] = True, after["reliability"]
+    for name in PROPERTIES:
+        table[f"measured_{name}"][found] = after[name]
+
+
+def _crowding(before: Table, after: Table, added: np.ndarray) -> float:
+    """The log odds that every detection gains because the added sources make sources seem common.
+
+    A finder's odds go as the number of sources that it believes the cube to hold. The cube's own marginal
+    detections, where it has some, show that gain directly.
+    """
+    old, new = (np.asarray(table["reliability"], float) for table in (before, after))
+    partner, _ = pair(_points(after), _points(before), np.array(2.0), np.array(3.0))
+    same = np.flatnonzero((partner >= 0) & ~added)
+    same = same[np.maximum(new[same], old[partner[same]]) < 0.99]
+    gains = special.logit(new[same]) - special.logit(old[partner[same]])
+    return float(np.median([np.log((0.5 + new.sum()) / (0.5 + old.sum())), *gains[np.isfinite(gains)]]))

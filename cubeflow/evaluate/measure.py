@@ -1,0 +1,176 @@
+"""Measure a cube at given positions or through a given mask."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import astropy.units as u
+import xarray as xr
+from astropy.table import Table
+
+from cubeflow.cluster.local import scheduler
+from cubeflow.evaluate.saved import SavedTables
+from cubeflow.io.open import open_cube
+from cubeflow.io.positions import KMS
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.quantities import positive
+from cubeflow.ops.given_masks import read_masks
+from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.weights import correct_primary_beam
+from cubeflow.pipelines.listed import add_limits, measure_list, measure_masks, read_list, stack_list
+from cubeflow.pipelines.settings import READING, Settings
+from cubeflow.tiles.run import progress_bars
+
+log = logging.getLogger("cubeflow")
+_OPTIONS = {*READING, "weights", "gain", "primary_beam", "continuum", "workers"}
+_STACK_WIDTHS = 5  # a stacked spectrum spans this many windows, so that its baseline shows
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement(SavedTables):
+    """The outcome of `measure`.
+
+    Attributes
+    ----------
+    summary : dict
+        Counts of `sources` and of those `measured` and `detected`, and the `sigma` of the limits.
+    catalog : astropy.table.Table
+        A row for each of the list's, in its order, or for each source of the mask.
+    stack : astropy.table.Table or None
+        The mean spectrum: `velocity flux flux_err sources`.
+    mean : astropy.table.Table or None
+        A row for each stacked quantity: its `mean`, `error`, `scatter_error` and `limit`.
+    """
+
+    summary: dict[str, Any]
+    catalog: Table
+    stack: Table | None = None
+    mean: Table | None = None
+    prefix: ClassVar[str] = "measure"
+
+    def __repr__(self) -> str:
+        return "<Measurement: {measured} of {sources} sources measured, {detected} detected>".format(
+            **self.summary
+        )
+
+    def plot(self) -> Any:
+        """The stacked spectrum, as a matplotlib Figure."""
+        from cubeflow.evaluate.plots import plot_stack
+
+        if self.stack is None:
+            raise CubeflowError("only a stack is drawn: give stack=True")
+        return plot_stack(self.stack)
+
+    @property
+    def has_plot(self) -> bool:
+        return self.stack is not None
+
+
+def measure(
+    cube: Any,
+    positions: Any = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    mask: Any = None,
+    radius: Any = None,
+    width: Any = None,
+    line: str | None = None,
+    sigma: float = 3.0,
+    stack: bool = False,
+    split: bool = True,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> Measurement:
+    """Measure fluxes at given positions or through a given mask, with upper limits.
+
+    Parameters
+    ----------
+    cube : path or cube
+    positions : path or table
+        With `ra dec`, `l b` or `x y`, and `freq`, `wavelength`, `channel`, `velocity` or `redshift`.
+    output : path, optional
+        A folder for the tables. Without it, nothing is written.
+    mask : path, cube or array
+        In place of `positions`; as for `read_masks`.
+    radius : Quantity, str or float, optional
+        Of the aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam.
+    width : Quantity, str or float, optional
+        Of the window, in rest-frame km/s. By default a row's `width`, or what holds its `w20`, or 300.
+    line : str, optional
+        The line that a redshift places in an optical cube, such as "Halpha", or its vacuum wavelength in Å.
+    sigma : float
+        A flux below this many errors is not `detected`, and gets a limit this many errors above it.
+    stack : bool
+        Also average the spectra and fluxes at the positions.
+    split : bool
+        As for `read_masks`.
+    overwrite, progress, weights, gain, primary_beam, continuum, workers
+        As for `find`.
+    hdu, stokes, beam, seeing, rest_frequency, unit, cards
+        As for `open_cube`.
+
+    Returns
+    -------
+    Measurement
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, _ = cubeflow.simulate_cube((128, 64, 64), [{"x": 30, "y": 20, "z": 64, "flux": 300}])
+    >>> cubeflow.measure(cube, {"x": [30, 50], "y": [20, 45], "z": [64, 64]}).catalog["detected"].tolist()
+    [True, False]
+    """
+    if (positions is None) == (mask is None):
+        raise CubeflowError("give either a list of positions or a mask")
+    listing = {"radius": radius, "width": width, "line": line, "stack": stack or None}
+    if mask is not None and (idle := [name for name, value in listing.items() if value is not None]):
+        raise CubeflowError(f"{idle[0]} applies to a list of positions, and not to a mask")
+    if unknown := sorted(set(options) - _OPTIONS):
+        raise CubeflowError(f"measure has no option {unknown[0]!r}")
+    radius = None if radius is None else positive(radius, u.arcsec, "radius")
+    width = None if width is None else positive(width, KMS, "width")
+    settings, sigma, source = Settings.of(options), positive(sigma, u.one, "sigma"), cube
+    cube = open_cube(source, **settings.reading)
+    if output is not None:
+        Measurement.prepare(Path(output).expanduser(), overwrite)
+    geometry = Geometry.of(cube)
+    with scheduler(settings.workers, False), progress_bars(progress):
+        if mask is not None:
+            masks = read_masks(cube, mask, split=split, cards=settings.cards)
+        else:
+            listed = read_list(positions, geometry, line, radius, width)
+        try:
+            cube, noise = _with_noise(cube, geometry, settings)
+        except CubeflowError as error:
+            raise error.about(source) from None
+        if mask is not None:
+            catalog = measure_masks(cube, masks, noise)
+        else:
+            catalog, spectra = measure_list(cube, listed, noise, _STACK_WIDTHS * stack)
+    add_limits(catalog, sigma)
+    summary = {"sources": len(catalog), "measured": int(catalog["snr"].count()), "sigma": sigma}
+    summary["detected"] = int(catalog["detected"].sum())
+    stacked = stack_list(catalog, spectra, geometry, noise, _STACK_WIDTHS, sigma) if stack else ()
+    result = Measurement(summary, catalog, *stacked)
+    if output is not None:
+        result.save(output, overwrite=overwrite)
+    return result
+
+
+def _with_noise(cube: xr.DataArray, geometry: Geometry, settings: Settings) -> tuple[xr.DataArray, Any]:
+    geometry.check()
+    for note in geometry.notes:
+        log.info(note)
+    for gap in geometry.gaps:
+        log.warning(gap)
+    gain = settings.gain
+    if settings.primary_beam is not None:
+        if gain is not None:
+            raise CubeflowError("give either gain or primary_beam, not both")
+        cube = correct_primary_beam(cube, settings.primary_beam)
+        gain = settings.primary_beam if settings.weights is None else None
+    return cube, measure_noise(cube, weights=settings.weights, gain=gain, continuum=settings.continuum)

@@ -1,0 +1,51 @@
+"""Average the spectra of sources too faint to see alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+
+class Spectrum(NamedTuple):
+    """The flux in each channel from `start`, NaN if it has no data, and that flux's 1σ error."""
+
+    start: int
+    flux: np.ndarray
+    sigma: np.ndarray
+
+
+def stack_spectra(
+    spectra: Sequence[Spectrum],
+    centres: np.ndarray,
+    steps: np.ndarray,
+    weights: np.ndarray,
+    edges: np.ndarray,
+    correlation: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weighted mean flux between velocity `edges`, its error, and how many spectra cover each bin.
+
+    A spectrum is at rest in channel `centres`, and has `steps` km/s a channel. `correlation` is the noise's,
+    by lag; its last value holds for every longer lag.
+    """
+    total, variance, weight, count = np.zeros((4, len(edges) - 1))
+    for (start, flux, sigma), centre, step, w in zip(spectra, centres, steps, weights, strict=True):
+        bins = centre - start + 0.5 + edges / step
+        below = np.clip(bins[:, None] - np.arange(len(flux)), 0, 1)
+        shares = abs(np.diff(below, axis=0)) * np.isfinite(flux)  # of each channel, in each bin
+        covered = shares.sum(1) > 0.999 * abs(np.diff(bins))
+        noise, lags = shares * np.nan_to_num(sigma), np.minimum(np.arange(len(flux)), len(correlation) - 1)
+        total += w * covered * (shares @ np.nan_to_num(flux))
+        variance += w**2 * covered * (noise @ linalg.toeplitz(correlation[lags]) * noise).sum(1)
+        weight += w * covered
+        count += covered
+    weight[count == 0] = np.nan
+    return total / weight, np.sqrt(variance) / weight, count.astype(int)
+
+
+def weighted_mean(values: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """The mean, its error from the noise, and its error from the scatter of the values (by jackknife)."""
+    weights, count = weights / weights.sum(), len(values)
+    mean = weights @ values
+    without = (mean - weights * values) / (1 - weights) if count > 1 else np.full(1, np.nan)
+    return float(mean), float(np.linalg.norm(weights * errors)), float(without.std() * np.sqrt(count - 1))

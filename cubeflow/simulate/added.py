@@ -1,0 +1,154 @@
+"""Add simulated sources to an observed cube."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+
+from cubeflow.kernels.filters import correlate
+from cubeflow.kernels.render import add_discs
+from cubeflow.model.cube import as_cube, like
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.flux import flux_scale
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.lines import typical_lsf
+from cubeflow.model.seeing import Seeing
+from cubeflow.simulate.bodies import draw_bodies
+from cubeflow.simulate.field import line_table
+from cubeflow.simulate.instrument import beam_response
+from cubeflow.simulate.population import Population, as_columns, draw_galaxies
+from cubeflow.simulate.scene import Scene
+from cubeflow.simulate.sky import discs_near
+from cubeflow.simulate.spectrograph import PIVOT, Spectrograph
+from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.overlap import map_overlap
+
+Light = Callable[[Box], np.ndarray | None]  # the sources' voxels in a box, or None if it holds none
+
+
+def add_sources(
+    cube: Any,
+    sources: Sequence[Mapping[str, Any]],
+    *,
+    seed: int = 0,
+    population: Population | None = None,
+    tile: Any = None,
+) -> tuple[xr.DataArray, Table]:
+    """Add simulated sources to a cube, lazily, through its own beam or seeing. Flagged voxels stay so.
+
+    Parameters
+    ----------
+    cube : cube
+    sources : list of dict
+        As for `simulate_cube` or, for an optical cube, `simulate_field`. Each needs its `flux`.
+    seed : int
+        For what the dicts leave open.
+    population : Population, optional
+        For a radio cube; by default the variety of real galaxies.
+    tile : (z, y, x), optional
+
+    Returns
+    -------
+    cube : xarray.DataArray
+    truth : astropy.table.Table
+    """
+    geometry = Geometry.of(own := as_cube(cube))
+    if not all("flux" in source for source in sources):
+        raise CubeflowError("each source needs a flux")
+    light: Light
+    if geometry.is_optical:
+        scene = optical_scene(geometry, geometry.seeing, sources, seed)
+        light, truth = partial(scene_light, scene, optical_scale(geometry)), line_table(scene, geometry)
+    else:
+        check_radio(geometry)
+        rng = np.random.default_rng(seed)
+        truth, discs = draw_galaxies(geometry, as_columns(sources), (1, 1), population or Population(), rng)
+        light = disc_light(geometry, discs)
+    return like(cube, with_light(own, light, tile=tile)), truth
+
+
+def with_light(cube: xr.DataArray, light: Light, *response: xr.DataArray, tile: Any = None) -> xr.DataArray:
+    """The cube plus the light, which a primary beam's `response` dims."""
+    kernel = partial(_inject, light, Geometry.of(cube).quantised)
+    return map_overlap(kernel, cube, *response, with_origin=True, tile=tile)
+
+
+def _inject(
+    light: Light, quantised: bool, block: np.ndarray, *response: np.ndarray, origin: Triple
+) -> np.ndarray:
+    if (added := light(Box.of(origin, np.add(origin, block.shape)))) is not None:
+        added = added * response[0] if response else added
+        np.add(block, added, out=block, where=quantised | (block != 0))
+    return block
+
+
+def check_radio(geometry: Geometry) -> None:
+    """Refuse a cube in which a galaxy of given flux and size cannot be drawn."""
+    scale = flux_scale(geometry)
+    if (
+        scale is None
+        or not scale.unit.is_equivalent(u.Jy * u.Hz)
+        or geometry.beam_covariance is None
+        or not geometry.rest_hz
+    ):
+        raise CubeflowError(f"sources cannot be added, since the header has {'; '.join(geometry.gaps)}")
+
+
+def disc_light(geometry: Geometry, discs: np.ndarray) -> Light:
+    """Discs through the cube's beam."""
+    return partial(_discs, beam_response(np.asarray(geometry.beam_covariance)), discs)
+
+
+def _discs(response: tuple[np.ndarray, np.ndarray], discs: np.ndarray, box: Box) -> np.ndarray | None:
+    wider = box.grow((0, *[response[0].shape[1] // 2] * 2))
+    if not len(near := discs_near(discs, wider)):
+        return None
+    block = np.zeros(wider.shape, "float32")
+    add_discs(block, wider.start, near)
+    return correlate(block, *response, out=block)[box.within(wider)]
+
+
+def optical_scale(geometry: Geometry) -> float:
+    """The cube's value for 10⁻²⁰ erg/s/cm²/Å in one pixel."""
+    unit = u.Unit("1e-20 erg / (s cm2 Angstrom)")
+    if geometry.unit is None or not geometry.unit.is_equivalent(unit):
+        raise CubeflowError("sources cannot be added unless the unit is a flux per wavelength: give --unit")
+    return float(unit.to(geometry.unit) / geometry.pixel_binning)
+
+
+def optical_scene(
+    geometry: Geometry, seeing: Seeing | None, sources: Sequence[Mapping[str, Any]], seed: int
+) -> Scene:
+    """Sources as a noiseless spectrograph with the cube's grid and seeing would see them."""
+    if seeing is None or geometry.arcsec_per_pixel is None:
+        raise CubeflowError("sources cannot be added without sky coordinates and the seeing: give --seeing")
+    first, middle, last = geometry.wavelength(np.array([0, 0.5, 1]) * geometry.shape[0]).tolist()
+    step = (last - first) / geometry.shape[0]
+    if abs((first + last) / 2 - middle) > 0.1 * abs(step) or step < 0:
+        raise CubeflowError("sources can be added only if wavelengths rise in even steps")
+    band = np.linspace(first, last)
+    slope, at_pivot = np.polyfit(band / PIVOT - 1, seeing.fwhm(band), 1).tolist()
+    spectrograph = Spectrograph(
+        pixel=float(np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel)))),
+        start=first,
+        step=step,
+        vacuum=geometry.spectral_type == "WAVE",
+        seeing=at_pivot,
+        seeing_slope=slope / at_pivot,
+        beta=float(seeing.beta(middle)),
+        lsf=float(typical_lsf(middle)) * step / Spectrograph.step,
+        rms=0,
+        blanks=False,
+    )
+    return Scene(
+        geometry.shape, seed, spectrograph, draw_bodies(sources, geometry.shape, spectrograph, seed, True)
+    )
+
+
+def scene_light(scene: Scene, scale: float, box: Box) -> np.ndarray:
+    """With the first two arguments given, a `Light`."""
+    return scene.signal(box) * np.float32(scale)
