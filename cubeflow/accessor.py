@@ -20,6 +20,10 @@ _NOT_ON_CUBES = (
     "score",
     "match_sources",
     "export",
+    "hi_mass",
+    "open_run",
+    "read_sources",
+    "write_products",
     "train_networks",
     "inverse_wavelet_transform",
 )

@@ -1,6 +1,6 @@
 """The masks of a set of sources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,8 @@ class Masks:
         chosen by the noise, so fluxes include it; shapes are less noisy without it.
     absorbed : array
         The rows of the table given to `grow_masks` that lie in the mask of a stronger peak.
+    all_snr : array or None
+        The signed signal-to-noise ratio of every peak of the search, the negative ones included.
     """
 
     peaks: Table
@@ -31,6 +33,7 @@ class Masks:
     source: np.ndarray
     margin: np.ndarray
     absorbed: np.ndarray
+    all_snr: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.peaks)
@@ -42,6 +45,11 @@ class Masks:
     def _edges(self) -> np.ndarray:
         return np.searchsorted(self.source, np.arange(len(self) + 1))
 
+    @property
+    def voxels(self) -> np.ndarray:
+        """The size of each mask."""
+        return np.bincount(self.source, self.runs[:, 3] - self.runs[:, 2], len(self)).astype(int)
+
     def span(self, source: int) -> slice:
         """The runs of one source."""
         return slice(self._edges[source], self._edges[source + 1])
@@ -51,4 +59,6 @@ class Masks:
         keep = np.asarray(keep)
         kept = keep[self.source]
         source = (np.cumsum(keep) - 1)[self.source[kept]]
-        return Masks(self.peaks[keep], self.runs[kept], source, self.margin[kept], self.absorbed)
+        return replace(
+            self, peaks=self.peaks[keep], runs=self.runs[kept], source=source, margin=self.margin[kept]
+        )

@@ -8,6 +8,7 @@ from cubeflow.model.catalog import COLUMNS, FORMAT_VERSION
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import C_KMS
 from cubeflow.ops.choice import choose_measurements
+from cubeflow.ops.mass import hi_mass
 
 _SKY_NAMES = {"RA": ("ra", "dec"), "": ("ra", "dec"), "GLON": ("l", "b")}
 _TEXTS = ("name", "measured_by")
@@ -58,7 +59,7 @@ def build_catalog(
             catalog[f"{name}_err"] = MaskedColumn(
                 errors, mask=~np.isfinite(errors), unit=unit, description=f"1σ error of {name}"
             )
-    return catalog
+    return hi_mass(catalog)
 
 
 def _world(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.kernels.masks import paint
-from cubeflow.model.cube import as_cube, like
+from cubeflow.model.cube import VARIANCE, as_cube, like
 from cubeflow.model.masks import Masks
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
@@ -15,12 +15,22 @@ from cubeflow.tiles.plan import plan_tile
 from cubeflow.tiles.sources import Chunks, Source
 
 
-def label_cube(cube: Any, masks: Masks) -> xr.DataArray:
-    """A lazy cube that holds 1 in the first source's mask, 2 in the second's, and 0 outside them all."""
+def label_cube(cube: Any, masks: Masks, ids: Any = None) -> xr.DataArray:
+    """A lazy cube that holds 1 in the first source's mask, 2 in the second's, and 0 outside them all.
+
+    Parameters
+    ----------
+    cube : cube
+    masks : Masks
+    ids : sequence of int, optional
+        Show only the masks with these labels.
+    """
     cube_, order = as_cube(cube), np.argsort(masks.runs[:, 0], kind="stable")
+    order = order if ids is None else order[np.isin(masks.source[order] + 1, ids)]
     source = _Labels(cube_.shape, masks.runs[order], (masks.source[order] + 1).astype("int32"))
     data = Voxels(source).lazy("labels", plan_tile(cube_.shape, bytes_per_voxel=48))
-    return like(cube, cube_.copy(deep=False, data=data).assign_attrs(units=""))
+    labels = like(cube, cube_.copy(deep=False, data=data).assign_attrs(units=""))
+    return labels.drop_vars(VARIANCE, errors="ignore")
 
 
 @dataclass(eq=False)
