@@ -12,6 +12,7 @@ from scipy import special
 from cubeflow.evaluate.saved import SavedTables
 from cubeflow.evaluate.score_tables import ranges, spread
 from cubeflow.evaluate.score_text import table_text
+from cubeflow.model.axis import unit_label
 
 PROPERTIES = ("flux", "width", "size")
 _BINS = {"flux": 10, "width": 5, "size": 5}
@@ -87,7 +88,7 @@ class Completeness(SavedTables):
         lines = ["{found} of {injected} simulated sources found".format(**self.summary)]
         for percent in (50, 90):
             value, error = (self.summary[f"flux_{percent}{end}"] for end in ("", "_err"))
-            at = f"at {value:.3g} ± {error:.2g} {self.sources['flux'].unit}"
+            at = f"at {value:.3g} ± {error:.2g} {unit_label(self.sources['flux'].unit)}"
             lines.append(f"{percent}% complete {at if value > 0 else 'at no flux within the range'}")
         for name in PROPERTIES:
             table = getattr(self, f"by_{name}")
@@ -97,7 +98,7 @@ class Completeness(SavedTables):
                 shown[f"{key}_bias"] = [
                     f"{bias:+.0%} ± {error:.0%}" if error else "--" for bias, error in pairs
                 ]
-            lines.append(f"\nBy true {name}\n{table_text(shown, str(self.sources[name].unit))}")
+            lines.append(f"\nBy true {name}\n{table_text(shown, unit_label(self.sources[name].unit))}")
         return "\n".join(lines)
 
 

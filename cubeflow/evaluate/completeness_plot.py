@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, PercentFormatter
 
 from cubeflow.evaluate.completeness import PROPERTIES, Completeness, binned
+from cubeflow.model.axis import unit_label
 
 
 def plot_completeness(result: Completeness) -> Figure:
@@ -20,17 +21,17 @@ def plot_completeness(result: Completeness) -> Figure:
     for panel, name in zip(upper[1:], PROPERTIES[1:], strict=True):
         for part in np.array_split(np.argsort(sources[name]), min(3, len(sources))):
             low, high = sources[name][part[[0, -1]]]
-            label = f"{name} {low:.3g} to {high:.3g} {sources[name].unit}"
+            label = f"{name} {low:.3g} to {high:.3g} {unit_label(sources[name].unit)}"
             _points(panel, binned(sources[part], "flux"), linestyle="-", label=label)
     for above, below, name in zip(upper, lower, PROPERTIES, strict=True):
-        above.set(xscale="log", ylim=(-0.03, 1.03), xlabel=f"true flux ({sources['flux'].unit})")
+        above.set(xscale="log", ylim=(-0.03, 1.03), xlabel=f"true flux ({unit_label(sources['flux'].unit)})")
         above.legend(fontsize="small", loc="lower right")
         table, ratio = getattr(result, f"by_{name}"), sources[f"measured_{name}"].data / sources[name].data
         below.plot(sources[name].data, ratio - 1, ".", color="silver", markersize=3)
         bias, error = (table[f"{name}_bias{end}"].data.filled(np.nan) for end in ("", "_err"))
         below.errorbar(table[name].data, bias, error, fmt="o", color="black", markersize=4)
         below.axhline(0, color="grey", linewidth=1)
-        below.set(xscale="log", ylim=(-1, 1), xlabel=f"true {name} ({sources[name].unit})")
+        below.set(xscale="log", ylim=(-1, 1), xlabel=f"true {name} ({unit_label(sources[name].unit)})")
         if not np.ma.count(ratio):
             below.text(0.5, 0.6, "not measured", ha="center", transform=below.transAxes)
         for panel in (above, below):

@@ -20,8 +20,9 @@ from cubeflow.io.open import open_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import positive
-from cubeflow.ops.weights import companion
 from cubeflow.pipelines.find import find
+from cubeflow.pipelines.folder import RECORD
+from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.settings import READING, Settings
 from cubeflow.pipelines.sources import SEED_RELIABILITY
 from cubeflow.simulate.added import with_light
@@ -54,6 +55,7 @@ def inject(
     Parameters
     ----------
     cube : path or cube
+        Or a run's folder, whose search is repeated with its settings.
     output : path, optional
         A folder for the tables and the plot; it may be a run's own. Without it, nothing is written.
     sources : int
@@ -75,7 +77,8 @@ def inject(
     """
     if not isinstance(sources, int | np.integer) or not 1 <= sources <= MOST_SOURCES:
         raise CubeflowError(f"sources must be from 1 to {MOST_SOURCES:,}, not {sources!r}")
-    settings, source = Settings.of(options, config), cube  # type: ignore[arg-type]
+    source, options = _search_of(cube, options)
+    settings = Settings.of(options, None if config is None else Path(config))
     geometry = Geometry.of(open_cube(source, **settings.reading))
     kind = Discs
     try:
@@ -94,28 +97,46 @@ def inject(
     chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
     plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
     before, rng = kind.detections(plain), np.random.default_rng(seed)
-    cube = open_cube(source if store is None else Path(store), **(settings.reading if store is None else {}))
+    cube = plain.cube
     places = free_places(cube, before[before["reliability"] >= cut], sources, rng)
     probes = kind(plain, places, spans, population, rng)
     rounds = deal(places, probes.extent, cube.shape)
     log.info("adding %d sources, in %d more search%s", sources, len(rounds), "es" * (len(rounds) > 1))
-    response = (
-        [] if settings.primary_beam is None else [companion(cube, settings.primary_beam, "primary_beam")]
-    )
-    again = {name: value for name, value in chosen.items() if name not in READING}
+    again = {name: value for name, value in chosen.items() if name not in (*READING, "primary_beam")}
+    if settings.primary_beam is not None and settings.weights is None:
+        again["gain"] = settings.primary_beam  # the first search has divided the cube by it
     table = probes.truth
     table["round"], table["found"] = 0, False
     for name in ("reliability", *(f"measured_{key}" for key in PROPERTIES)):
         unit = table[name.removeprefix("measured_")].unit if name != "reliability" else None
         table[name] = MaskedColumn(np.zeros(sources), mask=True, unit=unit)
     for number, rows in enumerate(tqdm(rounds, "inject", unit="search", disable=not progress), 1):
-        after = kind.detections(_quiet_find(with_light(cube, probes.light(rows), *response), again))
+        after = kind.detections(_quiet_find(with_light(cube, probes.light(rows)), again))
         table["round"][rows] = number
         _record(table, rows, probes.reach[rows], before, after, cut)
     result = Completeness.of(table, min_reliability=cut, method=settings.method, seed=int(seed))
     if output is not None:
         result.save(output, overwrite=overwrite)
     return result
+
+
+def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The cube and the options; for a run, its own, with those given taking precedence."""
+    if not isinstance(source, str | os.PathLike) or not Path(source, RECORD).expanduser().is_file():
+        return source, options
+    run = open_run(source)
+    if run.cube is None:
+        raise CubeflowError(f"{source}: {run.absent}; give the cube itself, with the options of the search")
+    stored = {
+        name: value.get("path", value) if isinstance(value, dict) and name != "cards" else value
+        for name, value in run.record["settings"].items()
+        if name in Settings.model_fields
+        and name not in READING
+        and value != Settings.model_fields[name].default
+    }
+    if (beam := stored.pop("primary_beam", None)) is not None and "weights" not in stored:
+        stored["gain"] = beam  # the run's cube is already divided by it
+    return run.cube, stored | options
 
 
 def _range(ends: Any, unit: Any, name: str) -> Range:

@@ -16,9 +16,9 @@ from cubeflow.evaluate.score_text import table_text
 from cubeflow.model.columns import numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG
+from cubeflow.pipelines.result import LINES
 from cubeflow.simulate.field import FLUX
 
-_LINES = "lines.ecsv"
 _SNR_EDGES = np.array([0, 3, 4, 5, 6, 7, 8, 10, 15, 30, np.inf])
 _RELIABILITY_EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.95, 1])
 _REACH_ARCSEC, _REACH_ANGSTROM = 1.0, 4.0
@@ -129,8 +129,8 @@ def score_lines(run: Any, truth: Table) -> LineScore:
 def _tables(run: Any) -> tuple[Table, Table | None]:
     if isinstance(run, str | os.PathLike):
         path = locate(run)
-        is_run = path.name in (CATALOG, _LINES) and path.with_name(CATALOG).exists()
-        return (load(path.with_name(_LINES)), load(path.with_name(CATALOG))) if is_run else (load(path), None)
+        is_run = path.name in (CATALOG, LINES) and path.with_name(CATALOG).exists()
+        return (load(path.with_name(LINES)), load(path.with_name(CATALOG))) if is_run else (load(path), None)
     return (run.lines, run.catalog) if getattr(run, "lines", None) is not None else (load(run), None)
 
 

@@ -16,11 +16,15 @@ from cubeflow.io.open import open_cube
 from cubeflow.io.positions import KMS
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
+from cubeflow.model.masks import Masks
 from cubeflow.model.quantities import positive
 from cubeflow.ops.given_masks import read_masks
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
+from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.listed import add_limits, measure_list, measure_masks, read_list, stack_list
+from cubeflow.pipelines.reopen import open_run
+from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import READING, Settings
 from cubeflow.tiles.run import progress_bars
 
@@ -94,8 +98,8 @@ def measure(
         With `ra dec`, `l b` or `x y`, and `freq`, `wavelength`, `channel`, `velocity` or `redshift`.
     output : path, optional
         A folder for the tables. Without it, nothing is written.
-    mask : path, cube or array
-        In place of `positions`; as for `read_masks`.
+    mask : path, cube, array or Result
+        In place of `positions`; as for `read_masks`, or a run.
     radius : Quantity, str or float, optional
         Of the aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam.
     width : Quantity, str or float, optional
@@ -140,7 +144,7 @@ def measure(
     geometry = Geometry.of(cube)
     with scheduler(settings.workers, False), progress_bars(progress):
         if mask is not None:
-            masks = read_masks(cube, mask, split=split, cards=settings.cards)
+            masks = _masks(cube, mask, split, settings)
         else:
             listed = read_list(positions, geometry, line, radius, width)
         try:
@@ -159,6 +163,14 @@ def measure(
     if output is not None:
         result.save(output, overwrite=overwrite)
     return result
+
+
+def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: Settings) -> Masks:
+    if isinstance(mask, str | os.PathLike) and Path(mask, CATALOG).expanduser().is_file():
+        mask = open_run(mask)
+    if isinstance(mask, Result):
+        return read_masks(cube, mask.mask, split=False)
+    return read_masks(cube, mask, split=split, cards=settings.cards)
 
 
 def _with_noise(cube: xr.DataArray, geometry: Geometry, settings: Settings) -> tuple[xr.DataArray, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 from astropy.table import Table
 from matplotlib.figure import Figure
 
+from cubeflow.model.axis import unit_label
 from cubeflow.model.errors import CubeflowError
 
 
@@ -54,7 +55,7 @@ def plot_stack(stack: Table) -> Figure:
     panel.axvspan(-half, half, color="C0", alpha=0.1, label="window")
     panel.fill_between(velocity, -error, error, step="mid", color="silver", label="±1σ")
     panel.step(velocity, flux, where="mid", color="black", label=f"mean of {stack['sources'].max()} sources")
-    unit = stack.columns[1].unit or "the cube's unit"
+    unit = unit_label(stack.columns[1].unit) or "the cube's unit"
     panel.set(xlabel="rest-frame velocity (km/s)", ylabel=f"flux in each bin ({unit})", xmargin=0)
     panel.legend(fontsize="small")
     return figure

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from astropy.table import Table
 
-from cubeflow.evaluate.export import refuse_existing, write_text
+from cubeflow.io.write import refuse_existing, whole_file
 from cubeflow.pipelines.folder import prepare
 
 FORMAT_VERSION = 1
@@ -28,7 +28,7 @@ class SavedTables:
     def prepare(cls, folder: Path, overwrite: bool) -> None:
         """Fail now, and not after the work, if the result could not be saved."""
         prepare(folder, overwrite=True)
-        refuse_existing(cls._paths(folder).values(), overwrite)
+        refuse_existing(list(cls._paths(folder).values()), overwrite)
 
     @classmethod
     def _paths(cls, folder: Path) -> dict[str, Path]:
@@ -46,16 +46,17 @@ class SavedTables:
         overwrite : bool
         """
         paths, written = self._paths(Path(folder).expanduser()), []
-        refuse_existing(paths.values(), overwrite)
+        refuse_existing(list(paths.values()), overwrite)
         for name, path in paths.items():
             if (content := getattr(self, name)) is None or (name == "plot" and not self.has_plot):
                 path.unlink(missing_ok=True)  # an earlier result's would pass for this one's
                 continue
-            if name == "plot":
-                content().savefig(path, dpi=130)
-            else:
-                meta = {"format_version": FORMAT_VERSION, **content.meta, **self.summary}
-                Table(content, meta=meta).write(text := StringIO(), format="ascii.ecsv")
-                write_text(path, text.getvalue(), overwrite)
+            with whole_file(path) as file:
+                if name == "plot":
+                    content().savefig(file, format="png", dpi=130)
+                else:
+                    meta = {"format_version": FORMAT_VERSION, **content.meta, **self.summary}
+                    Table(content, meta=meta).write(text := StringIO(), format="ascii.ecsv")
+                    file.write(text.getvalue().encode())
             written.append(path)
         return written

@@ -10,14 +10,17 @@ import xarray as xr
 from astropy.table import Column, MaskedColumn, Table, hstack
 
 from cubeflow.io.positions import KMS, as_table, locate_sources
+from cubeflow.model.axis import unit_label
 from cubeflow.model.columns import columns_of, numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.quantities import C_KMS
+from cubeflow.model.sky import column
 from cubeflow.ops.apertures import measure_apertures
 from cubeflow.ops.catalog import build_catalog
+from cubeflow.ops.mass import hi_mass
 from cubeflow.ops.measure import measure_sources
 from cubeflow.ops.stacking import Spectrum, stack_spectra, weighted_mean
 
@@ -118,9 +121,9 @@ def _places(listed: Table, geometry: Geometry) -> Table:
 
 
 def _masked(table: Table) -> Table:
-    for name, column in table.columns.items():
-        if column.dtype.kind == "f":
-            table[name] = MaskedColumn(column, mask=~np.isfinite(np.ma.filled(column, np.nan)))
+    for name in table.colnames:
+        if table[name].dtype.kind == "f":
+            table[name] = MaskedColumn(table[name], mask=~np.isfinite(column(table, name)))
     return table
 
 
@@ -148,13 +151,28 @@ def _limit(value: Any, error: Any, sigma: float) -> Any:
 def add_limits(catalog: Table, sigma: float) -> None:
     """Add `snr`, `detected`, and an upper limit for what is not."""
     name = _total(catalog)
-    value, error = (np.ma.filled(catalog[key].data, np.nan) for key in (name, f"{name}_err"))
+    value, error = (column(catalog, key) for key in (name, f"{name}_err"))
     at = catalog.colnames.index(f"{name}_err") + 1
     limit = Column(_limit(value, error, sigma), unit=catalog[name].unit)
     catalog.add_columns(
         [limit, value / error, value >= sigma * error], [at] * 3, [f"{name}_limit", "snr", "detected"]
     )
+    for per_flux, unit in _masses(catalog).values():
+        if "hi_mass" not in catalog.colnames:
+            catalog["hi_mass"], catalog["hi_mass_err"] = per_flux * value * unit, per_flux * error * unit
+        catalog["hi_mass_limit"] = per_flux * limit.data * unit
     _masked(catalog)
+
+
+def _masses(catalog: Table) -> dict[str, tuple[np.ndarray, u.UnitBase]]:
+    """Each row's HI mass for a unit of flux; NaN if it has none."""
+    if not {"flux", "velocity"} <= set(catalog.colnames):
+        return {}
+    unit = Table(
+        {"velocity": catalog["velocity"], "flux": np.ones(len(catalog)) * catalog["flux"].unit},
+        meta=catalog.meta,
+    )
+    return {"hi_mass": (column(hi_mass(unit), "hi_mass"), u.solMass)}
 
 
 def stack_list(
@@ -181,14 +199,14 @@ def stack_list(
     stack[name].unit = stack[f"{name}_err"].unit = catalog[name].unit
     stack.meta["window_kms"] = float(np.ma.median(rows["width"]))
     means = []
-    for key, per_flux in {name: np.ones(len(rows))}.items():
+    for key, (per_flux, unit) in {name: (np.ones(len(rows)), catalog[name].unit), **_masses(rows)}.items():
         if (known := np.isfinite(per_flux)).any():
             values, errors = (np.array(rows[each])[known] * per_flux[known] for each in (name, f"{name}_err"))
             mean, error, scatter = weighted_mean(values, errors, weights[known])
             means.append(
                 (
                     key,
-                    str(catalog[key].unit or ""),
+                    unit_label(unit),
                     known.sum(),
                     mean,
                     error,

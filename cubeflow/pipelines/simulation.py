@@ -34,6 +34,6 @@ def write_simulation(
         if format == "zarr":
             convert(cube, path, overwrite=overwrite)
         else:
-            write_fits(cube, path, ORIGIN="cubeflow simulation")
+            write_fits(cube, path, overwrite=True, ORIGIN="cubeflow simulation")
     truth.write(output / TRUTH, overwrite=True)
     return path, truth

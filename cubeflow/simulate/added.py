@@ -71,18 +71,16 @@ def add_sources(
     return like(cube, with_light(own, light, tile=tile)), truth
 
 
-def with_light(cube: xr.DataArray, light: Light, *response: xr.DataArray, tile: Any = None) -> xr.DataArray:
-    """The cube plus the light, which a primary beam's `response` dims."""
-    kernel = partial(_inject, light, Geometry.of(cube).quantised)
-    return map_overlap(kernel, cube, *response, with_origin=True, tile=tile)
+def with_light(cube: xr.DataArray, light: Light, tile: Any = None) -> xr.DataArray:
+    """The cube plus the light, lazily."""
+    return map_overlap(
+        partial(_inject, light, Geometry.of(cube).quantised), cube, with_origin=True, tile=tile
+    )
 
 
-def _inject(
-    light: Light, quantised: bool, block: np.ndarray, *response: np.ndarray, origin: Triple
-) -> np.ndarray:
+def _inject(light: Light, zero_is_data: bool, block: np.ndarray, origin: Triple) -> np.ndarray:
     if (added := light(Box.of(origin, np.add(origin, block.shape)))) is not None:
-        added = added * response[0] if response else added
-        np.add(block, added, out=block, where=quantised | (block != 0))
+        np.add(block, added, out=block, where=zero_is_data | (block != 0))
     return block
 
 
