@@ -55,7 +55,7 @@ class Completeness(SavedTables):
             known = 0 < found.mean() < 1 and flux.min() <= levels[0] <= flux.max()
             value = float(np.exp(levels[0])) if known else np.nan
             summary |= {f"flux_{percent}": value, f"flux_{percent}_err": value * float(spread(levels[1:])[1])}
-        return cls(summary, sources, *(binned(sources, name) for name in PROPERTIES))
+        return cls(summary, sources, *(binned(sources, name, _BINS[name]) for name in PROPERTIES))
 
     def probability(self, flux: Any, width: Any = None, size: Any = None) -> np.ndarray:
         """The chance that a source is found, from a logistic fit in the logarithms of what is given.
@@ -102,12 +102,11 @@ class Completeness(SavedTables):
         return "\n".join(lines)
 
 
-def binned(sources: Table, name: str, edges: np.ndarray | None = None) -> Table:
-    """Completeness and bias between `edges` of a property; by default ranges that hold equal numbers."""
+def binned(sources: Table, name: str, most: int) -> Table:
+    """Completeness and bias in at most this many ranges of a property, which hold equal numbers."""
     values, found, rows = np.asarray(sources[name]), np.asarray(sources["found"]), []
-    if edges is None:
-        edges = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 10, 1, _BINS[name])) + 1))
-        edges = np.array([float(f"{edge:.3g}") for edge in edges])
+    edges = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 10, 1, most)) + 1))
+    edges = np.array([float(f"{edge:.3g}") for edge in edges])
     ratios = [
         np.ma.filled(sources[f"measured_{key}"].data / sources[key].data, np.nan) - 1 for key in PROPERTIES
     ]

@@ -22,7 +22,7 @@ def plot_completeness(result: Completeness) -> Figure:
         for part in np.array_split(np.argsort(sources[name]), min(3, len(sources))):
             low, high = sources[name][part[[0, -1]]]
             label = f"{name} {low:.3g} to {high:.3g} {unit_label(sources[name].unit)}"
-            _points(panel, binned(sources[part], "flux"), linestyle="-", label=label)
+            _points(panel, binned(sources[part], "flux", 5), linestyle="-", label=label)
     for above, below, name in zip(upper, lower, PROPERTIES, strict=True):
         above.set(xscale="log", ylim=(-0.03, 1.03), xlabel=f"true flux ({unit_label(sources['flux'].unit)})")
         above.legend(fontsize="small", loc="lower right")

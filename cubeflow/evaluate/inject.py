@@ -29,6 +29,7 @@ from cubeflow.simulate.added import with_light
 
 log = logging.getLogger("cubeflow")
 MOST_SOURCES = 100_000
+_SAME_PLACE = np.array(2.0), np.array(3.0)  # pixels and channels
 PathLike = str | os.PathLike[str]
 
 
@@ -81,12 +82,12 @@ def inject(
     settings = Settings.of(options, None if config is None else Path(config))
     geometry = Geometry.of(open_cube(source, **settings.reading))
     kind = Discs
-    try:
-        kind.check(geometry)
-    except CubeflowError as error:
-        raise error.about(source) from None
     given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
     spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in given)
+    try:
+        kind.check(geometry, spans, population)
+    except CubeflowError as error:
+        raise error.about(source) from None
     if output is not None:
         Completeness.prepare(Path(output).expanduser(), overwrite)
 
@@ -165,28 +166,29 @@ def _points(table: Table) -> np.ndarray:
 def _record(
     table: Table, rows: np.ndarray, reach: np.ndarray, before: Table, after: Table, cut: float
 ) -> None:
-    """Enter what one search found of the sources in `rows`."""
-    _, near = pair(_points(after), _points(table[rows]), reach[:, 1], reach[:, 0])
-    odds = special.logit(np.asarray(after["reliability"], float))
-    odds -= _crowding(before, after, near)
-    after["reliability"] = special.expit(odds)
-    after = after[after["reliability"] >= cut]
-    partner, _ = pair(_points(after), _points(table[rows]), reach[:, 1], reach[:, 0])
+    """Enter what one search found of the sources in `rows`. What was listed without them does not count."""
+    places, old = _points(table[rows]), np.asarray(before["reliability"], float)
+    earlier, _ = pair(_points(after), _points(before), *_SAME_PLACE)
+    earlier = np.append(old, np.nan)[earlier]  # each detection's reliability in the first search
+    _, near = pair(_points(after), places, reach[:, 1], reach[:, 0])
+    new = np.asarray(after["reliability"], float)
+    after["reliability"] = special.expit(
+        special.logit(new) - _crowding(old, new, np.where(near, np.nan, earlier))
+    )
+    after = after[(after["reliability"] >= cut) & ~(earlier >= cut)]
+    partner, _ = pair(_points(after), places, reach[:, 1], reach[:, 0])
     found, after = rows[partner[partner >= 0]], after[partner >= 0]
     table["found"][found], table["reliability"][found] = True, after["reliability"]
     for name in PROPERTIES:
         table[f"measured_{name}"][found] = after[name]
 
 
-def _crowding(before: Table, after: Table, added: np.ndarray) -> float:
+def _crowding(old: np.ndarray, new: np.ndarray, earlier: np.ndarray) -> float:
     """The log odds that every detection gains because the added sources make sources seem common.
 
     A finder's odds go as the number of sources that it believes the cube to hold. The cube's own marginal
     detections, where it has some, show that gain directly.
     """
-    old, new = (np.asarray(table["reliability"], float) for table in (before, after))
-    partner, _ = pair(_points(after), _points(before), np.array(2.0), np.array(3.0))
-    same = np.flatnonzero((partner >= 0) & ~added)
-    same = same[np.maximum(new[same], old[partner[same]]) < 0.99]
-    gains = special.logit(new[same]) - special.logit(old[partner[same]])
-    return float(np.median([np.log((0.5 + new.sum()) / (0.5 + old.sum())), *gains[np.isfinite(gains)]]))
+    marginal = (np.maximum(new, earlier) < 0.99) & (np.minimum(new, earlier) > 0)
+    gains = special.logit(new[marginal]) - special.logit(earlier[marginal])
+    return float(np.median([np.log((0.5 + new.sum()) / (0.5 + old.sum())), *gains]))

@@ -22,7 +22,8 @@ from cubeflow.ops.given_masks import read_masks
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines.folder import CATALOG
-from cubeflow.pipelines.listed import add_limits, measure_list, measure_masks, read_list, stack_list
+from cubeflow.pipelines.limits import STACK_WIDTHS, add_limits, displaced, mean_spectrum, means
+from cubeflow.pipelines.listed import measure_list, measure_masks, read_list
 from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import READING, Settings
@@ -30,7 +31,6 @@ from cubeflow.tiles.run import progress_bars
 
 log = logging.getLogger("cubeflow")
 _OPTIONS = {*READING, "weights", "gain", "primary_beam", "continuum", "workers"}
-_STACK_WIDTHS = 5  # a stacked spectrum spans this many windows, so that its baseline shows
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +46,7 @@ class Measurement(SavedTables):
     stack : astropy.table.Table or None
         The mean spectrum: `velocity flux flux_err sources`.
     mean : astropy.table.Table or None
-        A row for each stacked quantity: its `mean`, `error`, `scatter_error` and `limit`.
+        For the flux, any HI mass and a control in blank sky: `mean`, `error`, `scatter_error` and `limit`.
     """
 
     summary: dict[str, Any]
@@ -154,11 +154,16 @@ def measure(
         if mask is not None:
             catalog = measure_masks(cube, masks, noise)
         else:
-            catalog, spectra = measure_list(cube, listed, noise, _STACK_WIDTHS * stack)
+            catalog, spectra = measure_list(cube, listed, noise, STACK_WIDTHS * stack)
+        stacked = []
+        if stack:
+            stacked.append(mean_spectrum(catalog, spectra, geometry, noise.spectral_correlation))
+            stacked.append(
+                means(catalog, measure_list(cube, displaced(catalog, geometry), noise, 0)[0], sigma)
+            )
     add_limits(catalog, sigma)
     summary = {"sources": len(catalog), "measured": int(catalog["snr"].count()), "sigma": sigma}
     summary["detected"] = int(catalog["detected"].sum())
-    stacked = stack_list(catalog, spectra, geometry, noise, _STACK_WIDTHS, sigma) if stack else ()
     result = Measurement(summary, catalog, *stacked)
     if output is not None:
         result.save(output, overwrite=overwrite)

@@ -10,7 +10,7 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 
-_FILLING = 0.1  # the share of the cube that the boxes around one search's sources may fill
+_FILLING = 0.2  # the share of the cube that the boxes around one search's sources may fill
 _TRIES = 50
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.kernels.filters import FWHM
+from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import beam_pixels
@@ -18,7 +19,8 @@ from cubeflow.simulate.sky import disc_reach
 
 Range = tuple[float, float] | None
 _THERMAL_W20 = 40  # km/s, of a disc that does not rotate
-_LARGEST_PIXELS = 300
+_HORNS_KMS = 250  # a search takes lines within twice this for the two horns of one
+_LARGEST_PIXELS, _WIDEST_KMS = 300, 3000
 
 
 def log_uniform(ends: tuple[float, float], count: int, rng: np.random.Generator) -> np.ndarray:
@@ -41,8 +43,17 @@ class Discs:
     units = (u.Jy * u.Hz, u.km / u.s, u.arcsec)
 
     @staticmethod
-    def check(geometry: Geometry) -> None:
+    def check(geometry: Geometry, spans: tuple[Range, ...], model: Any) -> None:
+        """Refuse now what would fail after the first search."""
         check_radio(geometry)
+        if not isinstance(model, Population | None):
+            raise CubeflowError(f"population {model!r} is for optical cubes; a radio cube takes a Population")
+        for name, ends, most in (
+            ("width", spans[1], _WIDEST_KMS),
+            ("size", spans[2], _LARGEST_PIXELS * _pixel(geometry)),
+        ):
+            if ends and ends[1] > most:
+                raise CubeflowError(f"{name}_range must end below {most:.4g}")
 
     def __init__(
         self, run: Result, places: np.ndarray, spans: tuple[Range, ...], model: Any, rng: np.random.Generator
@@ -67,7 +78,9 @@ class Discs:
             self.discs["dispersion"] = np.sqrt(self.discs["dispersion"] ** 2 - 0.25 / np.log(neighbours))
         truth.rename_columns(["w20", "hi_size"], ["width", "size"])
         self.truth = truth["x", "y", "z", "freq", "flux", "width", "size", "inclination", "pa"]
-        self.extent = disc_reach(self.discs) + np.array([0, beam, beam])
+        self.extent = disc_reach(self.discs) + np.array(
+            [_HORNS_KMS / geometry.typical_channel_kms, beam, beam]
+        )
         channels = np.array(truth["width"]) / abs(geometry.channel_kms(places[:, 0]))
         self.reach = np.c_[channels / 2 + 2, np.hypot(self.discs["radius"], beam)]
 

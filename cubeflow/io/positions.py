@@ -31,7 +31,7 @@ def as_table(source: Any) -> Table:
     if isinstance(source, str | os.PathLike):
         return read_table(Path(source).expanduser())
     try:
-        return Table.from_pandas(source) if hasattr(source, "iloc") else Table(source, copy=False)
+        return Table.from_pandas(source) if hasattr(source, "to_numpy") else Table(source, copy=False)
     except (TypeError, ValueError):
         raise CubeflowError(f"a list of sources must be a path or a table, not {source!r:.60}") from None
 
@@ -98,8 +98,8 @@ def _sky(columns: Mapping[str, Any], names: tuple[str, str], meta: Mapping[str, 
     if len(wrong := np.flatnonzero((abs(lat) > 90) | (abs(lon) > 360))):
         place = f"{lon[wrong[0]]:g}, {lat[wrong[0]]:g}"
         raise CubeflowError(f"source {wrong[0] + 1} is at {place} degrees, which is not on the sky")
-    frame = Galactic() if names[0] == "l" else named_frame(str(meta.get("sky_frame") or "")) or ICRS()
-    return SkyCoord(lon, lat, unit=u.deg, frame=frame)
+    frame = Galactic() if names[0] == "l" else named_frame(str(meta.get("sky_frame") or ""))
+    return SkyCoord(lon, lat, unit=u.deg, frame=ICRS() if frame is None else frame)
 
 
 def _degrees(column: Any, name: str) -> np.ndarray:

@@ -22,7 +22,7 @@ Row = tuple[int, list[str]]  # a line's number, and its cells
 
 _ASTROPY = {".fits": "fits", ".fit": "fits", ".vot": "votable", ".xml": "votable", ".tbl": "ascii.ipac"}
 _SHEETS = {".xlsx", ".xls", ".ods"}
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is taken
 _DELIMITERS = "\t;,| "
 _PREAMBLE = 1000  # lines, among which the names are looked for
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009", "--   ")
@@ -30,6 +30,7 @@ _GAPS = {"", "-", "--", "---", "\u2014", "...", "nan", "na", "n/a", "#n/a", "nul
 _UNIT = re.compile(r"(.+?)\s*(?:[(\[](.*)[)\]]|[_ ](deg|arcsec|arcmin|pix|[kmg]?hz|km/?s|nm))", re.IGNORECASE)
 _UNIT_SPELLINGS = {"kms": "km/s", "a": "Angstrom", "å": "Angstrom", "°": "deg", '"': "arcsec", "px": "pix"}
 _NOT_UNITS = re.compile(r"j?2000(\.0)?|icrs|fk5|h+\W?m+\W?s[s.]*|d+\W?m+\W?s[s.]*|-*", re.IGNORECASE)
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum|mean|average|median):?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand, or one
@@ -47,12 +48,18 @@ def read_table(path: Path) -> Table:
         if _SHEETS & set(suffixes):
             with path.open("rb") as file:
                 book = CalamineWorkbook.from_filelike(file)
-                sheets = [book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names]
+                sheets = [
+                    book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+                    for name in book.sheet_names
+                ]
             rows = [[(at, list(map(_typed, row))) for at, row in enumerate(sheet, 1)] for sheet in sheets]
             return _table(max(rows, key=lambda sheet: _heading(sheet)[0]))
         with get_readable_fileobj(path, encoding="binary") as file:
-            text = charset_normalizer.from_bytes(file.read(), threshold=1, cp_isolation=_ENCODINGS).best()
-        lines = str(text or "").translate(_SIGNS).splitlines()
+            readings = charset_normalizer.from_bytes(file.read(), threshold=np.inf, cp_isolation=_ENCODINGS)
+        text = min(
+            readings, key=lambda each: min(map(_ENCODINGS.index, each.could_be_from_charset)), default=""
+        )
+        lines = str(text).translate(_SIGNS).splitlines()
         if any(line.startswith("# %ECSV") for line in lines[:1]):
             return _ecsv(lines)
         delimiter = max(_DELIMITERS, key=lambda each: _heading(_split(lines[:_PREAMBLE], each))[0])
@@ -127,7 +134,9 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
     rows = [row for row in rows[at + 1 :] if row[1] != heading]
     if rows and len(below := rows[0][1]) == len(names) and _are_units(below):
         units = [unit or other for unit, other in zip(units, rows.pop(0)[1], strict=True)]
-    rows = [row for row in rows if not row[1][0].startswith("#") and "".join(row[1]).strip("-=+|: ")]
+    rows = [row for row in rows if not row[1][0].startswith("#") and "".join(row[1]).strip("-=+|:` ")]
+    while rows and _TOTALS.fullmatch(next(filter(None, rows[-1][1]))):
+        rows.pop()
     for number, cells in rows:
         if any(cells[len(names) :]) or (len(cells) < len(names) and (spaced or len(cells) == 1)):
             raise CubeflowError(

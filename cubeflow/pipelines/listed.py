@@ -1,16 +1,14 @@
-"""From a user's list or mask to a table of fluxes, limits and their mean."""
+"""From a user's list or mask to a table of fluxes."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import astropy.units as u
 import numpy as np
 import xarray as xr
-from astropy.table import Column, MaskedColumn, Table, hstack
+from astropy.table import Column, Table, hstack
 
 from cubeflow.io.positions import KMS, as_table, locate_sources
-from cubeflow.model.axis import unit_label
 from cubeflow.model.columns import columns_of, numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import flux_scale
@@ -20,15 +18,14 @@ from cubeflow.model.quantities import C_KMS
 from cubeflow.model.sky import column
 from cubeflow.ops.apertures import measure_apertures
 from cubeflow.ops.catalog import build_catalog
-from cubeflow.ops.mass import hi_mass
 from cubeflow.ops.measure import measure_sources
-from cubeflow.ops.stacking import Spectrum, stack_spectra, weighted_mean
+from cubeflow.ops.stacking import Spectrum
+from cubeflow.pipelines.limits import masked
 
 log = logging.getLogger("cubeflow")
 MOST_ROWS = 1_000_000
 _WIDTH_KMS = 300.0
 _WIDEST_KMS = 30_000
-_STACK_COVERAGE = 0.9
 
 
 def read_list(
@@ -53,6 +50,8 @@ def read_list(
                 listed[name][:] = value
         if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
             raise CubeflowError(f"a width must be below {_WIDEST_KMS:,} km/s: is it in another unit?")
+        if geometry.arcsec_per_pixel is None and np.isfinite([listed["radius"], listed["hi_size"]]).any():
+            raise CubeflowError("the cube has no sky coordinates, so a size in arcsec cannot be used")
         _check_overlap(listed, geometry)
     except CubeflowError as error:
         raise error.about(source) from None
@@ -83,11 +82,11 @@ def measure_list(
     geometry = Geometry.of(cube)
     pixel = 1 if geometry.arcsec_per_pixel is None else np.linalg.norm(geometry.arcsec_per_pixel, 2)
     beam = pixel * np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(noise.beam_covariance)[1])
-    if geometry.arcsec_per_pixel is None and np.isfinite(listed["radius"]).any():
-        raise CubeflowError("the cube has no sky coordinates, so a radius in arcsec cannot be used")
-    radius = _first(listed["radius"], np.hypot(beam, 0.7 * np.maximum(listed["hi_size"], 0)), beam)
-    w20 = np.where(listed["w20"] > 0, listed["w20"], np.nan)
-    width = _first(listed["width"], 1.2 * w20 + 2 * geometry.typical_channel_kms, _WIDTH_KMS)
+    size, w20 = (
+        np.where(column(listed, name) > 0, column(listed, name), np.nan) for name in ("hi_size", "w20")
+    )
+    radius = _first(column(listed, "radius"), np.hypot(beam, 0.7 * size), beam)
+    width = _first(column(listed, "width"), 1.2 * w20 + 2 * geometry.typical_channel_kms, _WIDTH_KMS)
     sums, spectra = measure_apertures(
         cube, noise, listed, radius, width, widths * np.median(width) if len(width) else 0
     )
@@ -96,7 +95,7 @@ def measure_list(
     sizes = Table({"radius": radius * u.arcsec, "width": width * KMS})
     if geometry.arcsec_per_pixel is None:
         sizes["radius"].unit = u.pix
-    return _masked(hstack([_places(listed, geometry), sizes, sums])), spectra
+    return masked(hstack([_places(listed, geometry), sizes, sums])), spectra
 
 
 def _first(given: Any, derived: Any, default: float) -> np.ndarray:
@@ -120,13 +119,6 @@ def _places(listed: Table, geometry: Geometry) -> Table:
     return table
 
 
-def _masked(table: Table) -> Table:
-    for name in table.colnames:
-        if table[name].dtype.kind == "f":
-            table[name] = MaskedColumn(table[name], mask=~np.isfinite(column(table, name)))
-    return table
-
-
 def measure_masks(cube: xr.DataArray, masks: Masks, noise: Any) -> Table:
     """The catalogue of `find`, less what only a search gives, with the mask's labels for `id`."""
     catalog = measure_sources(cube, masks, noise)
@@ -136,83 +128,3 @@ def measure_masks(cube: xr.DataArray, masks: Masks, noise: Any) -> Table:
         catalog[name].mask |= np.ma.filled(blank, True)
     searched = ("snr", "reliability", "measured_by", "flux_mask", "flux_net")
     return catalog[[name for name in catalog.colnames if not name.startswith(searched)]]
-
-
-def _total(catalog: Table) -> str:
-    """The column that holds the sums."""
-    has_flux = "flux" in catalog.colnames and ("voxel_sum" not in catalog.colnames or catalog["flux"].count())
-    return "flux" if has_flux else "voxel_sum"
-
-
-def _limit(value: Any, error: Any, sigma: float) -> Any:
-    return np.where(value < sigma * error, np.maximum(value, 0) + sigma * error, np.nan)
-
-
-def add_limits(catalog: Table, sigma: float) -> None:
-    """Add `snr`, `detected`, and an upper limit for what is not."""
-    name = _total(catalog)
-    value, error = (column(catalog, key) for key in (name, f"{name}_err"))
-    at = catalog.colnames.index(f"{name}_err") + 1
-    limit = Column(_limit(value, error, sigma), unit=catalog[name].unit)
-    catalog.add_columns(
-        [limit, value / error, value >= sigma * error], [at] * 3, [f"{name}_limit", "snr", "detected"]
-    )
-    for per_flux, unit in _masses(catalog).values():
-        if "hi_mass" not in catalog.colnames:
-            catalog["hi_mass"], catalog["hi_mass_err"] = per_flux * value * unit, per_flux * error * unit
-        catalog["hi_mass_limit"] = per_flux * limit.data * unit
-    _masked(catalog)
-
-
-def _masses(catalog: Table) -> dict[str, tuple[np.ndarray, u.UnitBase]]:
-    """Each row's HI mass for a unit of flux; NaN if it has none."""
-    if not {"flux", "velocity"} <= set(catalog.colnames):
-        return {}
-    unit = Table(
-        {"velocity": catalog["velocity"], "flux": np.ones(len(catalog)) * catalog["flux"].unit},
-        meta=catalog.meta,
-    )
-    return {"hi_mass": (column(hi_mass(unit), "hi_mass"), u.solMass)}
-
-
-def stack_list(
-    catalog: Table, spectra: Sequence[Any], geometry: Geometry, noise: Any, widths: float, sigma: float
-) -> tuple[Table, Table]:
-    """The mean spectrum and the means, weighted by the inverse variance of each flux."""
-    name, used = _total(catalog), np.flatnonzero(catalog["coverage"] >= _STACK_COVERAGE)
-    if not len(used):
-        raise CubeflowError(
-            f"there is nothing to stack: no source has data in {_STACK_COVERAGE:.0%} of its window"
-        )
-    rows = catalog[used]
-    z, weights = np.array(rows["z"]), (np.array(rows[f"{name}_err"]) / rows[f"{name}_err"].min()) ** -2
-    steps = np.nan_to_num(geometry.channel_kms(z), nan=geometry.typical_channel_kms)
-    step = np.median(abs(steps))
-    half = min(max(int(widths * np.ma.median(catalog["width"]) / step / 2) - 1, 1), geometry.shape[0])
-    edges = step * (np.arange(-half, half + 2) - 0.5)
-    flux, noisy, count = stack_spectra(
-        [spectra[at] for at in used.tolist()], z, steps, weights, edges, noise.spectral_correlation
-    )
-    stack = Table(
-        {"velocity": (edges[1:] - step / 2) * KMS, name: flux, f"{name}_err": noisy, "sources": count}
-    )
-    stack[name].unit = stack[f"{name}_err"].unit = catalog[name].unit
-    stack.meta["window_kms"] = float(np.ma.median(rows["width"]))
-    means = []
-    for key, (per_flux, unit) in {name: (np.ones(len(rows)), catalog[name].unit), **_masses(rows)}.items():
-        if (known := np.isfinite(per_flux)).any():
-            values, errors = (np.array(rows[each])[known] * per_flux[known] for each in (name, f"{name}_err"))
-            mean, error, scatter = weighted_mean(values, errors, weights[known])
-            means.append(
-                (
-                    key,
-                    unit_label(unit),
-                    known.sum(),
-                    mean,
-                    error,
-                    scatter,
-                    float(_limit(mean, error, sigma)),
-                )
-            )
-    names = ["quantity", "unit", "sources", "mean", "error", "scatter_error", "limit"]
-    return _masked(stack), _masked(Table(rows=means, names=names))

@@ -25,6 +25,7 @@ from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
 
 FLUX = u.Unit("1e-20 erg / (s cm2)")
+_SQUARED = "10**(-40)*erg**2/s**2/cm**4/Angstrom**2"
 _LINES = {"source": int, "kind": str, "redshift": float, "name": str}
 _LINES |= dict.fromkeys(("x", "y", "z", "wavelength", "flux", "fwhm", "snr"), float)
 _UNITS = {"flux": FLUX, "wavelength": u.AA, "fwhm": u.AA, "magnitude": u.mag, "pa": u.deg, "temperature": u.K}
@@ -81,7 +82,9 @@ def simulate_field(
     tile = plan_tile(shape, bytes_per_voxel=32) if tile is None else check_tile(tile)
     cube = new_cube(Voxels(scene).lazy("simulate", tile), text)
     if spectrograph.rms:
-        cube = cube.assign_coords({VARIANCE: (DIMS, Voxels(Variance(scene)).lazy("variance", tile))})
+        cube = cube.assign_coords(
+            {VARIANCE: (DIMS, Voxels(Variance(scene)).lazy("variance", tile), {"units": _SQUARED})}
+        )
     return cube, line_table(scene, Geometry.of(cube))
 
 

@@ -18,7 +18,7 @@ import cubeflow
 
 def radio(seed, sources):
     cube, truth = cubeflow.simulate_cube(
-        (500, 260, 260), 120, seed=seed, population=cubeflow.Population(), flux_range=(6, 400)
+        (500, 240, 240), 50, seed=seed, population=cubeflow.Population(), flux_range=(17, 400)
     )
     cube = cube.compute()
     matches = cubeflow.match_sources(cubeflow.find(cube, progress=False).catalog, truth)

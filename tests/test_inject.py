@@ -1,0 +1,130 @@
+from pathlib import Path
+
+import astropy.units as u
+import numpy as np
+import pytest
+from astropy.table import MaskedColumn, Table
+from conftest import GALAXY
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+import cubeflow
+from cubeflow.evaluate.placing import deal
+from cubeflow.model.errors import CubeflowError
+
+
+def test_added_sources_are_the_simulators_and_leave_flags_alone():
+    beam = {"axis_ratio": 1.6, "beam_pa": 20}
+    alone, _ = cubeflow.simulate_cube((96, 52, 60), [GALAXY], rms=0, population=cubeflow.Population(), **beam)
+    empty = cubeflow.simulate_cube((96, 52, 60), 0, **beam)[0].compute()
+    empty[47], empty[48] = 0, np.nan
+    whole, tiled = (cubeflow.add_sources(empty, [GALAXY], tile=tile)[0] for tile in (None, (40, 23, 31)))
+    assert whole.chunks and not whole[47].any() and whole[48].isnull().all()
+    np.testing.assert_array_equal(whole, tiled)
+    np.testing.assert_allclose((whole - empty)[49:], alone[49:], atol=1e-9)
+
+
+def test_flux_and_angle_hold_on_a_mirrored_grid_in_kelvin(galaxy):
+    cube = cubeflow.open_cube(galaxy[0][:, ::-1] * 0 + 1, unit="K")
+    noise = cubeflow.simulate_cube(cube.shape, 0, rms=1e-2)[0].values
+    added = cubeflow.add_sources(cube, [GALAXY], population=cubeflow.Population(irregularity=0))[0] - 1
+    (row,) = cubeflow.measure(added + noise, mask=added.values > 1e-3, progress=False).catalog
+    assert (row["flux"], row["pa"]) == pytest.approx((900, 50), rel=0.03)
+
+
+@given(st.integers(0, 1000))
+def test_sources_that_share_a_search_do_not_touch(seed):
+    rng = np.random.default_rng(seed)
+    places, extent = rng.uniform(0, 100, (60, 3)), rng.lognormal(2, 0.6, (60, 3))
+    rounds = deal(places, extent, (100, 100, 100))
+    assert sorted(np.concatenate(rounds)) == list(range(60))
+    for rows in rounds:
+        touch = (abs(places[rows, None] - places[rows]) < extent[rows, None] + extent[rows]).all(2)
+        assert touch.sum() == len(rows)
+
+
+def known_curve(seed, count=400):
+    rng = np.random.default_rng(seed)
+    flux, width, size = 10 ** rng.uniform(0, 2, (3, count))
+    found = rng.random(count) < special.expit(4 * np.log(flux / 10))
+    table = Table(
+        {"flux": flux * u.Jy * u.Hz, "width": width * u.km / u.s, "size": size * u.arcsec, "found": found}
+    )
+    for name in ("flux", "width", "size"):
+        table[f"measured_{name}"] = MaskedColumn(table[name] * rng.normal(1.1, 0.2, count), mask=~found)
+    return cubeflow.Completeness.of(table)
+
+
+def test_error_bars_cover_a_known_curve():
+    results = [known_curve(seed) for seed in range(25)]
+    pulls = [(each.summary["flux_50"] - 10) / each.summary["flux_50_err"] for each in results]
+    assert abs(np.mean(pulls)) < 0.5 and 0.7 < np.std(pulls) < 1.35
+    rows = np.concatenate([each.by_width.filled(np.nan) for each in results])
+    assert ((rows["lower"] < 0.5) & (rows["upper"] > 0.5)).mean() == pytest.approx(0.68, abs=0.1)
+    assert ((rows["flux_bias"] - 0.1) / rows["flux_bias_err"]).std() == pytest.approx(1, abs=0.2)
+    assert results[0].probability([10, 17.3] * u.Jy * u.Hz, 5, 5) == pytest.approx([0.5, 0.9], abs=0.12)
+
+
+def test_inject_predicts_what_a_search_finds():
+    options = {"progress": False, "networks": False}
+    shape, population = (300, 150, 150), cubeflow.Population()
+    rng, seen, fluxes = np.random.default_rng(1), [], []
+    for seed in range(4):
+        sources = [{"flux": flux} for flux in rng.uniform(20, 60, 15)]
+        cube, truth = cubeflow.simulate_cube(shape, sources, seed=seed, population=population)
+        cube = cube.compute()
+        seen.append(cubeflow.score(cubeflow.find(cube, **options), truth).summary["found"])
+        fluxes += list(truth["flux"])
+    result = cubeflow.inject(cube, sources=100, flux_range=(15, 90), **options)
+    assert 15 < sum(seen) < 45 and abs(result.probability(fluxes).sum() - sum(seen)) < 10
+    assert result.by_flux["completeness"][0] < 0.3 < 0.7 < result.by_flux["completeness"][-1]
+
+
+def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy):
+    cubeflow.write_fits(galaxy[0].where(galaxy[0].x > 12), "cube.fits")
+    assert cli("find cube.fits -o run --no-networks --min-reliability 0.8")[0] == 0
+    command = "inject run -o run --sources 10 --flux-range 200,300 --width-range 90,110 --size-range 5,6"
+    code, output, _ = cli(command)
+    sources, (row,) = Table.read("run/inject_sources.ecsv"), Table.read("run/catalog.ecsv")
+    assert code == 0 and f"{sources['found'].sum()} of 10 simulated" in output
+    assert sources["found"].sum() >= 7  # the galaxy's mask swallows its neighbours
+    assert sources.meta["min_reliability"] == 0.8 and sources["x"].min() > 12.5
+    assert not np.all(
+        [(sources[a] > row[f"{a}_min"]) & (sources[a] < row[f"{a}_max"]) for a in "xyz"], 0
+    ).any()
+    assert np.median(sources["width"]) == pytest.approx(100, rel=0.15)
+    assert np.median(sources["measured_flux"] / sources["flux"]) == pytest.approx(1, abs=0.1)
+    assert Path("run/inject.png").read_bytes()[1:4] == b"PNG" and "--overwrite" in cli(command)[2]
+
+
+def test_a_primary_beam_dims_the_sources():
+    cube = cubeflow.simulate_cube((120, 90, 90), 0)[0].compute()
+    options = {
+        "sources": 6,
+        "width_range": (90, 110),
+        "size_range": (5, 6),
+        "networks": False,
+        "progress": False,
+    }
+    found = [
+        cubeflow.inject(cube, flux_range=(100, 101), primary_beam=np.full((90, 90), gain), **options)
+        for gain in (1, 0.05)
+    ]
+    assert [each.summary["found"] for each in found] == [6, 0]
+    assert "at no flux within the range" in str(found[1]) and found[1].plot()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sources": 0}, "sources must be"),
+        ({"flux_range": "5"}, "flux_range must be LOW,HIGH"),
+        ({"size_range": (1, 1e5)}, "size_range"),
+        ({"population": "lya"}, "optical"),
+        ({"unit": "m"}, "--unit supplies it"),
+    ],
+)
+def test_mistakes_are_named(galaxy, options, message):
+    with pytest.raises(CubeflowError, match=message):
+        cubeflow.inject(galaxy[0], **options)
