@@ -70,6 +70,12 @@ def continuum_knots(
         for k in range(first, last):
             _running_median(means, k, start, rows, fill)
             median, out = rows[MEDIAN_REACH], knots[k - first, start:]
+            # Between Hα and [SII], lines can hold most blocks. The lowest blocks and this one then know better.
+            own, lowest, low = means[k, start:], rows[0], rows[2]
+            for i in range(len(local)):
+                slack = _CLIP * errors[k] * local[i]
+                most = max(low[i] + np.float32(2) * (low[i] - lowest[i]), own[i]) + slack
+                median[i] = max(low[i], own[i]) if (median[i] > most) & (own[i] == own[i]) else median[i]
             total[:], weight[:] = 0, 0
             for at in range(max(k - MEAN_REACH, 0), min(k + MEAN_REACH + 1, len(means))):
                 source, limit, w = means[at, start:], _CLIP * errors[at], (errors[k] / errors[at]) ** 2

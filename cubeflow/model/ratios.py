@@ -1,5 +1,7 @@
 """The line ratios of galaxies, as a prior for redshifts: round figures, good to a factor of 2."""
 
+import math
+
 import numpy as np
 
 from cubeflow.model.lines import REST
@@ -14,7 +16,7 @@ KINDS = {
     "LAE": 2.0,
     "quasar": 0.03,
 }
-OPTICAL_KINDS = 5
+_IS_OPTICAL = np.arange(len(KINDS)) < 5
 _FLUXES = {
     "Lyalpha": (0, 0, 0, 0, 0, 1, 1),
     "NV1240": (0, 0, 0, 0, 0, 0.003, 0.15),
@@ -66,6 +68,7 @@ NAMES = list(REST)
 RATIOS = np.array(
     [np.pad(np.array(_FLUXES[name], float), (0, len(KINDS) - len(_FLUXES[name]))) for name in NAMES]
 ).T
+_NUMBERS = RATIOS * (np.array(list(KINDS.values())) / RATIOS.max(1))[:, None]  # counts fall as 1 / flux
 # The lines that can be an object's most significant one.
 LEADERS = (
     *("Lyalpha", "CIV1549", "CIII]1908", "MgII2796", "[OII]3727", "Hgamma", "Hbeta"),
@@ -92,7 +95,6 @@ def scatter_dex(leader: str) -> np.ndarray:
 
 def abundance(leader: str, redshift: float) -> np.ndarray:
     """For each kind, the relative number of emitters whose leader has a given flux at this redshift."""
-    shares, ratios = np.array(list(KINDS.values())), RATIOS[:, NAMES.index(leader)] / RATIOS.max(1)
     nearby = max(redshift, 0.002) / (abs(redshift) + 0.15) * (-0.002 < redshift < 4)
-    distant = np.exp(-max(redshift - 3, 0) / 2.5) * (redshift > 0.3)
-    return shares * ratios * np.where(np.arange(len(KINDS)) < OPTICAL_KINDS, nearby, distant)
+    distant = math.exp(-max(redshift - 3, 0) / 2.5) * (redshift > 0.3)
+    return _NUMBERS[:, NAMES.index(leader)] * np.where(_IS_OPTICAL, nearby, distant)

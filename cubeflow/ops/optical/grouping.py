@@ -17,7 +17,6 @@ from cubeflow.ops.optical.identify import Fit, Identifier, Identity
 NAMED = 0.75  # the probability from which a redshift holds
 _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
 _FOUND = 0.5  # a line that is less reliable alone is guided
-_CONTINUUM_LINES = 0.15 / 2e5  # the lines of a continuum source, per km/s and e-fold in S/N
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
 
 
@@ -42,24 +41,26 @@ class Emitter:
     size: float
     lines: list[Line]
     redshift_probability: float = np.nan
-    continuum: int | None = None  # its row among the continuum sources
     unlisted: list[Line] = field(default_factory=list)  # too faint to list, but not to blend
 
 
 class Grouper:
     """Peaks in falling S/N, with their spectra."""
 
-    def __init__(self, peaks: Table, spectra: xr.Dataset, continuum: Table, noise: OpticalNoise) -> None:
-        self.x, self.y, self.z, self.snr, self.size, real = (
-            np.asarray(peaks[name], float) for name in ("x", "y", "z", "snr", "size", "reliability")
+    def __init__(self, peaks: Table, spectra: xr.Dataset, noise: OpticalNoise) -> None:
+        self.x, self.y, self.z, self.snr, self.size, real, self.ties = (
+            np.asarray(peaks[name], float) for name in ("x", "y", "z", "snr", "size", "reliability", "tie")
         )
         self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
         self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
-        self.identifier, self.density = Identifier(noise), peaks.meta.get("line_density")
-        self.kms, self.lsf = abs(noise.sampling.kms), noise.sampling.lsf_kms
+        self.identifier, self.lifts = Identifier(noise), "line_density" in peaks.meta
+        self.kms, self.lsf, self.seeing = (
+            abs(noise.sampling.kms),
+            noise.sampling.lsf_kms,
+            noise.moffat(self.z)[0],
+        )
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]))
-        self.continuum = np.array([continuum[name] for name in ("x", "y", "size", "reliability")], float).T
-        self.continuum_tree, self.taken = spatial.KDTree(self.continuum[:, :2]), set[int]()
+        self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
 
     def group(self) -> list[Emitter]:
@@ -72,6 +73,7 @@ class Grouper:
         flux, weights = self.flux[at] / self.unit, (self.unit / self.error[at].astype(float)) ** 2
         for fit, snr in self.leaks[at]:
             reach = 1.5 * self._planes(fit)
+            snr = min(snr, 0.3 * self.snr[at]) if abs(fit.z - self.z[at]) < 2 * reach else snr  # it stood out
             weights[max(round(fit.z - reach), 0) : round(fit.z + reach) + 1] /= 1 + snr**2
         return np.nan_to_num(flux).astype(float), np.nan_to_num(weights)
 
@@ -81,16 +83,13 @@ class Grouper:
 
     def _lead(self, at: int) -> Emitter | None:
         self.free[at] = False
-        if (identity := self.identifier.identify(*self.spectrum(at), self.z[at])) is None:
-            flux, weights = self.flux[at] / self.unit, (self.unit / self.error[at].astype(float)) ** 2
-            if (
-                identity := self.identifier.identify(np.nan_to_num(flux), np.nan_to_num(weights), self.z[at])
-            ) is None:
-                return None
-        host, tie = self._host(at)
-        odds = self.odds[at] + (0 if self.density is None else identity.evidence + tie)
-        # A bright line is resolved further out than its templates reach.
-        extent = self.size[at] * (0.8 + 0.6 * np.log(max(self.snr[at] / 10, 1)))
+        if (identity := self.identifier.identify(*self.spectrum(at), self.z[at], self.snr[at])) is None:
+            return None
+        host, tie = self.hosts[at], self.ties[at] * (self.hosts[at] not in self.taken)
+        odds = self.odds[at] + (identity.evidence + tie if self.lifts else 0)
+        # A bright line that fills the largest template is resolved further out than that reaches.
+        resolved = np.clip(2 * self.size[at] / self.seeing[at] - 3, 0, 1)
+        extent = self.size[at] * (0.8 + 0.6 * resolved * np.log(max(self.snr[at] / 10, 1)))
         near = np.array(
             self.tree.query_ball_point(
                 (self.x[at], self.y[at]), 3 * extent + 3 * self.size[at], return_sorted=True
@@ -102,29 +101,9 @@ class Grouper:
         if identity.probability >= NAMED and odds > -4:
             self._name(emitter, identity, near, distance, extent)
         if odds > 0:
-            self._exclude(emitter, near, distance)
-            if host is not None:
-                self.taken.add(host)
-        emitter.continuum = host
+            self._exclude(emitter, near, distance, max(extent, emitter.size))
+            self.taken.add(host if tie > 0.1 else -1)
         return emitter
-
-    def _host(self, at: int) -> tuple[int | None, float]:
-        """The continuum source under a peak, and the log of how much likelier lines are there."""
-        if not len(self.continuum):
-            return None, 0.0
-        distance, host = self.continuum_tree.query((self.x[at], self.y[at]))
-        _, _, size, real = self.continuum[host]
-        if host in self.taken or distance > 0.45 * np.hypot(size, self.size[at]):
-            return None, 0.0
-        spread2 = (0.75 * self.size[at] / self.snr[at]) ** 2 + (0.1 * size) ** 2
-        rate = (
-            real
-            * _CONTINUUM_LINES
-            * self.kms[round(self.z[at])]
-            * np.exp(-(distance**2) / (2 * spread2))
-            / (2 * np.pi * spread2)
-        )
-        return int(host), float(np.log1p(rate / (self.density or np.inf)))
 
     def _name(
         self, emitter: Emitter, identity: Identity, near: np.ndarray, distance: np.ndarray, extent: float
@@ -152,6 +131,7 @@ class Grouper:
                 (np.array(nearest) == index)
                 & (abs(self.z[mine] - fit.z) < max(self._planes(fit), 150 / self.kms[round(fit.z)]))
             ]
+            peaks = peaks[(self.snr[peaks] < 4 * identity.snr[index] + 3) | (extent > emitter.size)]
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
             line = Line(NAMES[index], fit, identity.snr[index], odds, alone < special.logit(_FOUND))
@@ -174,9 +154,9 @@ class Grouper:
         )
         self.free[claimed] = False
 
-    def _exclude(self, emitter: Emitter, near: np.ndarray, distance: np.ndarray) -> None:
+    def _exclude(self, emitter: Emitter, near: np.ndarray, distance: np.ndarray, extent: float) -> None:
         """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""
-        overlap = (1 + 1.3 * distance**2 / (self.size[near] ** 2 + emitter.size**2)) ** -2.2
+        overlap = (1 + 1.3 * distance**2 / (self.size[near] ** 2 + extent**2)) ** -2.2
         for line in emitter.lines:
             same = (
                 _SAME_KMS.get(line.name, _SAME_KMS[""])

@@ -27,7 +27,9 @@ _LOOKS = {
 _WIDTHS = np.geomspace(30, 1800, 13)
 _SHIFTS = np.arange(-12, 13) / 4  # planes
 _PERFECT_SNR = 30  # no line follows a form more closely than one part in this
+_SURE_SNR = 8
 _BLEND = 1.3  # FWHM; a nearer line is part of the peak
+_NAMES = np.array(NAMES)
 _RESTS = np.array([centroid_of(name) for name in NAMES])
 _OWN_FORMS = np.array([form_of(name) for name in NAMES])
 _SCATTERS = {name: scatter_dex(name) for name in LEADERS}
@@ -83,7 +85,7 @@ class Identifier:
             self.grids[key] = grid, self.noise.variance_of_sum(grid, (0,)) / (grid**2).sum(1)
         return self.grids[key]
 
-    def identify(self, flux: np.ndarray, weights: np.ndarray, z: float) -> Identity | None:
+    def identify(self, flux: np.ndarray, weights: np.ndarray, z: float, peak_snr: float) -> Identity | None:
         """Weigh every name for the peak near plane `z` of a spectrum with inverse variances `weights`."""
         at = round(z)
         (grid, inflation), planes = self._grid(at), np.arange(at - self.reach, at + self.reach + 1)
@@ -100,7 +102,7 @@ class Identifier:
             form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
             fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
             looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
-        tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, snr.max()) for name in LEADERS]
+        tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, peak_snr) for name in LEADERS]
         trials = [each for each in tried if each is not None]
         priors, posteriors = np.array([each[:2] for each in trials]).T
         winner, total = int(np.argmax(posteriors)), special.logsumexp(posteriors)
@@ -125,14 +127,15 @@ class Identifier:
         )
         apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
         sought = np.where(
-            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)]))
-            & (np.array(NAMES) != name),
+            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])) & (_NAMES != name),
             planes,
             np.nan,
         )
         fluxes, errors = forced_fluxes(
             flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, _OWN_FORMS, width
         )
+        if snr < _SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
+            fluxes[fluxes / errors > 1.2 * snr + 1] = np.nan
         kinds = np.flatnonzero(shares)
         expected = fit.flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
         dex = np.hypot(_SCATTERS[name], 0.434 / snr)

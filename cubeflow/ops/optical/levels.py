@@ -16,7 +16,7 @@ from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.sources import Stack
 
-_SAMPLES = 4000  # of a plane, in whole rows
+_SAMPLES, _BANDS = 3000, 4  # of a plane, in bands of whole rows
 _SLAB, _PATCH = 256, 160
 
 
@@ -53,15 +53,20 @@ def _flagged(block: np.ndarray) -> np.ndarray:
 
 def _by_plane(voxels: Voxels, has_variance: bool) -> np.ndarray:
     _, rows, columns = voxels.shape
-    count = min(max(_SAMPLES * (1 if has_variance else 3) // columns, 8), rows)
-    sampled = ((np.arange(count) + 0.5) * rows / count).astype(int)
+    height = max(_SAMPLES * (1 if has_variance else 3) // (columns * _BANDS), 1)
     slabs = Box.whole(voxels.shape).split((_SLAB, rows, columns))
-    return np.concatenate(voxels.map("noise", partial(_plane_levels, sampled), slabs), axis=1)
+    for step in (max(-(-rows // _BANDS), height), height):  # all rows, if the bands miss the data
+        tops = np.arange((step - height) // 2, rows, step)
+        levels = np.concatenate(voxels.map("noise", partial(_plane_levels, tops, height), slabs), axis=1)
+        if (levels[0] > 0).any() or step == height:
+            break
+        slabs = Box.whole(voxels.shape).split((max(2**22 // (rows * columns), 1), rows, columns))
+    return levels
 
 
-def _plane_levels(rows: np.ndarray, read: Reader, box: Box, _: None) -> np.ndarray:
+def _plane_levels(tops: np.ndarray, height: int, read: Reader, box: Box, _: None) -> np.ndarray:
     """The scatter of each plane, in σ if there is a variance; that σ's lower quartile; and the count."""
-    strips = (Box.of((box.start[0], y, 0), (box.stop[0], y + 1, box.stop[2])) for y in rows)
+    strips = (Box.of((0, y, 0), (box.stop[0], y + height, box.stop[2])).clip(box) for y in tops)
     block = _flagged(np.concatenate([read(strip) for strip in strips], axis=2))
     steps = abs(block[0, ..., APART:] - block[0, ..., :-APART])
     if not steps.size:

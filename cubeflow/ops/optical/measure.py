@@ -14,9 +14,9 @@ from cubeflow.ops.optical.grouping import Grouper
 from cubeflow.ops.optical.photometry import measure_emitters
 from cubeflow.ops.optical.spectra import extract_spectra
 from cubeflow.ops.optical.tables import build_tables
-from cubeflow.ops.optical.white import find_continuum_sources
+from cubeflow.ops.optical.white import find_continuum_sources, line_rate
 
-_WORTH_A_LOOK = 0.002  # other lines and a continuum seldom lift a less reliable peak
+_WORTH_A_LOOK = 0.012  # other lines seldom lift a less reliable peak
 
 
 def measure_lines(
@@ -54,14 +54,18 @@ def measure_lines(
     if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():
         raise CubeflowError(f"lines must lie in the band, of {cube.shape[0]} planes")
     continuum = find_continuum_sources(cube, noise) if continuum is None else continuum
-    peaks = lines[lines["reliability"] >= min(_WORTH_A_LOOK, min_reliability)]
-    peaks = peaks[np.argsort(-np.asarray(peaks["snr"]), kind="stable")]
+    peaks = lines[np.argsort(-np.asarray(lines["snr"]), kind="stable")]
     seeing = noise.moffat(peaks["z"])[0]
     peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
+    peaks["host"], rate = line_rate(continuum, peaks)
+    rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
+    peaks["tie"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
+    worth = peaks["reliability"] * np.exp(peaks["tie"]) >= min(_WORTH_A_LOOK, min_reliability)
+    peaks, seeing = peaks[worth], seeing[worth]
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
     middle = noise.moffat(cube.shape[0] // 2)[0]
     sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
-    grouper = Grouper(peaks, extract_spectra(cube, noise, sites), continuum, noise)
+    grouper = Grouper(peaks, extract_spectra(cube, noise, sites), noise)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]

@@ -66,6 +66,11 @@ def measure_emitters(
     return cleaned(cube, noise, "pair").map("measure", partial(_measure, lean, refine), boxes, jobs)
 
 
+def edge_flag(y: float, x: float, size: float, shape: tuple[int, ...]) -> int:
+    """SKY_EDGE for a source within its FWHM of the field's edge."""
+    return Flag.SKY_EDGE * bool(min(y, x, shape[1] - 1 - y, shape[2] - 1 - x) + 0.5 < size)
+
+
 def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Job) -> list[dict[str, float]]:
     emitter, rows = job.emitter, list[dict[str, float]]()
     lines = emitter.lines + emitter.unlisted
@@ -192,12 +197,11 @@ def _on_sky(
     flux, error = total(p)
     wider = total(p + errors * (0, 0, 1))[0] - flux
     unit, size = float(np.median(noise.sigma)), np.hypot(fwhm, 1.45 * max(np.exp(min(p[2], 5)) - soft, 0))
-    edge = min(*p[:2] + 0.5, *np.subtract(noise.shape[1:], 0.5) - p[:2]) < size
     return {
         **{"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size},
         **{
             "voxel_sum": flux * unit if good.any() else np.nan,
             "voxel_sum_err": np.hypot(error, wider) * unit,
         },
-        **{"flag": Flag.SKY_EDGE * bool(edge), "core": np.nonzero(distance < 0.5 * size)},
+        **{"flag": edge_flag(p[0], p[1], size, noise.shape), "core": np.nonzero(distance < 0.5 * size)},
     }

@@ -138,11 +138,12 @@ def _search(bank: _Bank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray,
         places = rows[:, :3].astype(int)
         places[:, 0] += bank.widths[rows[:, 3].astype(int)] // 2
         scatter = bank.scatter.local(*(places + origin).T, size=size)
-        seeds.append(
-            np.column_stack([places, np.sign(rows[:, 4]).astype(int)])[abs(rows[:, 4]) > least * scatter]
-        )
+        snr = rows[:, 4] / scatter
+        seeds.append(np.column_stack([places, np.sign(snr), abs(snr)])[abs(snr) > least])
         depths.append(sums)
-    found = np.unique(np.concatenate(seeds), axis=0)
+    every = np.concatenate(seeds)
+    every = every[np.argsort(-every[:, 4])]
+    found, first = np.unique(every[:, :4].astype(int), axis=0, return_index=True)
     z, around = found[:, 0, None, None] + origin[0], np.arange(-SKY_REACH, SKY_REACH + 1)
     y = np.clip(found[:, 1, None, None] + origin[1] + around[:, None], 0, bank.scatter.blank.shape[1] - 1)
     x = np.clip(found[:, 2, None, None] + origin[2] + around, 0, bank.scatter.blank.shape[2] - 1)
@@ -150,9 +151,11 @@ def _search(bank: _Bank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray,
         "float32", order="C"
     )
     taps, rows = np.ascontiguousarray(bank.taps[:, planes]), []
-    for seed, gain in zip(found, local, strict=True):
+    for seed, boxcar, gain in zip(found, every[first, 4], local, strict=True):
         log, *means = weigh_templates(cubes, seed, float(seed[3]), taps, bank.reaches, bank.priors, gain)
-        if (snr := np.sqrt(2 * max(log, 0))) > bank.threshold:
+        # Evidence that lies at the rim of the places, or that the seed lacks, is a stronger neighbour's.
+        own = abs(means[0]) < PLANE_REACH - 0.4 and max(map(abs, means[1:3])) < SKY_REACH - 0.3
+        if own and bank.threshold < (snr := np.sqrt(2 * max(log, 0))) < 1.4 * boxcar:
             rows.append(_examine(bank, block, cubes, gains, origin, seed, snr, np.array(means)))
     return np.array([row for row in rows if row]).reshape(-1, 9), np.array(depths)
 

@@ -13,6 +13,8 @@ from cubeflow.model.lines import centroid_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.catalog import _SKY_NAMES, _names
 from cubeflow.ops.optical.grouping import Emitter
+from cubeflow.ops.optical.photometry import edge_flag
+from cubeflow.ops.optical.white import hosts_of
 
 _EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0
@@ -59,31 +61,21 @@ def build_tables(
     least: float,
 ) -> tuple[Table, Table]:
     """The catalogue and the lines, down to a reliability of `least`."""
-    sources, lines, hosts = list[dict](), list[dict](), set[int]()
-    for emitter, rows in zip(emitters, measured, strict=True):
-        rows = _lines(emitter, rows, noise, geometry)
-        source = {key: value for key, value in rows[0].items() if key != "name"} | _redshift(rows, noise)
-        source |= {"id": len(sources) + 1, "redshift_probability": emitter.redshift_probability}
-        listed = [row | {"source": source["id"]} for row in rows if row["reliability"] >= least]
-        source |= {"n_lines": len(listed), "continuum": False}
-        if emitter.continuum is not None and emitter.continuum not in hosts:
-            host = continuum[emitter.continuum]
-            hosts.add(emitter.continuum)
-            source |= {"continuum": True, "continuum_snr": host["snr"]}
-            source["reliability"] = max(source["reliability"], host["reliability"])
-        sources.append(source)
+    sources, lines = list[dict](), list[dict]()
+    scales = line_flux_scale(geometry, noise.sampling.wavelength) * abs(noise.sampling.step)
+    described = [
+        _lines(emitter, rows, noise, scales) for emitter, rows in zip(emitters, measured, strict=True)
+    ]
+    for emitter, rows in sorted(
+        zip(emitters, described, strict=True), key=lambda pair: -_strongest(pair[1])["snr"]
+    ):
+        listed = [row | {"source": len(sources) + 1} for row in rows if row["reliability"] >= least]
+        source = _strongest(rows) | _redshift(rows, noise) | {"reliability": rows[0]["reliability"]}
+        source |= {"redshift_probability": emitter.redshift_probability, "n_lines": len(listed)}
+        sources.append(source | {"continuum": False})
         lines += sorted(listed, key=lambda row: -row["significance"])
-    for at, host in enumerate(continuum):
-        if at not in hosts and host["reliability"] >= least:
-            source = {name: host[name] for name in ("x", "y", "size", "reliability")}
-            source |= dict.fromkeys(("x_err", "y_err"), host["xy_err"])
-            edge = (
-                min(host["x"], host["y"], noise.shape[2] - 1 - host["x"], noise.shape[1] - 1 - host["y"])
-                + 0.5
-                < host["size"]
-            )
-            source |= {"id": len(sources) + 1, "n_lines": 0, "flag": Flag.SKY_EDGE * bool(edge)}
-            sources.append(source | {"continuum": True, "continuum_snr": host["snr"]})
+    sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise.shape)
+    sources = [source | {"id": number} for number, source in enumerate(sources, 1)]
     kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
     meta = {"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)}
     meta |= {"sky_frame": geometry.sky_frame if kind == "RA" else kind, "pixel_arcsec": noise.sampling.pixel}
@@ -101,11 +93,34 @@ def build_tables(
     return catalog, table
 
 
-def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, geometry: Geometry) -> list[dict]:
+def _strongest(rows: list[dict]) -> dict:
+    return max((row for row in rows if not row["guided"]), key=lambda row: row["snr"])
+
+
+def _add_continuum(sources: list[dict], continuum: Table, shape: tuple[int, ...]) -> list[dict]:
+    """Give each continuum source to the strongest emitter on it, and make rows of the others."""
+    x, y, size = (np.array([source[name] for source in sources]) for name in ("x", "y", "size"))
+    free = dict(enumerate(continuum))
+    for source, host in zip(sources, hosts_of(continuum, x, y, size)[0], strict=True):
+        if (row := free.pop(host, None)) is not None:
+            source |= {"continuum": True, "continuum_snr": row["snr"]}
+            source["reliability"] = max(source["reliability"], row["reliability"])
+    return [
+        {name: row[name] for name in ("x", "y", "size", "reliability")}
+        | {
+            "x_err": row["xy_err"],
+            "y_err": row["xy_err"],
+            "flag": edge_flag(row["y"], row["x"], row["size"], shape),
+        }
+        | {"n_lines": 0, "continuum": True, "continuum_snr": row["snr"]}
+        for row in free.values()
+    ]
+
+
+def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.ndarray) -> list[dict]:
     sampling, result = noise.sampling, []
-    scales = line_flux_scale(geometry, sampling.at(sampling.wavelength, [row["z"] for row in rows]))
-    for line, row, scale in zip(emitter.lines, rows, scales, strict=True):
-        step = abs(sampling.at(sampling.step, row["z"]))
+    for line, row in zip(emitter.lines, rows, strict=True):
+        step, scale = abs(sampling.at(sampling.step, row["z"])), sampling.at(scales, row["z"])
         equivalent = np.sqrt(max(_EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
         result.append(
             row
@@ -120,7 +135,7 @@ def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, geometry: Ge
                 "wavelength": sampling.at(sampling.wavelength, row["z"]),
                 "wavelength_err": step * row["z_err"],
             }
-            | {f"flux{end}": row[f"voxel_sum{end}"] * scale * step for end in ("", "_err")}
+            | {f"flux{end}": row[f"voxel_sum{end}"] * scale for end in ("", "_err")}
             | {"flag": row["flag"] + Flag.BAND_EDGE * bool(row["band_edge"])}
         )
     return result

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.reliability import reliability
@@ -15,6 +15,7 @@ from cubeflow.ops.optical.clean import check_noise
 
 _THRESHOLD = 4.0
 _SURROUND = 2.5  # the local background, in seeing discs; subtracting it finds sources on others' wings
+_LINES = 0.15 / 2e5  # of a continuum source, per km/s and e-fold in S/N
 _CONTRAST = 0.03  # of the light under a peak; a bright galaxy has lumps this large
 
 
@@ -68,6 +69,25 @@ def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     return Table(columns, names=("x", "y", "xy_err", "snr", "size", "reliability"))[
         np.argsort(-snr, kind="stable")
     ]
+
+
+def hosts_of(sources: Table, x: np.ndarray, y: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row of the continuum source under each place, or -1; and the distance to the nearest one."""
+    if not len(sources) or not len(x):
+        return np.full(len(x), -1), np.full(len(x), np.inf)
+    distance, row = spatial.KDTree(np.column_stack([sources["x"], sources["y"]])).query(
+        np.column_stack([x, y])
+    )
+    return np.where(distance < 0.45 * np.hypot(np.asarray(sources["size"])[row], size), row, -1), distance
+
+
+def line_rate(sources: Table, peaks: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each peak's host, and the lines that this is expected to put there per pixel, km/s and e-fold in S/N."""
+    x, y, size, snr = (np.asarray(peaks[name], float) for name in ("x", "y", "size", "snr"))
+    host, distance = hosts_of(sources, x, y, size)
+    width, real = (np.append(sources[name], 0)[host] for name in ("size", "reliability"))
+    spread2 = (0.75 * size / snr) ** 2 + (0.1 * width) ** 2
+    return host, real * _LINES * np.exp(-(distance**2) / (2 * spread2)) / (2 * np.pi * spread2)
 
 
 def _vertex(before: np.ndarray, middle: np.ndarray, after: np.ndarray) -> np.ndarray:
