@@ -14,6 +14,8 @@ _NOT_ON_CUBES = (
     "map_overlap",
     "local_cluster",
     "simulate_cube",
+    "simulate_field",
+    "field_objects",
     "estimate_reliability",
     "roc_summary",
     "plot_roc",

@@ -48,7 +48,8 @@ def as_is(operation, **fixed):
     return lambda _: lambda cube, **options: operation(cube, **fixed, **options)
 
 
-# name: (prepare, units). `prepare(cube)` does any reduction, and gives `operation(cube, tile=...)`.
+# name: (prepare, units or None for the cube's).
+# `prepare(cube)` does any reduction, and gives `operation(cube, tile=...)`.
 OPERATIONS = {
     "map_overlap": (as_is(lambda cube, **options: smooth(zero_blanks(cube), **options)), "Jy/beam"),
     "rebin": (as_is(cubeflow.rebin, factors=(3, 2, 2)), "Jy/beam"),
@@ -56,6 +57,10 @@ OPERATIONS = {
     "matched_filter": (with_noise(cubeflow.matched_filter, size=1.5, width=60), ""),
     "denoise": (with_wavelet_noise(k=2, scales=2, levels=2), "Jy/beam"),
     "joint_likelihood": (with_null, ""),
+    "optical remove_continuum": (with_noise(cubeflow.remove_continuum), None),
+    "optical remove_sky": (with_noise(cubeflow.remove_sky), None),
+    "optical normalize": (with_noise(cubeflow.normalize), ""),
+    "optical matched_filter": (with_noise(cubeflow.matched_filter, size=1.3, width=150), ""),
 }
 EDITS = {
     "arithmetic": lambda cube: cube * 2 + 1e-5,
@@ -66,8 +71,13 @@ EDITS = {
 
 
 @pytest.fixture(scope="module")
-def cube(tmp_path_factory):
-    cube, _ = cubeflow.simulate_cube(SHAPE, [{"flux": 400}], seed=3)
+def cube(name, tmp_path_factory):
+    if name.startswith("optical"):
+        cube, _ = cubeflow.simulate_field(
+            SHAPE, [{"flux": 400, "magnitude": 22}], start=7720, stripes=1, seed=3
+        )
+    else:
+        cube, _ = cubeflow.simulate_cube(SHAPE, [{"flux": 400}], seed=3)
     cube = cube.compute()
     cube[10, 5:9, 7] = np.nan
     return cubeflow.convert(cube, tmp_path_factory.mktemp("contract") / "cube.zarr")
@@ -122,20 +132,24 @@ def test_a_chain_from_a_store_is_one_task_a_tile(operation, cube):
 
 def test_coordinates_and_units_survive(name, operation, cube):
     result = operation(cube)
-    assert result.attrs["units"].replace(" ", "") == OPERATIONS[name][1]
+    units = cube.units if OPERATIONS[name][1] is None else OPERATIONS[name][1]
+    assert result.units.replace(" ", "") == units.replace(" ", "")
     assert result.cubeflow.beam == cube.cubeflow.beam
     world = cube.cubeflow.wcs.wcs_pix2world(result.x[2], result.y[3], result.z[4], 0)
     np.testing.assert_allclose(result.cubeflow.wcs.wcs_pix2world(2, 3, 4, 0), world, rtol=1e-12)
 
 
-def test_an_array_with_a_header_works(operation, cube, whole):
+def test_an_array_with_a_header_works(operation, cube):
     own = cubeflow.open_cube(cube.values.astype(">f8"), cube.cubeflow.header)
-    assert_same(operation(own).values, whole)
+    assert_same(operation(own).values, operation(cube.drop_vars("variance", errors="ignore")).values)
 
 
-def test_a_users_own_xarray_works(operation, cube, whole):
+def test_a_users_own_xarray_works(operation, cube):
     own = xr.DataArray(cube.values, dims=("chan", "row", "column"), attrs={"header": cube.cubeflow.header})
-    assert_same(operation(own.chunk({"chan": 11})).values, whole)
+    assert_same(
+        operation(own.chunk({"chan": 11})).values,
+        operation(cube.drop_vars("variance", errors="ignore")).values,
+    )
 
 
 def test_the_input_is_left_alone(operation, cube):
@@ -147,9 +161,12 @@ def test_the_input_is_left_alone(operation, cube):
 def test_too_small_a_halo_is_caught(operation, cube, whole):
     result = operation(cube, tile=(16, 13, 15))
     source = Voxels.of(result.data).source
-    if not isinstance(source, Overlap) or not any(source.depth):
+    if hasattr(source, "reach"):
+        source.reach //= 4
+    elif isinstance(source, Overlap) and any(source.depth):
+        source.depth = tuple(depth // 4 for depth in source.depth)
+    else:
         assert_same(result.values, whole)
         return
-    source.depth = tuple(depth // 4 for depth in source.depth)
     with pytest.raises(AssertionError):
         assert_same(result.values, whole)

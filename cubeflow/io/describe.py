@@ -4,9 +4,11 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
+import xarray as xr
 
 from cubeflow.io.open import open_cube
-from cubeflow.model.flux import flux_scale
+from cubeflow.model.cube import VARIANCE
+from cubeflow.model.flux import LINE_FLUX, flux_scale, line_flux_scale
 from cubeflow.model.geometry import Geometry
 
 
@@ -18,7 +20,6 @@ def describe(cube: Any, **overrides: Any) -> str:
     cube = open_cube(cube, **overrides)
     geometry = Geometry.of(cube)
     channels, rows, columns = cube.shape
-    scale = flux_scale(geometry)
     lines = [
         (
             "shape",
@@ -26,14 +27,37 @@ def describe(cube: Any, **overrides: Any) -> str:
         ),
         ("sky", _sky(geometry)),
         ("spectral", _spectral(geometry)),
-        ("rest frequency", f"{geometry.rest_hz / 1e6:.6f} MHz" if geometry.rest_hz else "unknown"),
-        ("beam", _beam(geometry)),
         ("unit", geometry.unit or f"unknown ({cube.attrs.get('units') or 'no BUNIT'})"),
-        ("flux unit", "none" if scale is None else scale.unit),
+        *(_optical(geometry, cube) if geometry.is_optical else _radio(geometry)),
         *(("assumed", note) for note in geometry.notes),
         *(("unknown", gap) for gap in geometry.gaps),
     ]
     return "\n".join(f"{name:<16}{value}" for name, value in lines)
+
+
+def _radio(geometry: Geometry) -> list[tuple[str, Any]]:
+    scale = flux_scale(geometry)
+    return [
+        ("rest frequency", f"{geometry.rest_hz / 1e6:.6f} MHz" if geometry.rest_hz else "unknown"),
+        ("beam", _beam(geometry)),
+        ("flux unit", "none" if scale is None else scale.unit),
+    ]
+
+
+def _optical(geometry: Geometry, cube: xr.DataArray) -> list[tuple[str, Any]]:
+    ends, seeing = (
+        geometry.wavelength([0, geometry.shape[0] - 1]),
+        "unknown: a star will give it, or --seeing",
+    )
+    if geometry.seeing is not None:
+        (first, last), beta = geometry.seeing.fwhm(ends), geometry.seeing.beta(ends.mean())
+        seeing = f"Moffat of {first:.2f} to {last:.2f} arcsec, beta {beta:.1f} (FSF cards or --seeing)"
+    return [
+        ("wavelengths", "in air" if geometry.spectral_type == "AWAV" else "in vacuum"),
+        ("variance", "given" if VARIANCE in cube.coords else "none: the data will give the noise"),
+        ("seeing", seeing),
+        ("flux unit", LINE_FLUX if np.isfinite(line_flux_scale(geometry, ends)).all() else "none"),
+    ]
 
 
 def _sky(geometry: Geometry) -> str:

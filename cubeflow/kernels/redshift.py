@@ -10,6 +10,7 @@ from cubeflow.kernels.profiles import line_profile
 MEASURABLE = 3.0  # the S/N from which a line counts as there
 _STEP, _BINS = 0.5, 18  # the quadrature over a line's true S/N
 _STRAY, _STRAY_WIDENING = 0.08, 3.0  # this share of ratios scatter this much more
+_ARTEFACT = 1e-3  # the chance of a sky residual, or of another object's line, at any one place
 _ABSENT = 0.01  # absorption or a blank can remove any line
 
 
@@ -65,11 +66,12 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
         likelihood = np.exp(-0.5 * (start + (np.arange(_BINS) + 0.5) * _STEP - seen) ** 2)
         if not start:
             likelihood[0] = math.exp(-0.5 * seen**2)
+        null = math.exp(-0.5 * seen**2) + _ARTEFACT / (1 + (max(seen, 0) / 3) ** 2) ** 2
         for kind in range(len(expected)):
             if not expected[kind, line] > 0.15 * (seen < MEASURABLE):
                 continue
             total, sure, low = (
-                1e-12 + _ABSENT * math.exp(-0.5 * seen**2),
+                _ABSENT * null,
                 0.0,
                 _below(start, expected[kind, line], dex[line]),
             )
@@ -78,6 +80,6 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
                 total += (high - low) * likelihood[k]
                 sure += (high - low) * likelihood[k] * (start + k * _STEP >= MEASURABLE)
                 low = high
-            evidence[kind] += math.log(total) + 0.5 * seen**2
+            evidence[kind] += math.log(total / null)
             there[kind, line] = sure / total
     return evidence, there

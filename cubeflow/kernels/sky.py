@@ -6,31 +6,21 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.kernels.jit import jit
-from cubeflow.kernels.smoothing import MAD_TO_SIGMA, bin_map, steady
+from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 
-TERMS = 3  # an error in the sky lines' flux, wavelength and width
+TERMS = 4  # patterns in a patch, at most
 CELL = 4  # pixels; about one seeing disc
-_NULL_SHIFT = 9  # planes; moved this far, the terms miss the sky lines and see noise alone
-_OUTLIER = np.float32(4)
+_SKY_LINE = 0.3  # the strength from which a plane holds one
+_GROUPS = 3  # of sky lines; an emission line sways the estimate from one of them only
 
 
 def sky_strength(sigma: np.ndarray) -> np.ndarray:
-    """The variance that sky lines add to each plane, as a share of the variance between them."""
+    """The variance that sky lines add to each plane, as a share of the variance between them.
+
+    It is carried two planes out, since an error in wavelength shows on a line's flanks.
+    """
     floor = ndimage.percentile_filter(sigma, 25, min(151, len(sigma)), mode="mirror")
-    return np.maximum((sigma / floor) ** 2 - 1, 0)
-
-
-def sky_terms(sigma: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    """Orthonormal spectra, in σ, for errors in the sky lines; then as many that miss the lines."""
-    if len(sigma) < 4 * _NULL_SHIFT:
-        return np.zeros((2 * TERMS, len(sigma)), "float32")
-    lines = np.maximum(strength - 0.1, 0) / (1 + strength) * (sigma / sigma.mean()) ** 2
-    terms = (
-        np.array([lines, np.gradient(lines), np.convolve(lines, [1, -2, 1], "same")]) * sigma.mean() / sigma
-    )
-    basis, sizes = np.linalg.qr(terms.T)
-    terms = basis.T * (abs(np.diag(sizes)) > 0.5)[:, None]
-    return np.concatenate([terms, np.roll(terms, _NULL_SHIFT, axis=1)]).astype("float32")
+    return ndimage.maximum_filter1d(np.maximum((sigma / floor) ** 2 - 1, 0), 5)
 
 
 @jit
@@ -79,49 +69,75 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
     error = 1.1 * usual / np.sqrt(weight.sum(1))
     score = np.minimum(level[:, 0], 0.7 + 3 * strength) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
-    for group in (strength > 0.3, strength <= 0.3):
+    for group in (strength > _SKY_LINE, strength <= _SKY_LINE):
         if group.any():
             score[group] = steady(score[group], np.ones(group.sum()), len(score))[0]
     offsets[live] = score * error
     return offsets
 
 
+def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The principal components of the sky lines, from the S/N of each (plane, cell).
+
+    Gives their spectra, (term, z), and for each group of sky lines the weights that estimate their
+    amplitudes, (group, term, z). A component must stand above the noise, span several lines, and be
+    absent between them, as a nebula is not.
+    """
+    spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
+    on = (strength > _SKY_LINE) & scores.any(1)
+    lines, count = ndimage.label(on)
+    if count < _GROUPS or scores.shape[1] < 25 or not scores[~on].any():
+        return spectra, weights
+    scatter = MAD_TO_SIGMA * np.median(abs(scores[:, ::3]), axis=1, keepdims=True)
+    scores = np.clip(scores, -5 * scatter, 5 * scatter) / (np.median(scatter[~on]) + 1e-9)
+    powers, vectors = np.linalg.eigh((scores[on] @ scores[on].T).astype(float) / scores.shape[1])
+    edge, found = 1.45 * (1 + np.sqrt(on.sum() / scores.shape[1])) ** 2, 0  # Marchenko and Pastur's, widened
+    for power, vector in zip(powers[::-1][: 2 * TERMS], vectors.T[::-1], strict=False):
+        between = scores[~on] @ (vector @ scores[on]) / scores.shape[1]
+        elsewhere = (between**2).sum() / power - (~on).sum() / scores.shape[1]
+        spread = np.bincount(lines[on], vector**2).max() < 0.6
+        if power > edge and spread and elsewhere < 0.5 * power and found < TERMS:
+            spectra[found, on], found = vector * np.sqrt(1 - 1 / power), found + 1
+    groups, loads = np.zeros(count + 1, int), np.zeros(_GROUPS)
+    shares = np.bincount(lines, (spectra**2).sum(0))
+    for line in np.argsort(-shares, kind="stable"):
+        groups[line] = loads.argmin()
+        loads[groups[line]] += shares[line]
+    for group in range(_GROUPS):
+        own = spectra * (groups[lines] == group)
+        weights[group] = np.linalg.solve(own @ own.T + 0.01 * np.eye(TERMS), own)
+    return spectra, weights
+
+
 @jit
-def project(block: np.ndarray, inverse: np.ndarray, offsets: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """The amplitude of each term in each spectrum, in σ. Outliers, such as bright lines, are left out."""
-    maps = np.zeros((len(terms), block.shape[1], block.shape[2]), np.float32)
-    row = np.empty(block.shape[2], np.float32)
-    for y in range(block.shape[1]):
-        for z in range(len(block)):
-            values, errors, offset = block[z, y], inverse[z, y], np.float32(offsets[z])
-            for x in range(len(row)):
-                value = (values[x] - offset) * errors[x]
-                row[x] = value if abs(value) < _OUTLIER else np.float32(0)
-            for k in range(len(terms)):
-                out, term = maps[k, y], terms[k, z]
-                for x in range(len(row)):
-                    out[x] += term * row[x]
-    return maps
-
-
-def significant_patterns(maps: np.ndarray) -> np.ndarray:
-    """Wiener-filter the maps from `project`, by how much more they scatter than those of the null terms."""
-    cells = bin_map(maps, CELL).reshape(len(maps), -1)
-    cells = cells[:, (cells != 0).any(0)]
-    if cells.shape[1] < 25:
-        return np.zeros_like(maps[:TERMS])
-    power = (MAD_TO_SIGMA * np.median(abs(cells - np.median(cells, 1, keepdims=True)), 1)) ** 2 + 1e-9
-    excess = power[:TERMS] / power[TERMS:].max()
-    shares = np.where(excess > 1.1 + 8 / np.sqrt(cells.shape[1]), 1 - 1 / excess, 0)
-    return (maps[:TERMS] * shares[:, None, None]).astype("float32")
-
-
-@jit
-def subtract_patterns(block: np.ndarray, terms: np.ndarray, maps: np.ndarray) -> None:
-    """block -= Σ terms[k, z] × maps[k, y, x]."""
+def project(block: np.ndarray, inverse: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ weights[k, z] × the S/N of each voxel, as a map for each k."""
+    maps = np.zeros((len(weights), block.shape[1] * block.shape[2]), np.float32)
     for z in range(len(block)):
-        plane = block[z].reshape(-1)
-        for k in range(len(terms)):
-            pattern, term = maps[k].reshape(-1), terms[k, z]
-            for i in range(len(plane)):
-                plane[i] -= term * pattern[i]
+        values, errors, offset = block[z].reshape(-1), inverse[z].reshape(-1), np.float32(offsets[z])
+        for k in np.flatnonzero(weights[:, z]):
+            out, weight = maps[k], np.float32(weights[k, z])
+            for i in range(len(out)):
+                out[i] += weight * (values[i] - offset) * errors[i]
+    return maps.reshape(len(weights), block.shape[1], block.shape[2])
+
+
+@jit
+def subtract_sky(
+    block: np.ndarray,
+    corner: tuple[int, int, int],
+    offsets: np.ndarray,
+    spectra: np.ndarray,
+    maps: np.ndarray,
+) -> None:
+    """From a part of the block, subtract offsets[z] + Σ spectra[k, z] × maps[k, y, x]."""
+    for z in range(len(offsets)):
+        terms = np.flatnonzero(spectra[:, z])
+        for y in range(maps.shape[1]):
+            row = block[corner[0] + z, corner[1] + y, corner[2] : corner[2] + maps.shape[2]]
+            for x in range(len(row)):
+                row[x] -= offsets[z]
+            for k in terms:
+                pattern, term = maps[k, y], spectra[k, z]
+                for x in range(len(row)):
+                    row[x] -= term * pattern[x]

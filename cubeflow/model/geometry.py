@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 NOMINAL_CHANNEL_KMS = 10.0  # sizes the templates when the cube has no spectral coordinate
 BEAM_PIXELS = (0.2, 100)
+_NO_SKY = "no sky coordinates: positions are in pixels only (--card CTYPE1=... supplies them)"
 _SPECTRAL_UNITS = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m", "WAVN": "1/m", "ENER": "J"}
 
 
@@ -115,9 +116,7 @@ class Geometry:
         per_beam = self.unit is not None and self.unit.is_equivalent(u.Jy / u.beam)
         known = (u.Jy / u.beam, u.Jy / u.pix, u.Jy / u.sr, u.Jy, u.K)
         missing = {
-            "no sky coordinates: positions are in pixels only (--card CTYPE1=... supplies them)": (
-                not self.wcs.has_celestial
-            ),
+            _NO_SKY: not self.wcs.has_celestial,
             f"no spectral coordinate: templates take channels as {NOMINAL_CHANNEL_KMS:g} km/s, and fluxes "
             "and widths are masked (--card CTYPE3=... supplies it)": not self.spectral_type,
             f"no beam: templates follow the noise's correlation, and {'fluxes and ' * per_beam}"
@@ -127,7 +126,9 @@ class Geometry:
             "the unit is not known to be per beam, per pixel or a brightness: fluxes are masked "
             "(--unit supplies it)": (self.unit is None or not self.unit.is_equivalent(known)),
         }
-        return [] if self.is_optical else [text for text, applies in missing.items() if applies]
+        if self.is_optical:
+            return [] if self.wcs.has_celestial else [f"{_NO_SKY}; pixels are taken as 0.2 arcsec"]
+        return [text for text, applies in missing.items() if applies]
 
     @property
     def sky_frame(self) -> str:

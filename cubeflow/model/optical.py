@@ -1,11 +1,13 @@
 """What is known of an optical cube apart from its emission lines."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.kernels.sky import sky_strength
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.lines import typical_lsf
@@ -82,11 +84,11 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Sky:
-    """Sky residuals: an offset for each plane and patch, and spectra with a map of their amplitude."""
+    """Sky residuals: for each patch, an offset in each plane, and spectra with a map of their amplitude."""
 
     patch: tuple[int, ...]  # (planes, rows, columns) of the cells in which they were measured
     offsets: np.ndarray  # (z, patch row, patch column)
-    terms: np.ndarray  # (term, z)
+    spectra: np.ndarray  # (term, z, patch row, patch column)
     maps: np.ndarray  # (segment, term, y, x)
 
 
@@ -137,6 +139,11 @@ class OpticalNoise:
 
     def __repr__(self) -> str:
         return f"<OpticalNoise: σ {np.median(self.sigma):.3g} in a cube of {self.shape}>"
+
+    @cached_property
+    def strength(self) -> np.ndarray:
+        """Of the sky lines in each plane, as a share of the variance between them."""
+        return sky_strength(self.sigma)
 
     @property
     def segment(self) -> np.ndarray:

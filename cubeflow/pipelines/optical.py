@@ -2,9 +2,12 @@
 
 import logging
 
+import numpy as np
 import xarray as xr
 
 from cubeflow.model.errors import CubeflowError
+from cubeflow.model.flux import line_flux_scale
+from cubeflow.model.geometry import Geometry
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.optical.measure import measure_lines
 from cubeflow.ops.optical.search import find_lines
@@ -33,6 +36,11 @@ def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -
         name for name in _RADIO_ONLY if getattr(settings, name) != Settings.model_fields[name].default
     ]:
         raise CubeflowError(f"{idle[0]} (--{idle[0].replace('_', '-')}) applies only to radio cubes")
+    geometry = Geometry.of(cube)
+    if np.isnan(line_flux_scale(geometry, geometry.wavelength(0))):
+        log.warning(
+            "the unit is no flux density: fluxes are masked, and voxel_sum stands (--unit supplies it)"
+        )
     noise = measure_noise(data)
     for note in noise.notes:
         log.info(note)

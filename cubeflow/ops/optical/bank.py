@@ -26,26 +26,28 @@ class Scatter:
     sigma: np.ndarray  # (size, z), in blank sky
     correlated: np.ndarray  # (size,): that over what independent voxels would give
     blank: np.ndarray  # (size, y, x): edges and patchiness multiply that
-    glare: np.ndarray  # (size, segment, y, x): the rough continuum adds this over a plane's `level`
+    brightness: np.ndarray  # (size, segment, y, x): the continuum's S/N times a plane's `level`
+    roughness: np.ndarray  # (y, x)
     segment: np.ndarray  # (z,)
     level: np.ndarray  # (z,)
 
     @classmethod
     def of(cls, noise: OpticalNoise, filters: SeeingFilters) -> Self:
         blank = filters.coverage(np.isfinite(noise.field)) * noise.patchiness
-        glare = filters.brightness(noise) * noise.roughness
         kernels = filters.kernels(len(filters.terms) // 2)
         correlated = np.sqrt([noise.variance_of_sum(k, (1, 2)) / (k**2).sum() for k in kernels])
-        return cls(filters.sigma(noise), correlated, blank, glare, noise.segment, noise.sigma * noise.excess)
+        bright = filters.brightness(noise), noise.roughness, noise.segment, noise.sigma * noise.excess
+        return cls(filters.sigma(noise), correlated, blank, *bright)
+
+    def continuum(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
+        """The continuum's S/N over a typical line, at places. The indices broadcast."""
+        (left, share), last = np.divmod(self.segment[z], 1), self.brightness.shape[1] - 1
+        low, high = (self.brightness[size, np.minimum(k, last).astype(int), y, x] for k in (left, left + 1))
+        return (low + share * (high - low)) / self.level[z]
 
     def local(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
-        """The scatter at places, over that of blank sky. The indices broadcast."""
-        left, share = np.divmod(self.segment[z], 1)
-        low, high = (
-            self.glare[size, np.minimum(k, self.glare.shape[1] - 1).astype(int), y, x]
-            for k in (left, left + 1)
-        )
-        return np.hypot(self.blank[size, y, x], (low + share * (high - low)) / self.level[z])
+        """The scatter at places, over that of blank sky."""
+        return np.hypot(self.blank[size, y, x], self.roughness[y, x] * self.continuum(z, y, x, size=size))
 
 
 def shape_taps(noise: OpticalNoise, width: float, form: Form, reach: int) -> np.ndarray:

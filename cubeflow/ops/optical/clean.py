@@ -16,7 +16,7 @@ from cubeflow.kernels.baseline import (
     inverse_errors,
     whiten,
 )
-from cubeflow.kernels.sky import subtract_patterns
+from cubeflow.kernels.sky import subtract_sky
 from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise, Sky
@@ -92,7 +92,7 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
         [] if variance is None or noise.scale is None or product == "lines" else [Voxels.of(variance.data)]
     )
     length = round(min(BLOCK_KMS / np.median(abs(noise.sampling.kms)), cube.shape[0] / 8))
-    length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2
+    length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2 / np.sqrt(1 + noise.strength)
     errors = 1.15 * noise.sigma.min() * np.add.reduceat(weights, np.arange(0, len(weights), length)) ** -0.5
     means = Reduced(
         partial(_block_means, weights.astype("float32"), length),
@@ -193,12 +193,8 @@ def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarra
     if sky is None:
         return block
     box = Box.of(origin, np.add(origin, block.shape))
-    for (_, row, column), patch in box.cells((2**40, *sky.patch[1:])):
-        part = patch.clip(box)
-        block[part.within(box)] -= sky.offsets[part.slices[0], row, column, None, None]
-    for (segment, _, _), slab in box.cells((sky.patch[0], 2**40, 2**40)):
-        part = slab.clip(box)
-        if (maps := sky.maps[segment, :, box.slices[1], box.slices[2]]).any():
-            terms = np.ascontiguousarray(sky.terms[:, part.slices[0]])
-            subtract_patterns(block[part.within(box)[0]], terms, np.ascontiguousarray(maps))
+    for (segment, row, column), patch in box.cells(sky.patch):
+        (z, y, x), corner = patch.clip(box).slices, tuple(cut.start for cut in patch.clip(box).within(box))
+        parts = sky.offsets[z, row, column], sky.spectra[:, z, row, column], sky.maps[segment, :, y, x]
+        subtract_sky(block, corner, *map(np.ascontiguousarray, parts))
     return block

@@ -16,7 +16,7 @@ from cubeflow.ops.optical.identify import Fit, Identifier, Identity
 
 NAMED = 0.75  # the probability from which a redshift holds
 _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
-_FOUND = 0.5  # a line that is less reliable alone is guided
+_FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
 
 
@@ -134,9 +134,15 @@ class Grouper:
             peaks = peaks[(self.snr[peaks] < 4 * identity.snr[index] + 3) | (extent > emitter.size)]
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
-            line = Line(NAMES[index], fit, identity.snr[index], odds, alone < special.logit(_FOUND))
+            line = Line(
+                NAMES[index],
+                fit,
+                identity.snr[index],
+                odds,
+                alone < special.logit(_FOUND) and identity.snr[index] < _OBVIOUS,
+            )
             if line.snr >= MEASURABLE or not line.guided:
-                line.snr = line.snr if line.guided else max(line.snr, self.snr[peaks].max())
+                line.snr = line.snr if line.guided else self.snr[peaks].max(initial=line.snr)
                 emitter.lines.append(line)
                 claimed += list(peaks)
             elif line.snr > 1.5:

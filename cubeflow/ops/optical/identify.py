@@ -8,6 +8,7 @@ from scipy import special
 
 from cubeflow.kernels.profiles import PLAIN, SKEWED, line_profile
 from cubeflow.kernels.redshift import forced_fluxes, ratio_evidence
+from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 from cubeflow.model.lines import centroid_of, form_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.quantities import C_KMS
@@ -102,6 +103,9 @@ class Identifier:
             form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
             fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
             looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
+        # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
+        taps = grid[np.argmax(likelihood * self.priors[""])]
+        weights = weights / self._excess(flux, weights, taps) ** 2
         tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, peak_snr) for name in LEADERS]
         trials = [each for each in tried if each is not None]
         priors, posteriors = np.array([each[:2] for each in trials]).T
@@ -111,6 +115,11 @@ class Identifier:
         best_fit = max(looks.values(), key=lambda look: look[1])[0]
         evidence, probability = total - special.logsumexp(priors), np.exp(posteriors[winner] - total)
         return Identity(evidence, name, probability, weight / looks[""][1], fit, best_fit, *found)
+
+    def _excess(self, flux: np.ndarray, weights: np.ndarray, taps: np.ndarray) -> float:
+        filtered = np.convolve(flux * np.sqrt(weights), taps, "same")[: len(flux)][weights > 0]
+        scatter = MAD_TO_SIGMA * np.median(abs(filtered)) / np.sqrt(self.noise.variance_of_sum(taps, (0,)))
+        return max(float(scatter) - 1.5 / np.sqrt(len(filtered) * taps.max()), 1)
 
     def _try(
         self, name: str, fit: Fit, weight: float, flux: np.ndarray, weights: np.ndarray, snr: float

@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
-from cubeflow.kernels.sky import (
-    TERMS,
-    cell_sums,
-    plane_offsets,
-    project,
-    significant_patterns,
-    sky_strength,
-    sky_terms,
-)
+from cubeflow.kernels.sky import CELL, TERMS, cell_sums, plane_offsets, project, sky_spectra
+from cubeflow.kernels.smoothing import bin_map
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.optical import OpticalNoise, Sampling, Sky, check_seeing
 from cubeflow.ops.optical.clean import cleaned
@@ -25,6 +19,8 @@ from cubeflow.ops.optical.stars import seeing_from_stars
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader
 
+_BRIGHT = 0.4  # in σ of a voxel; spectra with more continuum take no part in finding the sky's
+_FEATURES = 0.1  # of the continuum
 _PATCH = (640, 160, 160)  # fixed, so that no result depends on the memory available
 
 
@@ -43,38 +39,44 @@ def measure_optical_noise(cube: xr.DataArray, geometry: Geometry) -> OpticalNois
 
 def _measure_sky(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     patch = tuple(even(size, most) for size, most in zip(cube.shape, _PATCH, strict=True))
-    whole, strength = Box.whole(cube.shape), sky_strength(noise.sigma)
-    segments = [box.slices[0] for box in whole.split((patch[0], *cube.shape[1:]))]
-    terms = np.concatenate([sky_terms(noise.sigma[z], strength[z]) for z in segments], axis=1)
-    cells = [(index, box.clip(whole)) for index, box in whole.cells(patch)]
-    survey = partial(_survey, noise.sigma, strength, terms)
+    whole, field = Box.whole(cube.shape), np.nan_to_num(noise.field, nan=1)
+    cells, grid = [(index, box.clip(whole)) for index, box in whole.cells(patch)], whole.coarsen(patch).shape
+    survey = partial(_survey, noise.sigma, noise.strength, field)
     results = cleaned(cube, noise, "survey").map("sky", survey, [box for _, box in cells])
-    offsets = np.zeros((cube.shape[0], *whole.coarsen(patch).shape[1:]), "float32")
-    maps, filled = np.zeros((len(segments), TERMS, *cube.shape[1:]), "float32"), np.zeros(cube.shape[0])
-    continuum = np.zeros((len(segments), *cube.shape[1:]), "float32")
-    for ((segment, row, column), box), (levels, patterns, image, counts) in zip(cells, results, strict=True):
-        planes, y, x = box.slices
-        offsets[planes, row, column], continuum[segment, y, x] = levels, image
-        maps[segment, :, y, x] = patterns * np.nan_to_num(noise.field[y, x])
-        filled[planes] += counts / noise.field.size
-    model = Sky(patch, offsets, (terms[:TERMS] * noise.sigma).astype("float32"), maps)
-    field = np.where(np.isfinite(continuum).any(0), np.nan_to_num(noise.field, nan=1), np.nan)
-    return replace(noise, sky=model, continuum=continuum, filled=filled, field=field)
+    levels, filled = np.zeros((1 + TERMS, cube.shape[0], *grid[1:]), "float32"), np.zeros(cube.shape[0])
+    images = np.zeros((grid[0], 1 + TERMS, *cube.shape[1:]), "float32")
+    for ((segment, row, column), box), parts in zip(cells, results, strict=True):
+        z, y, x = box.slices
+        levels[:, z, row, column], images[segment, :, y, x] = parts[:2]
+        filled[z] += parts[2] / field.size
+    sky, continuum = Sky(patch, levels[0], levels[1:], images[:, 1:]), images[:, 0]
+    field = np.where(np.isfinite(continuum).any(0), field, np.nan)
+    return replace(noise, sky=sky, continuum=continuum, filled=filled, field=field)
 
 
 def _survey(
-    sigma: np.ndarray, strength: np.ndarray, terms: np.ndarray, read: Reader, box: Box, _: None
+    sigma: np.ndarray, strength: np.ndarray, field: np.ndarray, read: Reader, box: Box, _: None
 ) -> tuple[np.ndarray, ...]:
-    """A patch's offsets, its sky patterns, its mean continuum, and the valid voxels of each plane."""
+    """A patch's offsets and sky spectra; its continuum and sky maps; and the valid voxels of each plane."""
     parts: Any = read(box)
-    (block, inverse, knots, places), planes = parts, box.slices[0]
-    total, weight = cell_sums(block, inverse, sigma[planes])
-    offsets = sigma[planes] * plane_offsets(total, weight, strength[planes])
-    maps = project(block, inverse, offsets, np.ascontiguousarray(terms[:, planes]))
-    counts = np.array([np.count_nonzero(plane) for plane in inverse])
-    weights = np.bincount(
-        places.round().astype(int), (counts > 0) * (sigma.min() / sigma[planes]) ** 2, len(knots)
-    )
-    weights = weights.astype("float32")[:, None, None] * (knots != 0)
+    (block, inverse, knots, places), (z, y, x) = parts, box.slices
+    sigma, strength, counts = sigma[z], strength[z], np.array([np.count_nonzero(plane) for plane in inverse])
+    shares = np.bincount(places.round().astype(int), (counts > 0) * (sigma.min() / sigma) ** 2, len(knots))
+    shares = shares.astype("float32")[:, None, None] * (knots != 0)
+    total, weight = cell_sums(block, inverse, sigma)
+    offsets = plane_offsets(total, weight, strength)
     with np.errstate(invalid="ignore"):
-        return offsets, significant_patterns(maps), (knots * weights).sum(0) / weights.sum(0), counts
+        continuum = (knots * shares).sum(0) / shares.sum(0)
+        scores = np.nan_to_num((total - offsets[:, None] * weight) / np.sqrt(weight)).astype("float32")
+    level = np.nan_to_num((continuum / np.median(sigma)) / field[y, x])
+    level = (level - np.median(level)).clip(0)
+    faint = (bin_map(level, CELL) < _BRIGHT * CELL**2).ravel() & weight.any(0)
+    spectra, weights = sky_spectra(scores[:, faint], strength)
+    groups = project(block, inverse, offsets * sigma, weights.reshape(-1, len(block)))
+    maps = np.median(groups.reshape(*weights.shape[:2], *level.shape), axis=0)
+    # A star's own features pass into the maps, so there the surroundings stand in.
+    power = np.maximum(np.median(maps**2, axis=(1, 2), keepdims=True) - 0.5, 0.02)
+    trust = (power / (power + (_FEATURES * level) ** 2)) ** 2 * np.isfinite(continuum)
+    total, weight = ndimage.gaussian_filter([maps * trust, trust], CELL, axes=(2, 3))
+    maps = field[y, x] * (maps * trust + (1 - trust) * total / (weight + 0.01))
+    return np.vstack([offsets, spectra]) * sigma, np.concatenate([continuum[None], maps]), counts

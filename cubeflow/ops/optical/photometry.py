@@ -26,6 +26,7 @@ _BASELINE_KMS = 2200  # on either side; it restores what the continuum took of t
 _FLAT_SNR = 9  # above this, weights flatten toward an aperture, so that the flux no longer rests on a model
 _USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and its scatter in logs
 _SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
+_UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
 _RIVAL_PLANES = 8
 
 
@@ -84,7 +85,8 @@ def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Jo
         )
         variance *= job.scatter[at] ** 2 * row.pop("inflation")
         row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
-        row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * row.pop("width_share"))
+        share = np.hypot(row.pop("width_share"), _UNSEEN)
+        row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * share)
         core = inverse[shares > 0.3 * shares.max()][:, *row.pop("core")]
         row["flag"] += Flag.BLANKS * bool((core == 0).any())
         rows.append(row)
@@ -112,7 +114,7 @@ def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: l
     ]
     others = np.array([np.ones(len(planes)), *blends])
     start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
-    spreads = np.array([3, 0.5]) if at == 0 else np.array([25 / abs(kms), 0.15])
+    spreads = np.array([3, 0.5]) if at == 0 else np.array([35 / abs(kms), 0.15])
 
     def intrinsic(log: float) -> float:
         return float(np.sqrt(max(np.exp(2 * min(log, 9)) - (0.3 * lsf) ** 2, 1)))

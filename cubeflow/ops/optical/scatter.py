@@ -8,7 +8,6 @@ import xarray as xr
 from scipy import ndimage
 
 from cubeflow.kernels.filters import bin_weighted
-from cubeflow.kernels.sky import sky_strength
 from cubeflow.kernels.smoothing import steady
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
@@ -118,7 +117,7 @@ def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: flo
     z, centres = np.arange(noise.shape[0]), (used + 0.5) * TYPICAL_PLANES - 0.5
     level, trend = (np.exp(np.interp(z, centres, each)) for each in (level, trend))
     trend = np.maximum(trend, 0.98)  # removing the continuum takes no more than this
-    return np.clip(level, trend, trend * (1.5 + 2 * ndimage.maximum_filter1d(sky_strength(noise.sigma), 3)))
+    return np.clip(level, trend, trend * (1.5 + 2 * noise.strength))
 
 
 def _by_pixel(

@@ -26,6 +26,7 @@ from cubeflow.tiles.plan import check_tile, plan_tile
 _BOXCAR_KMS = np.array([160, 270, 430, 750])
 _BOXCAR_LOSS = 0.3  # in S/N, against the best line shape
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
+_MOST_PLATEAU = 0.1  # of the continuum
 _COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 _BYTES_PER_VOXEL = 4 * (len(LINE_SIZES) + 1) + 2
@@ -81,10 +82,7 @@ class _Bank:
     def halo(self) -> Triple:
         sky = SKY_REACH + int(self.ground[1]) + self.filters.reach
         return (
-            PLANE_REACH
-            + int(
-                self.widths[-1] + max(self.reaches.max(), self.ground[0] + self.widths[1 % len(self.widths)])
-            ),
+            PLANE_REACH + int(self.widths[-1] + max(self.reaches.max(), 2 * self.ground[0])),
             sky,
             sky,
         )
@@ -147,9 +145,10 @@ def _search(bank: _Bank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray,
     z, around = found[:, 0, None, None] + origin[0], np.arange(-SKY_REACH, SKY_REACH + 1)
     y = np.clip(found[:, 1, None, None] + origin[1] + around[:, None], 0, bank.scatter.blank.shape[1] - 1)
     x = np.clip(found[:, 2, None, None] + origin[2] + around, 0, bank.scatter.blank.shape[2] - 1)
-    local = np.moveaxis(1 / (bank.scatter.local(z, y, x) * bank.scatter.sigma[:, z]), 0, 1).astype(
-        "float32", order="C"
-    )
+    # A place gains nothing by lying further than its seed from a bright continuum.
+    local = bank.scatter.local(z, y, x)
+    local = np.maximum(local, local[..., SKY_REACH, SKY_REACH, None, None]) * bank.scatter.sigma[:, z]
+    local = np.moveaxis(1 / local, 0, 1).astype("float32", order="C")
     taps, rows = np.ascontiguousarray(bank.taps[:, planes]), []
     for seed, boxcar, gain in zip(found, every[first, 4], local, strict=True):
         log, *means = weigh_templates(cubes, seed, float(seed[3]), taps, bank.reaches, bank.priors, gain)
@@ -181,9 +180,25 @@ def _examine(
         cubes[size], gains[size, index], bank.widths[index], start, bank.ground, sign, _DROP * glare
     )
     sharp = sharpest(block, place, sign, bank.widths[0]) / bank.sharp_sigma[place[0] + origin[0]]
-    if dwarfed or (bank.filters.fwhm > 2.3 and sharp > 1.1 * snr * glare + 0.7):
+    snr -= _plateau(bank, cubes[size], place, origin, size, sign) * np.sqrt(means[4]) / glare
+    if dwarfed or snr < bank.threshold or (bank.filters.fwhm > 2.3 and sharp > 1.1 * snr * glare + 0.7):
         return []
     return [*(seed[:3] + origin) + means[:3], sign * snr, *means[3:], *top + origin]
+
+
+def _plateau(
+    bank: _Bank, cube: np.ndarray, place: np.ndarray, origin: np.ndarray, size: int, sign: float
+) -> float:
+    """How far the spectrum around a peak stands above the continuum, in σ of a plane.
+
+    Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
+    """
+    (z, y, x), reach, scatter = place, 2 * int(bank.ground[0]), bank.scatter
+    level = (
+        sign * np.median(cube[max(z - reach, 0) : z + reach + 1, y, x]) / scatter.sigma[size, z + origin[0]]
+    )
+    most = _MOST_PLATEAU * scatter.continuum(*place + origin, size=size) / np.sqrt(TYPICAL_PLANES)
+    return float(np.clip(level - 1 / np.sqrt(reach), 0, most))
 
 
 def _table(rows: np.ndarray, depths: np.ndarray, bank: _Bank, noise: OpticalNoise) -> Table:
@@ -191,9 +206,12 @@ def _table(rows: np.ndarray, depths: np.ndarray, bank: _Bank, noise: OpticalNois
     excess = noise_excess(depths, bank.widths, bank.strides, (1.3 * fwhm * LINE_SIZES) ** 2)
     # Stars raise the scatter of all planes alike, and the point source's is known without them.
     excess /= np.median(excess[0, 1 % len(bank.widths)])
-    width = abs(bank.widths[:, None] - rows[:, 5]).argmin(0)
-    first = np.maximum(rows[:, 0].round().astype(int) - bank.widths[width] // 2, 0)
-    rows[:, 3] /= np.maximum(excess[rows[:, 4].round().astype(int), width, first], 1)
+    # A line's templates draw on every boxcar up to their own width.
+    first = np.clip(rows[:, 0].round().astype(int) - bank.widths[:, None] // 2, 0, excess.shape[2] - 1)
+    used = bank.widths[:, None] <= np.maximum(1.3 * rows[:, 5], bank.widths[0])
+    rows[:, 3] /= (excess[rows[:, 4].round().astype(int), np.arange(len(first))[:, None], first] * used).max(
+        0, initial=1
+    )
     rows = rows[abs(rows[:, 3]) > bank.threshold]
     rows = rows[np.lexsort((*rows[:, :3].T, -abs(rows[:, 3])))]
     rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]
@@ -202,10 +220,8 @@ def _table(rows: np.ndarray, depths: np.ndarray, bank: _Bank, noise: OpticalNois
         kept = strongest(np.column_stack([rows[:, :3], rows[:, 5], sizes / FWHM]), rows[:, 3], bank.threshold)
         rows, sizes = rows[kept], sizes[kept]
     (z, y, x), snr, size = rows[:, :3].round().astype(int).T, rows[:, 3], rows[:, 4].round().astype(int)
-    continuum = (
-        bank.scatter.glare[size, bank.scatter.segment[z].round().astype(int), y, x] / noise.roughness[y, x]
-    )
-    used = (snr > 0) | (continuum / bank.scatter.level[z] < -0.5 * snr)  # the rest may be absorption lines
+    continuum = bank.scatter.continuum(z, y, x, size=size)
+    used = (snr > 0) | (continuum < -0.5 * snr)  # the rest may be absorption lines
     searched = float(noise.filled.sum() * valid.size)
     predicted = _DISTINCT * gaussian_peaks(np.array([[searched / fwhm**2 / TYPICAL_PLANES]]), bank.threshold)
     index = (np.zeros(used.sum(), int),) * 2

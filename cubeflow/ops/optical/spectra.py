@@ -68,9 +68,12 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
     for (box, rows), part in zip(jobs, parts, strict=True):
         spectra[:, rows, box.slices[0]] = part
     scatter, planes = Scatter.of(noise, filters), np.arange(cube.shape[0])
-    for error, (row, column), own in zip(spectra[1], pixel, size, strict=True):
+    fwhm, stepped = noise.moffat(planes)[0], np.repeat(moffats[:, 0], np.diff(filters.starts))
+    for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, size, strict=True):
+        # A run of planes shares one image, and the flux that it gives goes as 1 / the true width.
+        spectrum *= np.sqrt((own**2 - filters.fwhm**2 + fwhm**2) / (own**2 - filters.fwhm**2 + stepped**2))
         index = int(abs(LINE_SIZES - own / filters.fwhm).argmin())
-        error *= sky_scatter(noise, scatter, index, planes, row, column)
+        spectrum[1] *= sky_scatter(noise, scatter, index, planes, row, column)
     variables = {
         name: (("source", "z"), v, cube.attrs) for name, v in zip(("flux", "error"), spectra, strict=True)
     }

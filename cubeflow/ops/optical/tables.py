@@ -9,8 +9,9 @@ from astropy.table import Column, MaskedColumn, Table
 from cubeflow.model.catalog import COLUMNS, FORMAT_VERSION, Flag
 from cubeflow.model.flux import LINE_FLUX, line_flux_scale
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.lines import centroid_of
+from cubeflow.model.lines import REST, centroid_of
 from cubeflow.model.optical import OpticalNoise
+from cubeflow.model.quantities import C_KMS
 from cubeflow.ops.catalog import _SKY_NAMES, _names
 from cubeflow.ops.optical.grouping import Emitter
 from cubeflow.ops.optical.photometry import edge_flag
@@ -18,6 +19,7 @@ from cubeflow.ops.optical.white import hosts_of
 
 _EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0
+_SHIFT_KMS = {"Lyalpha": 250, "doublet": 20, "": 3}  # by which a line's centre may miss the galaxy's
 # Name: (type or unit, description). A column `name_err` follows where there is an error.
 _LINES: dict[str, tuple[Any, str]] = {
     "source": (int, "The id of the object in the catalogue"),
@@ -142,15 +144,19 @@ def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.n
 
 
 def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
-    """From the strongest line, unless that is Lyα and another is sure: the others' centres lean on it."""
-    row = next((r for r in rows if r["name"] != "Lyalpha" and r["reliability"] > 0.9), rows[0])
-    if not row["name"]:
+    """From the line that gives it best. A faint line's centre leans on the leader's, so it does not count."""
+    if not rows[0]["name"]:
         return {}
-    rest = centroid_of(row["name"])
-    return {
-        "redshift": noise.sampling.at(noise.sampling.vacuum, row["z"]) / rest - 1,
-        "redshift_err": row["wavelength_err"] / rest,
-    }
+
+    def error(row: dict) -> float:
+        shift = _SHIFT_KMS[
+            "Lyalpha" if row["name"] == "Lyalpha" else "doublet" * (len(REST[row["name"]]) > 1)
+        ]
+        return float(np.hypot(row["wavelength_err"] / row["wavelength"], shift / C_KMS))
+
+    row = min([rows[0], *(row for row in rows if row["snr"] > 7)], key=error)
+    stretch = noise.sampling.at(noise.sampling.vacuum, row["z"]) / centroid_of(row["name"])
+    return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
 
 
 def _on_sky(sources: list[dict], noise: OpticalNoise, geometry: Geometry, kind: str) -> list[dict]:

@@ -1,0 +1,251 @@
+"""The optical finder, on simulated fields."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, ndimage, stats
+
+import cubeflow
+from cubeflow.kernels.moffat import galaxy_profile, moffat
+from cubeflow.kernels.profiles import SKEWED, line_profile
+from cubeflow.kernels.redshift import ratio_evidence
+from cubeflow.model.lines import form_of
+
+
+def field(shape, sources, **options):
+    cube, truth = cubeflow.simulate_field(shape, sources, **options)
+    return cube.compute(), truth
+
+
+def filtered(cube, **options):
+    return cubeflow.matched_filter(cube, cubeflow.measure_noise(cube), **options).values
+
+
+@given(width=st.floats(20, 900), lsf=st.floats(60, 200))
+def test_a_skewed_line_is_a_blurred_skew_normal_that_peaks_at_zero(width, lsf):
+    velocity = np.arange(-5000, 5000, 2.0)
+    expected = ndimage.gaussian_filter1d(stats.skewnorm.pdf(velocity, 5, 0, width / 1.4), lsf / 2.3548 / 2)
+    profile = line_profile(velocity, width, lsf, SKEWED)
+    assert abs(velocity[profile.argmax()]) < 0.02 * np.hypot(width, lsf) + 2
+    np.testing.assert_allclose(
+        np.roll(profile, expected.argmax() - profile.argmax()), expected, atol=0.04 * profile.max()
+    )
+
+
+def test_a_doublet_has_unit_flux_about_its_centroid():
+    velocity = np.arange(-2000.0, 2000)
+    profile = line_profile(velocity, 60, 100, form_of("[OII]3727"))
+    assert (profile.sum(), profile @ velocity) == pytest.approx((1, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("radius", [0, 1.5, 6])
+def test_a_galaxy_has_unit_flux_and_a_point_is_a_moffat(radius):
+    distance, profile = galaxy_profile(3.5, 2.8, radius)
+    assert integrate.simpson(2 * np.pi * distance * profile, x=distance) == pytest.approx(1, abs=0.01)
+    if not radius:
+        np.testing.assert_allclose(profile[:40], moffat(distance[:40] ** 2, 3.5, 2.8), rtol=0.02)
+
+
+@pytest.mark.parametrize("expected", [0.5, 3, 12])
+def test_other_lines_lend_noise_no_evidence_on_average(expected):
+    seen = np.linspace(-2, 80, 1200)
+    evidence = [
+        ratio_evidence(np.array([each]), np.array([[expected]]), np.array([0.25]))[0][0] for each in seen
+    ]
+    null = stats.norm.pdf(seen) + 1e-3 / np.sqrt(2 * np.pi) / (1 + (seen.clip(0) / 3) ** 2) ** 2
+    assert integrate.simpson(np.exp(evidence) * null, x=seen) == pytest.approx(1, abs=0.05)
+
+
+def test_the_continuum_goes_and_the_lines_stay():
+    cube, _ = field((600, 8, 8), 0, sky_lines=0, edge=0, blanks=False)
+    z = np.arange(600)[:, None, None]
+    # Hα with [NII], and [SII], hold most of the median's window between them.
+    lines = sum(300 * np.exp(-0.5 * ((z - at) / 3) ** 2) for at in (288, 301, 319, 424, 437))
+    result = cubeflow.remove_continuum(
+        edited := cube + (40 + 0.002 * z + lines), cubeflow.measure_noise(edited)
+    )
+    assert abs(result - cube - lines).mean(("y", "x")).max() < 0.5
+
+
+def test_filtered_noise_has_unit_scatter_everywhere():
+    snr = filtered(field((500, 64, 64), 0, start=7600, seed=2)[0], width=200)
+    sky_line = np.nanstd(snr, (1, 2))
+    assert np.nanstd(snr) == pytest.approx(1, abs=0.04)
+    assert np.nanstd(snr[:, 3:6]) == pytest.approx(1, abs=0.08)  # the shallow edge
+    assert sky_line.max() < 1.35
+
+
+def test_a_variance_that_follows_the_noise_leaves_no_bias():
+    cube, _ = field((300, 48, 48), 0, seed=4, stripes=0, smooth_residuals=0)
+    stated = cube.variance.values * (1 + 0.12 * cube.values / np.sqrt(cube.variance.values))
+    assert abs(np.nanmean(filtered(cube.assign_coords(variance=(cube.dims, stated))))) < 0.05
+
+
+def test_the_filter_reaches_a_point_sources_ideal_snr():
+    cube, truth = field(
+        (400, 48, 48), [{"x": 24, "y": 22, "z": 200, "flux": 500}], sky_lines=0, photon_noise=0
+    )
+    assert filtered(cube, width=20)[200, 22, 24] == pytest.approx(truth["snr"][0], rel=0.08, abs=2)
+
+
+def test_strong_sky_residuals_go_and_make_no_lines():
+    options = {"start": 7650, "seed": 5}
+    cube, _ = field((600, 72, 80), 0, stripes=0.4, smooth_residuals=0.4, **options)
+    clean, _ = field((600, 72, 80), 0, stripes=0, smooth_residuals=0, **options)
+    result = cubeflow.find(cube)
+    before, after = (
+        (each - clean).coarsen(y=4, x=4).mean().std()
+        for each in (cube, cubeflow.remove_sky(cube, result.noise))
+    )
+    assert after < 0.2 * before
+    assert not (result.lines["reliability"] > 0.9).any()
+
+
+def test_stars_fake_no_lines_and_keep_their_own():
+    stars = [
+        {"kind": "star", "x": x, "y": y, "magnitude": magnitude, "temperature": temperature}
+        for x, y, magnitude, temperature in [
+            (14, 14, 17, 3300),
+            (46, 15, 18, 8000),
+            (15, 45, 20, 4500),
+            (45, 46, 20, 5800),
+        ]
+    ]
+    result = cubeflow.find(
+        field((1200, 60, 60), [*stars, {"x": 45, "y": 46, "z": 800, "flux": 30000}], start=5600)[0]
+    )
+    assert [(round(row["x"]), round(row["z"])) for row in result.lines] == [(45, 800)]
+    assert sorted(result.catalog["n_lines"]) == [0, 0, 0, 1]
+    assert result.catalog["continuum"].all()
+
+
+def test_cosmic_rays_are_no_lines():
+    cube, _ = field((200, 40, 40), 0, sky_lines=0)
+    cube[50, 20, 20] += 300
+    cube[120:122, 10:12, 30:32] += 40
+    assert not len(cubeflow.find(cube).lines)
+
+
+def test_a_gap_in_the_band_and_a_hole_in_the_field_do_no_harm():
+    cube, _ = field((400, 48, 48), [{"x": 14, "y": 30, "z": 215, "flux": 900}], sky_lines=0, seed=6)
+    cube[100:200] = np.nan
+    cube[:, 5:20, 25:40] = 0
+    (line,) = cubeflow.find(cube).lines
+    assert line["flux"] == pytest.approx(900, abs=3 * line["flux_err"])
+
+
+def test_fluxes_are_unbiased_and_errors_cover_correlated_noise():
+    places = [
+        (x, y, z) for x in (12, 32, 52) for y in (12, 32, 52) for z in range(60 + x + 3 * y // 4, 1400, 190)
+    ]
+    sources = [{"x": x + 0.3, "y": y - 0.2, "z": z + 0.4, "flux": 260} for x, y, z in places]
+    cube, truth = field((1500, 64, 64), sources, sky_lines=0, correlation=0.2, edge=0, start=6000)
+    result = cubeflow.find(cube)
+    rows = cubeflow.score(result, truth).matches["truth_row"]
+    lines, truth = result.lines[~rows.mask], truth[rows.compressed()]
+    assert len(lines) == len(sources)
+    assert np.median(lines["flux"] / truth["flux"]) == pytest.approx(1, abs=0.1)
+    for name in ("flux", "x", "wavelength", "fwhm"):
+        assert 0.6 < np.std((lines[name] - truth[name]) / lines[f"{name}_err"]) < 1.35, name
+
+
+GALAXY = {"kind": "galaxy", "x": 19.6, "y": 20.3, "redshift": 0.62, "flux": 900, "magnitude": 24, "size": 0.3}
+
+
+@pytest.mark.parametrize("vacuum", [False, True])
+def test_a_galaxy_gets_its_redshift_and_its_faint_lines(vacuum):
+    cube, truth = field((2000, 40, 40), [GALAXY], start=5800, vacuum=vacuum, seed=7)
+    result = cubeflow.find(cube)
+    (source,) = result.catalog
+    assert source["redshift"] == pytest.approx(0.62, abs=1e-4)  # air for vacuum would be 4.5e-4
+    assert source["continuum"]
+    assert set(truth["name"][truth["snr"] > 6]) <= set(result.lines["name"]) <= set(truth["name"])
+
+
+def test_a_line_too_faint_alone_is_found_by_its_redshift():
+    cube, _ = field((1400, 32, 32), 0, start=6400, sky_lines=0, seed=8, edge=0)
+    noise = cubeflow.measure_noise(cube)
+    y, x = np.indices(cube.shape[1:])
+    for name, snr in (("[OIII]5007", 14), ("[OIII]4959", 4.3)):
+        z = noise.sampling.plane(cubeflow.model.lines.REST[name][0] * 1.45)
+        line = np.exp(-0.5 * ((np.arange(1400) - z) / 1.3) ** 2)[:, None, None]
+        line = line * moffat((x - 16) ** 2 + (y - 15) ** 2, *noise.moffat(z))
+        # Set the S/N that is measured, so that the noise at this place has no say.
+        before = float(cubeflow.matched_filter(cube, noise)[round(z), 15, 16])
+        gain = float(cubeflow.matched_filter(cube + 20 * line, noise)[round(z), 15, 16]) - before
+        cube = cube + 20 * line * (snr - before) / gain
+    lines = cubeflow.find(cube).lines
+    assert list(lines["name"][:2]) == ["[OIII]5007", "[OIII]4959"]
+    assert list(lines["guided"][:2]) == [False, True]
+
+
+def test_the_shape_of_a_doublet_gives_a_redshift_and_a_plain_line_none():
+    doublet = {
+        "kind": "oii",
+        "x": 12,
+        "y": 16,
+        "redshift": 1.2,
+        "flux": 1200,
+        "dispersion": 30,
+        "rotation": 0,
+    }
+    cube, _ = field(
+        (200, 32, 48), [doublet, {"x": 34, "y": 16, "z": 60, "flux": 600}], start=8080, sky_lines=0
+    )
+    catalog = cubeflow.find(cube).catalog
+    catalog.sort("x")
+    assert catalog["redshift"][0] == pytest.approx(1.2, abs=2e-4)
+    assert catalog["redshift"].mask[1]
+
+
+def test_two_redshifts_in_one_place_are_two_objects():
+    behind = {"kind": "lya", "x": 20, "y": 20, "redshift": 4.6, "flux": 900, "magnitude": np.inf}
+    catalog = cubeflow.find(field((2000, 40, 40), [GALAXY, behind], start=5800, seed=9)[0]).catalog
+    assert sorted(catalog["n_lines"] > 1) == [False, True]
+
+
+def test_a_bright_rotating_galaxy_is_one_object_with_each_line_once():
+    bright = GALAXY | {
+        "x": 30,
+        "y": 30,
+        "redshift": 0.2,
+        "flux": 2e5,
+        "magnitude": 19.5,
+        "size": 1.2,
+        "rotation": 180,
+    }
+    result = cubeflow.find(field((700, 60, 60), [bright], start=7500, seed=10)[0])
+    assert len(result.catalog) == 1
+    assert len(set(result.lines["name"])) == len(result.lines) >= 5
+
+
+def test_any_tiling_and_any_cut_give_the_same_rows():
+    cube, _ = field((900, 60, 64), 40, start=6500, seed=11)
+    first, second = (
+        cubeflow.find(cube, tile=tile, min_reliability=0.1) for tile in ((900, 60, 64), (211, 27, 35))
+    )
+    cut = cubeflow.find(cube, min_reliability=0.9).lines
+    assert len(first.lines) > len(cut) > 3
+    for name in ("x", "y", "z", "flux", "reliability"):
+        np.testing.assert_array_equal(first.lines[name], second.lines[name])
+        np.testing.assert_array_equal(first.lines[name][first.lines["reliability"] >= 0.9], cut[name])
+
+
+def test_noise_peaks_are_as_many_as_predicted_and_none_is_sure():
+    cube, _ = field((1500, 64, 64), 0, seed=12, stripes=0, smooth_residuals=0, edge=0, blanks=False)
+    peaks = cubeflow.find_lines(cube, cubeflow.measure_noise(cube))
+    assert len(peaks.meta["peak_snr"]) / 2 == pytest.approx(peaks.meta["predicted"], rel=0.4)
+    assert peaks["reliability"].max() < 0.5
+    assert not len(cubeflow.find(cube).catalog)
+
+
+def test_a_stars_spectrum_is_its_total_flux():
+    star = [{"kind": "star", "x": 30.4, "y": 29.7, "magnitude": 20}]
+    cube, _ = field((900, 60, 60), star, edge=0, blanks=False)
+    total = field((900, 60, 60), star, rms=0, edge=0, blanks=False)[0].sum(("y", "x"))
+    noise = cubeflow.measure_noise(cube)
+    spectra = cubeflow.extract_spectra(cube, noise, {"x": [30.4], "y": [29.7]}, continuum=True)
+    np.testing.assert_allclose((spectra.flux[0] / total).coarsen(z=30).mean(), 1, atol=0.03)
+    with pytest.raises(cubeflow.CubeflowError, match="in the field"):
+        cubeflow.extract_spectra(cube, noise, {"x": [70], "y": [3]})
