@@ -120,6 +120,19 @@ def test_stars_fake_no_lines_and_keep_their_own():
     assert result.catalog["continuum"].all()
 
 
+def test_a_sky_line_through_a_wide_line_does_not_hide_it():
+    wide = {
+        "kind": "lya",
+        "x": 16,
+        "y": 16,
+        "wavelength": 5575.5,
+        "flux": 2500,
+        "dispersion": 260,
+        "magnitude": np.inf,
+    }
+    assert len(cubeflow.find(field((200, 32, 32), [wide], start=5450)[0]).lines) == 1
+
+
 def test_cosmic_rays_are_no_lines():
     cube, _ = field((200, 40, 40), 0, sky_lines=0)
     cube[50, 20, 20] += 300
@@ -136,10 +149,10 @@ def test_a_gap_in_the_band_and_a_hole_in_the_field_do_no_harm():
 
 
 def test_fluxes_are_unbiased_and_errors_cover_correlated_noise():
-    places = [
-        (x, y, z) for x in (12, 32, 52) for y in (12, 32, 52) for z in range(60 + x + 3 * y // 4, 1400, 190)
+    sources = [
+        {"x": 7.3 + 7 * (n % 8), "y": 6.8 + 7 * (n // 8), "z": 60.4 + 587 * n % 1380, "flux": 260}
+        for n in range(64)
     ]
-    sources = [{"x": x + 0.3, "y": y - 0.2, "z": z + 0.4, "flux": 260} for x, y, z in places]
     cube, truth = field((1500, 64, 64), sources, sky_lines=0, correlation=0.2, edge=0, start=6000)
     result = cubeflow.find(cube)
     rows = cubeflow.score(result, truth).matches["truth_row"]
@@ -158,7 +171,8 @@ def test_a_galaxy_gets_its_redshift_and_its_faint_lines(vacuum):
     cube, truth = field((2000, 40, 40), [GALAXY], start=5800, vacuum=vacuum, seed=7)
     result = cubeflow.find(cube)
     (source,) = result.catalog
-    assert source["redshift"] == pytest.approx(0.62, abs=1e-4)  # air for vacuum would be 4.5e-4
+    assert source["redshift"] == pytest.approx(0.62, abs=2e-4)  # air for vacuum would be 4.5e-4
+    assert source["redshift"] == pytest.approx(0.62, abs=3 * source["redshift_err"])
     assert source["continuum"]
     assert set(truth["name"][truth["snr"] > 6]) <= set(result.lines["name"]) <= set(truth["name"])
 

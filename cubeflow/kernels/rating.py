@@ -80,8 +80,9 @@ def summit(
     reach: np.ndarray,
     sign: float,
     drop: float,
+    dwarfing: float,
 ) -> tuple[int, int, int, bool]:
-    """The highest boxcar sum that a peak reaches without descending far, and whether that dwarfs it.
+    """The highest boxcar sum that a peak reaches without descending far, and whether that is `dwarfing`.
 
     Far is both `drop` and half of the peak's height. A boxcar is placed by its first plane.
     """
@@ -106,7 +107,7 @@ def summit(
                 continue
             seen[k - low[0], j - low[1], i - low[2]] = True
             height = sign * _height(cube, gains, width, k, j, i)
-            if height > 1.5 * own + 3:
+            if height > dwarfing:
                 return k, j, i, True
             if height > highest:
                 top, highest = (k, j, i), height

@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from cubeflow.kernels.jit import jit
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
@@ -90,13 +90,16 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
         return spectra, weights
     scatter = MAD_TO_SIGMA * np.median(abs(scores[:, ::3]), axis=1, keepdims=True)
     scores = np.clip(scores, -5 * scatter, 5 * scatter) / (np.median(scatter[~on]) + 1e-9)
-    powers, vectors = np.linalg.eigh((scores[on] @ scores[on].T).astype(float) / scores.shape[1])
+    products, most = (scores[on] @ scores[on].T).astype(float) / scores.shape[1], min(2 * TERMS, on.sum())
+    powers, vectors = linalg.eigh(products, subset_by_index=(on.sum() - most, on.sum() - 1))
     edge, found = 1.45 * (1 + np.sqrt(on.sum() / scores.shape[1])) ** 2, 0  # Marchenko and Pastur's, widened
-    for power, vector in zip(powers[::-1][: 2 * TERMS], vectors.T[::-1], strict=False):
+    for power, vector in zip(powers[::-1], vectors.T[::-1], strict=True):
+        if power < edge or found == TERMS:
+            break
         between = scores[~on] @ (vector @ scores[on]) / scores.shape[1]
         elsewhere = (between**2).sum() / power - (~on).sum() / scores.shape[1]
         spread = np.bincount(lines[on], vector**2).max() < 0.6
-        if power > edge and spread and elsewhere < 0.5 * power and found < TERMS:
+        if spread and elsewhere < 0.5 * power:
             spectra[found, on], found = vector * np.sqrt(1 - 1 / power), found + 1
     groups, loads = np.zeros(count + 1, int), np.zeros(_GROUPS)
     shares = np.bincount(lines, (spectra**2).sum(0))

@@ -31,17 +31,17 @@ def weighted_spectrum(
     block: np.ndarray, inverse: np.ndarray, top: int, left: int, image: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` with Σ p r / σ² and Σ p² / σ² for each plane, for an image p whose corner is (top, left)."""
-    rows, columns = image.shape
-    total, weight = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    (rows, columns), pitch = image.shape, block.shape[2]
+    values, errors, shares = block.reshape(-1), inverse.reshape(-1), image.reshape(-1)
     for z in range(len(block)):
-        total[:], weight[:] = 0, 0
+        total = weight = np.float32(0)
         for y in range(rows):
-            values, errors, shares = block[z, top + y, left:], inverse[z, top + y, left:], image[y]
-            for x in range(columns):
-                tap = shares[x] * errors[x]
-                total[x] += tap * (values[x] * errors[x])
-                weight[x] += tap * tap
-        out[0, z], out[1, z] = total.sum(), weight.sum()
+            at, own = np.uint64((z * block.shape[1] + top + y) * pitch + left), np.uint64(y * columns)
+            for x in range(np.uint64(columns)):
+                tap = shares[own + x] * errors[at + x]
+                total += tap * (values[at + x] * errors[at + x])
+                weight += tap * tap
+        out[0, z], out[1, z] = total, weight
 
 
 @jit

@@ -13,7 +13,7 @@ from cubeflow.model.noise import Noise
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.grid import Grid
 from cubeflow.ops.normalize import normalize
-from cubeflow.ops.optical.bank import line_filter
+from cubeflow.ops.optical.matched import line_filter
 from cubeflow.tiles.overlap import map_overlap
 
 

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cubeflow.kernels.profiles import PLAIN, SKEWED, correlate_spectra, line_taps
-from cubeflow.model.cube import VARIANCE, as_cube, like
+from cubeflow.kernels.profiles import PLAIN, SKEWED, line_taps
+from cubeflow.kernels.rating import PLANE_REACH, SKY_REACH
 from cubeflow.model.lines import form_of
 from cubeflow.model.optical import OpticalNoise
-from cubeflow.ops.optical.clean import lazy_product, plane_weights
-from cubeflow.ops.optical.filters import LINE_SIZES, SeeingFilters
-from cubeflow.tiles.overlap import map_overlap
+from cubeflow.ops.optical.clean import plane_weights
+from cubeflow.ops.optical.filters import SeeingFilters
+from cubeflow.tiles.boxes import Triple
 
 Form = tuple[float, float, float]
 _MOST_REACH = 48  # planes
@@ -80,41 +79,62 @@ SHAPES: tuple[tuple[float, Form, float], ...] = (
     (100, form_of("[OII]3727"), 0.22),
 )
 SIZE_SHARES = (0.5, 0.42, 0.08)
-assert len(SIZE_SHARES) == len(LINE_SIZES)
+_BOXCAR_KMS = np.array([160, 270, 430, 750])
 
 
-def line_filter(cube: Any, noise: OpticalNoise, size: float, width: float, tile: Any) -> xr.DataArray:
-    """`matched_filter` for an optical cube."""
-    filters, reach = SeeingFilters.of(noise, [size]), shape_reach(noise, width, PLAIN)
-    terms: dict[str, Any] = {
-        "filters": filters,
-        "scatter": Scatter.of(noise, filters),
-        "taps": shape_taps(noise, width, PLAIN, reach),
-    }
-    normalized = lazy_product(as_cube(cube), noise, "normalized", "normalize", None)
-    gains = (plane_weights(noise) / noise.excess).astype("float32")
-    halo = (reach, filters.reach, filters.reach)
-    result = map_overlap(
-        _matched_filter, normalized, halo=halo, with_origin=True, tile=tile, gains=gains, **terms
-    )
-    return like(cube, result).drop_vars(VARIANCE, errors="ignore")
+@dataclass(frozen=True)
+class LineBank:
+    """Boxcars find the seeds, and all sizes and shapes together weigh them."""
 
+    filters: SeeingFilters
+    scatter: Scatter
+    widths: np.ndarray  # of the boxcars that find the seeds
+    strides: np.ndarray
+    gains: np.ndarray  # (width, z)
+    taps: np.ndarray  # (shape, z, tap)
+    reaches: np.ndarray
+    priors: np.ndarray  # (size, shape), in logs
+    sharp_sigma: np.ndarray  # (z,): the noise of `sharpest`
+    threshold: float
 
-def _matched_filter(
-    block: np.ndarray,
-    filters: SeeingFilters,
-    scatter: Scatter,
-    taps: np.ndarray,
-    gains: np.ndarray,
-    origin: tuple[int, ...],
-) -> np.ndarray:
-    z, y, x = (np.arange(start, start + size) for start, size in zip(origin, block.shape, strict=True))
-    blank = np.isnan(block)
-    block *= (gains[z] / scatter.sigma[0, z]).astype("float32")[:, None, None]
-    block[blank] = 0
-    result = correlate_spectra(next(filters.apply(block, z)), taps[z])
-    rows, columns = slice(y[0], y[-1] + 1), slice(x[0], x[-1] + 1)
-    for plane, at in zip(result, z, strict=True):
-        plane /= scatter.local(at, rows, columns, size=0)
-    result[blank] = np.nan
-    return result
+    @classmethod
+    def of(cls, noise: OpticalNoise, threshold: float) -> Self:
+        filters, weights = SeeingFilters.of(noise), plane_weights(noise)
+        widths = np.unique(
+            np.clip((_BOXCAR_KMS / np.median(abs(noise.sampling.kms))).round(), 2, len(weights) // 3)
+        )
+        windows = [sliding_window_view(np.pad(weights, (0, w - 1)), w) for w in widths.astype(int)]
+        gains = np.array([np.maximum(noise.variance_of_sum(each, (0,)), 1e-12) ** -0.5 for each in windows])
+        reaches = np.array([shape_reach(noise, width, form) for width, form, _ in SHAPES])
+        taps = np.array([shape_taps(noise, width, form, reaches.max()) for width, form, _ in SHAPES])
+        # The places that a typical peak covers, so that a line's sum comes to about exp(snr² / 2).
+        volume = 0.13 * filters.fwhm**2
+        priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
+        sharp = np.sqrt(noise.variance_of_sum(np.ones((2, 2)), (1, 2)) / 4 / widths[0]) / gains[0]
+        strides = np.maximum(widths // 4, 1).astype(int)
+        return cls(
+            filters,
+            Scatter.of(noise, filters),
+            widths.astype(int),
+            strides,
+            gains,
+            taps,
+            reaches,
+            priors,
+            sharp,
+            threshold,
+        )
+
+    @property
+    def ground(self) -> np.ndarray:
+        """How far a peak looks for higher ground."""
+        return np.array([self.widths[-1], *[round(3.5 * self.filters.fwhm)] * 2])
+
+    @property
+    def halo(self) -> Triple:
+        sky = SKY_REACH + int(self.ground[1]) + self.filters.reach
+        return (
+            PLANE_REACH + int(self.widths[-1] + max(self.reaches.max(), 2 * self.ground[0])),
+            sky,
+            sky,
+        )

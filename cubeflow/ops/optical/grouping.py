@@ -17,6 +17,7 @@ from cubeflow.ops.optical.identify import Fit, Identifier, Identity
 NAMED = 0.75  # the probability from which a redshift holds
 _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
+_CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
 
 
@@ -121,31 +122,23 @@ class Grouper:
         mine = near[self.free[near] & (distance <= np.minimum(extent, others.min(1, initial=np.inf)))]
         trust, claimed = special.expit(leader.odds) * identity.probability, []
         sought = np.flatnonzero(np.isfinite(identity.snr))
-        nearest = [
-            sought[abs(identity.planes[sought] - self.z[peak]).argmin()] if len(sought) else -1
-            for peak in mine
-        ]
-        for index in sought:
-            fit = Fit(identity.planes[index], identity.width, form_of(NAMES[index]), identity.fluxes[index])
-            peaks = mine[
-                (np.array(nearest) == index)
-                & (abs(self.z[mine] - fit.z) < max(self._planes(fit), 150 / self.kms[round(fit.z)]))
-            ]
-            peaks = peaks[(self.snr[peaks] < 4 * identity.snr[index] + 3) | (extent > emitter.size)]
+        apart = abs(identity.planes[sought, None] - self.z[mine])
+        for row, index in enumerate(sought):
+            fit, snr = (
+                Fit(identity.planes[index], identity.width, form_of(NAMES[index]), identity.fluxes[index]),
+                identity.snr[index],
+            )
+            within = max(0.7 * self._planes(fit), _CLAIM_KMS / self.kms[round(fit.z)])
+            # A peak that is much stronger where it lies than on this emitter is a neighbour's.
+            peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & (self.snr[mine] < 2.5 * snr + 3)]
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
-            line = Line(
-                NAMES[index],
-                fit,
-                identity.snr[index],
-                odds,
-                alone < special.logit(_FOUND) and identity.snr[index] < _OBVIOUS,
-            )
-            if line.snr >= MEASURABLE or not line.guided:
-                line.snr = line.snr if line.guided else self.snr[peaks].max(initial=line.snr)
+            guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
+            line = Line(NAMES[index], fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
+            if snr >= MEASURABLE or not guided:
                 emitter.lines.append(line)
                 claimed += list(peaks)
-            elif line.snr > 1.5:
+            elif snr > 1.5:
                 emitter.unlisted.append(line)
         by_shape = (
             identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and identity.fit.form != PLAIN

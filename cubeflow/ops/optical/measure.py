@@ -16,7 +16,7 @@ from cubeflow.ops.optical.spectra import extract_spectra
 from cubeflow.ops.optical.tables import build_tables
 from cubeflow.ops.optical.white import find_continuum_sources, line_rate
 
-_WORTH_A_LOOK = 0.012  # other lines seldom lift a less reliable peak
+_WORTH_A_LOOK = 0.04  # other lines seldom lift a less reliable peak
 
 
 def measure_lines(

@@ -1,0 +1,51 @@
+"""One template of the optical bank, as a cube."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cubeflow.kernels.profiles import PLAIN, correlate_spectra
+from cubeflow.model.cube import VARIANCE, as_cube, like
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.bank import Scatter, shape_reach, shape_taps
+from cubeflow.ops.optical.clean import lazy_product, plane_weights
+from cubeflow.ops.optical.filters import SeeingFilters
+from cubeflow.tiles.overlap import map_overlap
+
+
+def line_filter(cube: Any, noise: OpticalNoise, size: float, width: float, tile: Any) -> xr.DataArray:
+    """`matched_filter` for an optical cube."""
+    filters, reach = SeeingFilters.of(noise, [size]), shape_reach(noise, width, PLAIN)
+    terms: dict[str, Any] = {
+        "filters": filters,
+        "scatter": Scatter.of(noise, filters),
+        "taps": shape_taps(noise, width, PLAIN, reach),
+    }
+    normalized = lazy_product(as_cube(cube), noise, "normalized", "normalize", None)
+    gains = (plane_weights(noise) / noise.excess).astype("float32")
+    halo = (reach, filters.reach, filters.reach)
+    result = map_overlap(
+        _matched_filter, normalized, halo=halo, with_origin=True, tile=tile, gains=gains, **terms
+    )
+    return like(cube, result).drop_vars(VARIANCE, errors="ignore")
+
+
+def _matched_filter(
+    block: np.ndarray,
+    filters: SeeingFilters,
+    scatter: Scatter,
+    taps: np.ndarray,
+    gains: np.ndarray,
+    origin: tuple[int, ...],
+) -> np.ndarray:
+    z, y, x = (np.arange(start, start + size) for start, size in zip(origin, block.shape, strict=True))
+    blank = np.isnan(block)
+    block *= (gains[z] / scatter.sigma[0, z]).astype("float32")[:, None, None]
+    block[blank] = 0
+    result = correlate_spectra(next(filters.apply(block, z)), taps[z])
+    rows, columns = slice(y[0], y[-1] + 1), slice(x[0], x[-1] + 1)
+    for plane, at in zip(result, z, strict=True):
+        plane /= scatter.local(at, rows, columns, size=0)
+    result[blank] = np.nan
+    return result
