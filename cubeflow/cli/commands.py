@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import cubeflow
-from cubeflow.cli.options import PATH, given, overwrite_option, reading_options
+from cubeflow.cli.options import PATH, PLACE, given, overwrite_option, reading_options
 
 _SHOWN = {
     **{"id": "d", "x": ".1f", "y": ".1f", "z": ".1f", "flux": ".4g", "flux_err": ".2g", "true_flux": ".4g"},
@@ -56,28 +56,30 @@ def info(cube: str, **reading: Any) -> None:
 @commands.command()
 @click.argument("cube")
 @reading_options
-@click.argument("store", type=PATH)
+@click.argument("store", type=PLACE)
 @overwrite_option
-def convert(cube: str, store: Path, overwrite: bool, **reading: Any) -> None:
+def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
     """Write CUBE as a chunked Zarr STORE."""
+    from cubeflow.io.location import Location
+
     cubeflow.convert(cube, store, overwrite=overwrite, progress=True, **reading)
-    click.echo(f"wrote {store}")
+    click.echo(f"wrote {Location(store)}")
 
 
 @commands.command()
-@click.option("-o", "--output", type=PATH, required=True, help="The run's folder.")
+@click.option("-o", "--output", type=PLACE, required=True, help="The run's folder, or its URL.")
 @click.option(
     "--min-reliability", metavar="P", help="List sources at least this likely to be real.  [default: 0.5]"
 )
 @click.option("--method", metavar="auto|matched|lisa", help="The finder.  [default: auto]")
 @click.argument("cube")
 @reading_options
-@click.option("--weights", type=PATH, help="A cube or map proportional to the inverse variance.")
-@click.option("--gain", type=PATH, help="The primary beam by which the cube has been divided.")
-@click.option("--primary-beam", type=PATH, help="The primary beam, if the cube is not yet divided by it.")
+@click.option("--weights", type=PLACE, help="A cube or map proportional to the inverse variance.")
+@click.option("--gain", type=PLACE, help="The primary beam by which the cube has been divided.")
+@click.option("--primary-beam", type=PLACE, help="The primary beam, if the cube is not yet divided by it.")
 @click.option("--continuum/--no-continuum", default=None, help="Correct continuum residuals.  [default: on]")
 @click.option("--networks/--no-networks", default=None, help="Use the trained networks.  [default: on]")
-@click.option("--models", type=PATH, help="A folder from `train`.  [default: the shipped networks]")
+@click.option("--models", type=PLACE, help="A folder from `train`.  [default: the shipped networks]")
 @click.option("--min-width", metavar="KM/S", help="The narrowest template.  [default: 4 channels, 8 to 34]")
 @click.option("--threshold", metavar="SNR", help="The faintest peak to consider.  [default: 4.3]")
 @click.option("--mask-clip", metavar="SNR", help="The level down to which masks grow.  [default: 3.5]")
@@ -88,15 +90,23 @@ def convert(cube: str, store: Path, overwrite: bool, **reading: Any) -> None:
 @click.option("--border", metavar="PIXELS", help="lisa: their least overlap.  [default: what is needed]")
 @click.option("--tile", metavar="Z,Y,X", help="The tile's shape.  [default: from the memory available]")
 @click.option("--workers", metavar="N", help="Threads to use.  [default: one for each core]")
-@click.option("--store", type=PATH, help="Where to keep the Zarr copy.  [default: OUTPUT/cube.zarr]")
-@click.option("--config", type=PATH, help="A TOML file of settings; options take precedence.")
+@click.option("--scheduler", metavar="ADDRESS", help="A running Dask cluster: its address or scheduler file.")
+@click.option("--store", type=PLACE, help="Where to keep the Zarr copy.  [default: OUTPUT/cube.zarr]")
+@click.option("--config", type=PLACE, help="A TOML file of settings; options take precedence.")
 @click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
+@click.option("--dry-run", is_flag=True, help="Print what the search would need, and stop.")
 @overwrite_option
-def find(cube: str, output: Path, **options: Any) -> None:
-    """Find and measure the galaxies in CUBE, a FITS file or a Zarr store."""
-    catalog = cubeflow.find(cube, output, **given(options)).catalog
+def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool, **options: Any) -> None:
+    """Find and measure the galaxies in CUBE, a FITS file or a Zarr store, on disk or at a URL."""
+    from cubeflow.io.location import Location
+
+    if dry_run:
+        return click.echo(cubeflow.plan(cube, output, **given(options)))
+    catalog = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options)).catalog
     _show(catalog)
-    click.echo(f"{len(catalog)} source{'s' * (len(catalog) != 1)}: {output / 'catalog.ecsv'}")
+    return click.echo(
+        f"{len(catalog)} source{'s' * (len(catalog) != 1)}: {Location(output) / 'catalog.ecsv'}"
+    )
 
 
 @commands.command()

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 PATH = click.Path(path_type=Path)
+PLACE = click.Path()  # a path or a URL, which pathlib would spoil
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 
-from cubeflow.tiles.run import current_client
+from cubeflow.cluster.remote import check_cluster, join
+from cubeflow.tiles.run import current_client, runs_elsewhere
 
 log = logging.getLogger("cubeflow")
 _LOOPBACK = "127.0.0.1"
@@ -55,10 +56,15 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
 
 
 @contextmanager
-def scheduler(workers: int | None, cluster: bool) -> Iterator[None]:
-    """Run on the user's Client or chosen scheduler; else on a local cluster, or on plain threads."""
-    if (client := current_client()) is not None:
+def scheduler(workers: int | None, cluster: bool, address: str | None = None) -> Iterator[None]:
+    """Run at `address`, on the user's Client or chosen scheduler; else on a local cluster, or on threads."""
+    if address is not None:
+        with join(address), scheduler(None, cluster):
+            yield
+    elif (client := current_client()) is not None:
         log.info("dashboard: %s", client.dashboard_link)
+        if runs_elsewhere():
+            check_cluster(client)
         yield
     elif not cluster or dask.base.get_scheduler() is not None:
         with dask.config.set({"num_workers": workers} if workers else {}):

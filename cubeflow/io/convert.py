@@ -1,23 +1,32 @@
 """Write a cube as a Zarr store."""
 
+import json
+import logging
+import math
 import os
-import shutil
+import uuid
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
 
+from cubeflow.io.journal import cannot_write
+from cubeflow.io.location import PARTIAL, Location
+from cubeflow.io.lock import LOCK, locked
 from cubeflow.io.open import open_cube
-from cubeflow.io.store import CHUNK, FORMAT_VERSION, StoreSource, read_mark
+from cubeflow.io.store import CHUNK, FORMAT_VERSION, ROOT, VARIABLE, StoreSource, out_of_sight, read_mark
 from cubeflow.model.cube import DIMS, VARIANCE, variance_of
 from cubeflow.model.errors import CubeflowError
-from cubeflow.tiles.boxes import Box, even
+from cubeflow.tiles.boxes import Box, Triple, even
+from cubeflow.tiles.digest import Digester
 from cubeflow.tiles.graph import Reader, Voxels
-from cubeflow.tiles.plan import plan_tile
+from cubeflow.tiles.plan import plan_tile, task_bytes
 from cubeflow.tiles.run import progress_bars
+
+log = logging.getLogger("cubeflow")
 
 
 def convert(
@@ -31,11 +40,13 @@ def convert(
 ) -> xr.DataArray:
     """Write a cube as chunked Zarr, in one pass, and open the result.
 
+    An interrupted conversion continues from the chunks that it wrote, if the input is unchanged.
+
     Parameters
     ----------
     cube : path or cube
         Anything that `open_cube` takes, a lazy result included.
-    store : path
+    store : path or URL
         The folder to write.
     overwrite : bool
         Replace a store that cubeflow wrote. Nothing else is ever replaced.
@@ -51,62 +62,135 @@ def convert(
     xarray.DataArray
         The stored cube, lazy.
     """
-    path, cube = Path(store).expanduser(), open_cube(cube, **overrides)
-    mark = read_mark(path)
-    if mark is None and path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path")
-    if mark is not None and mark.get("complete") and not overwrite:
-        raise CubeflowError(f"{path} exists: give --overwrite to replace it")
-    # The old store stays until the new one is whole, since it may be what the new one is made from.
-    target = (
-        path.resolve().with_name(f"{path.resolve().name}.partial") if mark and mark.get("complete") else path
-    )
+    path, cube = Location(store), open_cube(cube, **overrides)
     try:
-        if read_mark(target) is not None:
-            shutil.rmtree(target)
-        with progress_bars(progress):
-            _write(cube, target, origin)
-        if target != path:
-            shutil.rmtree(path.resolve())
-            target.rename(path.resolve())
+        _check_place(path, overwrite)
+        with locked(path) as check, progress_bars(progress):
+            # The old store stays until the new one is whole, since it may be what the new one is made from.
+            beside = (Location(path.url) if path.is_local else path).with_ending(PARTIAL)
+            if _check_place(path, overwrite):
+                _check_place(beside, True)
+                _write(cube, beside, origin, check)
+                _replace(path, beside)
+            else:
+                _write(cube, path, origin, check)
+            if read_mark(beside) is not None:
+                _clear(beside)
+                beside.remove()
     except OSError as error:
-        raise CubeflowError(f"{target}: cannot write the store ({error.strerror or error})") from None
+        raise cannot_write(path, "the store", error) from None
     return open_cube(path)
 
 
-def _write(cube: xr.DataArray, path: Path, origin: Any) -> None:
-    chunk = tuple(even(size, most) for size, most in zip(cube.shape, CHUNK, strict=True))
-    mark = {"format_version": FORMAT_VERSION, "complete": False, "origin": origin}
-    if path.is_dir():
-        path.rmdir()
-    skeleton = xr.Dataset(coords=cube.drop_vars(VARIANCE, errors="ignore").coords, attrs={"cubeflow": mark})
-    skeleton.to_zarr(path, mode="w-", consolidated=False, zarr_format=3)
-    group = zarr.open_group(path, mode="r+")
-    extra = " ".join(str(name) for name in cube.coords if name not in DIMS)
-    if (variance := variance_of(cube)) is not None:
-        _write_array(group, StoreSource(path, cube.shape, chunk, VARIANCE), variance, {})
-    _write_array(group, StoreSource(path, cube.shape, chunk), cube, {"coordinates": extra})
-    group.attrs["cubeflow"] = mark | {"complete": True}
+def chunk_shape(shape: Triple) -> Triple:
+    """Of the store for a cube."""
+    return tuple(even(size, most) for size, most in zip(shape, CHUNK, strict=True))
 
 
-def _write_array(group: zarr.Group, store: StoreSource, cube: xr.DataArray, extra: dict[str, Any]) -> None:
-    attributes = {
-        key: value for key, value in cube.attrs.items() if isinstance(value, str | int | float | list)
-    }
-    group.create_array(
-        store.name,
-        shape=cube.shape,
-        chunks=store.chunk,
-        dtype="<f4",
-        compressors=None,
-        fill_value=np.nan,
-        dimension_names=DIMS,
-        attributes=attributes | extra,
-    )
-    voxels = Voxels.of(cube.data)
-    tile = plan_tile(cube.shape, voxels.source.halo, 16 if any(voxels.source.halo) else 64, store.chunk)
-    voxels.map("convert", partial(_write_tile, store), Box.whole(cube.shape).split(tile))
+def conversion_tiles(voxels: Voxels) -> list[Box]:
+    """Boxes of whole chunks, so that each chunk has one writer."""
+    z, y, x = chunk_shape(voxels.shape)
+    if voxels.source.is_remote:  # a part of a row costs as much to fetch as all of it
+        x *= min(-(-voxels.shape[2] // x), max(task_bytes() // (6 * z * y * x), 1))
+    halo = voxels.source.halo
+    return Box.whole(voxels.shape).split(plan_tile(voxels.shape, halo, 16 if any(halo) else 64, (z, y, x)))
 
 
-def _write_tile(store: StoreSource, read: Reader, box: Box, _: None) -> None:
-    store.write(box, read(box))
+def _check_place(path: Location, overwrite: bool) -> bool:
+    """Whether a whole store is there. Raises unless what is there may be replaced."""
+    mark = read_mark(path)
+    if mark is None and (path.is_file() or any(not n.startswith((LOCK, PARTIAL)) for n in path.names())):
+        raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path")
+    if mark is not None and mark.get("complete") and not overwrite:
+        raise CubeflowError(f"{path} exists: give --overwrite to replace it")
+    return bool(mark and mark.get("complete"))
+
+
+def _set_mark(path: Location, **mark: Any) -> None:
+    attributes = {"cubeflow": {"format_version": FORMAT_VERSION, **mark}}
+    group = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
+    (path / ROOT).write_bytes(json.dumps(group, indent=2).encode())
+
+
+def _clear(path: Location) -> None:
+    """Empty a store. At every moment it is marked as ours, and as incomplete."""
+    _set_mark(path, complete=False)
+    for name in path.names():
+        if name != ROOT and not name.startswith(LOCK):
+            (path / name).remove()
+
+
+def _replace(path: Location, new: Location) -> None:
+    _clear(path)
+    for name in sorted(new.names(), key=ROOT.__eq__):
+        (new / name).move(path / name)
+    new.remove()
+
+
+def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], None]) -> None:
+    cubes = {VARIABLE: cube} | ({} if (variance := variance_of(cube)) is None else {VARIANCE: variance})
+    parts = {name: Voxels.of(each.data) for name, each in cubes.items()}
+    recipe = _recipe(parts)
+    job = recipe or uuid.uuid4().hex
+    if (read_mark(path) or {}).get("job") != job:
+        _clear(path)
+    _set_mark(path, complete=False, origin=origin, job=job)
+    for name, data in _skeleton(cubes).items():
+        (path / name).write_bytes(data)
+    chunk = chunk_shape(cube.shape)
+    whole = {name for name, (size, _) in path.tree().items() if size == 4 * math.prod(chunk)}
+    for name, voxels in parts.items():
+        store, tiles = StoreSource(path, cube.shape, chunk, name), conversion_tiles(voxels)
+        left = [box for box in tiles if any(store.file(at) not in whole for at, _ in box.cells(chunk))]
+        if len(left) < len(tiles):
+            log.info("resuming convert: %d of %d tiles are done", len(tiles) - len(left), len(tiles))
+        voxels.map("convert", partial(_write_tile, store, job), left)
+    if recipe != _recipe(parts):
+        raise CubeflowError(f"{path}: the cube changed while it was being converted: convert again")
+    check()
+    _set_mark(path, complete=True, origin=origin, job=job)
+
+
+def _recipe(parts: dict[str, Voxels]) -> str | None:
+    """A name for these voxels, if another process could tell that it has the same."""
+    if any(voxels.arrays or voxels.source.in_memory for voxels in parts.values()):
+        return None
+    return Digester()({name: voxels.source for name, voxels in parts.items()})
+
+
+def _skeleton(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
+    """The coordinates and the metadata of the arrays, by file name."""
+    cube, files = cubes[VARIABLE], dict[str, Any]()
+    memory = zarr.storage.MemoryStore(files)
+    coords = xr.Dataset(coords=cube.drop_vars(VARIANCE, errors="ignore").coords).compute()
+    coords.to_zarr(memory, consolidated=False, zarr_format=3)
+    extra: dict[str, Any] = {"coordinates": " ".join(str(name) for name in cube.coords if name not in DIMS)}
+    for name, each in cubes.items():
+        plain = {
+            key: value for key, value in each.attrs.items() if isinstance(value, str | int | float | list)
+        }
+        zarr.open_group(memory, mode="r+").create_array(
+            name,
+            shape=cube.shape,
+            chunks=chunk_shape(cube.shape),
+            dtype="<f4",
+            compressors=None,
+            fill_value=np.nan,
+            dimension_names=DIMS,
+            attributes=plain | (extra if name == VARIABLE else {}),
+        )
+    return {name: data.to_bytes() for name, data in files.items() if name != ROOT}
+
+
+def _write_tile(store: StoreSource, job: str, read: Reader, box: Box, _: None) -> None:
+    block = read(box)
+    if (mark := read_mark(store.path)) is None:
+        raise out_of_sight(store.path)
+    if mark.get("job") == job:
+        store.write(box, block)
+        if (read_mark(store.path) or {}).get("job") == job:
+            return
+        # This task has outlived its run. A missing chunk is an error, and a stale one would not be.
+        for index, _cell in box.cells(store.chunk):
+            (store.path / store.file(index)).remove()
+    raise CubeflowError(f"{store.path}: another run has taken the store over")

@@ -12,9 +12,8 @@ import threading
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
-from pathlib import Path
 from typing import IO, Any, Self
 
 import astropy.units as u
@@ -22,6 +21,8 @@ import numpy as np
 from astropy.io import fits
 
 from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
+from cubeflow.io.location import Location
+from cubeflow.io.store import byte_range, out_of_sight
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret
 from cubeflow.model.seeing import FSF_CARD
@@ -35,15 +36,24 @@ _unpacking = threading.Lock()
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[fits.HDUList]:
+def _hdus(path: Location) -> Iterator[fits.HDUList]:
+    with (
+        nullcontext(path.url) if path.is_local else path.open() as file,
+        fits.open(file, do_not_scale_image_data=True) as hdus,
+    ):
+        yield hdus
+
+
+@contextmanager
+def _open(path: Location) -> Iterator[fits.HDUList]:
     try:
-        with warnings.catch_warnings(action="ignore"), fits.open(path, do_not_scale_image_data=True) as hdus:
+        with warnings.catch_warnings(action="ignore"), _hdus(path) as hdus:
             yield hdus
     except CubeflowError:
         raise
     except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
         cause = getattr(error, "strerror", None) or str(error).split(". ")[0]
-        raise CubeflowError(f"not a readable FITS file ({cause})") from None
+        raise CubeflowError(f"not a readable FITS file ({path.censor(cause)})") from None
 
 
 class FitsSource(Source):
@@ -66,9 +76,9 @@ class FitsSource(Source):
     power = 1
 
     def __init__(
-        self, path: Path, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
+        self, path: Location, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
     ) -> None:
-        self.path, self.notes = path.resolve(), list[str]()
+        self.path, self.notes = path, list[str]()
         with _open(path) as hdus:
             self.index = _choose_hdu(hdus, hdu)
             image = hdus[self.index]
@@ -77,6 +87,7 @@ class FitsSource(Source):
             header = image.header.copy()
             self.file_shape = image.shape
             self.compression = image.fileinfo()["file"].compression
+            self.version = str(path.stamp())
             edit(header)
             self._point_at(hdus, self.index, header)
             self.text = header_text(_without_fsf(header))
@@ -131,23 +142,29 @@ class FitsSource(Source):
                 )
         return plane
 
-    def _check_size(self, path: Path) -> None:
+    def _check_size(self, path: Location) -> None:
         needed = self.offset + math.prod(self.file_shape) * self.file_dtype.itemsize
-        if (size := path.stat().st_size) < needed:
+        if (size := path.stamp()["bytes"]) < needed:
             raise CubeflowError(
                 f"the file is truncated: its header promises {needed} bytes, and it has {size}"
             )
 
-    def _plain_path(self) -> Path:
+    @property
+    def is_remote(self) -> bool:
+        return not self.path.is_local and not self.compression
+
+    def _plain_path(self) -> Location:
         if not self.compression:
             return self.path
         try:
             with _unpacking:
-                plain = Path(_unpacked(self.path, self.compression, self.path.stat().st_mtime_ns).name)
+                plain = Location(_unpacked(self.path, self.compression, self.version).name)
             if not self.tiled:
                 self._check_size(plain)
+        except FileNotFoundError:
+            raise out_of_sight(self.path) from None
         except (OSError, EOFError, zlib.error, lzma.LZMAError, CubeflowError) as error:
-            raise CubeflowError(f"{self.path}: cannot unpack it ({error})") from None
+            raise CubeflowError(f"{self.path}: cannot unpack it ({self.path.censor(str(error))})") from None
         return plain
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
@@ -167,14 +184,41 @@ class FitsSource(Source):
         with np.errstate(divide="ignore", over="ignore"):
             return block if self.power == 1 else block**self.power
 
-    def _raw(self, path: Path, index: tuple[Any, ...]) -> np.ndarray:
-        if not self.tiled:
-            return np.memmap(path, self.file_dtype, "r", self.offset, self.file_shape)[index]
+    def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            with fits.open(path, do_not_scale_image_data=True) as hdus:
+            if not self.tiled:
+                return self._plain(path, index)
+            return path.call(lambda *_: self._section(path, index))
+        except FileNotFoundError:
+            raise out_of_sight(self.path) from None
+        except (OSError, EOFError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise CubeflowError(f"{self.path}: cannot read it ({cause})") from None
+
+    def _plain(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
+        if path.is_local:
+            return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
+        # One request for each plane, from the first voxel that is wanted in it to the last.
+        cuts = [cut if isinstance(cut, slice) else slice(cut, cut + 1) for cut in index]
+        strides = [self.file_dtype.itemsize * math.prod(self.file_shape[n + 1 :]) for n in range(len(cuts))]
+        outer, *inner = sorted(self.axes)
+        planes = range(cuts[outer].start, cuts[outer].stop)
+        cuts[outer] = slice(0, 1)
+        start, stop = (self.offset + end for end in byte_range(tuple(cuts), tuple(strides)))
+        parts = path.read_ranges(
+            [("", start + n * strides[outer], stop + n * strides[outer]) for n in planes]
+        )
+        shape, steps = [cuts[n].stop - cuts[n].start for n in inner], [strides[n] for n in inner]
+        return np.array([np.ndarray(shape, self.file_dtype, part, 0, steps) for part in parts])
+
+    def _section(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
+        try:
+            with _hdus(path) as hdus:
                 return hdus[self.index].section[index]
+        except OSError:
+            raise
         except Exception as error:  # the codecs raise types of their own
-            raise CubeflowError(f"{self.path}: cannot decompress it ({error})") from None
+            raise CubeflowError(f"{self.path}: cannot decompress it ({path.censor(str(error))})") from None
 
     def _decode(self, raw: np.ndarray, out: np.ndarray) -> None:
         out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
@@ -187,10 +231,10 @@ def _without_fsf(header: fits.Header) -> fits.Header:
 
 
 @lru_cache(maxsize=4)
-def _unpacked(path: Path, compression: str, version: int) -> IO[bytes]:
+def _unpacked(path: Location, compression: str, version: str) -> IO[bytes]:
     """A temporary plain copy, since a compressed stream cannot be read out of order."""
     plain = tempfile.NamedTemporaryFile(prefix="cubeflow-", suffix=".fits")  # noqa: SIM115
-    with _DECOMPRESSORS[compression](path) as packed:
+    with path.open() as file, _DECOMPRESSORS[compression](file) as packed:
         shutil.copyfileobj(packed, plain, 2**22)
     plain.flush()
     return plain
@@ -238,13 +282,17 @@ def _beam_table(hdus: fits.HDUList, channels: int, stokes: int) -> np.ndarray | 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
     """The data of a FITS file whose first image is a single plane; None for anything else."""
-    if not (file := Path(path).expanduser()).is_file():
-        return None
+    file = Location(path)
     try:
+        if not file.is_file():
+            return None
         with _open(file) as hdus:
             index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
             if index is None or math.prod(hdus[index].shape[:-2]) > 1:
                 return None
-            return fits.getdata(file, index).astype("float32").reshape(hdus[index].shape[-2:])
+            with file.open() as stream:
+                return fits.getdata(stream, index).astype("float32").reshape(hdus[index].shape[-2:])
+    except OSError as error:
+        raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:
-        raise error.about(path) from None
+        raise error.about(file) from None

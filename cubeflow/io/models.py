@@ -2,10 +2,10 @@
 
 import os
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
 
+from cubeflow.io.location import Location
 from cubeflow.kernels import onnx
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.networks import FORMAT_VERSION, INPUTS, OUTPUTS
@@ -17,10 +17,10 @@ def load_model(kind: str, folder: Models = None) -> bytes:
     """`classifier` or `regressor`, from a folder that `train` wrote; or else the shipped one."""
     if folder is None:
         return resources.files("cubeflow").joinpath("models", f"{kind}.onnx").read_bytes()
-    path = Path(folder).expanduser() / f"{kind}.onnx"
-    if not path.exists() and any(path.with_stem(other).exists() for other in OUTPUTS):
-        return load_model(kind)  # only the other one was trained
+    path = Location(folder) / f"{kind}.onnx"
     try:
+        if not path.exists() and any((Location(folder) / f"{other}.onnx").exists() for other in OUTPUTS):
+            return load_model(kind)  # only the other one was trained
         model = path.read_bytes()
     except OSError as error:
         raise CubeflowError(f"{path}: {error.strerror}; models takes the folder that train wrote") from None

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import astropy.units as u
@@ -12,6 +11,7 @@ import xarray as xr
 from astropy.io import fits
 
 from cubeflow.io.fits import FitsSource
+from cubeflow.io.location import Location
 from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, read_mark
 from cubeflow.model.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, cards_of, new_cube
 from cubeflow.model.errors import CubeflowError
@@ -39,8 +39,9 @@ def open_cube(
 
     Parameters
     ----------
-    source : path, DataArray, array or image HDU
-        A FITS file (plain, gzipped or tile-compressed), a Zarr store, or your own data.
+    source : path, URL, DataArray, array or image HDU
+        A FITS file (plain, gzipped or tile-compressed), a Zarr store, or your own data. A URL is
+        any that fsspec knows, such as ``s3://bucket/cube.fits``.
     header : Header, dict or WCS, optional
         Describes an array.
     hdu : int or str, optional
@@ -71,17 +72,19 @@ def open_cube(
         source, header = source.data, source.header if header is None else header
     if not isinstance(source, str | os.PathLike):
         return _open_array(as_cube(source, header), changes)
-    path = Path(source).expanduser()
+    path = Location(source)
     try:
-        if not path.exists():
-            raise CubeflowError("only local paths can be read" if "://" in str(source) else "no such file")
-        if not path.is_dir():
+        if (info := path.info()) is None:
+            raise CubeflowError("no such file")
+        if info["type"] != "directory":
             return _open_fits(FitsSource(path, hdu, stokes, partial(_edit, changes)))
         if hdu is not None or stokes is not None:
             raise CubeflowError("hdu and stokes apply to FITS files, and this is a folder")
         return _open_array(_open_store(path), changes)
+    except OSError as error:
+        raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:
-        raise error.about(source) from None
+        raise error.about(path) from None
 
 
 def _lazy(source: Source, label: str) -> Any:
@@ -100,7 +103,7 @@ def _open_fits(source: FitsSource) -> xr.DataArray:
     return cube
 
 
-def _open_store(path: Path) -> xr.DataArray:
+def _open_store(path: Location) -> xr.DataArray:
     mark = read_mark(path)
     if mark is not None:
         check_mark(mark)

@@ -5,28 +5,31 @@ touch only the rows it needs, where zarr-python would read all of it.
 """
 
 import json
-import math
-import mmap
+import os
+import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.sources import Chunks, Source
 
 FORMAT_VERSION = 1
 CHUNK = (64, 128, 128)
-VARIABLE = "data"
+VARIABLE, ROOT = "data", "zarr.json"
+_IN_FLIGHT = 16  # requests to a server, for each task
 
 
-def read_mark(path: Path) -> dict[str, Any] | None:
+def read_mark(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     """The `cubeflow` attribute of a store, or None if `path` is not one of ours."""
     try:
-        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"]["cubeflow"])
-    except (OSError, ValueError, KeyError, TypeError):
+        return dict(json.loads((Location(path) / ROOT).read_bytes())["attributes"]["cubeflow"])
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
         return None
 
 
@@ -38,46 +41,92 @@ def check_mark(mark: dict[str, Any]) -> None:
         raise CubeflowError("the store is incomplete, because its conversion was interrupted: convert again")
 
 
-def open_dataset(path: Path) -> xr.Dataset:
+def open_dataset(path: Location) -> xr.Dataset:
     """Any Zarr group, with nothing read but its coordinates."""
-    try:
-        return xr.open_zarr(path, chunks=None, consolidated=False)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise CubeflowError(f"not a Zarr store that xarray can open ({str(error).splitlines()[0]})") from None
+
+    def read(*_: Any) -> xr.Dataset:
+        try:
+            return xr.open_zarr(path.url, chunks=None, consolidated=False)
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            cause = path.censor(str(error).splitlines()[0])
+            raise CubeflowError(f"not a Zarr store that xarray can open ({cause})") from None
+
+    return path.call(read)
+
+
+def out_of_sight(path: Location) -> CubeflowError:
+    """The error for a task that does not find what the client saw."""
+    return CubeflowError(
+        f"{path.absolute}: a task on {socket.gethostname()} does not find it. Either it was removed, or the "
+        "workers share no disk with the client, and the cube and --store must be URLs such as s3://"
+    )
 
 
 class StoreSource(Source):
     """The voxels of a store that `convert` wrote."""
 
-    def __init__(self, path: Path, shape: Triple, chunk: Triple, name: str = VARIABLE) -> None:
-        self.path, self.shape, self.chunk, self.name = path.resolve(), shape, chunk, name
+    def __init__(self, path: Location, shape: Triple, chunk: Triple, name: str = VARIABLE) -> None:
+        self.path, self.shape, self.chunk, self.name = path, shape, chunk, name
 
-    def _file(self, index: Triple) -> str:
-        return f"{self.path}/{self.name}/c/{index[0]}/{index[1]}/{index[2]}"
+    @property
+    def is_remote(self) -> bool:
+        return not self.path.is_local
+
+    def file(self, index: Triple) -> str:
+        """A chunk's name within the store."""
+        return f"{self.name}/c/{index[0]}/{index[1]}/{index[2]}"
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        block = np.empty(box.shape, self.dtype)
-        for index, held in box.cells(self.chunk):
-            part = held.clip(box)
-            try:
-                with open(self._file(index), "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow here)
-                    mapped = mmap.mmap(file.fileno(), 4 * held.size, access=mmap.ACCESS_READ)
-            except (OSError, ValueError) as error:
-                cause = getattr(error, "strerror", "it is truncated")
-                raise CubeflowError(
-                    f"{self.path}: chunk {index} is damaged ({cause}): convert again"
-                ) from None
-            block[part.within(box)] = np.ndarray(self.chunk, "<f4", mapped)[part.within(held)]
+        block, cells = np.empty(box.shape, self.dtype), list(box.cells(self.chunk))
+        strides = 4 * self.chunk[1] * self.chunk[2], 4 * self.chunk[2], 4
+        parts = [held.clip(box) for _, held in cells]
+        ranges = [
+            (f"/{self.file(index)}", *byte_range(part.within(held), strides))
+            for (index, held), part in zip(cells, parts, strict=True)
+        ]
+        for part, data in zip(parts, self._fetch(ranges), strict=True):
+            block[part.within(box)] = np.ndarray(part.shape, "<f4", data, 0, strides)
         return block
 
+    def _fetch(self, ranges: list[tuple[str, int, int]]) -> Iterator[Any]:
+        step = _IN_FLIGHT if self.is_remote else 1
+        for batch in (ranges[at : at + step] for at in range(0, len(ranges), step)):
+            try:
+                yield from self.path.read_ranges(batch)
+            except (FileNotFoundError, EOFError) as error:
+                if read_mark(self.path) is None:
+                    raise out_of_sight(self.path) from None
+                size = 4 * Box.whole(self.chunk).size
+                names = (name for name, *_ in batch)
+                name = next(
+                    (n for n in names if (self.path.with_ending(n).info() or {}).get("size") != size), ""
+                )
+                index = ", ".join(name.split("/")[-3:])
+                cause = "truncated" if isinstance(error, EOFError) else "missing"
+                raise CubeflowError(f"{self.path}: chunk ({index}) is {cause}: convert again") from None
+            except OSError as error:
+                raise CubeflowError(f"{self.path}: cannot read it ({error.strerror})") from None
+
     def write(self, box: Box, block: np.ndarray) -> None:
-        """Write a box of whole chunks. Each chunk has one writer, and all-blank chunks are written too."""
+        """Write a box of whole chunks, blank ones too. A chunk has its full size only once it is whole."""
         buffer = np.empty(self.chunk, "<f4")
         for index, held in box.cells(self.chunk):
             part = held.clip(box)
-            if part.size < math.prod(self.chunk):
+            if part != held:
                 buffer.fill(np.nan)
             buffer[part.within(held)] = block[part.within(box)]
-            file = Path(self._file(index))
+            if self.is_remote:
+                (self.path / self.file(index)).write_bytes(buffer.tobytes())
+                continue
+            file = Path(self.path.url, self.file(index))
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(buffer.data)
+            # Without truncating: a task that was given up for lost may still write the same bytes.
+            with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
+                stream.write(buffer.data)
+
+
+def byte_range(slices: tuple[slice, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """From the first byte of a part of a C-ordered array to just past its last."""
+    first = sum(cut.start * stride for cut, stride in zip(slices, strides, strict=True))
+    last = sum((cut.stop - 1) * stride for cut, stride in zip(slices, strides, strict=True))
+    return first, last + strides[-1]

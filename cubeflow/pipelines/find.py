@@ -1,34 +1,31 @@
 """From a cube to a catalogue."""
 
 import logging
-import os
 import time
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import xarray as xr
 
 from cubeflow.cluster.local import scheduler
-from cubeflow.io.models import load_model
-from cubeflow.io.open import open_cube
+from cubeflow.io.journal import Journal
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.networks import OUTPUTS
 from cubeflow.ops.measure import measure_sources
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
+from cubeflow.pipelines.job import Job, PathLike
 from cubeflow.pipelines.lisa import lisa
 from cubeflow.pipelines.matched import matched
 from cubeflow.pipelines.optical import search_optical
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.graph import Voxels
-from cubeflow.tiles.plan import task_bytes
 from cubeflow.tiles.run import current_client, progress_bars
+from cubeflow.tiles.stages import resuming
 
 log = logging.getLogger("cubeflow")
-PathLike = str | os.PathLike[str]
 
 
 def find(
@@ -47,12 +44,12 @@ def find(
 
     Parameters
     ----------
-    cube : path or cube
+    cube : path, URL or cube
         Anything that `open_cube` takes.
-    output : path, optional
+    output : path or URL, optional
         A folder for `catalog.ecsv` and `run.json`. A FITS cube larger than one tile is converted
-        to `cube.zarr` there. Without it, nothing is written.
-    store : path, optional
+        to `cube.zarr` there, and an interrupted search resumes. Without it, nothing is kept.
+    store : path or URL, optional
         Convert the cube to this Zarr store, or reuse the one made from the same file.
     overwrite : bool
         Replace an earlier result.
@@ -87,6 +84,8 @@ def find(
         By default sized from the memory available. It does not change the catalogue.
     workers : int
         Threads on this machine; by default one for each core.
+    scheduler : str
+        The address or scheduler file of a running Dask cluster to use.
     hdu, stokes, beam, seeing, rest_frequency, unit, cards
         As for `open_cube`.
 
@@ -101,48 +100,41 @@ def find(
     >>> [(round(row["x"]), round(row["y"])) for row in cubeflow.find(cube).catalog]
     [(30, 20)]
     """
-    started, source = time.monotonic(), cube
-    settings = Settings.of(options, None if config is None else Path(config))
-    cube = open_cube(source, **settings.reading)
-    is_path, small = isinstance(source, str | os.PathLike), 4 * cube.nbytes <= task_bytes()
-    run = None if output is None else Path(output).expanduser()
-    try:
-        geometry = Geometry.of(cube)
-        geometry.check()
-    except CubeflowError as error:
-        raise error.about(source) from None
-    if settings.models is not None:
-        for kind in OUTPUTS:
-            load_model(kind, settings.models)  # a wrong one must not wait until the search has run
-    if run is not None:
-        folder.prepare(run, overwrite)
-        if store is None and is_path and not small and Path(source).expanduser().is_file():
-            store = run / folder.STORE
-    for note in geometry.notes:
-        log.info(note)
-    for gap in geometry.gaps:
-        log.warning(gap)
-    # A cluster would copy a cube that is already in memory.
-    with (
-        scheduler(settings.workers, not small and not Voxels.of(cube.data).source.in_memory),
-        progress_bars(progress),
-    ):
-        if store is not None:
-            cube = folder.stored(cube, source, Path(store).expanduser(), settings, overwrite)
+    started, job = time.monotonic(), Job.of(cube, output, store, config, options)
+    settings, run = job.settings, job.run
+    with ExitStack() as stack:
+        if run is not None:
+            check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
+        for note in job.geometry.notes:
+            log.info(note)
+        for gap in job.geometry.gaps:
+            log.warning(gap)
+        # A cluster would copy a cube that is already in memory.
+        is_large = not job.is_small and not Voxels.of(job.cube.data).source.in_memory
+        stack.enter_context(scheduler(settings.workers, is_large, settings.scheduler))
+        stack.enter_context(progress_bars(progress))
+        cube, searched = job.cube, job.store or job.source
+        if job.store is not None:
+            cube = folder.stored(cube, job.source, job.store, settings, overwrite, is_own=store is None)
+        before = folder.identify(searched)
+        if run is not None and is_large:
+            stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(settings.science))))
         try:
-            result = _search(cube, settings, load=small and current_client() is None)
+            result = _search(cube, settings, load=job.is_small and current_client() is None)
         except CubeflowError as error:
-            raise error.about(source) from None
-    if run is not None:
-        record = {
-            "input": folder.identify(source),
-            "store": store and str(Path(store).expanduser().resolve()),
-            "settings": dict(settings) | {"method": settings.method.replace("auto", "matched")},
-            "notes": [*geometry.notes, *geometry.gaps],
-            "sources": len(result.catalog),
-            "seconds": round(time.monotonic() - started, 2),
-        }
-        folder.save(run, result.files, record, overwrite)
+            raise error.about(job.source) from None
+        if folder.identify(searched) != before:
+            raise CubeflowError(f"{searched} changed during the search: run it again")
+        if run is not None:
+            record = {
+                "input": identity,
+                "store": job.store and job.store.absolute,
+                "settings": folder.described(settings),
+                "notes": [*job.geometry.notes, *job.geometry.gaps],
+                "sources": len(result.catalog),
+                "seconds": round(time.monotonic() - started, 2),
+            }
+            folder.save(run, result.files, record, check)
     return result
 
 

@@ -4,6 +4,8 @@ import json
 import os
 import platform
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,34 +15,62 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.io.convert import convert
+from cubeflow.io.journal import cannot_write
+from cubeflow.io.location import PARTIAL, Location
+from cubeflow.io.lock import locked
 from cubeflow.io.open import open_cube
-from cubeflow.io.store import read_mark
+from cubeflow.io.store import ROOT, read_mark
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.settings import Settings
+from cubeflow.tiles.digest import Digester
 
 FORMAT_VERSION = 1
 CATALOG, RECORD, STORE = "catalog.ecsv", "run.json", "cube.zarr"
+CHECKPOINTS, SCRATCH = ".checkpoints", ".scratch.zarr"
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
-def prepare(folder: Path, overwrite: bool) -> None:
+def prepare(folder: str | os.PathLike[str], overwrite: bool) -> None:
     """Fail now, and not after the search, if the result could not be saved."""
+    folder = Location(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        if folder.is_file():
+            raise CubeflowError(f"{folder}: cannot write the run there (it is a file)")
+        if folder.is_local:
+            Path(folder.url).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder.url).close()
+        names = folder.names()
     except OSError as error:
-        cause = "it is a file" if folder.is_file() else error.strerror
-        raise CubeflowError(f"{folder}: cannot write the run there ({cause})") from None
-    if not overwrite and any((folder / name).exists() for name in (CATALOG, RECORD)):
+        raise CubeflowError(f"{folder}: cannot write the run there ({error.strerror})") from None
+    # A record with no catalogue is what a kill leaves while a result is being moved into place.
+    if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
         raise CubeflowError(f"{folder} already holds a result: give --overwrite to replace it")
+
+
+@contextmanager
+def held(folder: Location, overwrite: bool) -> Iterator[Callable[[], None]]:
+    """Keep other runs out of a folder. Gives a function that raises if one has taken it over."""
+    prepare(folder, overwrite)
+    with ExitStack() as stack:
+        try:
+            check = stack.enter_context(locked(folder))
+        except OSError as error:
+            raise cannot_write(folder, "the run there", error) from None
+        prepare(folder, overwrite)  # another run may have finished here meanwhile
+        yield check
 
 
 def identify(source: Any) -> dict[str, Any]:
     """Enough of an input to tell later whether it has changed."""
     if not isinstance(source, str | os.PathLike):
         return {"type": type(source).__name__, "shape": list(np.shape(source))}
-    path = Path(source).expanduser().resolve()
-    return {"path": str(path), "bytes": path.stat().st_size, "modified_ns": path.stat().st_mtime_ns}
+    path = Location(source)
+    try:
+        if not path.is_file() and (path / ROOT).exists():
+            return (path / ROOT).stamp() | {"path": path.absolute}
+        return path.stamp() if path.is_local or path.is_file() else {"path": path.absolute}
+    except OSError as error:
+        raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
 
 
 def plain(value: Any) -> Any:
@@ -52,33 +82,71 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=text))
 
 
-def stored(cube: xr.DataArray, source: Any, store: Path, settings: Settings, overwrite: bool) -> xr.DataArray:
-    """The cube in its store, which is reused only if it was made from this very file, read this way."""
-    origin, mark = plain(identify(source) | settings.reading), read_mark(store) or {}
-    if mark.get("complete") and "path" in origin and _given(mark.get("origin")) == _given(origin):
+def described(settings: Settings) -> dict[str, Any]:
+    """The settings for a run's record, in which a file is what `identify` says of it."""
+    files = {k: identify(v) for k, v in settings.science.items() if isinstance(v, Location)}
+    return dict(settings) | files | {"method": settings.method.replace("auto", "matched")}
+
+
+def stored(
+    cube: xr.DataArray, source: Any, store: Location, settings: Settings, overwrite: bool, is_own: bool
+) -> xr.DataArray:
+    """The cube in its store, which is reused only if it was made from this very file, read this way.
+
+    A store that `is_own`, because `find` chose its place and made it from a file, is replaced unasked.
+    """
+    origin = plain(identify(source) | settings.reading)
+    if isinstance(source, Location) and not source.is_file():  # any chunk of it may have been edited
+        origin["content"] = Digester()(source)
+    try:
+        mark = read_mark(store) or {}
+    except OSError as error:
+        raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
+    made_from = _given(mark.get("origin"))
+    if mark.get("complete") and "path" in origin and made_from == _given(origin):
         return open_cube(store)
-    return convert(cube, store, overwrite=overwrite, origin=origin)
+    outdated = is_own and made_from.get("path") == origin.get("path")
+    return convert(cube, store, overwrite=overwrite or outdated, origin=origin)
 
 
-def _given(origin: dict[str, Any] | None) -> dict[str, Any]:
-    return {key: value for key, value in (origin or {}).items() if value is not None}
+def _given(origin: Any) -> dict[str, Any]:
+    return (
+        {key: value for key, value in origin.items() if value is not None} if isinstance(origin, dict) else {}
+    )
 
 
-def save(folder: Path, files: dict[str, Any], record: dict[str, Any], overwrite: bool) -> None:
-    """Write the record, the other files and last the catalogue, each whole or not at all."""
+def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check: Callable[[], None]) -> None:
+    """Put a result in place. Wherever there is a catalogue, the files beside it are whole and its own."""
     record = {
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         **record,
+        "files": sorted(files),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
     }
-    prepare(folder, overwrite)  # another run may have finished here meanwhile
+    staged = folder / PARTIAL
     try:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            Path(scratch, RECORD).write_text(json.dumps(plain(record), indent=2) + "\n", encoding="utf-8")
+        check()
+        (staged / RECORD).write_bytes(f"{json.dumps(plain(record), indent=2)}\n".encode())
+        with tempfile.TemporaryDirectory(dir=staged.url if folder.is_local else None) as scratch:
             for name, content in files.items():
                 content.write(Path(scratch, name))
-            for name in sorted([RECORD, *files], key=CATALOG.__eq__):
-                Path(scratch, name).replace(folder / name)
+                (staged / name).write_bytes(Path(scratch, name).read_bytes())
+                Path(scratch, name).unlink()
+        check()
+        for name in [CATALOG, *_earlier_files(folder)]:
+            (folder / name).remove()
+        for name in sorted([RECORD, *files], key=CATALOG.__eq__):
+            (staged / name).move(folder / name)
+        for name in folder.names():
+            if name.startswith(PARTIAL) or name == CHECKPOINTS:
+                (folder / name).remove()
     except OSError as error:
-        raise CubeflowError(f"{folder}: cannot save the result ({error.strerror})") from None
+        raise cannot_write(folder, "the result", error) from None
+
+
+def _earlier_files(folder: Location) -> list[str]:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        listed = json.loads((folder / RECORD).read_bytes())["files"]
+        return [name for name in folder.names() if name in list(listed) and (folder / name).is_file()]
+    return []

@@ -1,17 +1,20 @@
 """The settings of a search, validated once for Python, the command line and settings files."""
 
 import difflib
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
+from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 
 READING = ("hdu", "stokes", "beam", "seeing", "rest_frequency", "unit", "cards")
 _LISA_ONLY = {"denoise_k", "null_model", "likelihood_threshold", "domains", "border"}
 _PATHS = ("weights", "gain", "primary_beam", "models")
+_WHERE = {"workers", "scheduler", "tile"}  # these do not change the catalogue
 
 
 def _split(value: Any) -> Any:
@@ -19,6 +22,19 @@ def _split(value: Any) -> Any:
     if hasattr(parts, "__len__") and len(parts) != 3:
         raise ValueError("it takes three sizes, Z,Y,X")
     return parts
+
+
+def _locate(value: Any) -> Any:
+    return Location(value) if isinstance(value, str | os.PathLike) else value
+
+
+def _folder(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike | None):
+        raise ValueError("it takes a folder")
+    return _locate(value)
+
+
+_Companion = Annotated[Any, BeforeValidator(_locate)]
 
 
 class Settings(BaseModel):
@@ -38,12 +54,13 @@ class Settings(BaseModel):
     border: int = Field(0, ge=0)
     continuum: bool = True
     networks: bool = True
-    models: Path | None = None
-    weights: Any = None
-    gain: Any = None
-    primary_beam: Any = None
+    models: Annotated[Any, BeforeValidator(_folder)] = None
+    weights: _Companion = None
+    gain: _Companion = None
+    primary_beam: _Companion = None
     tile: Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_split)] | None = None
     workers: int | None = Field(None, ge=1, le=1024)
+    scheduler: _Companion = None
     hdu: int | str | None = None
     stokes: int | None = None
     beam: Any = None
@@ -53,27 +70,36 @@ class Settings(BaseModel):
     cards: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any], config: str | Path | None = None) -> Self:
+    def of(cls, options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> Self:
         """From options that take precedence over those in a TOML file."""
-        stored = {} if config is None else _read(Path(config).expanduser())
+        stored = {} if config is None else _read(Location(config))
         try:
             settings = cls(**stored | options)
         except ValidationError as error:
             problem = error.errors()[0]
             name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-            place = "" if name in options else f"{config}: "
+            place = "" if name in options or config is None else f"{Location(config)}: "
             if problem["type"] == "extra_forbidden":
                 close = "".join(
                     f"; did you mean {n}?" for n in difflib.get_close_matches(name, cls.model_fields, 1)
                 )
                 raise CubeflowError(f"{place}there is no setting {name!r}{close}") from None
+            if isinstance(cause := problem.get("ctx", {}).get("error"), CubeflowError):
+                raise cause from None
             option = f"{name} (--{name.replace('_', '-')})" if name in options else name
             raise CubeflowError(
                 f"{place}{option} cannot be {(stored | options)[name]!r}: {text[0].lower()}{text[1:]}"
             ) from None
         if settings.method != "lisa" and (idle := sorted(settings.model_fields_set & _LISA_ONLY)):
             raise CubeflowError(f"{idle[0]} (--{idle[0].replace('_', '-')}) applies only with --method lisa")
+        if settings.scheduler is not None and settings.workers is not None:
+            raise CubeflowError("workers (--workers) counts threads here, so it does not go with --scheduler")
         return settings
+
+    @property
+    def science(self) -> dict[str, Any]:
+        """Those that may change the catalogue."""
+        return {name: value for name, value in self if name not in _WHERE}
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -81,9 +107,9 @@ class Settings(BaseModel):
         return {name: getattr(self, name) for name in READING}
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Location) -> dict[str, Any]:
     try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        stored = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
         raise CubeflowError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -91,6 +117,11 @@ def _read(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise CubeflowError(f"{path}: not valid TOML: {error}") from None
     stored = {name.replace("-", "_"): value for name, value in stored.items()}
-    return stored | {
-        name: path.parent / Path(str(stored[name])).expanduser() for name in _PATHS if name in stored
-    }
+    return stored | {name: _beside(path, str(stored[name])) for name in _PATHS if name in stored}
+
+
+def _beside(file: Location, name: str) -> str:
+    """A path in a settings file is relative to that file."""
+    if "://" in name or name.startswith(("/", "~")):
+        return name
+    return str(Path(file).parent / name) if file.is_local else f"{file.url.rpartition('/')[0]}/{name}"

@@ -1,5 +1,6 @@
 """Turn sources into Dask graphs, and recognise those graphs again."""
 
+import socket
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,15 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
 
+from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
-from cubeflow.tiles.run import run_graph
+from cubeflow.tiles.digest import code_digest
+from cubeflow.tiles.run import runs_elsewhere
 from cubeflow.tiles.sources import ArraySource, Chunks, DaskSource, Source
+from cubeflow.tiles.stages import Stage
 
 Reader = Callable[[Box], np.ndarray]
+MOST_TASKS = 4096  # of a stage, roughly; enough to keep a thousand cores busy
 _TASK_VOXELS = 2**25  # enough work to outweigh the scheduler's cost of a task
 _BOX_COST = 2**20  # the Python around each box takes as long as this many voxels
 
@@ -50,6 +55,11 @@ class Voxels:
     def shape(self) -> Triple:
         return self.source.shape
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether tasks are handed chunks of a Dask array, and cannot read a box for themselves."""
+        return any(isinstance(each, da.Array) for each in self.arrays)
+
     def then(self, source: Source, *others: "Voxels") -> "Voxels":
         """A source built on this one and on `others`."""
         return Voxels(source, self.arrays + tuple(array for other in others for array in other.arrays))
@@ -58,7 +68,7 @@ class Voxels:
         """A Dask array with one task a tile."""
         name, whole = _unique(label), Box.whole(self.shape)
         jobs = {(name, *index): [(box.clip(whole), None)] for index, box in whole.cells(tile)}
-        layer = _TileLayer(self._tasks(_read_tile, None, jobs))
+        layer = _TileLayer(self._tasks(label, _read_tile, None, jobs))
         layer.voxels = self
         graph = HighLevelGraph.from_collections(name, layer, self.arrays)
         chunks = da.core.normalize_chunks(tuple(tile), self.shape)
@@ -76,10 +86,13 @@ class Voxels:
         """Compute `function(read, box, item)` for each box, where `read` gives any part of that box.
 
         Small boxes share a task. `then`, as (combine, count), reduces every `count` results to one.
+        A run can resume from results made of numbers, text, arrays, tuples, lists, dicts and
+        cubeflow's own dataclasses.
         """
-        tasks, keys = self._map(label, function, boxes, items, then)
+        tasks, work = self._map(label, function, boxes, items, then)
         graph = HighLevelGraph.from_collections(_unique(label), tasks, self.arrays)
-        return [result for results in run_graph(label, graph, keys) for result in results]
+        recipe = None if self.arrays else (self.source, function, then)
+        return [result for results in Stage(label, graph, work, recipe).run() for result in results]
 
     def defer(
         self,
@@ -99,23 +112,30 @@ class Voxels:
 
     def _map(
         self, label: str, function: Any, boxes: Sequence[Box], items: Sequence[Any] | None, then: Any
-    ) -> tuple[dict[Any, Any], list[Any]]:
+    ) -> tuple[dict[Any, Any], dict[Any, Any]]:
+        """The tasks, and the (box, item) pairs behind each key that gives results."""
         name = _unique(label)
         pairs = list(zip(boxes, [None] * len(boxes) if items is None else items, strict=True))
         voxels = sum(box.size for box in boxes) + _BOX_COST * len(boxes)
-        size = 1 if then else max(min(_TASK_VOXELS * len(boxes) // max(voxels, 1), len(boxes) // 8), 1)
-        jobs = {(name, at): pairs[at : at + size] for at in range(0, len(pairs), size)}
-        tasks, keys = self._tasks(_apply, function, jobs), list(jobs)
-        if then:
-            merged, (combine, count) = _unique(f"{label}-merge"), then
-            groups = {(merged, at): keys[at : at + count] for at in range(0, len(keys), count)}
-            tasks |= {key: Task(key, _merge, combine, *map(TaskRef, group)) for key, group in groups.items()}
-            keys = list(groups)
-        return tasks, keys
+        size = 1 if then else min(_TASK_VOXELS * len(boxes) // max(voxels, 1), len(boxes) // 8)
+        # A task holds all the foreign chunks of its boxes at once.
+        size = max(size, 1, 0 if self.is_foreign else -(-len(boxes) // MOST_TASKS))
+        if not then:
+            jobs = {(name, at): part for at, part in _batches(pairs, size)}
+            return self._tasks(label, _apply, function, jobs), jobs
+        merged, (combine, count) = _unique(f"{label}-merge"), then
+        work, jobs, merges = {}, {}, {}
+        for first, group in _batches(pairs, count):
+            parts = {(name, first + at): part for at, part in _batches(group, size)}
+            work[merged, first] = group
+            merges[merged, first] = Task((merged, first), _merge, combine, *map(TaskRef, parts))
+            jobs |= parts
+        return self._tasks(label, _apply, function, jobs) | merges, work
 
-    def _tasks(self, run: Callable[..., Any], function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
-        shared = _unique("source")  # one copy of the source and its parameters serves all tasks
-        tasks = {shared: DataNode(shared, _Shared(self.source, function))}
+    def _tasks(self, label: str, run: Any, function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
+        shared = _unique(f"{label}-setup")  # one copy of the source and its parameters serves all tasks
+        code = code_digest() if runs_elsewhere() else None
+        tasks = {shared: DataNode(shared, _Shared(self.source, function, code))}
         for key, pairs in jobs.items():
             needed = list(set().union(*(self.source.keys(box) for box, _ in pairs))) if self.arrays else []
             chunks = Task(None, _by_key, DataNode(None, needed), *map(TaskRef, needed))
@@ -127,6 +147,15 @@ class Voxels:
 class _Shared:
     source: Source
     function: Any
+    code: str | None
+
+    def check(self) -> None:
+        """A worker may join at any time, so each task asks."""
+        if self.code is not None and self.code != code_digest():
+            raise CubeflowError(
+                f"a worker on {socket.gethostname()} has other cubeflow code ({code_digest()}) than the "
+                f"client ({self.code}): install the same on both, and restart the workers"
+            )
 
     def __dask_tokenize__(self) -> int:
         return id(self)  # the default would hash every array inside
@@ -136,20 +165,26 @@ def _unique(label: str) -> str:
     return f"{label}-{uuid.uuid4().hex}"
 
 
+def _batches(items: list[Any], size: int) -> list[tuple[int, list[Any]]]:
+    return [(at, items[at : at + size]) for at in range(0, len(items), size)]
+
+
 def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
     return dict(zip(keys, chunks, strict=True))
 
 
 def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
+    shared.check()
     return shared.source.read(pairs[0][0], chunks)
 
 
 def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
+    shared.check()
     return [shared.function(lambda part: shared.source.read(part, chunks), *pair) for pair in pairs]
 
 
 def _merge(then: Callable[[list[Any]], Any], *results: list[Any]) -> list[Any]:
-    return [then([result for (result,) in results])]
+    return [_finish(then, *results)]
 
 
 def _finish(finish: Callable[[list[Any]], Any], *groups: list[Any]) -> Any:

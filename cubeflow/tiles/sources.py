@@ -13,6 +13,7 @@ import numpy as np
 
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.digest import unrepeated
 
 Chunks = Mapping[Any, np.ndarray]  # Dask chunks that a task was handed, by key
 SLAB_VOXELS = 2**21  # stays in the last-level cache
@@ -42,6 +43,11 @@ class Source(ABC):
         """Whether the voxels come from an array that this process holds."""
         return False
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether the voxels come from a server, so that reads should be few and long."""
+        return False
+
 
 class ArraySource(Source):
     """A NumPy array or a memory map."""
@@ -53,6 +59,14 @@ class ArraySource(Source):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         return np.array(self.array[box.slices], self.dtype, order="C")
+
+    def __getstate__(self) -> tuple[Any, Triple]:
+        """A plane that serves every channel travels once."""
+        return unrepeated(self.array) if isinstance(self.array, np.ndarray) else self.array, self.shape
+
+    def __setstate__(self, state: tuple[Any, Triple]) -> None:
+        array, self.shape = state
+        self.array = array if array.shape == self.shape else np.broadcast_to(array, self.shape)
 
 
 class DaskSource(Source):
@@ -120,6 +134,10 @@ class Overlap(Source):
     def in_memory(self) -> bool:
         return self.inputs[0].in_memory
 
+    @property
+    def is_remote(self) -> bool:
+        return self.inputs[0].is_remote
+
     def _boxes(self, box: Box) -> tuple[Box, Box]:
         """The box that the kernel sees, and the one to read for it."""
         seen, whole = box.grow(self.depth).align(self.steps), Box.whole(self.shape)
@@ -177,6 +195,10 @@ class Reduced(Source):
     def in_memory(self) -> bool:
         return self.fine.in_memory
 
+    @property
+    def is_remote(self) -> bool:
+        return self.fine.is_remote
+
     def _fine_box(self, box: Box) -> Box:
         return box.scale(self.factors).clip(Box.whole(self.fine.shape))
 
@@ -185,7 +207,8 @@ class Reduced(Source):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         out = np.empty(box.shape, self.dtype)
-        planes = max(SLAB_VOXELS * box.shape[0] // self._fine_box(box).size, 16 * self.halo[0], 1)
+        voxels = SLAB_VOXELS * (4 if self.is_remote else 1)
+        planes = max(voxels * box.shape[0] // self._fine_box(box).size, 16 * self.halo[0], 1)
         for slab in box.split((planes, *self.shape[1:])):
             fine = self._fine_box(slab)
             self.kernel(self.fine.read(fine, chunks), fine.start, out[slab.within(box)])

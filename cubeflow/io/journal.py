@@ -1,0 +1,70 @@
+"""Checkpoints: the results of a run's finished tasks, written by the client a batch at a time."""
+
+import hashlib
+import logging
+import time
+import uuid
+from typing import Any
+
+from cubeflow.io.location import Location
+from cubeflow.io.packing import pack, unpack
+from cubeflow.model.errors import CubeflowError
+from cubeflow.tiles.digest import Digester
+
+log = logging.getLogger("cubeflow")
+_MAGIC = b"cubeflow checkpoint 1\n"
+_LONGEST_GAP = 30  # seconds between writes
+
+
+class Journal:
+    """The checkpoints in a folder. Those made with other `settings` are not seen."""
+
+    def __init__(self, folder: Location, settings: Any) -> None:
+        self.folder, self.digest, self._files = folder, Digester(), folder.names()
+        self._prefix = str(self.digest(settings) or uuid.uuid4().hex)[:16]
+        self._pending: dict[str, dict[str, bytes]] = {}
+        self._started = self._written = time.monotonic()
+
+    def recall(self, label: str, stage: str, names: list[str]) -> dict[str, Any]:
+        """The recorded results of a stage, by name. A damaged file counts as work still to do."""
+        known, wanted = dict[str, Any](), set(names)
+        for file in (name for name in self._files if name.startswith(f"{self._prefix}-{stage}-")):
+            try:
+                data = (self.folder / file).read_bytes()
+                body = data[len(_MAGIC) + 32 :]
+                if data.startswith(_MAGIC + hashlib.sha256(body).digest()):
+                    known |= {
+                        name: unpack(each) for name, each in dict(unpack(body)).items() if name in wanted
+                    }
+            except (OSError, ValueError, TypeError):
+                continue
+        if known:
+            log.info("resuming %s: %d of %d tasks are done", label, len(known), len(wanted))
+        return known
+
+    def record(self, stage: str, name: str, value: Any) -> None:
+        try:
+            self._pending.setdefault(stage, {})[name] = pack(value)
+        except (TypeError, OverflowError) as error:
+            log.debug("no checkpoint: %s", error)
+        # A kill then costs a fiftieth of the run at most, and a long run makes few files.
+        now = time.monotonic()
+        if now - self._written > min(max((now - self._started) / 50, 0.5), _LONGEST_GAP):
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, {}
+        for stage, results in pending.items():
+            if results:
+                body, file = pack(results), self.folder / f"{self._prefix}-{stage}-{uuid.uuid4().hex[:12]}"
+                try:
+                    file.write_bytes(_MAGIC + hashlib.sha256(body).digest() + body)
+                except OSError as error:
+                    raise cannot_write(self.folder, "a checkpoint", error) from None
+        self._written = time.monotonic()
+
+
+def cannot_write(place: str, what: str, error: OSError) -> CubeflowError:
+    """The error for a full disk or a lost server."""
+    cause = error.strerror or error
+    return CubeflowError(f"{place}: cannot write {what} ({cause}); mend that, and run the same command again")

@@ -1,0 +1,233 @@
+"""A file or a folder, on a disk or behind an fsspec URL."""
+
+import errno
+import mmap
+import os
+import re
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import fsspec
+
+from cubeflow.model.errors import CubeflowError
+from cubeflow.tiles.run import seconds
+
+PARTIAL = ".partial"  # starts the name of whatever is still being written
+_SECRET = re.compile(r"(?<=://)(?:[^/@:]+:(?!\d+/)[^@]*|[^/@]*)@|(?<=.)\?[^/]*=.*")
+_VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
+_FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError)
+
+
+class Location(str):
+    """A path or a URL. As a string it has no password or query, so it is safe in a message or a record.
+
+    Failures are `OSError`. Once a server has answered, requests to it are repeated through an outage.
+    """
+
+    url: str  # in full; absolute for a local path
+    is_local: bool
+    _answered = False
+
+    def __new__(cls, path: str | os.PathLike[str]) -> Self:
+        if isinstance(path, cls):
+            return path
+        text = os.fspath(path).removeprefix("file://")
+        if "://" not in text:
+            if ":/" in text and text.partition(":/")[0] in fsspec.available_protocols():
+                raise CubeflowError("give a URL as a string with both slashes: pathlib drops one")
+            return cls._make(text, str(Path(text).expanduser().resolve()), True, False)
+        place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, False)
+        if text.startswith("s3://") and _SECRET.match(text, len("s3://")):
+            raise CubeflowError(f"{place}: give the keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        return place
+
+    @classmethod
+    def _make(cls, text: str, url: str, is_local: bool, answered: bool) -> Self:
+        place = str.__new__(cls, text)
+        place.url, place.is_local, place._answered = url, is_local, answered
+        return place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._make, (str(self), self.url, self.is_local, self._answered)
+
+    def __truediv__(self, name: str) -> Self:
+        return self.with_ending(f"/{name}")
+
+    def with_ending(self, ending: str) -> Self:
+        """The location whose name is longer by `ending`."""
+        return self._make(self.rstrip("/") + ending, self.url + ending, self.is_local, self._answered)
+
+    @property
+    def absolute(self) -> str:
+        """The name that serves from any working folder."""
+        return self.url if self.is_local else str(self)
+
+    def call(self, request: Callable[[Any, str], Any]) -> Any:
+        """`request(filesystem, path)`."""
+        if self.is_local:
+            return request(fsspec.filesystem("file"), self.url)
+        deadline, pause = time.monotonic() + seconds("storage-timeout", "2min"), 0.25
+        while True:
+            try:
+                filesystem, path = fsspec.url_to_fs(self.url)
+                filesystem.invalidate_cache()  # other processes write here too
+                result = request(filesystem, path)
+            except CubeflowError:
+                raise
+            except ImportError as error:
+                raise CubeflowError(f"{self}: {error}; for s3://, install cubeflow's extra [s3]") from None
+            except Exception as error:  # the clients of object stores share no base class
+                if isinstance(error, _FINAL) or not self._answered or time.monotonic() > deadline:
+                    self._answered |= isinstance(error, FileNotFoundError)
+                    raise self._plain(error) from None
+                time.sleep(pause := min(2 * pause, 5))
+            else:
+                self._answered = True
+                return result
+
+    def _plain(self, error: Exception) -> OSError:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
+        codes: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
+        return OSError(codes.get(type(error), errno.EIO), self.censor(cause))
+
+    def censor(self, message: str) -> str:
+        """A library's message without the secret parts of the URL."""
+        message = re.sub(r"\?\S*=\S*|(?<=://)[^/\s]*@", "", message)
+        for part in re.split("[?&:@]", "&".join([] if self.is_local else _SECRET.findall(self.url))):
+            message = message.replace(part, "***") if len(part) > 3 else message
+        return message
+
+    def info(self) -> dict[str, Any] | None:
+        """What fsspec knows of it, such as `type` and `size`; None if it does not exist."""
+        try:
+            return dict(self.call(lambda filesystem, path: filesystem.info(path)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def exists(self) -> bool:
+        return self.info() is not None
+
+    def is_file(self) -> bool:
+        return (info := self.info()) is not None and info["type"] != "directory"
+
+    def stamp(self) -> dict[str, Any]:
+        """Enough of a file to tell later whether it has changed."""
+        if self.is_local:
+            status = Path(self.url).stat()
+            return {"path": self.url, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+        info = self.call(lambda filesystem, path: filesystem.info(path))
+        # A query may choose the data, and may be a secret, so only a hash of it is kept.
+        version = uuid.uuid5(uuid.NAMESPACE_URL, self.url.partition("?")[2] + _version(info))
+        return {"path": str(self), "bytes": info["size"], "version": version.hex}
+
+    def identity(self) -> Any:
+        """The same for a file, and for a folder the size and version of all that is in it."""
+        return self.stamp() if self.is_file() else (self.absolute, sorted(self.tree().items()))
+
+    def tree(self) -> dict[str, tuple[int, str]]:
+        """The size and version of each file in a folder or below it, by its relative name."""
+
+        def find(filesystem: Any, path: str) -> dict[str, tuple[int, str]]:
+            found = filesystem.find(path, detail=True)
+            return {name[len(path) + 1 :]: (info["size"], _version(info)) for name, info in found.items()}
+
+        return dict(self.call(find))
+
+    def names(self) -> list[str]:
+        """What a folder holds; nothing if it does not exist."""
+
+        def children(filesystem: Any, path: str) -> list[str]:
+            names = (name.rstrip("/") for name in filesystem.ls(path, detail=False))
+            return sorted(name.rpartition("/")[2] for name in names if name != path)
+
+        try:
+            return list(self.call(children))
+        except FileNotFoundError:
+            return []
+
+    def open(self) -> IO[bytes]:
+        """A file to read in parts."""
+        options = {} if self.is_local else {"block_size": 2**20}
+        return self.call(lambda filesystem, path: filesystem.open(path, "rb", **options))
+
+    def read_bytes(self) -> bytes:
+        return bytes(self.call(lambda filesystem, path: filesystem.cat_file(path)))
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[Any]:
+        """The bytes of each (ending of the name, start, stop): mapped, or else fetched side by side.
+
+        Raises EOFError if a file is too short.
+        """
+        endings, starts, stops = map(list, zip(*ranges, strict=True))
+
+        def fetch(filesystem: Any, path: str) -> list[Any]:
+            parts = filesystem.cat_ranges([path + each for each in endings], starts, stops, on_error="return")
+            failed = [part for part in parts if isinstance(part, BaseException)]
+            if failed and getattr(failed[0], "errno", None) != errno.EINVAL:  # a range past the end
+                raise failed[0]
+            return [b"" if isinstance(part, BaseException) else part for part in parts]
+
+        parts = [_mapped(self.url + end)[a:b] for end, a, b in ranges] if self.is_local else self.call(fetch)
+        if any(len(part) != stop - start for part, start, stop in zip(parts, starts, stops, strict=True)):
+            raise EOFError("it is truncated, or its server does not serve ranges of bytes")
+        return list(parts)
+
+    def write_bytes(self, data: bytes) -> None:
+        """Write a file, which on a disk or an object store appears whole or not at all."""
+        if not self.is_local:
+            return self._upload(data)
+        path = Path(self.url)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = path.with_name(f"{PARTIAL}-{uuid.uuid4().hex}")
+        try:
+            scratch.write_bytes(data)
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+        return None
+
+    def _upload(self, data: bytes) -> None:
+        if re.search(r"[*?\[]", self.url):  # fsspec would remove whatever the pattern matches
+            raise CubeflowError(f"{self}: a URL to write to cannot hold *, ? or [")
+
+        def upload(filesystem: Any, path: str) -> None:
+            if not filesystem.async_impl:  # object stores have no folders, and would make a bucket
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.pipe_file(path, data)
+
+        self.call(upload)
+
+    def move(self, target: "Location") -> None:
+        """Move a file or a folder within its filesystem. Only a file may replace another."""
+        if self.is_local:
+            shutil.move(self.url, target.url)
+        else:
+            self.call(lambda fs, path: fs.mv(path, fsspec.url_to_fs(target.url)[1], recursive=fs.isdir(path)))
+
+    def remove(self) -> None:
+        """Remove a file or a whole folder, if it exists."""
+        with suppress(FileNotFoundError):
+            if not self.is_local:
+                self.call(lambda filesystem, path: filesystem.rm(path, recursive=True))
+            elif (path := Path(self.url)).is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def _mapped(path: str) -> memoryview:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow here)
+        try:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except ValueError:  # it is empty
+            return memoryview(b"")
+
+
+def _version(info: dict[str, Any]) -> str:
+    """A file whose server tells no version never counts as unchanged."""
+    return str([info[key] for key in _VERSIONS if info.get(key)] or uuid.uuid4())

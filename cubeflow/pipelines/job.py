@@ -1,0 +1,59 @@
+"""What `find` was asked to do, checked before any voxel is read."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import xarray as xr
+
+from cubeflow.io.location import Location
+from cubeflow.io.models import load_model
+from cubeflow.io.open import open_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.networks import OUTPUTS
+from cubeflow.pipelines import folder
+from cubeflow.pipelines.settings import Settings
+from cubeflow.tiles.plan import task_bytes
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A search's input, its settings, and where it writes."""
+
+    source: Any  # a Location, or the user's own cube
+    cube: xr.DataArray
+    geometry: Geometry
+    settings: Settings
+    is_small: bool  # it fits one tile
+    run: Location | None
+    store: Location | None
+
+    @classmethod
+    def of(
+        cls,
+        source: Any,
+        output: PathLike | None,
+        store: PathLike | None,
+        config: PathLike | None,
+        options: dict[str, Any],
+    ) -> Self:
+        """From the arguments of `find`."""
+        source = Location(source) if isinstance(source, str | os.PathLike) else source
+        run, place = (None if each is None else Location(each) for each in (output, store))
+        settings = Settings.of(options, config)
+        cube = open_cube(source, **settings.reading)
+        try:
+            geometry = Geometry.of(cube)
+            geometry.check()
+        except CubeflowError as error:
+            raise error.about(source) from None
+        if settings.models is not None:
+            for kind in OUTPUTS:
+                load_model(kind, settings.models)  # a wrong one must not wait until the search has run
+        is_small, is_file = 4 * cube.nbytes <= task_bytes(), isinstance(source, Location) and source.is_file()
+        if run is not None and place is None and is_file and not is_small:
+            place = run / folder.STORE
+        return cls(source, cube, geometry, settings, is_small, run, place)
