@@ -3,6 +3,7 @@
 import logging
 import warnings
 from importlib import import_module
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -95,3 +96,11 @@ def owning_client(cluster: Any) -> Any:
     except BaseException:
         cluster.close()
         raise
+
+
+def count_range(count: Any, name: str) -> tuple[int, int]:
+    """A number, or a pair of them, as (least, most)."""
+    ends = tuple(count) if isinstance(count, tuple | list) else (count, count)
+    if len(ends) != 2 or not all(isinstance(n, Integral) for n in ends) or not 0 <= ends[0] <= ends[1] > 0:
+        raise CubeflowError(f"{name} must be a positive integer, or a range (least, most), not {count!r}")
+    return int(ends[0]), int(ends[1])

@@ -71,7 +71,7 @@ class Location(str):
         """`request(filesystem, path)`."""
         if self.is_local:
             return request(fsspec.filesystem("file"), self.url)
-        deadline, pause = time.monotonic() + seconds("storage-timeout", "2min"), 0.25
+        deadline, pause = time.monotonic() + seconds("storage-timeout", "2m"), 0.25
         while True:
             try:
                 filesystem, path = fsspec.url_to_fs(self.url)

@@ -1,14 +1,22 @@
 """From a cube to a catalogue."""
 
 import logging
+import shutil
+import tempfile
 import time
-from contextlib import ExitStack
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
 from cubeflow.cluster.local import scheduler
+from cubeflow.io.convert import convert
 from cubeflow.io.journal import Journal
+from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.ops.measure import measure_sources
@@ -22,7 +30,8 @@ from cubeflow.pipelines.optical import search_optical
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.graph import Voxels
-from cubeflow.tiles.run import current_client, progress_bars
+from cubeflow.tiles.plan import task_bytes
+from cubeflow.tiles.run import current_client, progress_bars, runs_elsewhere
 from cubeflow.tiles.stages import resuming
 
 log = logging.getLogger("cubeflow")
@@ -116,13 +125,16 @@ def find(
         cube, searched = job.cube, job.store or job.source
         if job.store is not None:
             cube = folder.stored(cube, job.source, job.store, settings, overwrite, is_own=store is None)
+        readable = stack.enter_context(_readable(cube, run))
         before = folder.identify(searched)
         if run is not None and is_large:
             stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(settings.science))))
         try:
-            result = _search(cube, settings, load=job.is_small and current_client() is None)
+            result = _search(readable, settings, load=job.is_small and current_client() is None)
         except CubeflowError as error:
             raise error.about(job.source) from None
+        if readable is not cube:
+            result = replace(result, cube=_corrected(cube, settings))
         if folder.identify(searched) != before:
             raise CubeflowError(f"{searched} changed during the search: run it again")
         if run is not None:
@@ -138,6 +150,32 @@ def find(
     return result
 
 
+@contextmanager
+def _readable(cube: xr.DataArray, run: Location | None) -> Iterator[xr.DataArray]:
+    """The cube, or a passing copy of a large one whose chunks Dask would compute and hold at every stage."""
+    place = run or Location(tempfile.gettempdir())
+    is_needed = Voxels.of(cube.data).is_foreign and cube.nbytes > 2 * task_bytes()
+    if not is_needed or (place.is_local and (runs_elsewhere() or _lacks_room(place, cube))):
+        yield cube
+        return
+    store = place / (folder.SCRATCH if run else f"cubeflow-{uuid.uuid4().hex}.zarr")
+    log.info("copying the cube to %s for the length of the search", store)
+    try:
+        if store.is_local:
+            Path(store.url).mkdir(mode=0o700, exist_ok=True)
+        yield convert(cube, store, overwrite=True)
+    finally:
+        store.remove()
+
+
+def _lacks_room(place: Location, cube: xr.DataArray) -> bool:
+    return shutil.disk_usage(place.url).free < 12 * cube.size
+
+
+def _corrected(cube: xr.DataArray, settings: Settings) -> xr.DataArray:
+    return cube if settings.primary_beam is None else correct_primary_beam(cube, settings.primary_beam)
+
+
 def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
     if Geometry.of(cube).is_optical:
         return search_optical(cube, cube.compute() if load else cube, settings)
@@ -145,7 +183,7 @@ def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
     if settings.primary_beam is not None:
         if gain is not None:
             raise CubeflowError("give either gain or primary_beam, not both")
-        cube = correct_primary_beam(cube, settings.primary_beam)
+        cube = _corrected(cube, settings)
         gain = settings.primary_beam if settings.weights is None else None
     data = cube.compute() if load else cube
     noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)

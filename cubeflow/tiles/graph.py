@@ -15,6 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.digest import code_digest
+from cubeflow.tiles.recognise import edited_source
 from cubeflow.tiles.run import runs_elsewhere
 from cubeflow.tiles.sources import ArraySource, Chunks, DaskSource, Source
 from cubeflow.tiles.stages import Stage
@@ -43,12 +44,17 @@ class Voxels:
 
     @classmethod
     def of(cls, data: Any) -> "Voxels":
-        """The source behind a NumPy or Dask array, recognised by the array's name alone."""
+        """The source behind a NumPy or Dask array, recognised by the array's graph alone."""
         if not isinstance(data, da.Array):
             return cls(ArraySource(data))
         layer = data.dask.layers.get(data.name)
         if isinstance(layer, _TileLayer):
             return layer.voxels
+        own = {id(each): each.voxels for each in data.dask.layers.values() if isinstance(each, _TileLayer)}
+        if own and not any(voxels.is_foreign for voxels in own.values()):
+            source = edited_source(data, lambda each: own[id(each)].source if id(each) in own else None)
+            if source is not None:
+                return cls(source).then(source, *own.values())
         return cls(DaskSource(data.name, data.chunks), (data,))
 
     @property

@@ -24,6 +24,15 @@ def task_bytes() -> int:
     return int(min([MOST_BYTES, *(share / 3 for share in _shares() if share)]))
 
 
+def worker_threads() -> int:
+    """The threads of the largest worker, or of this process."""
+    if (client := current_client()) is not None:
+        return max(
+            (w["nthreads"] for w in client.scheduler_info(n_workers=-1)["workers"].values()), default=1
+        )
+    return len(_shares())
+
+
 def _shares() -> list[float]:
     """The memory of each thread that will run tasks; 0 if it has no limit."""
     if (client := current_client()) is not None:

@@ -36,6 +36,10 @@ class Stage:
     def boxes(self) -> list[Box]:
         return [box for pairs in self.work.values() for box, _ in pairs]
 
+    @property
+    def tasks(self) -> int:
+        return len(self.graph)
+
     def run(self) -> list[Any]:
         """The value of each key."""
         if _planning.get():

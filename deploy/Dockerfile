@@ -1,0 +1,14 @@
+# From the repository's root:  docker build -f deploy/Dockerfile -t REGISTRY/cubeflow:0.1.0 .
+FROM python:3.11.7-slim-bookworm
+
+COPY pyproject.toml README.md LICENSE deploy/constraints.txt /source/
+COPY cubeflow /source/cubeflow
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[s3]" \
+    && rm -r /source \
+    && useradd --uid 1000 --user-group --home-dir /tmp cubeflow
+
+# Pods can write to /tmp only. Dask supplies the threads.
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONUNBUFFERED=1
+WORKDIR /tmp
+USER 1000:1000
+CMD ["cubeflow", "--help"]

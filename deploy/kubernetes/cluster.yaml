@@ -1,0 +1,1 @@
+../../cubeflow/cluster/kubernetes.yaml
