@@ -30,7 +30,7 @@ lint: .venv/dev
 
 .venv/servers/installed: | .venv/installed
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --override-channels --channel conda-forge \
-		etcd kubernetes-server minio-server munge slurm
+		etcd kubernetes-server minio-server slurm
 	touch $@
 
 # PyTorch's default build for Linux brings several GB of CUDA; set TORCH to choose another.

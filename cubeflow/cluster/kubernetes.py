@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from importlib import import_module, resources
 from typing import Any
 
-from cubeflow.cluster.remote import count_range, need, owning_client
+from cubeflow.cluster.remote import count_range, memory_bytes, need, owning_client
 from cubeflow.model.errors import CubeflowError
 
 
@@ -53,9 +53,10 @@ def kubernetes_cluster(
     distributed.Client
         `find` now runs on it. Closing it, or leaving its `with` block, deletes the cluster.
     """
-    operator, kr8s = need("dask_kubernetes.operator", "kubernetes"), need("kr8s", "kubernetes")
     (least, most), name = count_range(workers, "workers"), name or f"cubeflow-{uuid.uuid4().hex[:8]}"
-    limits = {"cpu": str(count_range(cores, "cores")[1]), "memory": memory or f"{2 * cores}Gi"}
+    cores = count_range(cores, "cores")[1]
+    limits = {"cpu": str(cores), "memory": str(memory_bytes(memory or f"{2 * cores}Gi"))}
+    operator, kr8s = need("dask_kubernetes.operator", "kubernetes"), need("kr8s", "kubernetes")
     rules, spec = _manifests(name, image, limits, secret)
     spec["spec"]["idleTimeout"], spec["spec"]["worker"]["replicas"] = idle_timeout, least
     kind = kr8s.objects.new_class("DaskCluster", spec["apiVersion"], asyncio=False)

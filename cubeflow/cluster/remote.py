@@ -1,22 +1,24 @@
 """Join a running cluster, and check that it can do the work."""
 
 import logging
-import warnings
+from contextlib import suppress
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from dask.utils import parse_bytes
+
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.run import seconds
 
 log = logging.getLogger("cubeflow")
+_LEAST_BYTES = 10**9  # the libraries and kernels take half of this
 
 
 def join(address: str) -> Any:
     """A Dask client of the scheduler at an address, or of the one that wrote a `.json` scheduler file."""
     from distributed import Client
-    from distributed.versions import VersionMismatchWarning
 
     address, options = str(address), {}
     if address.lower().endswith(".json"):
@@ -24,8 +26,7 @@ def join(address: str) -> Any:
         if not Path(options["scheduler_file"]).is_file():  # Dask would wait for it for ever
             raise CubeflowError(f"{address}: no such scheduler file")
     try:
-        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
-            return Client(**options or {"address": address})
+        return Client(**options or {"address": address})
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         hint = "; a tls:// address needs Dask's distributed.comm.tls settings" * address.startswith("tls:")
@@ -49,27 +50,13 @@ def check_cluster(client: Any) -> None:
 
 def _check_versions(client: Any) -> None:
     versions = client.get_versions(packages=["cubeflow"])
-    own = _versions(versions["client"])
+    own = versions["client"]["packages"]["cubeflow"]
     others = {"the scheduler": versions["scheduler"]}
     others |= {f"the worker at {address}": each for address, each in versions["workers"].items()}
     for place, each in others.items():
-        for name, version in _versions(each).items():
-            if version != own[name]:
-                raise CubeflowError(
-                    f"{place} has {f'{name} {version}' if version else f'no {name}'}, and this client "
-                    f"{name} {own[name]}: install the same everywhere"
-                )
-
-
-def _versions(report: dict[str, Any]) -> dict[str, Any]:
-    """Tasks are pickled, which needs the same feature release of Python and the same Dask."""
-    packages = report["packages"]
-    python = ".".join(str(packages.get("python")).split(".")[:2])
-    return {
-        "cubeflow": packages.get("cubeflow"),
-        "Python": python,
-        "distributed": packages.get("distributed"),
-    }
+        if (version := each["packages"].get("cubeflow")) != own:
+            theirs = f"cubeflow {version}" if version else "no cubeflow"
+            raise CubeflowError(f"{place} has {theirs}, and this client {own}: install the same everywhere")
 
 
 def need(module: str, extra: str) -> Any:
@@ -104,3 +91,13 @@ def count_range(count: Any, name: str) -> tuple[int, int]:
     if len(ends) != 2 or not all(isinstance(n, Integral) for n in ends) or not 0 <= ends[0] <= ends[1] > 0:
         raise CubeflowError(f"{name} must be a positive integer, or a range (least, most), not {count!r}")
     return int(ends[0]), int(ends[1])
+
+
+def memory_bytes(memory: Any) -> int:
+    """A size such as "8GB" or "8Gi"."""
+    with suppress(ValueError):
+        if (size := parse_bytes(str(memory))) >= _LEAST_BYTES:
+            return int(size)
+    raise CubeflowError(
+        f'memory must be a size of at least 1 GB with its unit, such as "8GB", not {memory!r}'
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import dask
 
-from cubeflow.cluster.remote import count_range, need, owning_client
+from cubeflow.cluster.remote import count_range, memory_bytes, need, owning_client
 from cubeflow.model.errors import CubeflowError
 
 _KEYS = "~/.cache/cubeflow"
@@ -45,8 +45,9 @@ def slurm_cluster(
     distributed.Client
         `find` now runs on it. Closing it, or leaving its `with` block, cancels the jobs.
     """
-    jobqueue, (least, most) = need("dask_jobqueue", "slurm"), count_range(jobs, "jobs")
-    count_range(cores, "cores")
+    (least, most), cores = count_range(jobs, "jobs"), count_range(cores, "cores")[1]
+    size = memory_bytes(memory or f"{2 * cores}GB")
+    jobqueue = need("dask_jobqueue", "slurm")
     if shutil.which("sbatch") is None:
         raise CubeflowError("sbatch was not found: call slurm_cluster where jobs can be submitted")
     if options.setdefault("security", True) is True:
@@ -62,7 +63,7 @@ def slurm_cluster(
     )
     cluster = jobqueue.SLURMCluster(
         cores=cores,
-        memory=memory or f"{2 * cores}GB",
+        memory=f"{size}B",
         walltime=walltime,
         scheduler_options={"dashboard_address": "127.0.0.1:8787", **(scheduler or {})},
         worker_extra_args=[*_NO_DASHBOARD, *(extra or [])],

@@ -12,7 +12,7 @@ import threading
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import IO, Any, Self
 
@@ -22,7 +22,8 @@ from astropy.io import fits
 
 from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
 from cubeflow.io.location import Location
-from cubeflow.io.store import byte_range, out_of_sight
+from cubeflow.io.ranges import fetch
+from cubeflow.io.store import out_of_sight
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret
 from cubeflow.model.seeing import FSF_CARD
@@ -30,24 +31,25 @@ from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "lzma": lzma.open}
+_ENDINGS = {"gz": "gzip", "bz2": "bzip2", "xz": "lzma"}
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _MAPPED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
 _unpacking = threading.Lock()
 
 
 @contextmanager
-def _hdus(path: Location) -> Iterator[fits.HDUList]:
-    with (
-        nullcontext(path.url) if path.is_local else path.open() as file,
-        fits.open(file, do_not_scale_image_data=True) as hdus,
-    ):
-        yield hdus
+def _hdus(path: Location, scale: bool = False) -> Iterator[fits.HDUList]:
+    with ExitStack() as stack:
+        file: Any = path.url if path.is_local else stack.enter_context(path.open())
+        if not path.is_local and (kind := _ENDINGS.get(path.lower().rpartition(".")[2])):
+            file = stack.enter_context(_DECOMPRESSORS[kind](file))  # astropy recognises local files only
+        yield stack.enter_context(fits.open(file, do_not_scale_image_data=not scale))
 
 
 @contextmanager
-def _open(path: Location) -> Iterator[fits.HDUList]:
+def _open(path: Location, scale: bool = False) -> Iterator[fits.HDUList]:
     try:
-        with warnings.catch_warnings(action="ignore"), _hdus(path) as hdus:
+        with warnings.catch_warnings(action="ignore"), _hdus(path, scale) as hdus:
             yield hdus
     except CubeflowError:
         raise
@@ -186,30 +188,16 @@ class FitsSource(Source):
 
     def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            if not self.tiled:
-                return self._plain(path, index)
-            return path.call(lambda *_: self._section(path, index))
+            if self.tiled:
+                return path.call(lambda *_: self._section(path, index))
+            if path.is_local:
+                return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
+            return fetch(path, self.offset, self.file_dtype, self.file_shape, index)
         except FileNotFoundError:
             raise out_of_sight(self.path) from None
         except (OSError, EOFError) as error:
             cause = getattr(error, "strerror", None) or error
             raise CubeflowError(f"{self.path}: cannot read it ({cause})") from None
-
-    def _plain(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
-        if path.is_local:
-            return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
-        # One request for each plane, from the first voxel that is wanted in it to the last.
-        cuts = [cut if isinstance(cut, slice) else slice(cut, cut + 1) for cut in index]
-        strides = [self.file_dtype.itemsize * math.prod(self.file_shape[n + 1 :]) for n in range(len(cuts))]
-        outer, *inner = sorted(self.axes)
-        planes = range(cuts[outer].start, cuts[outer].stop)
-        cuts[outer] = slice(0, 1)
-        start, stop = (self.offset + end for end in byte_range(tuple(cuts), tuple(strides)))
-        parts = path.read_ranges(
-            [("", start + n * strides[outer], stop + n * strides[outer]) for n in planes]
-        )
-        shape, steps = [cuts[n].stop - cuts[n].start for n in inner], [strides[n] for n in inner]
-        return np.array([np.ndarray(shape, self.file_dtype, part, 0, steps) for part in parts])
 
     def _section(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
@@ -290,8 +278,8 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
             index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
             if index is None or math.prod(hdus[index].shape[:-2]) > 1:
                 return None
-            with file.open() as stream:
-                return fits.getdata(stream, index).astype("float32").reshape(hdus[index].shape[-2:])
+        with _open(file, scale=True) as hdus:
+            return hdus[index].data.astype("float32").reshape(hdus[index].shape[-2:])
     except OSError as error:
         raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:

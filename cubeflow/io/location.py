@@ -18,7 +18,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.run import seconds
 
 PARTIAL = ".partial"  # starts the name of whatever is still being written
-_SECRET = re.compile(r"(?<=://)(?:[^/@:]+:(?!\d+/)[^@]*|[^/@]*)@|(?<=.)\?[^/]*=.*")
+_SECRET = re.compile(r"(?<=://)(?:[^/]*|[^/@:]+:(?!\d+/)[^@]*)@|\?.*")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError)
 
@@ -206,8 +206,18 @@ class Location(str):
         """Move a file or a folder within its filesystem. Only a file may replace another."""
         if self.is_local:
             shutil.move(self.url, target.url)
-        else:
-            self.call(lambda fs, path: fs.mv(path, fsspec.url_to_fs(target.url)[1], recursive=fs.isdir(path)))
+            return
+        endings = [""] if self.is_file() else [f"/{name}" for name in self.tree()]
+
+        def copy(filesystem: Any, path: str) -> None:
+            new = fsspec.url_to_fs(target.url)[1]
+            if filesystem.async_impl:
+                filesystem.copy([path + end for end in endings], [new + end for end in endings])
+            else:  # a server with folders, which can rename but may not copy
+                filesystem.mv(path, new, recursive=endings != [""])
+
+        self.call(copy)
+        self.remove()
 
     def remove(self) -> None:
         """Remove a file or a whole folder, if it exists."""

@@ -15,6 +15,7 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.io.location import Location
+from cubeflow.io.ranges import IN_FLIGHT, byte_range, strides_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.sources import Chunks, Source
@@ -22,7 +23,6 @@ from cubeflow.tiles.sources import Chunks, Source
 FORMAT_VERSION = 1
 CHUNK = (64, 128, 128)
 VARIABLE, ROOT = "data", "zarr.json"
-_IN_FLIGHT = 16  # requests to a server, for each task
 
 
 def read_mark(path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -78,7 +78,7 @@ class StoreSource(Source):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block, cells = np.empty(box.shape, self.dtype), list(box.cells(self.chunk))
-        strides = 4 * self.chunk[1] * self.chunk[2], 4 * self.chunk[2], 4
+        strides = strides_of(self.chunk, 4)
         parts = [held.clip(box) for _, held in cells]
         ranges = [
             (f"/{self.file(index)}", *byte_range(part.within(held), strides))
@@ -89,7 +89,7 @@ class StoreSource(Source):
         return block
 
     def _fetch(self, ranges: list[tuple[str, int, int]]) -> Iterator[Any]:
-        step = _IN_FLIGHT if self.is_remote else 1
+        step = IN_FLIGHT if self.is_remote else 1
         for batch in (ranges[at : at + step] for at in range(0, len(ranges), step)):
             try:
                 yield from self.path.read_ranges(batch)
@@ -123,10 +123,3 @@ class StoreSource(Source):
             # Without truncating: a task that was given up for lost may still write the same bytes.
             with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
                 stream.write(buffer.data)
-
-
-def byte_range(slices: tuple[slice, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    """From the first byte of a part of a C-ordered array to just past its last."""
-    first = sum(cut.start * stride for cut, stride in zip(slices, strides, strict=True))
-    last = sum((cut.stop - 1) * stride for cut, stride in zip(slices, strides, strict=True))
-    return first, last + strides[-1]

@@ -22,7 +22,7 @@ from cubeflow.tiles.plan import plan_tile, task_bytes, worker_threads
 from cubeflow.tiles.stages import Stage, first_stage
 
 # CPU seconds for a billion voxels, on the machine and by the method of docs/deployment.md.
-CORE_SECONDS = {"convert": 5.0, "matched": 15.0, "lisa": 45.0}
+CORE_SECONDS = {"convert": 9.0, "matched": 30.0, "lisa": 54.0}
 _IDLE_BYTES = 450e6  # a process with the libraries and the kernels loaded
 _GUESSED_BEAM = 4.0  # pixels
 

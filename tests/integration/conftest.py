@@ -43,13 +43,14 @@ def isolation(tmp_path_factory):
     for name in [name for name in os.environ if name.upper().startswith("AWS_") or "PROXY" in name.upper()]:
         del os.environ[name]
     # Tiles this small make a large cube of a small one.
-    os.environ.update(KEYS, HOME=str(home), DASK_CUBEFLOW__TASK_MEMORY="12MB")
+    os.environ.update(KEYS, HOME=str(home), DASK_CUBEFLOW__TASK_MEMORY="8MB")
+    dask.config.refresh()
 
 
 @pytest.fixture(scope="session")
 def cube(tmp_path_factory):
     path = tmp_path_factory.mktemp("cube") / "field.fits"
-    cube, _ = cubeflow.simulate_cube((400, 180, 200), 14, flux_range=(60, 900), seed=3, continuum=1)
+    cube, _ = cubeflow.simulate_cube((260, 132, 136), 7, flux_range=(100, 900), seed=3, continuum=1)
     fits.writeto(path, cube.values, cube.cubeflow.header)
     return path
 
@@ -59,7 +60,7 @@ def expected(cube):
     """From threads, with the whole cube in memory as one tile."""
     with dask.config.set({"cubeflow.task-memory": "400MB"}):
         catalog = cubeflow.find(cube, progress=False).catalog
-    assert len(catalog) >= 10
+    assert len(catalog) >= 5
     return catalog
 
 

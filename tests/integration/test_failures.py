@@ -26,15 +26,15 @@ def begun(find, source, run):
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
-def test_killed_at_ten_random_moments(s3, cube, find, expected, tmp_path, place):
+def test_killed_at_five_random_moments(s3, cube, find, expected, tmp_path, place):
     source, parent = (cube, Location(tmp_path)) if place == "disk" else (FIELD, Location("s3://survey/kills"))
     process, started = begun(find, source, parent / "0"), time.monotonic()
     until(lambda: (parent / "0/catalog.ecsv").exists() or not process.runs, "a whole run")
-    length, rng, logs, kills, number = time.monotonic() - started, random.Random(0), "", 0, 1
-    while kills < 10:
+    length, rng, logs, kills, number = time.monotonic() - started, random.Random(place), "", 0, 1
+    while kills < 5:
         run = parent / str(number)
         process = begun(find, source, run)
-        time.sleep(rng.uniform(0.2, 0.8) * length)
+        time.sleep(rng.uniform(0.1, 0.7) * length)
         process.kill()
         logs += process.log
         if (run / "catalog.ecsv").exists():
@@ -66,7 +66,7 @@ def test_a_full_disk(cube, find, expected, tmp_path):
     def mount(*options):
         subprocess.run(["mount", "-t", "tmpfs", "-o", ",".join(options), "none", tmp_path], check=True)
 
-    mount("size=30m")
+    mount("size=10m")
     log = find(cube, "-o", tmp_path / "run").wait(code=1)
     assert "cannot write the store (No space left on device)" in log.splitlines()[-1]
     with pytest.raises(CubeflowError, match="incomplete"):

@@ -152,8 +152,8 @@ def test_one_call_gives_a_connected_cluster(s3, expected):
 def test_an_image_that_never_starts_is_an_error_and_leaves_nothing():
     with pytest.raises(CubeflowError, match=r"not ready in 2 s.*check the image"):
         cubeflow.kubernetes_cluster("cubeflow:none", name="stuck", timeout=2)
-    with pytest.raises(CubeflowError, match=r"cannot start stuck.*memory"):
-        cubeflow.kubernetes_cluster(IMAGE, name="stuck", memory="8GB")
+    with pytest.raises(CubeflowError, match=r"cannot start cubeflow-.*not found"):
+        cubeflow.kubernetes_cluster(IMAGE, namespace="none")
     until(lambda: "stuck" not in names("daskclusters", "networkpolicies"), "it to go")
 
 

@@ -1,6 +1,5 @@
-"""A real single-node Slurm."""
+"""A real single-node Slurm. conda-forge builds it without MUNGE, which loopback alone can do without."""
 
-import os
 import stat
 import subprocess
 from pathlib import Path
@@ -18,8 +17,8 @@ CONFIGURATION = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
-AuthType=auth/munge
-AuthInfo=socket={folder}/munge.socket
+AuthType=auth/none
+CredType=cred/none
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 StateSaveLocation={folder}
 SlurmdSpoolDir={folder}
@@ -44,11 +43,6 @@ def ask(*command):
 def slurm(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
-    (folder / "munge.key").touch(0o600)
-    (folder / "munge.key").write_bytes(os.urandom(128))
-    files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-    serve("munged", "--foreground", "--force", *(f"--{k}={folder}/munge.{v}" for k, v in files.items()))
-    until((folder / "munge.socket").exists, "munged")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         patch.chdir(folder)

@@ -1,0 +1,220 @@
+"""How a search scales to the challenge's 5851 x 5851 x 6668 cube. Every cube here is simulated.
+
+python tests/benchmarks/scale.py graph       the challenge's graphs: time, tasks and memory
+python tests/benchmarks/scale.py large       memory and rate on a lazy 40 GB cube, beside a small one
+python tests/benchmarks/scale.py workers     two workers against one; needs two idle cores
+python tests/benchmarks/scale.py project     costs measured here, projected to 16, 128 and 1,024 cores
+"""
+
+import argparse
+import collections
+import logging
+import math
+import pickle
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import dask
+import numpy as np
+import psutil
+from distributed import Client, LocalCluster
+
+import cubeflow
+from cubeflow.io.location import Location
+from cubeflow.io.write import write_fits
+from cubeflow.pipelines.job import Job
+from cubeflow.pipelines.plan import planned_stages
+from cubeflow.simulate.sky import Sky
+from cubeflow.tiles import stages
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.graph import MOST_TASKS, Voxels
+
+CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
+SOURCE_STAGES = ("classifier", "regressor", "mask", "bridge", "measure")
+
+
+def sky(shape):
+    return cubeflow.simulate_cube(shape, "sky", seed=1)[0]
+
+
+@contextmanager
+def peak_memory():
+    """Gives a list whose item becomes the peak resident memory in GB."""
+    peak, done, process = [0], threading.Event(), psutil.Process()
+
+    def watch():
+        while not done.wait(0.02):
+            peak[0] = max(peak[0], process.memory_info().rss / 1e9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield peak
+    done.set()
+
+
+def processes(count):
+    quiet = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(count, threads_per_worker=1, host="127.0.0.1", silence_logs=logging.ERROR, **quiet)
+
+
+def warm_up(**options):
+    cubeflow.find(cubeflow.simulate_cube((200, 100, 100), 3)[0], progress=False, **options)
+
+
+def graph(_):
+    warm_up()
+    idle = psutil.Process().memory_info().rss / 1e9
+    with peak_memory() as peak:
+        started = time.process_time()
+        job = Job.of(cubeflow.simulate_cube(CHALLENGE, 0)[0], None, "never-written.zarr", None, {})
+        built = planned_stages(job)
+        seconds = time.process_time() - started
+    for label, stage in built.items():
+        print(f"{label:<10}{stage.tasks:7,} tasks")
+    passes = sum(stage.tasks for stage in built.values())
+    print(f"all       {passes:7,} tasks, built in {seconds:.1f} CPU s and {peak[0] - idle:.2f} GB")
+    print(
+        f"with one round of each stage around sources, at most {passes + len(SOURCE_STAGES) * MOST_TASKS:,}"
+    )
+
+
+def lazy_search(shape):
+    """CPU seconds a billion voxels, less those spent in the simulator."""
+    cube, spent, read = sky(shape), [], Sky.read
+
+    def timed(*arguments):
+        started = time.thread_time()
+        block = read(*arguments)
+        spent.append(time.thread_time() - started)
+        return block
+
+    started = time.process_time()
+    with mock.patch.object(Sky, "read", timed), peak_memory() as peak:
+        rows = len(cubeflow.find(cube, workers=2, progress=False).catalog)
+    cost = (time.process_time() - started - sum(spent)) / cube.size * 1e9
+    print(
+        f"{cube.nbytes / 1e9:5.1f} GB: {rows} rows, peak {peak[0]:.2f} GB,",
+        f"{1e3 / cost:.0f} Mvoxel a CPU second, beside {sum(spent):.0f} s of simulation",
+        flush=True,
+    )
+    return cost
+
+
+def large(arguments):
+    warm_up()
+    side = math.ceil(math.sqrt(arguments.gigabytes * 1e9 / 4 / SMALL[0]))
+    small = lazy_search(SMALL)
+    print(f"the large cube runs at {small / lazy_search((SMALL[0], side, side)):.0%} of the small one's rate")
+
+
+def workers(arguments):
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        cube, best = cubeflow.convert(sky(SMALL), Path(folder, "cube.zarr")), {}
+        for count in (1, 2):
+            with processes(count) as cluster, Client(cluster) as client:
+                for address in client.nthreads():
+                    client.submit(warm_up_worker, workers=[address], pure=False).result()
+                times = []
+                for _ in range(2):
+                    started = time.perf_counter()
+                    cubeflow.find(cube, progress=False)
+                    times.append(time.perf_counter() - started)
+            best[count] = min(times)
+            print(f"{count} worker processes: {best[count]:.1f} s", flush=True)
+    print(f"two are {best[1] / best[2]:.2f} times as fast as one")
+
+
+def warm_up_worker():
+    with dask.config.set(scheduler="sync"):
+        warm_up()
+
+
+def nothing(read, box, item):
+    return 0
+
+
+def task_cost():
+    """CPU seconds of the client and the scheduler, which share this process, for each task."""
+    boxes = Box.whole((MOST_TASKS * 1024, 256, 256)).split((1024, 256, 256))
+    with processes(2) as cluster, Client(cluster):
+        voxels = Voxels.of(np.zeros((1, 1, 1)))
+        voxels.map("nothing", nothing, boxes[:100])
+        started = time.process_time()
+        voxels.map("nothing", nothing, boxes)
+        return (time.process_time() - started) / len(boxes)
+
+
+def stage_costs(path, method):
+    """By stage: CPU seconds, bytes fetched as from an object store, and bytes returned. Then the rest."""
+    seconds, fetched, returned = (collections.Counter() for _ in range(3))
+    run_graph, read_ranges, current = stages.run_graph, Location.read_ranges, [None]
+
+    def timed(label, graph, keys, keep):
+        def kept(key, value):
+            returned[label] += len(pickle.dumps(value))
+            keep(key, value)
+
+        current[0], started = label, time.process_time()
+        run_graph(label, graph, keys, kept)
+        seconds[label] += time.process_time() - started
+
+    def counted(place, ranges):
+        fetched[current[0]] += sum(stop - start for _, start, stop in ranges)
+        return read_ranges(place, ranges)
+
+    warm_up(method=method)
+    started = time.process_time()
+    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(Location, "read_ranges", counted):
+        cubeflow.find(path, path.with_suffix(".run"), method=method, progress=False)
+    return seconds, fetched, returned, time.process_time() - started - seconds.total()
+
+
+def project(arguments):
+    shape = (1667, 768, 768)  # wide enough for tiles to have halos on the sky
+    gigavoxels, size = math.prod(shape) / 1e9, 4 * math.prod(shape)
+    scale = math.prod(CHALLENGE) / math.prod(shape)
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        write_fits(sky(shape), Path(folder, "cube.fits"))
+        write_fits(sky((shape[0], 192, 192)), Path(folder, "narrow.fits"))
+        seconds, fetched, returned, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
+        fixed = stage_costs(Path(folder, "narrow.fits"), arguments.method)[3]
+    serial = max(serial - fixed, 0) * 16 / 15  # the part of the client's own work that grows with the field
+    fetched["convert"] = 2 * size  # read once, written once
+    print("stage        CPU s/Gvoxel   moved/cube   MB returned")
+    for label, cost in seconds.items():
+        print(
+            f"{label:<13}{cost / gigavoxels:12.2f}{fetched[label] / size:13.2f}{returned[label] / 1e6:14.2f}"
+        )
+    print(f"client       {serial / gigavoxels:12.2f}")
+    print(f"search alone {(seconds.total() - seconds['convert'] + serial) / gigavoxels:12.2f}")
+    job = Job.of(cubeflow.simulate_cube(CHALLENGE, 0)[0], None, "never-written.zarr", None, {})
+    tasks = sum(stage.tasks for stage in planned_stages(job).values()) + len(SOURCE_STAGES) * MOST_TASKS
+    each = task_cost()
+    moved, work = fetched.total() * scale, seconds.total() * scale
+    print(f"scheduler: {each * 1e3:.2f} ms a task, {tasks:,} tasks; {moved / 1e12:.1f} TB moved")
+    print(f"A PROJECTION, at {arguments.rate:g} MB/s a core and {arguments.storage:g} GB/s in all; minutes:")
+    print("cores  compute  transfer  scheduler  client  total")
+    for cores in (16, 128, 1024):
+        transfer = moved / min(cores * arguments.rate * 1e6, arguments.storage * 1e9)
+        parts = np.array([work / cores, transfer, tasks * each, serial * scale]) / 60
+        print(f"{cores:5}" + "".join(f"{each:9.1f}" for each in (*parts, parts.sum())))
+
+
+def main():
+    parts = {part.__name__: part for part in (graph, large, workers, project)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--gigabytes", type=float, default=40, help="of the large cube")
+    parser.add_argument("--method", default="matched", help="the finder to project")
+    parser.add_argument("--folder", help="for up to 8 GB of temporary files")
+    parser.add_argument("--rate", type=float, default=100, help="assumed MB/s from storage to each core")
+    parser.add_argument("--storage", type=float, default=20, help="assumed GB/s of the storage in all")
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""URLs, on fsspec's filesystem in memory. tests/integration has a real server."""
+
+import gzip
+import io
+import json
+import pickle
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from fsspec.implementations.memory import MemoryFileSystem
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cubeflow
+from cubeflow import CubeflowError
+from cubeflow.io import ranges
+from cubeflow.io.location import Location
+
+ROOT = Location("memory://survey")
+
+
+@pytest.fixture(autouse=True)
+def empty():
+    yield
+    ROOT.remove()
+
+
+def upload(name, hdu):
+    hdu.writeto(file := io.BytesIO())
+    (ROOT / name).write_bytes(gzip.compress(file.getvalue(), 1) if name.endswith(".gz") else file.getvalue())
+    return f"memory://survey/{name}"
+
+
+def test_the_command_takes_a_url_for_every_path(cli, hdu, tmp_path):
+    upload("cube.fits", hdu), upload("flat.fits.gz", fits.PrimaryHDU(np.ones(hdu.shape[1:])))
+    (ROOT / "a.toml").write_bytes(b'weights = "flat.fits.gz"')
+    with dask.config.set({"cubeflow.task-memory": "2MB"}, scheduler="sync"):
+        code, output, _ = cli(f"find {ROOT}/cube.fits -o {ROOT}/run/ --config {ROOT}/a.toml")
+    assert (code, output.splitlines()[-1]) == (0, "1 source: memory://survey/run/catalog.ecsv")
+    found = Table.read((ROOT / "run/catalog.ecsv").read_bytes().decode(), format="ascii.ecsv")
+    assert found["flux"][0] == pytest.approx(cubeflow.find(hdu).catalog["flux"][0], rel=1e-4)
+    record = json.loads((ROOT / "run/run.json").read_bytes())
+    assert (record["store"], record["settings"]["weights"]["path"]) == (
+        f"{ROOT}/run/cube.zarr",
+        f"{ROOT}/flat.fits.gz",
+    )
+    assert "already holds a result" in cli(f"find {ROOT}/cube.fits -o {ROOT}/run")[2]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_store_at_a_url_replaces_itself(hdu):
+    stored = cubeflow.convert(upload("cube.fits.gz", hdu), ROOT / "a.zarr")
+    np.testing.assert_array_equal(cubeflow.convert(-stored, ROOT / "a.zarr", overwrite=True), -hdu.data)
+    assert ROOT.names() == ["a.zarr", "cube.fits.gz"]
+
+
+SHAPE = (5, 3, 40, 9)
+cuts = [
+    st.tuples(st.integers(0, n - 1), st.integers(1, n)).map(lambda p, n=n: slice(p[0], min(sum(p), n)))
+    for n in SHAPE
+]
+
+
+@given(index=st.tuples(*cuts), plane=st.integers(0, 3), gap=st.sampled_from([0, 2**19]))
+def test_ranges_give_what_numpy_does(index, plane, gap):
+    data, index = np.arange(np.prod(SHAPE), dtype=">i2").reshape(SHAPE), list(index)
+    index[plane] = index[plane].start
+    (ROOT / "a").write_bytes(b"head" + data.tobytes())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ranges, "_GAP_BYTES", gap)
+        np.testing.assert_array_equal(ranges.fetch(ROOT / "a", 4, data.dtype, SHAPE, index), data[*index])
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("ftp://ann:se/cr+et@127.0.0.1/a.fits", "ftp://127.0.0.1/a.fits"),
+        ("https://ann:se@cret@127.0.0.1/a.fits", "https://127.0.0.1/a.fits"),
+        ("https://secret@127.0.0.1:81/a@b.fits", "https://127.0.0.1:81/a@b.fits"),
+        ("https://127.0.0.1:81/a.fits?Signature=se/cret&Expires=1", "https://127.0.0.1:81/a.fits"),
+        ("https://127.0.0.1/a.fits?secret", "https://127.0.0.1/a.fits"),
+    ],
+)
+def test_a_secret_in_a_url_is_never_shown(url, shown):
+    place = pickle.loads(pickle.dumps(Location(url)))
+    assert (f"{place}", repr(place), json.dumps(place), place.url) == (shown, repr(shown), f'"{shown}"', url)
+    assert "cr" not in place.censor(f"refused: {url}")
+
+
+def test_mistakes_are_named(tmp_path, hdu):
+    for source, message in (
+        (Path("s3://survey/a.fits"), "both slashes"),
+        ("s3://key:secret@survey/a.fits", r"^s3://survey/a\.fits: give the keys as AWS"),
+        ("s4://survey/a.fits", "Protocol not known"),
+        (ROOT / "none.fits", "memory://survey/none.fits: no such file"),
+    ):
+        with pytest.raises(CubeflowError, match=message):
+            cubeflow.open_cube(source)
+    (ROOT / "cut.fits").write_bytes(Location(upload("a.fits", hdu)).read_bytes()[:9000])
+    with pytest.raises(CubeflowError, match="truncated"):
+        cubeflow.open_cube(ROOT / "cut.fits")
+    with pytest.raises(CubeflowError, match="not a cubeflow store"):
+        cubeflow.convert(hdu, ROOT, overwrite=True)
+    with pytest.raises(CubeflowError, match="cannot hold"):
+        cubeflow.find(hdu, ROOT / "run*")
+
+
+def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):
+    cube, fetch, failures = cubeflow.open_cube(upload("a.fits", hdu)), MemoryFileSystem.cat_file, [1]
+
+    def failing(*arguments, **options):
+        if failures and failures.pop():
+            raise ConnectionResetError("reset by peer")
+        return fetch(*arguments, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", failing)
+    np.testing.assert_array_equal(cube, hdu.data)
+    failures += [1] * 99
+    with (
+        dask.config.set({"cubeflow.storage-timeout": 0}),
+        pytest.raises(CubeflowError, match="reset by peer"),
+    ):
+        cube.compute()

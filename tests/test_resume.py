@@ -1,0 +1,226 @@
+"""Interrupted runs, checkpoints, and two runs on one folder."""
+
+import json
+import os
+import pickle
+import socket
+from collections import Counter
+from functools import partial
+
+import dask
+import msgpack
+import numpy as np
+import psutil
+import pytest
+from astropy.io import fits
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import cubeflow
+from cubeflow import CubeflowError
+from cubeflow.io.location import Location
+from cubeflow.io.lock import locked
+from cubeflow.io.packing import pack, unpack
+from cubeflow.io.store import StoreSource
+from cubeflow.model.noise import Continuum
+from cubeflow.tiles import stages
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.digest import Digester
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def many_tiles(tmp_path, monkeypatch, hdu):
+    monkeypatch.chdir(tmp_path)
+    hdu.writeto("cube.fits")
+    with dask.config.set({"cubeflow.task-memory": "2MB", "cubeflow.lease": "0.3s"}, scheduler="sync"):
+        yield
+
+
+@pytest.fixture
+def search(monkeypatch):
+    """`find`, killed after `kill` = (stage, tasks). Gives the tasks that ran by stage, and the catalogue."""
+    run_graph = stages.run_graph
+
+    def search(source="cube.fits", output="run", kill=None, **options):
+        ran = Counter()
+
+        def counting(label, graph, keys, keep):
+            def count(key, value):
+                if (label, ran[label]) == kill:
+                    raise Killed
+                ran[label] += 1
+                keep(key, value)
+
+            run_graph(label, graph, keys, count)
+
+        monkeypatch.setattr(stages, "run_graph", counting)
+        try:
+            return ran, cubeflow.find(source, output, tile=(48, 30, 60), **options).catalog.pformat()
+        except Killed:
+            return ran, None
+
+    return search
+
+
+@pytest.mark.parametrize(("method", "kill"), [("matched", ("search", 2)), ("lisa", ("islands", 1))])
+def test_a_rerun_does_only_what_is_left(search, tmp_path, method, kill):
+    whole, expected = search(output="whole", method=method)
+    first, _ = search(kill=kill, method=method)
+    second, _ = search(kill=("measure", 0), method=method)
+    third, found = search(method=method)
+    assert first + second + third == whole and third == {"measure": 1}
+    assert found == expected
+    assert not list((tmp_path / "run").glob(".*"))
+
+
+def test_other_settings_reuse_nothing_but_the_store(search):
+    whole, expected = search(output="whole", threshold=5)
+    search(kill=("measure", 0))
+    assert search(threshold=5) == (whole - Counter(convert=99), expected)
+
+
+@pytest.mark.parametrize("changed", ["file", "chunk", "weights"])
+def test_a_changed_input_is_searched_afresh(search, hdu, tmp_path, changed):
+    options = {"source": "cube.zarr"} if changed == "chunk" else {"weights": "weights.fits"}
+    cubeflow.convert("cube.fits", "cube.zarr")
+    fits.writeto("weights.fits", np.ones(hdu.shape))
+    search(kill=("measure", 0), **options)
+    if changed == "file":
+        fits.writeto("cube.fits", hdu.data[::-1], hdu.header, overwrite=True)
+    elif changed == "chunk":
+        (tmp_path / "cube.zarr/data/c/0/0/0").write_bytes((tmp_path / "cube.zarr/data/c/1/0/0").read_bytes())
+    else:
+        fits.writeto("weights.fits", np.ones(hdu.shape) + np.arange(60) / 60, overwrite=True)
+    (ran, found), (whole, expected) = search(**options), search(output="whole", **options)
+    assert found == expected and ran["noise"] == whole["noise"]
+
+
+def test_an_input_that_changes_during_a_conversion_is_an_error(monkeypatch):
+    write = StoreSource.write
+    monkeypatch.setattr(StoreSource, "write", lambda *a: (write(*a), os.utime("cube.fits", (1, 1)))[0])
+    with pytest.raises(CubeflowError, match="changed while"):
+        cubeflow.convert("cube.fits", "cube.zarr")
+    with pytest.raises(CubeflowError, match="incomplete"):
+        cubeflow.open_cube("cube.zarr")
+
+
+def test_a_conversion_resumes_and_rewrites_a_cut_chunk(search, hdu, tmp_path):
+    search(kill=("convert", 1))
+    chunks = sorted((tmp_path / "run/cube.zarr/data/c").glob("*/0/0"))
+    os.truncate(chunks[1], 100)
+    written = chunks[0].stat().st_mtime_ns
+    assert search()[0]["convert"] == 1 and chunks[0].stat().st_mtime_ns == written
+    np.testing.assert_array_equal(cubeflow.open_cube("run/cube.zarr"), hdu.data)
+
+
+def test_damaged_checkpoints_are_work_to_do_again(search, tmp_path):
+    whole, expected = search(output="whole")
+    search(kill=("measure", 0))
+    for at, file in enumerate(sorted((tmp_path / "run/.checkpoints").iterdir())):
+        data = file.read_bytes()
+        file.write_bytes(
+            [data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], data[:60], pickle.dumps([0])][at % 3]
+        )
+    assert search() == (whole - Counter(convert=99), expected)
+
+
+@pytest.mark.parametrize("moves", [0, 1])
+def test_a_kill_while_saving_never_leaves_a_mixed_result(search, monkeypatch, tmp_path, moves):
+    search()
+    move, done = Location.move, []
+
+    def failing(*arguments):
+        if len(done) == moves:
+            raise Killed
+        done.append(move(*arguments))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "move", failing)
+        search(threshold=5, overwrite=True)
+    assert not (tmp_path / "run/catalog.ecsv").exists()
+    assert not search(threshold=5)[0]
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["threshold"] == 5
+
+
+plain = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text()
+values = st.recursive(
+    plain | arrays.arrays(arrays.scalar_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text(), inner),
+    max_leaves=6,
+)
+
+
+@given(values)
+def test_a_result_comes_back_as_it_was(value):
+    value = [value, np.float32(1.5), Box((0,), (1,)), Continuum.none()]
+    assert repr(unpack(pack(value))) == repr(value)
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        ("os", "system"),
+        ("subprocess", "Popen"),
+        ("cubeflow.io.location", "Location"),
+        ("cubeflow.io.lock", "locked"),
+        ("cubeflow.io.location", "Path"),
+    ],
+)
+def test_a_checkpoint_can_name_records_only(named):
+    with pytest.raises(ValueError, match="not a record"):
+        unpack(msgpack.packb(msgpack.ExtType(3, pack([*named, []]))))
+
+
+def test_a_checkpoint_cannot_hold_a_pickle(tmp_path):
+    np.save("objects.npy", np.array([{}]), allow_pickle=True)
+    with pytest.raises(ValueError, match="allow_pickle"):
+        unpack(msgpack.packb(msgpack.ExtType(1, (tmp_path / "objects.npy").read_bytes())))
+
+
+def test_work_is_named_by_its_content():
+    digest, ones = Digester(), np.ones(5000)
+    assert digest(partial(np.add, ones, ones)) == digest(partial(np.add, ones, ones.copy())) is not None
+    others = (ones, ones.astype("f4"), ones.reshape(2, -1), np.where(np.arange(5000) == 2500, 2, ones))
+    assert len({digest(partial(f, each)) for each in others for f in (np.add, np.mean)}) == 8
+    assert digest(partial(test_work_is_named_by_its_content)) is None  # a user's code may be edited
+
+
+def claim(tmp_path, **owner):
+    (tmp_path / "run").mkdir(exist_ok=True)
+    (tmp_path / "run/.lock-other").write_text(
+        json.dumps({"host": socket.gethostname(), "started": 0} | owner)
+    )
+
+
+def test_a_folder_in_use_is_refused(tmp_path):
+    with locked(Location("run")), pytest.raises(CubeflowError, match="run is in use by another run"):
+        cubeflow.find("cube.fits", "run")
+    with locked(Location("a.zarr")), pytest.raises(CubeflowError, match="in use by another run"):
+        cubeflow.convert("cube.fits", "a.zarr")
+    claim(tmp_path, pid=os.getppid(), started=psutil.Process().parent().create_time())
+    with pytest.raises(CubeflowError, match=f"process {os.getppid()}"):
+        cubeflow.find("cube.fits", "run")
+    assert [file.name for file in (tmp_path / "run").iterdir()] == [".lock-other"]
+
+
+@pytest.mark.parametrize("host", [socket.gethostname(), "another-node"])
+def test_a_dead_runs_claim_lapses(tmp_path, host):
+    claim(tmp_path, host=host, pid=os.getppid())
+    with locked(Location("run")):
+        assert not (tmp_path / "run/.lock-other").exists()
+
+
+def test_a_run_that_lost_its_folder_saves_nothing(tmp_path):
+    def stall(block):
+        for file in (tmp_path / "run").glob(".lock-*"):
+            file.unlink(missing_ok=True)
+        return block
+
+    with pytest.raises(CubeflowError, match="took the folder over"):
+        cubeflow.find(cubeflow.map_overlap(stall, cubeflow.open_cube("cube.fits")), "run")
+    assert not (tmp_path / "run/catalog.ecsv").exists()
