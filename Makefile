@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/dev
 	$(BIN)/pytest -q -n 2
 
-# Against real S3, Kubernetes and SLURM servers from conda-forge. Needs Linux, micromamba, iproute2 and root.
+# Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
 integration: .venv/cluster .venv/servers/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q
 
@@ -28,9 +28,12 @@ lint: .venv/dev
 	$(BIN)/pip install --quiet --editable ".[s3,slurm,kubernetes]" pytest
 	touch $@
 
+# conda-forge's Slurm cannot load its own plugins.
 .venv/servers/installed: | .venv/installed
+	command -v ip && command -v slurmctld && command -v slurmd || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client; }
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --override-channels --channel conda-forge \
-		etcd kubernetes-server minio-server slurm
+		etcd kubernetes-server minio-server
 	touch $@
 
 # PyTorch's default build for Linux brings several GB of CUDA; set TORCH to choose another.

@@ -11,6 +11,7 @@ import collections
 import logging
 import math
 import pickle
+import sys
 import tempfile
 import threading
 import time
@@ -28,12 +29,13 @@ from cubeflow.io.location import Location
 from cubeflow.io.write import write_fits
 from cubeflow.pipelines.job import Job
 from cubeflow.pipelines.plan import planned_stages
-from cubeflow.simulate.sky import Sky
 from cubeflow.tiles import stages
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import MOST_TASKS, Voxels
+from cubeflow.tiles.sources import Source
 
 CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
+SIMULATING = []  # CPU seconds
 SOURCE_STAGES = ("classifier", "regressor", "mask", "bridge", "measure")
 
 
@@ -81,23 +83,41 @@ def graph(_):
     )
 
 
-def lazy_search(shape):
-    """CPU seconds a billion voxels, less those spent in the simulator."""
-    cube, spent, read = sky(shape), [], Sky.read
+class Repeated(Source):
+    """A stored simulation, side by side with itself. Drawing 40 GB afresh for each stage takes far longer."""
 
-    def timed(*arguments):
-        started = time.thread_time()
-        block = read(*arguments)
-        spent.append(time.thread_time() - started)
-        return block
+    def __init__(self, block, shape):
+        self.block, self.shape = Voxels.of(block.data).source, shape
 
+    def read(self, box, chunks):
+        started, values = time.thread_time(), np.empty(box.shape, self.dtype)
+        for _, cell in box.cells(self.block.shape):
+            part = cell.clip(box)
+            values[part.within(box)] = self.block.read(Box.of(*np.subtract(part, cell.start)), chunks)
+        sys.modules["__main__"].SIMULATING.append(time.thread_time() - started)  # not a pickled copy
+        return values
+
+
+def stored_block(folder):
+    return cubeflow.convert(sky((SMALL[0], 192, 192)), Path(folder, "block.zarr"))
+
+
+def repeated(block, shape):
+    cube = cubeflow.simulate_cube(shape, 0)[0]
+    return cube.copy(data=Voxels(Repeated(block, shape)).lazy("simulate", cube.data.chunksize))
+
+
+def lazy_search(block, shape):
+    """CPU seconds a billion voxels, less those spent in making the voxels."""
+    cube = repeated(block, shape)
+    SIMULATING.clear()
     started = time.process_time()
-    with mock.patch.object(Sky, "read", timed), peak_memory() as peak:
+    with peak_memory() as peak:
         rows = len(cubeflow.find(cube, workers=2, progress=False).catalog)
-    cost = (time.process_time() - started - sum(spent)) / cube.size * 1e9
+    cost = (time.process_time() - started - sum(SIMULATING)) / cube.size * 1e9
     print(
         f"{cube.nbytes / 1e9:5.1f} GB: {rows} rows, peak {peak[0]:.2f} GB,",
-        f"{1e3 / cost:.0f} Mvoxel a CPU second, beside {sum(spent):.0f} s of simulation",
+        f"{1e3 / cost:.0f} Mvoxel a CPU second, beside {sum(SIMULATING):.0f} s of simulation",
         flush=True,
     )
     return cost
@@ -106,25 +126,26 @@ def lazy_search(shape):
 def large(arguments):
     warm_up()
     side = math.ceil(math.sqrt(arguments.gigabytes * 1e9 / 4 / SMALL[0]))
-    small = lazy_search(SMALL)
-    print(f"the large cube runs at {small / lazy_search((SMALL[0], side, side)):.0%} of the small one's rate")
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        block = stored_block(folder)
+        small, wide = lazy_search(block, SMALL), lazy_search(block, (SMALL[0], side, side))
+    print(f"the large cube runs at {small / wide:.0%} of the small one's rate")
 
 
 def workers(arguments):
+    warm_up()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-        cube, best = cubeflow.convert(sky(SMALL), Path(folder, "cube.zarr")), {}
+        cube = cubeflow.convert(repeated(stored_block(folder), SMALL), Path(folder, "cube.zarr"))
+        seconds = {}
         for count in (1, 2):
             with processes(count) as cluster, Client(cluster) as client:
                 for address in client.nthreads():
                     client.submit(warm_up_worker, workers=[address], pure=False).result()
-                times = []
-                for _ in range(2):
-                    started = time.perf_counter()
-                    cubeflow.find(cube, progress=False)
-                    times.append(time.perf_counter() - started)
-            best[count] = min(times)
-            print(f"{count} worker processes: {best[count]:.1f} s", flush=True)
-    print(f"two are {best[1] / best[2]:.2f} times as fast as one")
+                started = time.perf_counter()
+                cubeflow.find(cube, progress=False)
+                seconds[count] = time.perf_counter() - started
+            print(f"{count} worker processes: {seconds[count]:.1f} s", flush=True)
+    print(f"two are {seconds[1] / seconds[2]:.2f} times as fast as one")
 
 
 def warm_up_worker():

@@ -1,4 +1,4 @@
-"""A real single-node Slurm. conda-forge builds it without MUNGE, which loopback alone can do without."""
+"""A real single-node Slurm. Only these tests can reach it, so it does without MUNGE."""
 
 import stat
 import subprocess
