@@ -24,8 +24,9 @@ ROOT = Location("memory://survey")
 
 
 @pytest.fixture(autouse=True)
-def empty():
+def empty(monkeypatch):
     yield
+    monkeypatch.undo()
     ROOT.remove()
 
 
@@ -125,3 +126,9 @@ def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):
         pytest.raises(CubeflowError, match="reset by peer"),
     ):
         cube.compute()
+
+
+def test_a_file_of_no_known_version_is_the_same_within_one_run_only(monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "info", lambda *_, **__: {"size": 1, "type": "file"})
+    first, second = Location("memory://other"), Location("memory://other")
+    assert (first / "a").stamp() == (first / "a").stamp() != (second / "a").stamp()

@@ -109,6 +109,15 @@ def test_an_input_that_changes_during_a_conversion_is_an_error(monkeypatch):
         cubeflow.open_cube("cube.zarr")
 
 
+@pytest.mark.parametrize("changed", ["cube.fits", "weights.fits"])
+def test_an_input_that_changes_during_a_search_is_an_error(hdu, monkeypatch, changed):
+    fits.writeto("weights.fits", np.ones(hdu.shape[1:]))
+    run = stages.Stage.run
+    monkeypatch.setattr(stages.Stage, "run", lambda stage: (os.utime(changed, (1, 1)), run(stage))[1])
+    with pytest.raises(CubeflowError, match="changed during the search"):
+        cubeflow.find("cube.fits", weights="weights.fits")
+
+
 def test_a_conversion_resumes_and_rewrites_a_cut_chunk(search, hdu, tmp_path):
     search(kill=("convert", 1))
     chunks = sorted((tmp_path / "run/cube.zarr/data/c").glob("*/0/0"))

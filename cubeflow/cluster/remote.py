@@ -35,16 +35,15 @@ def join(address: str) -> Any:
 
 def check_cluster(client: Any) -> None:
     """Wait for a first worker, whose memory sizes the tiles, and refuse other versions than this one."""
-    _check_versions(client)
-    if client.scheduler_info()["workers"]:
-        return
-    log.info("waiting for a worker")
-    wanted = client.submit(int, pure=False)  # a cluster that adapts starts workers only for tasks
-    patience = seconds("worker-timeout", "7d")
-    try:
-        wanted.result(timeout=patience)
-    except TimeoutError:
-        raise CubeflowError(f"no worker joined {client.scheduler.address} in {patience:.0f} s") from None
+    if not client.nthreads():
+        _check_versions(client)  # the scheduler's need not wait for the queue
+        log.info("waiting for a worker")
+        patience = seconds("worker-timeout", "7d")
+        try:
+            # A cluster that adapts starts workers only for tasks.
+            client.submit(int, pure=False).result(patience)
+        except TimeoutError:
+            raise CubeflowError(f"no worker joined {client.scheduler.address} in {patience:.0f} s") from None
     _check_versions(client)
 
 
@@ -67,8 +66,8 @@ def need(module: str, extra: str) -> Any:
         raise CubeflowError(f"{error}: install cubeflow with its extra [{extra}]") from None
 
 
-def owning_client(cluster: Any) -> Any:
-    """A client that takes its cluster with it when it is closed."""
+def owning_client(cluster: Any, folder: Any = None) -> Any:
+    """A client that takes its cluster, and a temporary folder, with it when it is closed."""
     from distributed import Client
 
     class Owner(Client):
@@ -77,6 +76,8 @@ def owning_client(cluster: Any) -> Any:
                 super().close(*arguments, **options)
             finally:
                 cluster.close()
+                if folder is not None:
+                    folder.cleanup()
 
     try:
         return Owner(cluster)

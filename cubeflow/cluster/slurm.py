@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def slurm_cluster(
     walltime : str
     **options
         For `dask_jobqueue.SLURMCluster`, such as `queue`, `account` and `interface`. The key is handed to
-        the jobs in `shared_temp_directory`, by default `~/.cache/cubeflow`, in files that only you can read.
+        the jobs in `shared_temp_directory`, by default `~/.cache/cubeflow`, in a folder that only you can read.
 
     Returns
     -------
@@ -50,11 +51,12 @@ def slurm_cluster(
     jobqueue = need("dask_jobqueue", "slurm")
     if shutil.which("sbatch") is None:
         raise CubeflowError("sbatch was not found: call slurm_cluster where jobs can be submitted")
+    keys = None
     if options.setdefault("security", True) is True:
-        need("cryptography", "slurm")
-        keys = options.get("shared_temp_directory") or dask.config.get("jobqueue.slurm.shared-temp-directory")
-        options["shared_temp_directory"] = keys = os.path.expandvars(Path(keys or _KEYS).expanduser())
-        Path(keys).mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = options.get("shared_temp_directory") or dask.config.get(
+            "jobqueue.slurm.shared-temp-directory"
+        )
+        options["security"], keys = _new_keys(Path(os.path.expandvars(folder or _KEYS)).expanduser())
     options["security"] = options["security"] or None
     options.setdefault("processes", cores // max(n for n in range(1, 5) if cores % n == 0))
     scheduler, extra = (
@@ -69,17 +71,42 @@ def slurm_cluster(
         worker_extra_args=[*_NO_DASHBOARD, *(extra or [])],
         **options,
     )
-    client = owning_client(cluster)
-    if least < most:
-        cluster.adapt(
-            minimum_jobs=least, maximum_jobs=most, wait_count=30
-        )  # outlasts the gaps between stages
-        return client
+    client = owning_client(cluster, keys)
+
+    async def submit() -> None:
+        cluster.scale(jobs=most if least == most else max(least, 1))
+        await cluster._correct_state()  # a job that sbatch refuses would otherwise only be logged
+
     try:
-        cluster.scale(jobs=most)
-        cluster.sync(cluster._correct_state)  # a job that sbatch refuses would otherwise only be logged
+        cluster.sync(submit)
     except RuntimeError as error:
         client.close()
         cause = " ".join(str(error).rpartition("stderr:")[2].split())
         raise CubeflowError(f"sbatch refused the job: {cause}") from None
+    if least < most:  # idle jobs are kept through the gaps between stages
+        cluster.adapt(minimum_jobs=least, maximum_jobs=most, wait_count=30)
     return client
+
+
+def _new_keys(folder: Path) -> tuple[Any, tempfile.TemporaryDirectory[str]]:
+    """Dask's Security for one cluster, and the private folder of its files."""
+    from distributed.security import Security
+
+    need("cryptography", "slurm")
+    made = Security.temporary()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        keys = tempfile.TemporaryDirectory(prefix="tls-", dir=folder.resolve())
+        key, certificate = Path(keys.name, "key.pem"), Path(keys.name, "certificate.pem")
+        key.touch(0o600)
+        key.write_text(made.tls_worker_key)
+        certificate.write_text(made.tls_worker_cert)
+    except OSError as error:
+        raise CubeflowError(
+            f"{folder}: {error.strerror}; give shared_temp_directory for the TLS key"
+        ) from None
+    files = {"key": str(key), "cert": str(certificate)}
+    roles = {
+        f"tls_{role}_{kind}": files[kind] for role in ("client", "scheduler", "worker") for kind in files
+    }
+    return Security(require_encryption=True, tls_ca_file=files["cert"], **roles), keys

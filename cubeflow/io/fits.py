@@ -1,20 +1,13 @@
 """Read FITS cubes lazily."""
 
-import bz2
 import copy
-import gzip
 import lzma
 import math
 import os
-import shutil
-import tempfile
 import threading
-import warnings
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
-from typing import IO, Any, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import astropy.units as u
 import numpy as np
@@ -22,6 +15,7 @@ from astropy.io import fits
 
 from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
 from cubeflow.io.location import Location
+from cubeflow.io.opening import DECOMPRESSORS, checked_hdus, open_hdus, unpacked
 from cubeflow.io.ranges import fetch
 from cubeflow.io.store import out_of_sight
 from cubeflow.model.errors import CubeflowError
@@ -30,32 +24,9 @@ from cubeflow.model.seeing import FSF_CARD
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "lzma": lzma.open}
-_ENDINGS = {"gz": "gzip", "bz2": "bzip2", "xz": "lzma"}
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _MAPPED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
 _unpacking = threading.Lock()
-
-
-@contextmanager
-def _hdus(path: Location, scale: bool = False) -> Iterator[fits.HDUList]:
-    with ExitStack() as stack:
-        file: Any = path.url if path.is_local else stack.enter_context(path.open())
-        if not path.is_local and (kind := _ENDINGS.get(path.lower().rpartition(".")[2])):
-            file = stack.enter_context(_DECOMPRESSORS[kind](file))  # astropy recognises local files only
-        yield stack.enter_context(fits.open(file, do_not_scale_image_data=not scale))
-
-
-@contextmanager
-def _open(path: Location, scale: bool = False) -> Iterator[fits.HDUList]:
-    try:
-        with warnings.catch_warnings(action="ignore"), _hdus(path, scale) as hdus:
-            yield hdus
-    except CubeflowError:
-        raise
-    except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
-        cause = getattr(error, "strerror", None) or str(error).split(". ")[0]
-        raise CubeflowError(f"not a readable FITS file ({path.censor(cause)})") from None
 
 
 class FitsSource(Source):
@@ -81,7 +52,7 @@ class FitsSource(Source):
         self, path: Location, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
     ) -> None:
         self.path, self.notes = path, list[str]()
-        with _open(path) as hdus:
+        with checked_hdus(path) as hdus:
             self.index = _choose_hdu(hdus, hdu)
             image = hdus[self.index]
             if hdu is None and self.index:
@@ -100,7 +71,7 @@ class FitsSource(Source):
             self.beams = _beam_table(hdus, self.shape[0], stokes or 0) if has_table else None
             if interpret(self.text).is_optical:
                 self._add_companions(hdus, header)
-        if self.compression and self.compression not in _DECOMPRESSORS:
+        if self.compression and self.compression not in DECOMPRESSORS:
             raise CubeflowError(f"{self.compression} archives are not read: unpack it first")
         for source in (self, self.variance, self.flags):
             if source is not None and not source.compression and not source.tiled:
@@ -160,7 +131,7 @@ class FitsSource(Source):
             return self.path
         try:
             with _unpacking:
-                plain = Location(_unpacked(self.path, self.compression, self.version).name)
+                plain = Location(unpacked(self.path, self.compression, self.version).name)
             if not self.tiled:
                 self._check_size(plain)
         except FileNotFoundError:
@@ -201,7 +172,7 @@ class FitsSource(Source):
 
     def _section(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            with _hdus(path) as hdus:
+            with open_hdus(path) as hdus:
                 return hdus[self.index].section[index]
         except OSError:
             raise
@@ -216,16 +187,6 @@ class FitsSource(Source):
 
 def _without_fsf(header: fits.Header) -> fits.Header:
     return fits.Header([card for card in header.cards if not FSF_CARD.match(card.keyword)])
-
-
-@lru_cache(maxsize=4)
-def _unpacked(path: Location, compression: str, version: str) -> IO[bytes]:
-    """A temporary plain copy, since a compressed stream cannot be read out of order."""
-    plain = tempfile.NamedTemporaryFile(prefix="cubeflow-", suffix=".fits")  # noqa: SIM115
-    with path.open() as file, _DECOMPRESSORS[compression](file) as packed:
-        shutil.copyfileobj(packed, plain, 2**22)
-    plain.flush()
-    return plain
 
 
 def _choose_hdu(hdus: fits.HDUList, name: int | str | None) -> int:
@@ -274,11 +235,11 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
     try:
         if not file.is_file():
             return None
-        with _open(file) as hdus:
+        with checked_hdus(file) as hdus:
             index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
             if index is None or math.prod(hdus[index].shape[:-2]) > 1:
                 return None
-        with _open(file, scale=True) as hdus:
+        with checked_hdus(file, scale=True) as hdus:
             return hdus[index].data.astype("float32").reshape(hdus[index].shape[-2:])
     except OSError as error:
         raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None

@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -23,6 +24,15 @@ _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modif
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError)
 
 
+@dataclass
+class _Server:
+    """What a location shares with those made from it."""
+
+    answered: bool = False
+    # Stands in for a version that the server does not tell, so that no later run takes the file for the same.
+    visit: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
 class Location(str):
     """A path or a URL. As a string it has no password or query, so it is safe in a message or a record.
 
@@ -31,7 +41,7 @@ class Location(str):
 
     url: str  # in full; absolute for a local path
     is_local: bool
-    _answered = False
+    _server: _Server
 
     def __new__(cls, path: str | os.PathLike[str]) -> Self:
         if isinstance(path, cls):
@@ -40,27 +50,27 @@ class Location(str):
         if "://" not in text:
             if ":/" in text and text.partition(":/")[0] in fsspec.available_protocols():
                 raise CubeflowError("give a URL as a string with both slashes: pathlib drops one")
-            return cls._make(text, str(Path(text).expanduser().resolve()), True, False)
-        place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, False)
+            return cls._make(text, str(Path(text).expanduser().resolve()), True, _Server())
+        place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, _Server())
         if text.startswith("s3://") and _SECRET.match(text, len("s3://")):
             raise CubeflowError(f"{place}: give the keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
         return place
 
     @classmethod
-    def _make(cls, text: str, url: str, is_local: bool, answered: bool) -> Self:
+    def _make(cls, text: str, url: str, is_local: bool, server: _Server) -> Self:
         place = str.__new__(cls, text)
-        place.url, place.is_local, place._answered = url, is_local, answered
+        place.url, place.is_local, place._server = url, is_local, server
         return place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._make, (str(self), self.url, self.is_local, self._answered)
+        return self._make, (str(self), self.url, self.is_local, self._server)
 
     def __truediv__(self, name: str) -> Self:
         return self.with_ending(f"/{name}")
 
     def with_ending(self, ending: str) -> Self:
         """The location whose name is longer by `ending`."""
-        return self._make(self.rstrip("/") + ending, self.url + ending, self.is_local, self._answered)
+        return self._make(self.rstrip("/") + ending, self.url + ending, self.is_local, self._server)
 
     @property
     def absolute(self) -> str:
@@ -82,12 +92,12 @@ class Location(str):
             except ImportError as error:
                 raise CubeflowError(f"{self}: {error}; for s3://, install cubeflow's extra [s3]") from None
             except Exception as error:  # the clients of object stores share no base class
-                if isinstance(error, _FINAL) or not self._answered or time.monotonic() > deadline:
-                    self._answered |= isinstance(error, FileNotFoundError)
+                if isinstance(error, _FINAL) or not self._server.answered or time.monotonic() > deadline:
+                    self._server.answered |= isinstance(error, FileNotFoundError)
                     raise self._plain(error) from None
                 time.sleep(pause := min(2 * pause, 5))
             else:
-                self._answered = True
+                self._server.answered = True
                 return result
 
     def _plain(self, error: Exception) -> OSError:
@@ -122,8 +132,11 @@ class Location(str):
             return {"path": self.url, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
         info = self.call(lambda filesystem, path: filesystem.info(path))
         # A query may choose the data, and may be a secret, so only a hash of it is kept.
-        version = uuid.uuid5(uuid.NAMESPACE_URL, self.url.partition("?")[2] + _version(info))
+        version = uuid.uuid5(uuid.NAMESPACE_URL, self.url.partition("?")[2] + self._version(info))
         return {"path": str(self), "bytes": info["size"], "version": version.hex}
+
+    def _version(self, info: dict[str, Any]) -> str:
+        return str([info[key] for key in _VERSIONS if info.get(key)] or self._server.visit)
 
     def identity(self) -> Any:
         """The same for a file, and for a folder the size and version of all that is in it."""
@@ -134,7 +147,9 @@ class Location(str):
 
         def find(filesystem: Any, path: str) -> dict[str, tuple[int, str]]:
             found = filesystem.find(path, detail=True)
-            return {name[len(path) + 1 :]: (info["size"], _version(info)) for name, info in found.items()}
+            return {
+                name[len(path) + 1 :]: (info["size"], self._version(info)) for name, info in found.items()
+            }
 
         return dict(self.call(find))
 
@@ -236,8 +251,3 @@ def _mapped(path: str) -> memoryview:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except ValueError:  # it is empty
             return memoryview(b"")
-
-
-def _version(info: dict[str, Any]) -> str:
-    """A file whose server tells no version never counts as unchanged."""
-    return str([info[key] for key in _VERSIONS if info.get(key)] or uuid.uuid4())

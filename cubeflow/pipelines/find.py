@@ -112,6 +112,7 @@ def find(
     started, job = time.monotonic(), Job.of(cube, output, store, config, options)
     settings, run = job.settings, job.run
     with ExitStack() as stack:
+        described = folder.described(settings)
         if run is not None:
             check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
         for note in job.geometry.notes:
@@ -135,13 +136,13 @@ def find(
             raise error.about(job.source) from None
         if readable is not cube:
             result = replace(result, cube=_corrected(cube, settings))
-        if folder.identify(searched) != before:
-            raise CubeflowError(f"{searched} changed during the search: run it again")
+        if (folder.identify(searched), folder.described(settings)) != (before, described):
+            raise CubeflowError("an input changed during the search: run it again").about(searched)
         if run is not None:
             record = {
                 "input": identity,
                 "store": job.store and job.store.absolute,
-                "settings": folder.described(settings),
+                "settings": described,
                 "notes": [*job.geometry.notes, *job.geometry.gaps],
                 "sources": len(result.catalog),
                 "seconds": round(time.monotonic() - started, 2),

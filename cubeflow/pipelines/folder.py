@@ -69,6 +69,8 @@ def identify(source: Any) -> dict[str, Any]:
         if not path.is_file() and (path / ROOT).exists():
             return (path / ROOT).stamp() | {"path": path.absolute}
         return path.stamp() if path.is_local or path.is_file() else {"path": path.absolute}
+    except FileNotFoundError:
+        raise CubeflowError(f"{path}: no such file") from None
     except OSError as error:
         raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
 
@@ -85,7 +87,7 @@ def plain(value: Any) -> Any:
 def described(settings: Settings) -> dict[str, Any]:
     """The settings for a run's record, in which a file is what `identify` says of it."""
     files = {k: identify(v) for k, v in settings.science.items() if isinstance(v, Location)}
-    return dict(settings) | files | {"method": settings.method.replace("auto", "matched")}
+    return dict(plain(dict(settings) | files | {"method": settings.method.replace("auto", "matched")}))
 
 
 def stored(

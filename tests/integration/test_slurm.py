@@ -61,7 +61,7 @@ def test_workers_use_tls_and_leave_with_the_client(cube, expected, tmp_path):
             "127.0.0.1"
         }
         keys = list(Path("~/.cache/cubeflow").expanduser().iterdir())
-        assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
+        assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o700}
         with pytest.raises(OSError):  # another cluster's key
             Client(client.scheduler.address, security=Security.temporary(), timeout=1)
     until(lambda: not ask("squeue", "--noheader"), "the jobs to end")

@@ -131,23 +131,19 @@ def test_a_worker_killed(s3, pair, workers, find, expected):
     assert_same(catalog_in("s3://survey/killed-worker"), expected)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (
-            ('__version__ = "', '__version__ = "9'),
-            r"worker at tcp://127\S+ has cubeflow 9\S+, and this client",
-        ),
-        (("Find and", "Seek and"), "has other cubeflow code"),
-    ],
-)
-def test_another_version_is_refused(s3, pair, workers, tmp_path, change, message):
+@pytest.mark.parametrize("differs", ["version", "code"])
+def test_another_cubeflow_is_refused(s3, pair, workers, tmp_path, differs):
     client, started = pair
     while started:
         started.pop().kill()
     until(lambda: not client.nthreads(), "the workers to leave")
     shutil.copytree(Path(cubeflow.__file__).parent, tmp_path / "cubeflow")
-    (tmp_path / "cubeflow/__init__.py").write_text(Path(cubeflow.__file__).read_text().replace(*change))
+    (tmp_path / "cubeflow/more.py").write_text("MORE = 1")
+    message = "has other cubeflow code"
+    if differs == "version":
+        (tmp_path / "cubeflow-9.0.dist-info").mkdir()
+        (tmp_path / "cubeflow-9.0.dist-info/METADATA").write_text("Name: cubeflow\nVersion: 9.0\n")
+        message = r"worker at tcp://127\S+ has cubeflow 9\.0, and this client"
     started.append(workers(PYTHONPATH=str(tmp_path)))
     with pytest.raises(CubeflowError, match=message):
         cubeflow.find(FIELD, scheduler=ADDRESS, progress=False)
