@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint integration
 
 demo: .venv/installed
 	$(BIN)/cubeflow demo -o demo --overwrite
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 2
+
+# Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
+integration: .venv/cluster .venv/servers/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -18,6 +22,18 @@ lint: .venv/dev
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/cluster: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[s3,slurm,kubernetes]" pytest
+	touch $@
+
+# conda-forge's Slurm cannot load its own plugins.
+.venv/servers/installed: | .venv/installed
+	command -v ip && command -v slurmctld && command -v slurmd || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --override-channels --channel conda-forge \
+		etcd kubernetes-server minio-server
 	touch $@
 
 # PyTorch's default build for Linux brings several GB of CUDA; set TORCH to choose another.
