@@ -70,7 +70,7 @@ def continuum_knots(
         for k in range(first, last):
             _running_median(means, k, start, rows, fill)
             median, out = rows[MEDIAN_REACH], knots[k - first, start:]
-            # Between Hα and [SII], lines can hold most blocks. The lowest blocks and this one then know better.
+            # Between Hα and [SII], lines can hold most blocks. The lowest and this one then know better.
             own, lowest, low = means[k, start:], rows[0], rows[2]
             for i in range(len(local)):
                 slack = _CLIP * errors[k] * local[i]

@@ -82,7 +82,7 @@ def hosts_of(sources: Table, x: np.ndarray, y: np.ndarray, size: np.ndarray) -> 
 
 
 def line_rate(sources: Table, peaks: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Each peak's host, and the lines that this is expected to put there per pixel, km/s and e-fold in S/N."""
+    """Each peak's host, and the lines that this should put there per pixel, km/s and e-fold in S/N."""
     x, y, size, snr = (np.asarray(peaks[name], float) for name in ("x", "y", "size", "snr"))
     host, distance = hosts_of(sources, x, y, size)
     width, real = (np.append(sources[name], 0)[host] for name in ("size", "reliability"))
