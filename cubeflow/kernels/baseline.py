@@ -114,11 +114,12 @@ def inverse_errors(
     out, count = np.empty_like(data), data.shape[2]
     ratios = np.zeros(count + 2 * APART, np.float32)
     held, before, own, after = ratios[APART - left :], ratios, ratios[APART:], ratios[2 * APART :]
+    reciprocal = np.float32(1) / (field * field)
     for z in range(len(data)):
         for y in range(data.shape[1]):
-            stated, depth = variance[z, y], field[y]
+            stated, depth, factors = variance[z, y], field[y], reciprocal[y]
             for x in range(len(stated)):
-                ratio = stated[x] / (depth[x] * depth[x])
+                ratio = stated[x] * factors[x]
                 held[x] = ratio if (ratio > 0) & (ratio < _HUGE) else np.float32(0)
             values, row, local = data[z, y], out[z, y], depth[left:]
             for x in range(count):

@@ -6,6 +6,7 @@ from cubeflow.kernels.jit import jit
 
 SKY_REACH, PLANE_REACH = 2, 3  # of the places over which a peak's evidence is summed
 _NEGLIGIBLE = 8.0
+_LANES = 32  # the places on the sky, padded to whole vectors
 
 
 @jit
@@ -26,41 +27,67 @@ def weigh_templates(
     """
     (nz, ny, nx), middle, side = cubes[0].shape, taps.shape[2] // 2, 2 * SKY_REACH + 1
     first, reach = seed[0] - PLANE_REACH - middle, 2 * (PLANE_REACH + middle) + 1
-    spectra, snr = np.zeros((reach, 32), np.float32), np.empty(32, np.float32)
-    best, sums = 0.0, np.zeros(6)
+    spectra = np.zeros((reach, _LANES), np.float32)
+    logs = np.zeros((len(cubes), 2 * PLANE_REACH + 1, len(taps), _LANES), np.float32)
     for size in range(len(cubes)):
+        cube = cubes[size]
         for k in range(max(-first, 0), min(reach, nz - first)):
-            for at in range(side * side):
-                y, x = seed[1] + at // side - SKY_REACH, seed[2] + at % side - SKY_REACH
-                if 0 <= y < ny and 0 <= x < nx:
-                    spectra[k, at] = sign * cubes[size][first + k, y, x] * gains[size, at // side, at % side]
-        for z in range(max(seed[0] - PLANE_REACH, 0), min(seed[0] + PLANE_REACH + 1, nz)):
+            for j in range(max(SKY_REACH - seed[1], 0), min(side, ny - seed[1] + SKY_REACH)):
+                for i in range(max(SKY_REACH - seed[2], 0), min(side, nx - seed[2] + SKY_REACH)):
+                    value = cube[first + k, seed[1] + j - SKY_REACH, seed[2] + i - SKY_REACH]
+                    spectra[k, j * side + i] = sign * value * gains[size, j, i]
+        for step in range(max(PLANE_REACH - seed[0], 0), min(logs.shape[1], nz - seed[0] + PLANE_REACH)):
             for shape in range(len(taps)):
-                snr[:] = 0
-                for k in range(-reaches[shape], reaches[shape] + 1):
-                    tap, row = taps[shape, z, middle + k], spectra[z + k - first]
-                    for at in range(32):
-                        snr[at] += tap * row[at]
-                for at in range(side * side):
-                    log = priors[size, shape] + max(snr[at], 0) ** 2 / 2
-                    if log > best - _NEGLIGIBLE:
-                        if log > best:
-                            sums *= np.exp(best - log)
-                            best = log
-                        weight = np.exp(log - best)
-                        values = (
-                            1,
-                            z - seed[0],
-                            at // side - SKY_REACH,
-                            at % side - SKY_REACH,
-                            size,
-                            reaches[shape],
-                        )
-                        for i in range(6):
-                            sums[i] += weight * values[i]
+                snr = logs[size, step, shape]
+                for k in range(middle - reaches[shape], middle + reaches[shape] + 1):
+                    tap, row = taps[shape, seed[0] + step - PLANE_REACH, k], np.uint64(step + k)
+                    for at in range(np.uint64(_LANES)):
+                        snr[at] += tap * spectra[row, at]
+                for at in range(np.uint64(_LANES)):
+                    snr[at] = priors[size, shape] + max(snr[at], 0) ** 2 / 2
+    best, sums = logs.max(), np.zeros(6)
+    for size, step, shape in np.ndindex(logs.shape[:3]):
+        for at in range(side * side):
+            if logs[size, step, shape, at] > best - _NEGLIGIBLE:
+                weight = np.exp(logs[size, step, shape, at] - best)
+                values = (
+                    1,
+                    step - PLANE_REACH,
+                    at // side - SKY_REACH,
+                    at % side - SKY_REACH,
+                    size,
+                    reaches[shape],
+                )
+                for i in range(6):
+                    sums[i] += weight * values[i]
     sums[1:] /= sums[0]
     sums[0] = best + np.log(sums[0])
     return sums
+
+
+@jit
+def unrivalled(
+    cubes: tuple[np.ndarray, ...],
+    seeds: np.ndarray,
+    snr: np.ndarray,
+    origin: int,
+    widths: np.ndarray,
+    strides: np.ndarray,
+    gains: np.ndarray,
+) -> np.ndarray:
+    """Whether no other boxcar about the same centre is stronger than each seed of `scan`, at (z, y, x).
+
+    Only a boxcar that `scan` tries counts, so that a stronger seed is sure to lie nearby.
+    """
+    kept = np.ones(len(seeds), np.bool_)
+    for at in range(len(seeds)):
+        for size in range(len(cubes)):
+            for w in range(len(widths)):
+                z = (seeds[at, 0] - widths[w] // 2 + origin) // strides[w] * strides[w] - origin
+                if z >= 0 and z + widths[w] <= len(cubes[0]):
+                    other = _height(cubes[size], gains[size, w], widths[w], z, seeds[at, 1], seeds[at, 2])
+                    kept[at] &= other / snr[at] < 1.02
+    return kept
 
 
 @jit

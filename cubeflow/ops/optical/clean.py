@@ -151,18 +151,31 @@ class _Cleaned(Source):
     def _field(self, box: Box) -> np.ndarray:
         return np.ascontiguousarray(np.nan_to_num(self.noise.field[box.slices[1:]], nan=1), "float32")
 
+    def _means(self, blocks: Box, block: np.ndarray, box: Box, chunks: Chunks) -> np.ndarray:
+        """The means of `blocks`. Those that lie within `box` come from its voxels, which are at hand."""
+        means, (start, stop) = np.empty(blocks.shape, "float32"), (blocks.start[0], blocks.stop[0])
+        first = int(np.clip(-(-box.start[0] // self.length), start, stop))
+        last = int(np.clip(box.stop[0] // self.length, first, stop))
+        plane = first * self.length
+        self.means.kernel(
+            block[plane - box.start[0] :], (plane, *box.start[1:]), means[first - start : last - start]
+        )
+        for low, high in ((start, first), (last, stop)):
+            if high > low:
+                part = Box((low, *box.start[1:]), (high, *box.stop[1:]))
+                means[low - start : high - start] = self.means.read(part, chunks)
+        return means
+
     def keys(self, box: Box) -> set[Any]:
         keys = self.means.keys(self._knots(box)[2]) | self.data.keys(box)
         return keys if self.variance is None else keys | self.variance.keys(self._wider(box))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         noise, (places, wanted, blocks), planes = self.noise, self._knots(box), box.slices[0]
-        field = self._field(box)
-        first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
-        knots = continuum_knots(
-            self.means.read(blocks, chunks), errors, field, first, first + wanted.shape[0]
-        )
         block = self.data.read(box, chunks).astype("float32", copy=False)
+        first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
+        means = self._means(blocks, block, box, chunks)
+        knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0])
         if self.product == "lines":
             block[block == 0] = np.nan
             interpolate(knots, places, np.float32(-1), block)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import signal
+from scipy import ndimage
 
 from cubeflow.kernels.filters import FWHM, correlate, gaussian_taps
 from cubeflow.kernels.moffat import separable_moffat
@@ -54,7 +54,9 @@ class SeeingFilters:
         """Each size's filter as an image."""
         kernel = self.terms[run][0].T @ self.terms[run][1]
         for taps in self.cascade:
-            kernel = signal.convolve2d(kernel, np.outer(taps, taps))
+            kernel = np.pad(kernel, len(taps) // 2)
+            for axis in (0, 1):
+                kernel = ndimage.convolve1d(kernel, taps, axis, mode="constant")
             yield kernel
 
     def sigma(self, noise: OpticalNoise) -> np.ndarray:
@@ -67,7 +69,7 @@ class SeeingFilters:
     def coverage(self, valid: np.ndarray) -> np.ndarray:
         """By how much edges and blank spaxels lower each size's noise; shape (size, y, x)."""
         squares = (k**2 / (k**2).sum() for k in self.kernels(len(self.terms) // 2))
-        shares = [signal.fftconvolve(valid.astype(float), square, "same") for square in squares]
+        shares = [correlate(valid[None].astype("float32"), s.sum(1), s.sum(0))[0] for s in squares]
         return np.sqrt(np.clip(shares, 0.2, 1)).astype("float32")
 
     def brightness(self, noise: OpticalNoise) -> np.ndarray:

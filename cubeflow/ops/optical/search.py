@@ -7,7 +7,7 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.kernels.peaks import scan
-from cubeflow.kernels.rating import PLANE_REACH, SKY_REACH, weigh_templates
+from cubeflow.kernels.rating import PLANE_REACH, SKY_REACH, unrivalled, weigh_templates
 from cubeflow.model.cube import as_cube
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import LineBank
@@ -71,7 +71,11 @@ def _search(bank: LineBank, read: Reader, box: Box, core: Box) -> tuple[np.ndarr
         places[:, 0] += bank.widths[rows[:, 3].astype(int)] // 2
         scatter = bank.scatter.local(*(places + origin).T, size=size)
         snr = rows[:, 4] / scatter
-        seeds.append(np.column_stack([places, np.sign(snr), abs(snr)])[abs(snr) > least])
+        # Beside a bright continuum, a larger template may be stronger for its features alone.
+        best = (scatter > 1.3) | unrivalled(
+            cubes, places, rows[:, 4], origin[0], bank.widths, bank.strides, gains
+        )
+        seeds.append(np.column_stack([places, np.sign(snr), abs(snr)])[(abs(snr) > least) & best])
         depths.append(sums)
     every = np.concatenate(seeds)
     every = every[np.argsort(-every[:, 4])]
