@@ -19,6 +19,8 @@ _MODULES = {
     "describe": "io.describe",
     "convert": "io.convert",
     "write_fits": "io.write",
+    "to_spectral_cube": "io.spectral_cube",
+    "from_spectral_cube": "io.spectral_cube",
     "read_sources": "io.mpdaf",
     "local_cluster": "cluster.local",
     "Instrument": "simulate.instrument",
@@ -59,6 +61,10 @@ _MODULES = {
     "Score": "evaluate.score",
     "score": "evaluate.score",
     "export": "evaluate.export",
+    "write_report": "report.page",
+    "plot_result": "report.plots",
+    "plot_source": "report.plots",
+    "as_html": "report.display",
 }
 __all__ = list(_MODULES)
 

@@ -22,6 +22,10 @@ _NOT_ON_CUBES = (
     "export",
     "hi_mass",
     "open_run",
+    "from_spectral_cube",
+    "write_report",
+    "plot_result",
+    "plot_source",
     "read_sources",
     "write_products",
     "train_networks",
@@ -34,6 +38,12 @@ class Accessor:
 
     def __init__(self, cube: "xr.DataArray") -> None:
         self._cube = cube
+
+    def __repr__(self) -> str:
+        return str(cubeflow.describe(self._cube))
+
+    def _repr_html_(self) -> str:
+        return str(cubeflow.as_html(self._cube))
 
     def __dir__(self) -> list[str]:
         functions = [name for name in cubeflow.__all__ if name.islower() and name not in _NOT_ON_CUBES]

@@ -8,11 +8,12 @@ import sys
 import click
 
 from cubeflow.cli.commands import commands
-from cubeflow.cli.scoring import export, score
+from cubeflow.cli.products import export, products, report
+from cubeflow.cli.scoring import score
 from cubeflow.cli.training import simulate, train
 from cubeflow.model.errors import CubeflowError
 
-for command in (score, export, simulate, train):
+for command in (products, export, report, score, simulate, train):
     commands.add_command(command)
 
 

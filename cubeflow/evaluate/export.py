@@ -1,82 +1,112 @@
 """Write a catalogue in another program's format."""
 
-import logging
 import os
-from collections.abc import Callable, Iterable
-from io import StringIO
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from astropy.table import Table
-
-from cubeflow.evaluate.score_input import SDC2_COLUMNS, load, locate, sources_of
+from cubeflow.evaluate import export_tables
+from cubeflow.evaluate.export_mpdaf import to_mpdaf
+from cubeflow.evaluate.export_sofia import to_sofia
+from cubeflow.evaluate.score_input import load, locate
+from cubeflow.io.write import refuse_existing, whole_file
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.mass import hi_mass
+from cubeflow.pipelines.folder import RECORD
+from cubeflow.pipelines.outputs import chosen, protect, result_of
+from cubeflow.pipelines.reopen import open_tables
+from cubeflow.pipelines.result import Result
+from cubeflow.tiles.run import progress_bars
 
-_log = logging.getLogger(__name__)
+__all__ = ["export", "refuse_existing", "write_text"]
+
+_FILES: dict[str, Callable[[Result], bytes]] = {
+    "sdc2": export_tables.sdc2,
+    "votable": export_tables.to_votable,
+    "fits": export_tables.to_fits,
+    "csv": export_tables.to_csv,
+    "ds9": export_tables.to_ds9,
+}
+_FOLDERS: dict[str, Callable[[Result, Path, bool], Path]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
+_SUFFIXES = {".vot": "votable", ".xml": "votable", ".fits": "fits", ".csv": "csv", ".reg": "ds9"}
 
 
-def _sdc2(catalog: Table) -> str:
-    """A submission to SKA Science Data Challenge 2, whose scorer refuses gaps and needs distinct ids."""
-    sources, ids = sources_of(catalog), np.arange(1, len(catalog) + 1)
-    if "id" in catalog.colnames:
-        own = np.ma.compressed(catalog["id"])
-        ids = own if own.dtype.kind in "iu" and len(np.unique(own)) == len(ids) else ids
-    if gaps := [f"{name} ({count})" for name in sources if (count := np.isnan(sources[name]).sum())]:
-        _log.warning("the format has no gaps, so unknown values are written as 0: %s", ", ".join(gaps))
-    columns = {theirs: np.nan_to_num(sources[ours]) for ours, (theirs, _) in SDC2_COLUMNS.items()}
-    Table({"id": ids, **columns}).write(text := StringIO(), format="ascii.basic")
-    return text.getvalue()
-
-
-FORMATS: dict[str, Callable[[Table], str]] = {"sdc2": _sdc2}
-
-
-def export(catalog: Any, path: str | os.PathLike[str], *, format: str, overwrite: bool = False) -> Path:
+def export(
+    catalog: Any,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    ids: Sequence[int | str] | None = None,
+    marks: Any = None,
+    only_accepted: bool = False,
+    cosmology: Any = None,
+    frame: str | None = None,
+    cube: Any = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Path:
     """Write a catalogue in another program's format.
 
     Parameters
     ----------
-    catalog : astropy.table.Table or path
-        A catalogue from `find`, its file, or a run's folder.
+    catalog : Result, astropy.table.Table or path
+        A result or a run's folder; for the formats of one file, also a catalogue or its file.
     path : path
-        The file to write.
-    format : {"sdc2"}
-        "sdc2" is a submission to SKA Science Data Challenge 2, at J2000, with 0 for what is unknown.
+        The file to write; for "sofia" and "mpdaf", the folder.
+    format : {"votable", "fits", "csv", "ds9", "sdc2", "sofia", "mpdaf"}, optional
+        By default from the suffix: .vot or .xml, .fits, .csv, .reg. "sdc2" is a submission to SKA Science
+        Data Challenge 2, at J2000, with 0 for what is unknown.
+    ids, marks, only_accepted, cube, progress
+        As for `write_products`.
+    cosmology, frame
+        As for `hi_mass`.
     overwrite : bool
-        Replace the file if it exists.
+        Replace an earlier export.
 
     Returns
     -------
     pathlib.Path
+        What was written; for "sofia", its XML catalogue.
     """
-    if format not in FORMATS:
-        raise CubeflowError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    path, table = Path(path).expanduser(), load(catalog)
-    if table is not catalog and os.path.realpath(path) == os.path.realpath(locate(catalog)):
-        raise CubeflowError(f"{path} is the catalogue itself: export to another file")
-    refuse_existing([path], overwrite)
+    path = Path(path).expanduser()
+    kind = (
+        format or ("sofia" if path.name.endswith("_cat.xml") else _SUFFIXES.get(path.suffix.lower(), ""))
+    ).lower()
+    if kind not in _FILES | _FOLDERS:
+        cause = f"not {format!r}" if format else f"and {path.name} does not say which: give --format"
+        raise CubeflowError(f"format must be one of {', '.join(_FILES | _FOLDERS)}, {cause}")
+    result = _open(catalog, kind, cube)
+    if kind in _FILES:
+        protect(result, path, locate(catalog) if isinstance(catalog, str | os.PathLike) else None)
+        refuse_existing([path], overwrite)
+    result = chosen(result, marks, only_accepted, ids)
+    if cosmology is not None or frame is not None:
+        result = replace(result, catalog=hi_mass(result.catalog, cosmology, frame=frame))
+    if kind in _FOLDERS:
+        with progress_bars(progress):
+            return _FOLDERS[kind](result, path, overwrite)
     try:
-        text = FORMATS[format](table)
+        content = _FILES[kind](result)
     except CubeflowError as error:
         raise error.about(catalog) from None
-    write_text(path, text, overwrite)
+    with whole_file(path) as file:
+        file.write(content)
     return path
 
 
-def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
-    """Fail before anything is written, if any of these files would be lost."""
-    for path in paths:
-        if not overwrite and os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a closed folder)
-            raise CubeflowError(f"{path} already exists: give --overwrite to replace it")
+def _open(catalog: Any, kind: str, cube: Any) -> Result:
+    """A table alone needs neither the cube nor the masks."""
+    if isinstance(catalog, Result) or kind in _FOLDERS:
+        return result_of(catalog, cube)
+    path = Path(catalog).expanduser() if isinstance(catalog, str | os.PathLike) else None
+    if path is not None and (path / RECORD).is_file():
+        return open_tables(path)
+    return Result(load(catalog), None, None, None, folder=path if path and path.is_dir() else None)
 
 
 def write_text(path: Path, text: str, overwrite: bool) -> None:
     """Write a file, and its folder if need be."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w" if overwrite else "x", encoding="utf-8", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        cause = "it is a folder" if os.path.isdir(path) else error.strerror  # noqa: PTH112
-        raise CubeflowError(f"{path}: cannot write there ({cause})") from None
+    refuse_existing([path], overwrite)
+    with whole_file(path) as file:
+        file.write(text.encode())

@@ -10,12 +10,15 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 from astropy.io import fits
+from astropy.table import Table
 
 from cubeflow.model.cube import cards_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.header import parse_header
+from cubeflow.model.sky import column
 
+Columns = dict[str, tuple[Any, str | None, str]]  # values, unit, and type such as f8 or S12
 RECORD = 2880
 _BITPIX = {"u1": 8, "i2": 16, "i4": 32, "f4": -32, "f8": -64}
 _TFORM = {"i4": "J", "f4": "E", "f8": "D"}
@@ -24,10 +27,14 @@ _KEPT = ("OBJECT", "TELESCOP", "INSTRUME", "OBSERVER")
 _SKY_CARDS = ("LONPOLE", "LATPOLE", "RADESYS", "EQUINOX", "BMAJ", "BMIN", "BPA", "FSF")
 
 
+def printable(text: str) -> str:
+    """Text with escapes for all but the printable ASCII that FITS allows."""
+    return re.sub(r"[^ -~]", lambda match: ascii(match[0])[1:-1], text)
+
+
 @lru_cache(maxsize=1024, typed=True)
 def _card(key: str, value: Any) -> str:
-    if isinstance(value, str):  # a header holds printable ASCII only
-        value = re.sub(r"[^ -~]", lambda match: ascii(match[0])[1:-1], value)
+    value = printable(value) if isinstance(value, str) else value
     try:
         return str(fits.Card(key if len(key) <= 8 else f"HIERARCH {key}", value).image)
     except (ValueError, TypeError):
@@ -40,6 +47,7 @@ def cards(values: Mapping[str, Any]) -> str:
     return "".join(_card(key, value) for key, value in known.items())
 
 
+@lru_cache(maxsize=64)
 def unit_text(unit: Any) -> str | None:
     """A unit as FITS spells it, with Jy/beam in the one form that all radio software reads."""
     try:
@@ -80,8 +88,21 @@ def write_image(file: IO[bytes], image: np.ndarray, text: str, dtype: str = "f4"
     write_slabs(file, image.shape, dtype, [image], text)
 
 
-def write_table(file: IO[bytes], columns: Mapping[str, tuple[Any, str | None, str]], text: str) -> None:
-    """Append a table, from {name: (values, unit, type)}. A type is "i4", "f4", "f8" or such as "S12"."""
+def columns_of(table: Table) -> Columns:
+    """A table as `write_table` takes it. Gaps become NaN or empty text."""
+    columns: Columns = {}
+    for each in (each for each in table.itercols() if each.ndim == 1):
+        if each.dtype.kind in "fiub":
+            whole = each.dtype.kind != "f" and not np.ma.is_masked(each)
+            columns[each.name] = column(table, each.name), unit_text(each.unit), "i4" if whole else "f8"
+        else:
+            texts = np.array([printable(str(text or "")) for text in each.tolist()], str)
+            columns[each.name] = texts, None, f"S{max(texts.itemsize // 4, 1)}"
+    return columns
+
+
+def write_table(file: IO[bytes], columns: Columns, text: str) -> None:
+    """Append a table."""
     rows = np.rec.fromarrays([np.asarray(values).astype(f">{kind}") for values, _, kind in columns.values()])
     described: dict[str, Any] = {"TFIELDS": len(columns)}
     for n, (name, (_, unit, kind)) in enumerate(columns.items(), 1):
@@ -145,7 +166,7 @@ class Headers:
     def write_beams(self, file: IO[bytes], channels: slice = slice(None)) -> None:
         """Append CASA's table of beams."""
         major, minor, angle = np.asarray(self.geometry.beams)[channels].T
-        columns: dict[str, tuple[Any, str | None, str]] = {
+        columns: Columns = {
             "BMAJ": (major, "arcsec", "f4"),
             "BMIN": (minor, "arcsec", "f4"),
             "BPA": (angle, "deg", "f4"),

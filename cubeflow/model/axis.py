@@ -15,6 +15,8 @@ _NAMES = {
     **{"FREQ": "frequency", "VRAD": "radio velocity", "VOPT": "optical velocity", "VELO": "velocity"},
     **{"WAVE": "wavelength", "AWAV": "air wavelength", "ZOPT": "redshift", "": "channel"},
 }
+_LABELS = {"Jy Hz": "Jy Hz", "Jy km/s": "Jy km/s", "K km/s": "K km/s", "M☉": "solMass"}
+_LABELS |= {"Jy/beam Hz": "Jy Hz / beam", "Jy/beam km/s": "Jy km / (beam s)"}
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class SpectralAxis:
         return cls(values[1::2], abs(np.diff(values[::2])), wanted, kind)
 
     @classmethod
-    def for_plots(cls, geometry: Geometry) -> Self:
-        """Velocities if they are known, and otherwise the cube's own axis, with frequencies in MHz."""
-        known = not geometry.is_optical and bool(np.isfinite(geometry.frequency_ratio(0)))
+    def for_plots(cls, geometry: Geometry, own: bool = False) -> Self:
+        """Velocities if they are known, and otherwise or with `own` the cube's axis, frequencies in MHz."""
+        known = not own and not geometry.is_optical and bool(np.isfinite(geometry.frequency_ratio(0)))
         axis = cls.of(geometry, known and geometry.spectral_type not in ("VRAD", "VELO"))
         return cls(axis.values / 1e6, axis.widths / 1e6, u.MHz, axis.kind) if axis.unit == u.Hz else axis
 
@@ -74,7 +76,9 @@ class SpectralAxis:
         return float(np.min(values - half)), float(np.max(values + half))
 
 
-def unit_label(unit: u.UnitBase | None) -> str:
+def unit_label(unit: u.UnitBase | str | None) -> str:
     """A unit as astronomers write it, in plain text."""
-    text = "" if unit is None else unit.to_string().replace(" / ", "/").replace("Angstrom", "Å")
-    return text.replace("Hz Jy", "Jy Hz").replace("solMass", "M☉")
+    unit = u.Unit(unit or "", parse_strict="silent")
+    if known := next((text for text in _LABELS if unit == u.Unit(_LABELS[text])), None):
+        return known
+    return str(unit).replace(" / ", "/").replace("Angstrom", "Å")

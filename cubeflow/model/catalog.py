@@ -54,3 +54,32 @@ COLUMNS: dict[str, tuple[str | None, str, bool]] = {
         for end, word in (("min", "First"), ("max", "Last"))
     },
 }
+
+# The IVOA's Unified Content Descriptors, for the columns of any of cubeflow's tables.
+_UCDS = {
+    **{"id": "meta.id;meta.main", "name": "meta.id", "source": "meta.id.parent"},
+    **{axis: f"pos.cartesian.{axis};instr.pixel" for axis in "xyz"},
+    **{f"{axis}_{end}": f"pos.cartesian.{axis};stat.{end}" for axis in "xyz" for end in ("min", "max")},
+    **{"ra": "pos.eq.ra;meta.main", "dec": "pos.eq.dec;meta.main"},
+    **{"l": "pos.galactic.lon", "b": "pos.galactic.lat", "lon": "pos", "lat": "pos"},
+    **{"freq": "em.freq", "wavelength": "em.wl", "velocity": "spect.dopplerVeloc.opt"},
+    **{"redshift": "src.redshift", "hi_mass": "phys.mass;em.line.HI", "continuum": "phot.flux.density"},
+    **dict.fromkeys(("flux", "flux_mask", "flux_net"), "phot.flux;spect.line"),
+    **dict.fromkeys(("snr", "significance"), "stat.snr"),
+    **dict.fromkeys(("w20", "w50", "fwhm"), "spect.line.width"),
+    **dict.fromkeys(("major", "hi_size"), "phys.angSize"),
+    **dict.fromkeys(("n_voxels", "n_lines"), "meta.number"),
+    **dict.fromkeys(("measured_by", "guided", "mark"), "meta.code"),
+    **{"reliability": "stat.probability", "flag": "meta.code.qual", "voxel_sum": "phot.flux.density"},
+    **{"pa": "pos.posAng", "inclination": "src.orbital.inclination"},
+}
+
+
+def ucd_of(name: str) -> str | None:
+    """What a column holds, in the Virtual Observatory's words.
+
+    >>> ucd_of("ra_err")
+    'stat.error;pos.eq.ra'
+    """
+    ucd = _UCDS.get(name.removesuffix("_err"))
+    return f"stat.error;{ucd.removesuffix(';meta.main')}" if ucd and name.endswith("_err") else ucd

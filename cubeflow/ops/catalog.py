@@ -42,6 +42,8 @@ def build_catalog(
     catalog.meta["sky_frame"] = geometry.sky_frame if kind == "RA" else kind
     beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
     catalog.meta.update(beam_arcsec=beam, rest_hz=geometry.rest_hz)
+    if geometry.arcsec_per_pixel is not None:
+        catalog.meta["pixel_arcsec"] = float(np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))))
     for key, (unit, description, has_error) in COLUMNS.items():
         name, unit = {"ra": lon, "dec": lat}.get(key, key), units.get(key, unit) or None
         if key in _INTEGERS or key in _TEXTS:

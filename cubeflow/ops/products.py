@@ -68,7 +68,7 @@ class Place:
     @property
     def offsets(self) -> np.ndarray:
         """The steps from the centre at which slices are sampled."""
-        room = np.maximum(self.centre, np.array(self.box.shape[1:]) - 1 - self.centre)
+        room = (np.array(self.box.shape[1:]) - 1) / 2
         most = max(int(np.min(room / np.maximum(abs(self.steps[0]), 1e-9))), 1)
         return np.arange(-most, most + 1)
 

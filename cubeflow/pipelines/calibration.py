@@ -16,7 +16,6 @@ from cubeflow.model.quantities import C_KMS
 from cubeflow.ops.products import Place, Products
 
 FORMAT_VERSION = 1
-Columns = dict[str, tuple[Any, str | None, str]]  # values, unit and FITS type
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Calibration:
         """The moments through a source's mask."""
         return moment_maps(products.sums, self.axis.origin, self.axis.span(products.place.core.slices[0]))
 
-    def spectrum(self, products: Products) -> Columns:
+    def spectrum(self, products: Products) -> hdus.Columns:
         """In the mask, and through its outline on the sky, which shows the noise beside the line."""
         place, geometry = products.place, self.headers.geometry
         channels, density = place.box.slices[0], self.density[place.box.slices[0]]

@@ -28,7 +28,8 @@ _PIXELS, _CHANNELS = 3.0, 5.0  # the reach of a mark in a cube without coordinat
 def places_of(catalog: Table) -> dict[str, np.ndarray]:
     """Where each source is, and how far from there a later search might put it. NaN is unknown."""
     ra, dec = icrs_degrees(catalog)
-    optical, beam = "n_lines" in catalog.colnames, catalog.meta.get("beam_arcsec") or np.nan
+    optical = "n_lines" in catalog.colnames
+    beam = catalog.meta.get("beam_arcsec") or _PIXELS * catalog.meta.get("pixel_arcsec", np.nan)
     radius = np.fmax(_OPTICAL_ARCSEC if optical else beam, column(catalog, "major", u.arcsec) / 3)
     return {
         "ra": ra,
@@ -41,6 +42,15 @@ def places_of(catalog: Table) -> dict[str, np.ndarray]:
         "y": column(catalog, "y"),
         "z": column(catalog, "z") * (np.nan if optical else 1),  # another line may become the strongest
     }
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not take for a formula.
+
+    >>> as_text("=1+1"), as_text("NGC 2903")
+    ("'=1+1", 'NGC 2903')
+    """
+    return f"'{cell}" if re.match(r"\s*[-=+@]|[\t\r\n]", cell) else cell
 
 
 def read_marks(source: Any) -> Table:

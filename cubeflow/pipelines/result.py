@@ -14,6 +14,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
+from cubeflow.model.sky import need_columns
 from cubeflow.ops.labels import label_cube
 from cubeflow.pipelines.detection import Detection, Radio
 from cubeflow.pipelines.folder import CATALOG
@@ -74,6 +75,11 @@ class Result:
         """The cube's coordinates, beam and unit."""
         return Geometry.of(self.need_cube())
 
+    @property
+    def all_snr(self) -> np.ndarray | None:
+        """The signed signal-to-noise ratio of every peak of the search, if that was kept."""
+        return None if self.masks is None else self.masks.all_snr
+
     def need_cube(self) -> xr.DataArray:
         """The cube, or an error that says why it is missing."""
         if self.cube is None:
@@ -115,6 +121,7 @@ class Result:
     def row_of(self, source: int | str) -> int:
         """The row of the source with this `id` or `name`."""
         key = "name" if isinstance(source, str) and not source.strip().isdecimal() else "id"
+        need_columns(self.catalog, [key], "choosing sources")
         rows = np.flatnonzero(np.asarray(self.catalog[key]).astype(str) == str(source).strip())
         if len(rows) != 1:
             hint = "; ids count from 1" * (str(source) == "0")

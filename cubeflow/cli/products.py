@@ -1,0 +1,85 @@
+"""The commands that turn a run into products, exports and a report."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import cubeflow
+from cubeflow.cli.options import PATH, given
+
+_run = click.argument("run", metavar="DIR")
+_marks = click.option("--marks", type=PATH, help="Marks saved from a report.  [default: DIR/marks.csv]")
+_cube = click.option("--cube", metavar="CUBE", help="The cube that was searched, if it has moved.")
+_progress = click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace what an earlier command wrote there.")
+
+
+def _ids(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return [part for value in values for part in value.split(",") if part.strip()] or None
+
+
+def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option(
+            "--id", "ids", metavar="N,N,...", multiple=True, callback=_ids, help="Only these ids or names."
+        ),
+        _marks,
+        click.option("--no-marks", is_flag=True, help="Keep rejected sources too."),
+        click.option("--only-accepted", is_flag=True, help="Leave out unmarked sources too."),
+        _cube,
+        _progress,
+        _overwrite,
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _chosen(options: dict[str, Any]) -> dict[str, Any]:
+    if options.pop("no_marks"):
+        if options["marks"] or options["only_accepted"]:
+            raise click.UsageError("--no-marks cannot go with --marks or --only-accepted")
+        options["marks"] = False
+    return given(options)
+
+
+@click.command()
+@_run
+@click.option("-o", "--output", type=PATH, help="The folder to write.  [default: DIR/products]")
+@click.option(
+    "--velocity", is_flag=True, help="Use optical velocities, in place of the cube's spectral axis."
+)
+@_choosing
+def products(run: str, **options: Any) -> None:
+    """Write the masks, maps, cubelets, spectra and slices of the run in DIR."""
+    click.echo(f"wrote {cubeflow.write_products(run, **_chosen(options))}")
+
+
+@click.command()
+@_run
+@click.option(
+    "--format", metavar="votable|fits|csv|ds9|sdc2|sofia|mpdaf", help="[default: from the output's suffix]"
+)
+@click.option("-o", "--output", type=PATH, required=True, help="The file; for sofia and mpdaf, the folder.")
+@click.option(
+    "--cosmology", metavar="NAME|H0,OM", help="For HI masses, such as Planck18.  [default: 67,0.32]"
+)
+@click.option("--frame", metavar="CMB|BARYCENT|LSRK", help="For redshifts and masses.  [default: the cube's]")
+@_choosing
+def export(run: str, output: Path, **options: Any) -> None:
+    """Write the run in DIR in another program's format."""
+    click.echo(f"wrote {cubeflow.export(run, output, **_chosen(options))}")
+
+
+@click.command()
+@_run
+@click.option("-o", "--output", type=PATH, help="The page to write.  [default: DIR/report.html]")
+@_marks
+@_cube
+@_progress
+@_overwrite
+def report(run: str, **options: Any) -> None:
+    """Write one offline page on which to look at each source of the run in DIR, and accept or reject it."""
+    click.echo(f"wrote {cubeflow.write_report(run, **given(options))}")

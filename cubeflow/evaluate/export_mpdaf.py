@@ -1,0 +1,103 @@
+"""One MPDAF Source file for each object."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+
+import cubeflow
+from cubeflow.io import hdus
+from cubeflow.io.mpdaf import CATALOG_HDU
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.sky import column, icrs_degrees, need_columns
+from cubeflow.ops.products import Products
+from cubeflow.pipelines.calibration import Calibration
+from cubeflow.pipelines.outputs import whole_folder
+from cubeflow.pipelines.products import source_file
+from cubeflow.pipelines.result import Result
+
+_log = logging.getLogger(__name__)
+
+
+def to_mpdaf(result: Result, path: Path, overwrite: bool) -> Path:
+    """Write to the folder `path`."""
+    sources = _Sources.of(result)
+    with whole_folder(result, path, r"source-\d+\.fits", overwrite) as scratch:
+        if result.noise is None or result.cube is None:
+            cause = result.absent or "the run kept no masks"
+            _log.warning("%s, so the files hold no images, spectra or cubelets", cause)
+            for row, number in enumerate(result.catalog["id"]):
+                with (scratch / source_file(number)).open("wb") as file:
+                    sources.begin(file, row)
+        else:
+            radio = result.cutter()
+            radio.map("mpdaf", partial(_write_radio, sources, radio.calibration, scratch), result.catalog)
+    return path
+
+
+@dataclass(frozen=True)
+class _Sources:
+    """What the tables say of each source."""
+
+    catalog: hdus.Columns
+    ra: np.ndarray
+    dec: np.ndarray
+    redshift: np.ndarray  # (source, 3): the value and its 1σ bounds
+    cards: dict[str, Any]
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        catalog = result.catalog
+        need_columns(catalog, ("id", "name"), "the mpdaf format")
+        own = "ra" in catalog.colnames and str(catalog.meta.get("sky_frame")) in ("ICRS", "FK5 2000")
+        ra, dec = (column(catalog, "ra"), column(catalog, "dec")) if own else icrs_degrees(catalog)
+        if not np.isfinite(ra + dec).all():
+            raise CubeflowError("the mpdaf format needs positions on the sky")
+        redshift = column(catalog, "redshift")[:, None] + np.outer(
+            column(catalog, "redshift_err"), [0, -1, 1]
+        )
+        redshift[:, 0] = column(catalog, "redshift")
+        cards = {"FROM": "cubeflow", "FROM_V": cubeflow.__version__, "FORMAT": "0.6", "SRC_V": "1"}
+        cards |= {"CUBE": Path(result.record.get("input", {}).get("path", "")).name, "CUBE_V": ""}
+        cards |= {"METHOD": result.record.get("settings", {}).get("method")}
+        return cls(hdus.columns_of(catalog), ra, dec, redshift, cards)
+
+    def begin(self, file: IO[bytes], row: int, **more: Any) -> None:
+        """The primary header and the tables."""
+        own = {
+            name: (values[row : row + 1], unit, kind) for name, (values, unit, kind) in self.catalog.items()
+        }
+        first = {name: values[0].item() for name, (values, _, _) in own.items()}
+        cards = {"ID": int(first["id"]), "RA": self.ra[row], "DEC": self.dec[row], "NAME": first["name"]}
+        cards["DPROBA"] = first.get("reliability")
+        hdus.write_slabs(file, (), "u1", [], hdus.cards(cards | self.cards | more))
+        hdus.write_table(file, own, hdus.cards({"EXTNAME": CATALOG_HDU}))
+        if np.isfinite(self.redshift[row, 0]):
+            values = {
+                name: ([z], None, "f8")
+                for name, z in zip(("Z", "Z_MIN", "Z_MAX"), self.redshift[row], strict=True)
+            }
+            hdus.write_table(file, values | {"Z_DESC": (["EMI"], None, "S20")}, hdus.cards({"EXTNAME": "Z"}))
+
+
+def _write_radio(
+    sources: _Sources, calibration: Calibration, folder: Path, products: Products, slabs: Iterator[np.ndarray]
+) -> None:
+    place, headers, spectrum = products.place, calibration.headers, calibration.spectrum(products)
+    with (folder / source_file(place.id)).open("wb") as file:
+        sources.begin(file, place.row, REFSPEC="APERTURE")
+        for name, key in (("APERTURE", "aperture"), ("MASK", "flux_density")):
+            (values, unit, _), (errors, _, _) = spectrum[key], spectrum[f"{key}_err"]
+            hdus.write_image(
+                file, values, headers.of((3,), place.box.start, EXTNAME=f"SPE_{name}_DATA", BUNIT=unit)
+            )
+            hdus.write_image(file, errors**2, headers.of((3,), place.box.start, EXTNAME=f"SPE_{name}_STAT"))
+        for name, image in calibration.maps(products).items():
+            cards = {"EXTNAME": f"IMA_{name.upper()}_DATA", "BUNIT": calibration.map_units[name]}
+            hdus.write_image(file, image, headers.of((1, 2), place.box.start, **cards))
+        calibration.write_cubelet(file, place, slabs, EXTNAME="CUB_CUBE_DATA")
+        calibration.write_mask(file, place, EXTNAME="CUB_MASK_DATA")

@@ -1,0 +1,91 @@
+"""Cubes to and from spectral-cube, without reading them."""
+
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+from astropy.io import fits
+from astropy.wcs import WCS
+
+from cubeflow.io.hdus import Headers
+from cubeflow.io.open import open_cube
+from cubeflow.model.cube import BEAM_COORDS
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.header import is_read
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.graph import Voxels
+from cubeflow.tiles.plan import plan_tile
+from cubeflow.tiles.sources import Chunks, Source
+
+
+def to_spectral_cube(cube: Any) -> Any:
+    """A cube as a lazy `spectral_cube.DaskSpectralCube`, or its varying-resolution kind. NaN is masked.
+
+    Parameters
+    ----------
+    cube : cube
+        With sky and spectral coordinates.
+    """
+    try:
+        import spectral_cube
+    except ImportError:
+        raise CubeflowError("this needs spectral-cube: pip install spectral-cube") from None
+    from radio_beam import Beams
+
+    cube = open_cube(cube)
+    headers = Headers(cube)
+    geometry = headers.geometry
+    if not geometry.wcs.has_celestial or not geometry.spectral_type:
+        raise CubeflowError("spectral-cube needs sky and spectral coordinates, and this cube lacks them")
+    unit = None if geometry.unit is None else headers.unit
+    header = fits.Header.fromstring(
+        headers.of((1, 2, 3), BUNIT=unit, **headers.beam_table | {"CASAMBM": None})
+    )
+    data, wcs = cube.data.astype("float32", copy=False), WCS(header, fix=False)
+    mask = spectral_cube.LazyMask(np.isfinite, data=data, wcs=wcs)
+    common = {"mask": mask, "header": header, "meta": {"BUNIT": unit} if unit else {}}
+    if headers.beam_table:
+        major, minor, angle = np.transpose(np.asarray(geometry.beams))
+        beams = Beams(major * u.arcsec, minor * u.arcsec, angle * u.deg)
+        return spectral_cube.DaskVaryingResolutionSpectralCube(data, wcs, beams=beams, **common)
+    return spectral_cube.DaskSpectralCube(data, wcs, beam=geometry.beam, **common)
+
+
+def from_spectral_cube(cube: Any) -> xr.DataArray:
+    """A spectral-cube as a lazy cube, with its coordinates, unit and beams. What it masks becomes NaN.
+
+    Parameters
+    ----------
+    cube : spectral_cube.SpectralCube
+        Of any kind, with or without Dask.
+    """
+    if not hasattr(cube, "unmasked_data") or len(cube.shape) != 3:
+        raise CubeflowError(f"a SpectralCube is needed, not {type(cube).__name__}")
+    header = fits.Header([card for card in cube.header.cards if not is_read(card.keyword)])
+    header.update(cube.wcs.to_header(), NAXIS=3, BITPIX=-32)
+    header.update({f"NAXIS{n}": size for n, size in enumerate(reversed(cube.shape), 1)})
+    header["BUNIT"] = cube.unit.to_string()
+    data = cube._get_filled_data(fill=np.nan) if hasattr(cube, "use_dask_scheduler") else None
+    opened = open_cube(
+        xr.DataArray(data if data is not None else _Filled(cube).lazy()), header, beam=cube.meta.get("beam")
+    )
+    if (beams := getattr(cube, "unmasked_beams", None)) is None:
+        return opened
+    columns = beams.major.to_value(u.arcsec), beams.minor.to_value(u.arcsec), beams.pa.to_value(u.deg) % 180
+    return opened.assign_coords({name: ("z", v) for name, v in zip(BEAM_COORDS, columns, strict=True)})
+
+
+class _Filled(Source):
+    """The voxels of a spectral-cube without Dask, whose mask is evaluated a box at a time."""
+
+    in_memory = True
+
+    def __init__(self, cube: Any) -> None:
+        self.cube, self.shape = cube.with_fill_value(np.nan), tuple(cube.shape)
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        return np.array(self.cube.unitless_filled_data[box.slices], self.dtype, order="C")
+
+    def lazy(self) -> Any:
+        return Voxels(self).lazy("spectral-cube", plan_tile(self.shape, bytes_per_voxel=48))

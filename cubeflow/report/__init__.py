@@ -1,0 +1,1 @@
+"""Pictures of a result: plots, displays for Jupyter, and the HTML report."""

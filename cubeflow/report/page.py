@@ -1,0 +1,183 @@
+"""The report: one HTML page that needs no server and no network."""
+
+import csv
+import logging
+import os
+from dataclasses import replace
+from functools import partial
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+
+import cubeflow
+from cubeflow.io.write import refuse_existing, whole_file
+from cubeflow.model.axis import SpectralAxis, unit_label
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.sky import column, need_columns, sky_names
+from cubeflow.pipelines import marks as marking
+from cubeflow.pipelines.outputs import marks_of, protect, result_of
+from cubeflow.pipelines.result import Result
+from cubeflow.report import overview, thumbnails
+from cubeflow.report.display import TEMPLATES
+from cubeflow.tiles.run import progress_bars
+
+log = logging.getLogger("cubeflow")
+REPORT = "report.html"
+
+
+def write_report(
+    run: Any,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    marks: Any = None,
+    cube: Any = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Path:
+    """Write one offline page on which to look at every source, and to accept or reject it.
+
+    Parameters
+    ----------
+    run : Result or path
+    output : path, optional
+        By default `report.html` in the run's folder, which is always replaced.
+    marks : path or False, optional
+        Marks to start from; by default the run's `marks.csv`, if it has one.
+    cube : path or cube, optional
+        As for `open_run`.
+    overwrite : bool
+        Replace `output` if it exists.
+    progress : bool
+        Show a bar.
+
+    Returns
+    -------
+    pathlib.Path
+    """
+    result = result_of(run, cube)
+    need_columns(result.catalog, ("id", "name"), "a report")
+    if output is None and result.folder is None:
+        raise CubeflowError("this result has no folder, so give a file to write")
+    path = Path(output or Path(result.folder or "") / REPORT).expanduser()
+    protect(result, path, marks)
+    refuse_existing([path], overwrite or output is None)
+    verdicts, catalog = _marks(result.catalog, marks_of(result, marks)), result.catalog
+    with progress_bars(progress):
+        pictures, warning = _pictures(result)
+    if warning:
+        log.warning(warning)
+    shown, curve, counts = (
+        overview.shown_columns(catalog),
+        overview.noise_curve(result),
+        overview.peak_counts(result),
+    )
+    data = {
+        "id": _numbers(column(catalog, "id")),
+        "name": [str(name) for name in catalog["name"]],
+        "flags": [overview.flag_words(flag) for flag in column(catalog, "flag")],
+        "columns": [
+            {"label": each.label, "unit": each.unit, "values": _numbers(each.values, 9)}
+            | {"texts": [each.text(row) for row in range(len(catalog))]}
+            for each in shown
+        ],
+        "marks": verdicts,
+        "sky": _sky(result) | {"image": pictures.pop("field", None)},
+        "noise": curve and curve._asdict() | {"x": _numbers(curve.x, 8), "y": _numbers(curve.y, 4)},
+        "peaks": counts and {name: values.tolist() for name, values in counts.items()},
+        **pictures,
+    }
+    page = TEMPLATES.get_template(REPORT).generate(
+        title=overview.title_of(result),
+        facts=overview.facts(result),
+        warning=warning,
+        data=data,
+        version=cubeflow.__version__,
+    )
+    with whole_file(path) as file:
+        file.writelines(part.encode("utf-8", "replace") for part in page)
+    return path
+
+
+def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:
+    return [float(f"{value:.{digits}g}") if np.isfinite(value) else None for value in values]
+
+
+def _pictures(result: Result) -> tuple[dict[str, Any], str]:
+    """The `cards`, their `axes` and the `field`; or the reason why there are none."""
+    try:
+        radio = result.cutter()
+    except CubeflowError as error:
+        return {"cards": None}, f"no pictures: {error}"
+    # Without their margins, the masks add less noise to a map or a spectrum.
+    masks, inner = radio.masks, ~radio.masks.margin
+    radio = replace(radio, masks=replace(masks, runs=masks.runs[inner], source=masks.source[inner]))
+    axis, catalog = SpectralAxis.for_plots(result.geometry), result.catalog
+    card = partial(
+        thumbnails.radio_card,
+        radio.calibration,
+        axis,
+        column(catalog, "snr"),
+        thumbnails.side_for(len(catalog)),
+    )
+    drawn = radio.map("report", card, catalog)
+    field = np.sqrt(overview.emission_map([patch for _, patch in drawn], radio.cube.shape))
+    return {
+        "cards": [each for each, _ in drawn],
+        "axes": {"x": axis.label, "y": unit_label(radio.calibration.density_unit)},
+        "field": thumbnails.picture(
+            field, (1, max(field.max(), 2)), factor=overview.sky_factor(radio.cube.shape)
+        ),
+    }, ""
+
+
+def _sky(result: Result) -> dict[str, Any]:
+    """The sources in pixels, and the coordinates at a few places along the field's lower and left edges."""
+    x, y = column(result.catalog, "x"), column(result.catalog, "y")
+    shape = [int(np.nanmax(each, initial=0) * 1.05) + 2 for each in (y, x)]
+    rows, columns = shape if result.cube is None else result.cube.shape[1:]
+    steps = (np.arange(4) + 0.5) / 4
+    places, labels = [(steps * columns).round(), (steps * rows).round()], ["x (pixel)", "y (pixel)"]
+    texts = [[f"{value:.0f}" for value in each] for each in places]
+    if result.cube is not None and (geometry := result.geometry).arcsec_per_pixel is not None:
+        frame = f", {geometry.sky_frame}" if geometry.sky_frame else ""
+        wcs, labels = geometry.wcs.celestial, [f"{name} (deg{frame})" for name in sky_names(result.catalog)]
+        world = wcs.wcs_pix2world(places[0], 0, 0)[0] % 360, wcs.wcs_pix2world(0, places[1], 0)[1]
+        step = min(rows, columns) * np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))) / 3600 / 4
+        digits = max(int(np.ceil(-np.log10(step))) + 1, 0)
+        texts = [[f"{value:.{digits}f}" if np.isfinite(value) else "" for value in each] for each in world]
+    ticks = [list(zip(at.tolist(), words, strict=True)) for at, words in zip(places, texts, strict=True)]
+    return {
+        "width": columns,
+        "height": rows,
+        "x": _numbers(x, 6),
+        "y": _numbers(y, 6),
+        "ticks": ticks,
+        "labels": labels,
+    }
+
+
+def _marks(catalog: Table, source: Any) -> dict[str, Any]:
+    """The lines of a file of marks, each without its verdict; and whole, those that match no source here."""
+    places, initial, others = marking.places_of(catalog), [""] * len(catalog), []
+    if source is not None:
+        earlier = marking.read_marks(source)
+        matched = marking.match_marks(catalog, earlier)
+        initial = np.append(np.asarray(earlier["mark"]), "")[matched].tolist()
+        rest = earlier[~np.isin(np.arange(len(earlier)), matched)]
+        others = [mark + line for mark, line in zip(rest["mark"], _lines(rest["name"], rest), strict=True)]
+    header = ",".join(["mark", "name", *marking.PLACE, "version"])
+    return {"header": header, "lines": _lines(catalog["name"], places), "initial": initial, "others": others}
+
+
+def _lines(names: Any, places: Any) -> list[str]:
+    columns = [
+        ["" if np.isnan(value) else f"{value:.{digits}f}" for value in np.asarray(places[name])]
+        for name, digits in marking.PLACE.items()
+    ]
+    writer = csv.writer(text := StringIO(), lineterminator="\n")
+    for name, *cells in zip(names, *columns, strict=True):
+        writer.writerow(["", marking.as_text(" ".join(str(name).split())), *cells, marking.FORMAT_VERSION])
+    return text.getvalue().splitlines()
