@@ -1,16 +1,15 @@
 """The commands that turn a run into products, exports and a report."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 import cubeflow
-from cubeflow.cli.options import PATH, given
+from cubeflow.cli.options import PLACE, given
 
 _run = click.argument("run", metavar="DIR")
-_marks = click.option("--marks", type=PATH, help="Marks saved from a report.  [default: DIR/marks.csv]")
+_marks = click.option("--marks", type=PLACE, help="Marks saved from a report.  [default: DIR/marks.csv]")
 _cube = click.option("--cube", metavar="CUBE", help="The cube that was searched, if it has moved.")
 _progress = click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace what an earlier command wrote there.")
@@ -47,14 +46,20 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
 
 @click.command()
 @_run
-@click.option("-o", "--output", type=PATH, help="The folder to write.  [default: DIR/products]")
+@click.option("-o", "--output", type=PLACE, help="The folder to write.  [default: DIR/products]")
 @click.option(
     "--velocity", is_flag=True, help="Use optical velocities, in place of the cube's spectral axis."
 )
+@click.option("--report", "with_report", is_flag=True, help="Also write DIR/report.html.")
 @_choosing
-def products(run: str, **options: Any) -> None:
+def products(run: str, with_report: bool, **options: Any) -> None:
     """Write the masks, maps, cubelets, spectra and slices of the run in DIR."""
-    click.echo(f"wrote {cubeflow.write_products(run, **_chosen(options))}")
+    result, options = cubeflow.open_run(run, options.pop("cube")), _chosen(options)
+    click.echo(f"wrote {cubeflow.write_products(result, **options)}")
+    if with_report:
+        click.echo(
+            f"wrote {cubeflow.write_report(result, marks=options.get('marks'), progress=options['progress'])}"
+        )
 
 
 @click.command()
@@ -62,20 +67,20 @@ def products(run: str, **options: Any) -> None:
 @click.option(
     "--format", metavar="votable|fits|csv|ds9|sdc2|sofia|mpdaf", help="[default: from the output's suffix]"
 )
-@click.option("-o", "--output", type=PATH, required=True, help="The file; for sofia and mpdaf, the folder.")
+@click.option("-o", "--output", type=PLACE, required=True, help="The file; for sofia and mpdaf, the folder.")
 @click.option(
     "--cosmology", metavar="NAME|H0,OM", help="For HI masses, such as Planck18.  [default: 67,0.32]"
 )
 @click.option("--frame", metavar="CMB|BARYCENT|LSRK", help="For redshifts and masses.  [default: the cube's]")
 @_choosing
-def export(run: str, output: Path, **options: Any) -> None:
+def export(run: str, output: str, **options: Any) -> None:
     """Write the run in DIR in another program's format."""
     click.echo(f"wrote {cubeflow.export(run, output, **_chosen(options))}")
 
 
 @click.command()
 @_run
-@click.option("-o", "--output", type=PATH, help="The page to write.  [default: DIR/report.html]")
+@click.option("-o", "--output", type=PLACE, help="The page to write.  [default: DIR/report.html]")
 @_marks
 @_cube
 @_progress

@@ -10,11 +10,12 @@ from cubeflow.evaluate import export_tables
 from cubeflow.evaluate.export_mpdaf import to_mpdaf
 from cubeflow.evaluate.export_sofia import to_sofia
 from cubeflow.evaluate.score_input import load, locate
+from cubeflow.io.location import Location
 from cubeflow.io.write import refuse_existing, whole_file
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.mass import hi_mass
 from cubeflow.pipelines.folder import RECORD
-from cubeflow.pipelines.outputs import chosen, protect, result_of
+from cubeflow.pipelines.outputs import check_file, chosen, put, result_of, written
 from cubeflow.pipelines.reopen import open_tables
 from cubeflow.pipelines.result import Result
 from cubeflow.tiles.run import progress_bars
@@ -28,7 +29,7 @@ _FILES: dict[str, Callable[[Result], bytes]] = {
     "csv": export_tables.to_csv,
     "ds9": export_tables.to_ds9,
 }
-_FOLDERS: dict[str, Callable[[Result, Path, bool], Path]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
+_FOLDERS: dict[str, Callable[[Result, Location, bool], Location]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
 _SUFFIXES = {".vot": "votable", ".xml": "votable", ".fits": "fits", ".csv": "csv", ".reg": "ds9"}
 
 
@@ -45,7 +46,7 @@ def export(
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
-) -> Path:
+) -> Any:
     """Write a catalogue in another program's format.
 
     Parameters
@@ -69,40 +70,38 @@ def export(
     pathlib.Path
         What was written; for "sofia", its XML catalogue.
     """
-    path = Path(path).expanduser()
-    kind = (
-        format or ("sofia" if path.name.endswith("_cat.xml") else _SUFFIXES.get(path.suffix.lower(), ""))
-    ).lower()
-    if kind not in _FILES | _FOLDERS:
-        cause = f"not {format!r}" if format else f"and {path.name} does not say which: give --format"
+    place = Location(path)
+    guess = "sofia" if place.endswith("_cat.xml") else _SUFFIXES.get(Path(place).suffix.lower(), "")
+    if (kind := (format or guess).lower()) not in _FILES | _FOLDERS:
+        cause = f"not {format!r}" if format else f"and {Path(place).name} does not say which: give --format"
         raise CubeflowError(f"format must be one of {', '.join(_FILES | _FOLDERS)}, {cause}")
     result = _open(catalog, kind, cube)
     if kind in _FILES:
-        protect(result, path, locate(catalog) if isinstance(catalog, str | os.PathLike) else None)
-        refuse_existing([path], overwrite)
+        check_file(result, place, overwrite, catalog, marks)
     result = chosen(result, marks, only_accepted, ids)
     if cosmology is not None or frame is not None:
         result = replace(result, catalog=hi_mass(result.catalog, cosmology, frame=frame))
     if kind in _FOLDERS:
         with progress_bars(progress):
-            return _FOLDERS[kind](result, path, overwrite)
+            return written(_FOLDERS[kind](result, place, overwrite))
     try:
         content = _FILES[kind](result)
     except CubeflowError as error:
-        raise error.about(catalog) from None
-    with whole_file(path) as file:
-        file.write(content)
-    return path
+        raise error.about(result.folder or catalog) from None
+    put(place, [content])
+    return written(place)
 
 
 def _open(catalog: Any, kind: str, cube: Any) -> Result:
     """A table alone needs neither the cube nor the masks."""
     if isinstance(catalog, Result) or kind in _FOLDERS:
         return result_of(catalog, cube)
-    path = Path(catalog).expanduser() if isinstance(catalog, str | os.PathLike) else None
-    if path is not None and (path / RECORD).is_file():
-        return open_tables(path)
-    return Result(load(catalog), None, None, None, folder=path if path and path.is_dir() else None)
+    if not isinstance(catalog, str | os.PathLike):
+        return Result(load(catalog), None, None, None)
+    if not (place := Location(catalog)).is_local or Path(place.url, RECORD).is_file():
+        return open_tables(place)
+    run = place if Path(place.url).is_dir() else None
+    return Result(load(catalog), None, None, None, None, run, {"input": {"path": locate(catalog)}})
 
 
 def write_text(path: Path, text: str, overwrite: bool) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 import cubeflow
 from cubeflow.io import hdus
+from cubeflow.io.location import Location
 from cubeflow.io.mpdaf import CATALOG_HDU
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, icrs_degrees, need_columns
@@ -23,7 +24,7 @@ from cubeflow.pipelines.result import Result
 _log = logging.getLogger(__name__)
 
 
-def to_mpdaf(result: Result, path: Path, overwrite: bool) -> Path:
+def to_mpdaf(result: Result, path: Location, overwrite: bool) -> Location:
     """Write to the folder `path`."""
     sources = _Sources.of(result)
     with whole_folder(result, path, r"source-\d+\.fits", overwrite) as scratch:

@@ -14,6 +14,7 @@ from astropy.table import Column, Table
 import cubeflow
 from cubeflow.evaluate.export_tables import write_votable
 from cubeflow.io import hdus
+from cubeflow.io.location import Location
 from cubeflow.model.catalog import Flag, ucd_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import C_KMS
@@ -41,13 +42,15 @@ _UCDS = {
 _UCDS |= {"v_rad": "spect.dopplerVeloc.radio", "v_app": "spect.dopplerVeloc"}
 
 
-def to_sofia(result: Result, path: Path, overwrite: bool) -> Path:
+def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
     """Write to the folder `path`, or beside it if it ends in _cat.xml. Gives the XML catalogue."""
     if result.lines is not None:
         raise CubeflowError("the sofia format is for radio runs, and this is optical: use mpdaf")
     need_columns(result.catalog, ("id", "name", "flag", "n_voxels", *_BOUNDS), "the sofia format")
-    named = path.name.endswith("_cat.xml")
-    folder, base = (path.parent, path.name.removesuffix("_cat.xml")) if named else (path, "cubeflow")
+    folder, base = path, "cubeflow"
+    if path.endswith("_cat.xml"):
+        parent, _, name = path.url.rpartition("/")
+        folder, base = Location(parent + "/"), name.removesuffix("_cat.xml")
     ours = r"{0}_(cat\.(xml|txt)|(mask|mask-2d|mom[012]|chan)\.fits|cubelets/{0}_\d+_\w+\.(fits|txt))"
     radio = None if result.masks is None or result.noise is None else result.cutter()
     with whole_folder(result, folder, ours.format(re.escape(base)), overwrite) as scratch:

@@ -62,7 +62,9 @@ def from_spectral_cube(cube: Any) -> xr.DataArray:
     """
     if not hasattr(cube, "unmasked_data") or len(cube.shape) != 3:
         raise CubeflowError(f"a SpectralCube is needed, not {type(cube).__name__}")
-    header = fits.Header([card for card in cube.header.cards if not is_read(card.keyword)])
+    header = fits.Header(
+        [card for card in cube.header.cards if card.keyword.startswith("FSF") or not is_read(card.keyword)]
+    )
     header.update(cube.wcs.to_header(), NAXIS=3, BITPIX=-32)
     header.update({f"NAXIS{n}": size for n, size in enumerate(reversed(cube.shape), 1)})
     header["BUNIT"] = cube.unit.to_string()

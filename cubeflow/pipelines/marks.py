@@ -3,13 +3,13 @@
 import logging
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import astropy.units as u
 import numpy as np
 from astropy.table import Column, Table
 
+from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import C_KMS
 from cubeflow.model.sky import column, icrs_degrees
@@ -53,10 +53,20 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if re.match(r"\s*[-=+@]|[\t\r\n]", cell) else cell
 
 
+def marks_for(run: Location | None, marks: Any) -> Any:
+    """The marks given; or those in a run's folder, unless `marks` is False; or None. Bad ones are refused."""
+    if marks is None and run is not None and (run / MARKS).is_file():
+        marks = run / MARKS
+    if marks is None or marks is False:
+        return None
+    read_marks(marks)
+    return marks
+
+
 def read_marks(source: Any) -> Table:
     """From a file or a table: `mark`, which is accept or reject, `name`, and the columns of `PLACE`."""
     try:
-        table = _read(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else source
+        table = _read(source := Location(source)) if isinstance(source, str | os.PathLike) else source
         if not isinstance(table, Table):
             raise CubeflowError(f"marks must be a file or an astropy Table, not {type(table).__name__}")
         return _checked({name.strip().lower(): table[name] for name in table.colnames})
@@ -64,9 +74,9 @@ def read_marks(source: Any) -> Table:
         raise error.about(source) from None
 
 
-def _read(path: Path) -> Table:
+def _read(path: Location) -> Table:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = path.read_bytes().decode("utf-8-sig").splitlines()
         return Table.read([line for line in lines if re.search(r"\w", line)], format="ascii.csv")
     except OSError as error:
         raise CubeflowError(error.strerror or str(error)) from None
@@ -176,7 +186,7 @@ def apply_marks(catalog: Table, marks: Any, only_accepted: bool = False) -> Tabl
     matched = match_marks(catalog, table)
     verdicts = np.append(np.asarray(table["mark"]), "")[matched]
     accepted, rejected = ((verdicts == word).sum() for word in ("accept", "reject"))
-    name = marks if isinstance(marks, str | os.PathLike) else "marks"
+    name = Location(marks) if isinstance(marks, str | os.PathLike) else "marks"
     log.info("%s: %d accepted, %d rejected and left out", name, accepted, rejected)
     if lost := (table["mark"] == "accept").sum() - accepted:
         log.warning("%s: no source lies at %d of the accepted positions", name, lost)

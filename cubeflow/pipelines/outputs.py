@@ -3,14 +3,17 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cubeflow.io.location import Location
+from cubeflow.io.write import whole_file
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG, RECORD
-from cubeflow.pipelines.marks import MARKS
+from cubeflow.pipelines.marks import MARKS, marks_for
+from cubeflow.pipelines.origin import ORIGIN
 from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.result import LINES, MASKS, NOISE, Result
 
@@ -26,18 +29,11 @@ def result_of(run: Any, cube: Any = None) -> Result:
     return run
 
 
-def marks_of(result: Result, marks: Any) -> Any:
-    """The marks given; or those in the run's folder, unless `marks` is False; or None."""
-    if marks is None and result.folder is not None and (result.folder / MARKS).is_file():
-        return result.folder / MARKS
-    return None if marks is False else marks
-
-
 def chosen(result: Result, marks: Any, only_accepted: bool, ids: Sequence[int | str] | None) -> Result:
     """The sources with these `ids`, if any are given, that the marks keep."""
     rows = None if ids is None else sorted({result.row_of(each) for each in ids})
     wanted = None if rows is None else result.catalog["id"][rows]
-    if (marks := marks_of(result, marks)) is not None:
+    if (marks := marks_for(result.folder, marks)) is not None:
         result = result.marked(marks, only_accepted=only_accepted)
     elif only_accepted:
         raise CubeflowError(f"--only-accepted needs marks: give --marks, or put {MARKS} in the run's folder")
@@ -48,42 +44,92 @@ def chosen(result: Result, marks: Any, only_accepted: bool, ids: Sequence[int | 
     )
 
 
-def protect(result: Result, path: Path, *others: Any) -> None:
+def destination(result: Result, output: Any, name: str) -> Location:
+    """`output`, or by default `name` in the run's folder."""
+    if output is not None:
+        return Location(output)
+    if result.folder is None:
+        raise CubeflowError("this result has no folder, so say where to write")
+    return result.folder / name
+
+
+def written(place: Location) -> Any:
+    """What a function that wrote there returns: a `pathlib.Path`, or a URL as text."""
+    return Path(place).expanduser() if place.is_local else str(place)
+
+
+def protect(result: Result, place: Location, *others: Any) -> None:
     """Refuse to write over the run itself, or over what it was made from."""
     named = [result.record.get("input"), *result.record.get("settings", {}).values()]
     kept = [*others, *(each.get("path") for each in named if isinstance(each, dict))]
     if result.folder is not None:
-        kept += [result.folder / name for name in (CATALOG, RECORD, LINES, MASKS, NOISE, MARKS)]
-    for each in kept:
-        if isinstance(each, str | os.PathLike) and os.path.realpath(
-            Path(each).expanduser()
-        ) == os.path.realpath(path):
-            what = "the catalogue itself" if path.name == CATALOG else "one of the run's own files or inputs"
-            raise CubeflowError(f"{path} is {what}: write to another file")
+        kept += [result.folder / name for name in (CATALOG, RECORD, LINES, MASKS, NOISE, MARKS, ORIGIN)]
+    target = Location(place.url).absolute
+    if any(
+        isinstance(each, str | os.PathLike) and Location(Location(each).url).absolute == target
+        for each in kept
+    ):
+        what = "the catalogue itself" if place.endswith(CATALOG) else "one of the run's own files or inputs"
+        raise CubeflowError(f"{place} is {what}: write to another file")
 
 
 @contextmanager
-def whole_folder(result: Result, path: Path, ours: str, overwrite: bool) -> Iterator[Path]:
-    """A scratch folder, whose files then replace those in `path` whose relative names match `ours`.
-
-    Other files in `path` stay as they are, and so does everything if writing fails.
-    """
+def _writing(place: Location) -> Iterator[None]:
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        held = [*path.glob("*"), *path.glob("*/*")]
-        earlier = [each for each in held if re.fullmatch(ours, each.relative_to(path).as_posix())]
-        if earlier and not overwrite:
-            raise CubeflowError(f"{min(earlier)} already exists: give --overwrite to replace it")
-        for each in earlier:
-            if each.parent == path:
-                protect(result, each)
-        with tempfile.TemporaryDirectory(dir=path, prefix=".partial-") as name:
-            yield (scratch := Path(name).resolve())
-            for each in earlier:
-                each.unlink()
-            for each in sorted(scratch.rglob("*")):
-                target = path / each.relative_to(scratch)
-                target.mkdir(exist_ok=True) if each.is_dir() else each.replace(target)
+        yield
     except OSError as error:
-        cause = "it is a file" if os.path.isfile(path) else error.strerror or error  # noqa: PTH113
-        raise CubeflowError(f"{path}: cannot write there ({cause})") from None
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror or error
+        raise CubeflowError(f"{place}: cannot write there ({cause})") from None
+
+
+def check_file(result: Result, place: Location, overwrite: bool, *inputs: Any) -> None:
+    """Fail before any work, if writing this file would lose another."""
+    protect(result, place, *inputs)
+    with _writing(place):
+        if not overwrite and (Path(place.url).is_file() if place.is_local else place.is_file()):
+            raise CubeflowError(f"{place} already exists: give --overwrite to replace it")
+
+
+def put(place: Location, parts: Iterable[bytes]) -> None:
+    """Write a file, whole or not at all."""
+    with _writing(place):
+        if not place.is_local:
+            return place.write_bytes(b"".join(parts))
+        with whole_file(written(place)) as file:
+            return file.writelines(parts)
+
+
+@contextmanager
+def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) -> Iterator[Path]:
+    """A local scratch folder, whose files then replace those in `place` whose relative names match `ours`.
+
+    Other files in `place` stay as they are, and so does everything if writing fails.
+    """
+    with _writing(place):
+        if place.is_local:
+            (root := Path(place.url)).mkdir(parents=True, exist_ok=True)
+            held = [each.relative_to(root).as_posix() for each in (*root.glob("*"), *root.glob("*/*"))]
+        else:
+            held = list(place.tree())
+        earlier = [name for name in held if re.fullmatch(ours, name)]
+        if earlier and not overwrite:
+            raise CubeflowError(f"{place / min(earlier)} already exists: give --overwrite to replace it")
+        for name in earlier:
+            if Path(name).name in str(result.record):
+                protect(result, place / name)
+        with tempfile.TemporaryDirectory(
+            dir=place.url if place.is_local else None, prefix=".writing-"
+        ) as scratch:
+            yield Path(scratch)
+            for name in earlier:
+                (place / name).remove()
+            for each in (each for each in Path(scratch).rglob("*") if each.is_file()):
+                _move(each, place / each.relative_to(scratch).as_posix())
+
+
+def _move(file: Path, target: Location) -> None:
+    if target.is_local:
+        Path(target.url).parent.mkdir(exist_ok=True)
+        file.replace(target.url)
+    else:
+        target.call(lambda filesystem, path: filesystem.put_file(str(file), path))

@@ -10,11 +10,10 @@ import numpy as np
 
 from cubeflow.io import hdus
 from cubeflow.io.write import append_cube
-from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.products import Products
 from cubeflow.pipelines.calibration import Calibration
 from cubeflow.pipelines.detection import Patch, patch_of
-from cubeflow.pipelines.outputs import chosen, result_of, whole_folder
+from cubeflow.pipelines.outputs import chosen, destination, result_of, whole_folder, written
 from cubeflow.pipelines.result import Result
 from cubeflow.tiles.run import progress_bars
 
@@ -32,7 +31,7 @@ def write_products(
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
-) -> Path:
+) -> Any:
     """Write the labelled mask, the field's moment maps, and a FITS file for each source.
 
     Only the cube's parts around the sources are read, a slab at a time.
@@ -60,12 +59,10 @@ def write_products(
     Returns
     -------
     pathlib.Path
-        The folder.
+        The folder; a URL stays text.
     """
     result = chosen(result_of(run, cube), marks, only_accepted, ids)
-    if output is None and result.folder is None:
-        raise CubeflowError("this result has no folder, so give one to write to")
-    path, radio = Path(output or Path(result.folder or "") / "products").expanduser(), result.cutter(velocity)
+    path, radio = destination(result, output, "products"), result.cutter(velocity)
     with whole_folder(result, path, _OURS, overwrite) as scratch, progress_bars(progress):
         (scratch / "sources").mkdir()
         calibration, names = radio.calibration, [str(name) for name in result.catalog["name"]]
@@ -78,7 +75,7 @@ def write_products(
             with (scratch / f"{name}.fits").open("wb") as file:
                 hdus.write_image(file, maps[name], text)
         write_labels(result, scratch / "mask.fits", calibration.headers, patches)
-    return path
+    return written(path)
 
 
 def source_file(number: int) -> str:

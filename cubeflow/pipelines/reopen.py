@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
 import astropy.units as u
@@ -14,6 +14,7 @@ import xarray as xr
 from astropy.table import Table
 
 from cubeflow.io.arrays import read_archive
+from cubeflow.io.location import Location
 from cubeflow.io.open import open_cube
 from cubeflow.io.store import read_mark
 from cubeflow.model import catalog as schema
@@ -24,6 +25,7 @@ from cubeflow.model.noise import Noise
 from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.ops.weights import correct_primary_beam, relative_noise
 from cubeflow.pipelines import folder
+from cubeflow.pipelines.origin import ORIGIN
 from cubeflow.pipelines.result import LINES, MASKS, NOISE, Result
 from cubeflow.pipelines.settings import READING
 
@@ -38,7 +40,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
 
     Parameters
     ----------
-    run : path
+    run : path or URL
     cube : path or cube, optional
         What was given to `find`, if it has moved or was not a file. The run's overrides apply to a path.
     weights, gain, primary_beam : optional
@@ -51,40 +53,50 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     if unknown := sorted(set(moved) - set(_COMPANIONS)):
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")
     result = open_tables(run)
-    path, record = Path(run).expanduser(), result.record
+    path, record = Location(run), result.record
     masks, noise = (_load(path / name, read_archive) for name in (MASKS, NOISE))
     if masks is not None and not _belong(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
         masks = noise = None
     result = replace(result, masks=masks, noise=noise)
+    if "path" not in record.get("input", {}) and (origin := _load(path / ORIGIN, _record)):
+        record = record | {
+            "input": origin["input"],
+            "settings": record.get("settings", {}) | origin["settings"],
+        }
+        result = replace(result, record=record)
     settings = record.get("settings", {}) | {name: v for name, v in moved.items() if v is not None}
     try:
-        found = _input(path, record) if cube is None else cube
-        opened = _open(found, settings, is_store=cube is None and Path(found).is_dir())
+        opened = _find(path, record) if cube is None else _open(cube, settings)
         _check(opened, result)
         return _with_companions(result, opened, settings)
-    except CubeflowError as error:
+    except (CubeflowError, OSError) as error:
         if cube is not None:
-            raise error.about(cube) from None
+            raise CubeflowError(str(error)).about(cube) from None
         return replace(result, absent=str(error))
 
 
 def open_tables(run: str | os.PathLike[str]) -> Result:
     """A run's catalogue, lines and record alone."""
-    path = Path(run).expanduser()
-    if not (path / folder.CATALOG).is_file():
-        cause = f"it holds no {folder.CATALOG}" if path.is_dir() else "there is no such folder"
-        raise CubeflowError(f"{run} is not a run from `find`: {cause}")
-    catalog, record = _load(path / folder.CATALOG, _table), _load(path / folder.RECORD, _record) or {}
+    path = Location(run)
+    if (catalog := _load(path / folder.CATALOG, _table)) is None:
+        cause = (
+            "it is a file"
+            if path.is_file()
+            else f"it holds no {folder.CATALOG}"
+            if path.exists()
+            else "no such folder"
+        )
+        raise CubeflowError(f"{path} is not a run from `find`: {cause}")
+    record = _load(path / folder.RECORD, _record) or {}
     lines = _load(path / LINES, _table) if "n_lines" in catalog.colnames else None
     return Result(catalog, None, None, None, lines, path, record)
 
 
-def _load(path: Path, read: Any) -> Any:
+def _load(path: Location, read: Any) -> Any:
     try:
-        with path.open("rb") as file:
-            return read(file)
-    except FileNotFoundError:
+        return read(BytesIO(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
@@ -114,35 +126,35 @@ def _belong(masks: Masks, catalog: Table) -> bool:
     return not (abs(masks.voxels[ids.astype(int) - 1] - column(catalog, "n_voxels")) > 0).any()
 
 
-def _input(run: Path, record: dict[str, Any]) -> Path:
+def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
     """The store, which is quicker to cut from, or else the file, also if it has moved with the run."""
     given = record.get("input", {})
-    if record.get("store"):
-        for store in (run / folder.STORE, Path(record["store"])):
-            mark = read_mark(store) or {}
-            if mark.get("complete") and given.items() <= (mark.get("origin") or {}).items():
-                return store
+    for store in (run / folder.STORE, Location(record["store"])) if record.get("store") else ():
+        mark = read_mark(store) or {}
+        if mark.get("complete") and given.items() <= (mark.get("origin") or {}).items():
+            return open_cube(store)
     if "path" not in given:
         raise CubeflowError("the cube that was searched was not a file")
-    path = Path(given["path"])
-    found = next((each for each in (path, run / path.name, run.parent / path.name) if each.exists()), None)
+    name, parent = given["path"].rpartition("/")[2], Location(run.url.rpartition("/")[0] + "/")
+    found = next(
+        (each for each in (Location(given["path"]), run / name, parent / name) if each.exists()), None
+    )
     if found is None:
-        raise CubeflowError(f"{path} is no longer there")
-    now = folder.identify(found)
-    if found.is_file() and (now["bytes"], now["modified_ns"]) != (given["bytes"], given["modified_ns"]):
+        raise CubeflowError(f"{given['path']} is no longer there")
+    if found.is_file() and folder.identify(found) != given | {"path": found.absolute}:
         log.warning("%s has been modified or copied since the search; products show it as it is now", found)
-    return found
+    return _open(found, record.get("settings", {}))
 
 
-def _open(source: Any, settings: dict[str, Any], is_store: bool) -> xr.DataArray:
+def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
     if not isinstance(source, str | os.PathLike):
         return open_cube(source)
     reading = {name: settings.get(name) for name in READING}
     if isinstance(beam := reading["beam"], str) and beam.startswith(("Beam", "[")):  # an object, as text
-        reading["beam"] = re.findall(r"\d[\d.e+-]*(?: (?:arcsec|deg))?", beam)
-    if is_store and read_mark(Path(source)) is not None:
-        reading |= {"hdu": None, "stokes": None, "cards": None}
-    return open_cube(source, **reading)
+        reading["beam"] = re.findall(r"-?\d[\d.e+-]*(?: (?:arcsec|deg))?", beam)
+    return open_cube(
+        source, **reading | ({} if Location(source).is_file() else {"hdu": None, "stokes": None})
+    )
 
 
 def _check(cube: xr.DataArray, result: Result) -> None:

@@ -1,7 +1,6 @@
 """What a search gives."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from astropy.table import Table
 
 import cubeflow
 from cubeflow.io.arrays import Archive
+from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
@@ -19,6 +19,7 @@ from cubeflow.ops.labels import label_cube
 from cubeflow.pipelines.detection import Detection, Radio
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.marks import apply_marks
+from cubeflow.pipelines.origin import ORIGIN, Origin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +53,7 @@ class Result:
     noise: Any
     masks: Masks | None
     lines: Table | None = None
-    folder: Path | None = None
+    folder: Location | None = None
     record: dict[str, Any] = field(default_factory=dict)
     absent: str = ""
 
@@ -66,9 +67,14 @@ class Result:
     @property
     def files(self) -> dict[str, Any]:
         """What a run's folder holds, by file name. Each has a `write(path)`."""
-        archives = {MASKS: self.masks, NOISE: self.noise if isinstance(self.noise, Noise) else None}
-        files = {CATALOG: self.catalog} | ({} if self.lines is None else {LINES: self.lines})
-        return files | {name: Archive(content) for name, content in archives.items() if content is not None}
+        files = {
+            CATALOG: self.catalog,
+            LINES: self.lines,
+            MASKS: self.masks if self.masks is None else Archive(self.masks),
+            NOISE: Archive(self.noise) if isinstance(self.noise, Noise) else None,
+            ORIGIN: self.cube if self.cube is None else Origin.of(self.cube),
+        }
+        return {name: content for name, content in files.items() if content is not None}
 
     @property
     def geometry(self) -> Geometry:

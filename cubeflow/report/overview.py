@@ -97,7 +97,7 @@ def facts(result: Result) -> list[tuple[str, str]]:
     ]
     if settings:
         search = f"{settings.get('method')}, reliability at least {settings.get('min_reliability')}"
-        found.append(("search", f"{search}, finished {result.record.get('finished')}"))
+        found.append(("search", ", finished ".join(filter(None, [search, result.record.get("finished")]))))
     if np.isfinite(column(result.catalog, "hi_mass")).any():
         found.append(("HI masses", f"{meta.get('cosmology')}; frame of rest {meta.get('redshift_frame')}"))
     return found

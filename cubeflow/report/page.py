@@ -6,19 +6,17 @@ import os
 from dataclasses import replace
 from functools import partial
 from io import StringIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy.table import Table
 
 import cubeflow
-from cubeflow.io.write import refuse_existing, whole_file
 from cubeflow.model.axis import SpectralAxis, unit_label
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.pipelines import marks as marking
-from cubeflow.pipelines.outputs import marks_of, protect, result_of
+from cubeflow.pipelines.outputs import check_file, destination, put, result_of, written
 from cubeflow.pipelines.result import Result
 from cubeflow.report import overview, thumbnails
 from cubeflow.report.display import TEMPLATES
@@ -36,7 +34,7 @@ def write_report(
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
-) -> Path:
+) -> Any:
     """Write one offline page on which to look at every source, and to accept or reject it.
 
     Parameters
@@ -59,12 +57,9 @@ def write_report(
     """
     result = result_of(run, cube)
     need_columns(result.catalog, ("id", "name"), "a report")
-    if output is None and result.folder is None:
-        raise CubeflowError("this result has no folder, so give a file to write")
-    path = Path(output or Path(result.folder or "") / REPORT).expanduser()
-    protect(result, path, marks)
-    refuse_existing([path], overwrite or output is None)
-    verdicts, catalog = _marks(result.catalog, marks_of(result, marks)), result.catalog
+    path = destination(result, output, REPORT)
+    check_file(result, path, overwrite or output is None, marks)
+    verdicts, catalog = _marks(result.catalog, marking.marks_for(result.folder, marks)), result.catalog
     with progress_bars(progress):
         pictures, warning = _pictures(result)
     if warning:
@@ -96,9 +91,8 @@ def write_report(
         data=data,
         version=cubeflow.__version__,
     )
-    with whole_file(path) as file:
-        file.writelines(part.encode("utf-8", "replace") for part in page)
-    return path
+    put(path, (part.encode("utf-8", "replace") for part in page))
+    return written(path)
 
 
 def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:

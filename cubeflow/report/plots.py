@@ -60,7 +60,7 @@ def sky_panel(figure: Figure, cell: Any, wcs: WCS | None, title: str) -> Any:
 def show(panel: Any, image: np.ndarray, unit: str, **style: Any) -> None:
     """An image with its colour bar."""
     drawn = panel.imshow(image, origin="lower", interpolation="nearest", **style)
-    panel.figure.colorbar(drawn, cax=panel.inset_axes([1.03, 0, 0.05, 1]), label=unit)
+    panel.figure.colorbar(drawn, ax=panel, label=unit, shrink=0.9)
 
 
 def plot_result(result: Result, path: Any = None) -> Plot:
@@ -83,7 +83,7 @@ def plot_result(result: Result, path: Any = None) -> Plot:
         if result.noise is not None:
             image = overview.emission_map(result.cutter().map("map", patch_of, catalog), shape)
             right, top = np.array(image.shape[::-1]) * overview.sky_factor(shape) - 0.5
-            style = {"cmap": "Greys", "vmin": 1, "vmax": max(image.max(), 4), "norm": "asinh"}
+            style = {"cmap": "Greys", "vmin": 1, "vmax": 3 * max(image.max(), 4), "norm": "asinh"}
             sky.imshow(image, origin="lower", extent=(-0.5, right, -0.5, top), **style)
         sky.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
     x, y, size = column(catalog, "x"), column(catalog, "y"), np.clip(6000 / max(len(catalog), 1), 2, 120)
@@ -151,7 +151,7 @@ def plot_source(source: Detection, path: Any = None) -> Plot:
     panel = figure.add_subplot(grid[1, 0], title=f"Slice at {place.angle:.0f}°", ylabel=axis.label)
     low, high = display_range(pv.values, products.slices[0, 1] > 0)
     mesh = panel.pcolormesh(pv.offset, x, pv.values, cmap="inferno", vmin=low, vmax=high, rasterized=True)
-    figure.colorbar(mesh, cax=panel.inset_axes((1.03, 0, 0.04, 1)), label=unit_label(geometry.unit))
+    figure.colorbar(mesh, ax=panel, shrink=0.9, label=unit_label(geometry.unit))
     _outline(panel, products.slices[0, 1] > 0, pv.offset, x)
     panel.set_xlabel(f"offset ({pv.offset.units})")
 
@@ -161,7 +161,8 @@ def plot_source(source: Detection, path: Any = None) -> Plot:
     panel.step(
         x, spectrum["flux_density"].value, where="mid", color=_TEAL, label="in the mask", linewidth=1.2
     )
-    panel.legend(frameon=False, fontsize="small")
+    panel.margins(y=0.14)
+    panel.legend(frameon=False, fontsize="x-small", ncols=3, loc="upper center")
     return figure.saved(path)
 
 
