@@ -6,10 +6,10 @@ from scipy import ndimage
 from cubeflow.kernels.filters import correlate
 from cubeflow.kernels.render import RIM, add_discs
 from cubeflow.simulate.instrument import Instrument
+from cubeflow.simulate.noise import white_noise
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.sources import Chunks, Source
 
-_RANDOM_CELL = (16, 64, 64)
 _COMMON_PLANE = -1000  # where in the random stream the pattern common to all channels lies
 
 
@@ -45,11 +45,7 @@ class Sky(Source):
 
     def _signal(self, box: Box) -> np.ndarray:
         wider = box.grow((0, *[self.response[0].shape[1] // 2] * 2))
-        discs, block = self.discs, np.zeros(wider.shape, self.dtype)
-        sky = 1.1 * RIM * discs["radius"] + 2
-        reach = np.array([1.3 * abs(discs["speed"]) + 4 * discs["dispersion"] + 2, sky, sky]).T
-        centres = np.column_stack([discs[axis] for axis in "zyx"])
-        discs = discs[((centres - reach < wider.stop) & (centres + reach > wider.start)).all(1)]
+        discs, block = discs_near(self.discs, wider), np.zeros(wider.shape, self.dtype)
         residuals = np.flatnonzero(
             ((self.continuum >= wider.start[1:]) & (self.continuum < wider.stop[1:])).all(1)
         )
@@ -66,12 +62,20 @@ class Sky(Source):
 
     def _noise(self, box: Box) -> np.ndarray:
         wider = box.grow((0, *[self.noise_filter[0].shape[1] // 2] * 2))
-        white = np.empty(wider.shape, self.dtype)
-        for index, cell in wider.cells(_RANDOM_CELL):
-            rng = np.random.default_rng([self.seed, *(i % 2**32 for i in index)])
-            part = cell.clip(wider)
-            white[part.within(wider)] = rng.standard_normal(_RANDOM_CELL, self.dtype)[part.within(cell)]
+        white = white_noise(wider, self.seed)
         return correlate(white, *self.noise_filter, out=white)[box.within(wider)]
+
+
+def disc_reach(discs: np.ndarray) -> np.ndarray:
+    """How far each disc extends along (z, y, x), before the beam."""
+    sky = 1.1 * RIM * discs["radius"] + 2
+    return np.array([1.3 * abs(discs["speed"]) + 4 * discs["dispersion"] + 2, sky, sky]).T
+
+
+def discs_near(discs: np.ndarray, box: Box) -> np.ndarray:
+    """Those that reach into a box."""
+    centres, reach = np.column_stack([discs[axis] for axis in "zyx"]), disc_reach(discs)
+    return discs[((centres - reach < box.stop) & (centres + reach > box.start)).all(1)]
 
 
 def _noise_spectrum(channels: int, instrument: Instrument, rng: np.random.Generator) -> np.ndarray:
