@@ -59,6 +59,7 @@ _MODULES = {
     "Result": "pipelines.result",
     "open_run": "pipelines.reopen",
     "Detection": "pipelines.detection",
+    "OpticalDetection": "pipelines.optical_detection",
     "write_products": "pipelines.products",
     "train_networks": "train.run",
     "find": "pipelines.find",
@@ -71,7 +72,7 @@ _MODULES = {
     "export": "evaluate.export",
     "write_report": "report.page",
     "plot_result": "report.plots",
-    "plot_source": "report.plots",
+    "plot_source": "report.source_plots",
     "as_html": "report.display",
 }
 __all__ = list(_MODULES)

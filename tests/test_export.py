@@ -193,7 +193,7 @@ def test_each_mark_finds_its_own_source_in_another_frame(seed):
             "mark": np.where(rejected, "Rejected", ""),
             "RA": places.ra.deg,
             "dec": places.dec.deg,
-            "freq_mhz": freq,
+            "freq": freq * u.MHz,
         }
     )
     found = places.directional_offset_by(rng.uniform(0, 6, 60) * u.rad, 3 * u.arcsec).transform_to(FK4())
@@ -202,6 +202,18 @@ def test_each_mark_finds_its_own_source_in_another_frame(seed):
     )
     catalog.meta = {"sky_frame": "FK4 1950", "beam_arcsec": 7}
     assert sorted(apply_marks(catalog[order], marks)["id"]) == list(np.flatnonzero(~rejected))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Mark;RA;Dec\r\nReject ;150,00030;-25,00150\r\n", "utf-8-sig"),
+        ("mark\tx\ty\nrejected\t30\t25", "utf-16"),
+    ],
+)
+def test_marks_as_a_spreadsheet_saves_them(tmp_path, text, encoding):
+    (tmp_path / "marks.csv").write_bytes(text.encode(encoding))
+    assert not len(cubeflow.open_run(STORED / "run-1").marked(tmp_path / "marks.csv").catalog)
 
 
 def test_a_mark_takes_only_the_nearest_source():
@@ -213,10 +225,11 @@ def test_a_mark_takes_only_the_nearest_source():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "first line that names"),
-        ("mark;ra;dec\nreject;1,5;2,5", "split by commas"),
+        ("", "empty"),
+        ("verdict,ra,dec\nreject,1,2", "need the columns mark"),
         ("mark,ra,dec\nmaybe,1,2", "mark 1 must be accept, reject or empty"),
-        ("mark,ra,dec\nreject,10:00:00,2", "ra of mark 1 must be in degrees"),
+        ("mark,ra,dec\nreject,here,2", "ra of source 1 must be a finite number"),
+        ("mark,ra,dec,freq\nreject,1,2,1420", "name its unit"),
         ("mark,ra,dec\nreject,,2", "mark 1 has no position"),
         ("mark,ra,dec,version\nreject,1,2,2", "newer cubeflow"),
     ],

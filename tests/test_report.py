@@ -57,12 +57,12 @@ def test_pictures_show_the_source_where_it_is(run):
             levels = np.frombuffer(base64.b64decode(picture["data"]), "u1")
             assert len(levels) == picture["width"] * picture["height"]
             assert (levels[levels > 127] & 127).mean() > 1.5 * levels[levels < 128].mean()
-        spectrum = card["spectrum"]
+        (spectrum,) = card["spectra"]
         values = np.frombuffer(base64.b64decode(spectrum["data"]), "u1").reshape(2, -1)[0]
         x = np.linspace(*spectrum["span"], 2 * len(values) + 1)[1::2]
         assert x[values > 160].mean() == pytest.approx(row["velocity"], abs=40)
     assert sum(data["peaks"]["listed"]) == 3
-    assert sum(data["peaks"]["negative"]) == (result.all_snr < 0).sum() > 0
+    assert sum(data["peaks"]["negative"]) == (result.peak_snr < 0).sum() > 0
     np.testing.assert_allclose(data["noise"]["y"], result.noise.channel, rtol=1e-3)
 
 

@@ -27,6 +27,9 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
         _marks,
         click.option("--no-marks", is_flag=True, help="Keep rejected sources too."),
         click.option("--only-accepted", is_flag=True, help="Leave out unmarked sources too."),
+        click.option(
+            "--whole-band", is_flag=True, help="Optical: cubelets of every plane, about 20 MB each."
+        ),
         _cube,
         _progress,
         _overwrite,
@@ -47,9 +50,7 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
 @click.command()
 @_run
 @click.option("-o", "--output", type=PLACE, help="The folder to write.  [default: DIR/products]")
-@click.option(
-    "--velocity", is_flag=True, help="Use optical velocities, in place of the cube's spectral axis."
-)
+@click.option("--velocity", is_flag=True, help="Radio: use velocities, in place of the cube's spectral axis.")
 @click.option("--report", "with_report", is_flag=True, help="Also write DIR/report.html.")
 @_choosing
 def products(run: str, with_report: bool, **options: Any) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from cubeflow.evaluate.export_mpdaf import to_mpdaf
 from cubeflow.evaluate.export_sofia import to_sofia
 from cubeflow.evaluate.score_input import load, locate
 from cubeflow.io.location import Location
-from cubeflow.io.write import refuse_existing, whole_file
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.mass import hi_mass
 from cubeflow.pipelines.folder import RECORD
@@ -20,8 +20,6 @@ from cubeflow.pipelines.reopen import open_tables
 from cubeflow.pipelines.result import Result
 from cubeflow.tiles.run import progress_bars
 
-__all__ = ["export", "refuse_existing", "write_text"]
-
 _FILES: dict[str, Callable[[Result], bytes]] = {
     "sdc2": export_tables.sdc2,
     "votable": export_tables.to_votable,
@@ -29,7 +27,7 @@ _FILES: dict[str, Callable[[Result], bytes]] = {
     "csv": export_tables.to_csv,
     "ds9": export_tables.to_ds9,
 }
-_FOLDERS: dict[str, Callable[[Result, Location, bool], Location]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
+_FOLDERS: dict[str, Callable[..., Location]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
 _SUFFIXES = {".vot": "votable", ".xml": "votable", ".fits": "fits", ".csv": "csv", ".reg": "ds9"}
 
 
@@ -43,6 +41,7 @@ def export(
     only_accepted: bool = False,
     cosmology: Any = None,
     frame: str | None = None,
+    whole_band: bool = False,
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -58,7 +57,7 @@ def export(
     format : {"votable", "fits", "csv", "ds9", "sdc2", "sofia", "mpdaf"}, optional
         By default from the suffix: .vot or .xml, .fits, .csv, .reg. "sdc2" is a submission to SKA Science
         Data Challenge 2, at J2000, with 0 for what is unknown.
-    ids, marks, only_accepted, cube, progress
+    ids, marks, only_accepted, whole_band, cube, progress
         As for `write_products`.
     cosmology, frame
         As for `hi_mass`.
@@ -76,6 +75,10 @@ def export(
         cause = f"not {format!r}" if format else f"and {Path(place).name} does not say which: give --format"
         raise CubeflowError(f"format must be one of {', '.join(_FILES | _FOLDERS)}, {cause}")
     result = _open(catalog, kind, cube)
+    if whole_band and (kind != "mpdaf" or result.lines is None):
+        raise CubeflowError("whole_band (--whole-band) applies only to the mpdaf format of an optical run")
+    if kind == "sdc2" and result.lines is not None:
+        raise CubeflowError("the sdc2 format is for radio runs, and this is optical")
     if kind in _FILES:
         check_file(result, place, overwrite, catalog, marks)
     result = chosen(result, marks, only_accepted, ids)
@@ -83,7 +86,8 @@ def export(
         result = replace(result, catalog=hi_mass(result.catalog, cosmology, frame=frame))
     if kind in _FOLDERS:
         with progress_bars(progress):
-            return written(_FOLDERS[kind](result, place, overwrite))
+            writer = partial(to_mpdaf, whole_band=True) if whole_band else _FOLDERS[kind]
+            return written(writer(result, place, overwrite))
     try:
         content = _FILES[kind](result)
     except CubeflowError as error:
@@ -102,10 +106,3 @@ def _open(catalog: Any, kind: str, cube: Any) -> Result:
         return open_tables(place)
     run = place if Path(place.url).is_dir() else None
     return Result(load(catalog), None, None, None, None, run, {"input": {"path": locate(catalog)}})
-
-
-def write_text(path: Path, text: str, overwrite: bool) -> None:
-    """Write a file, and its folder if need be."""
-    refuse_existing([path], overwrite)
-    with whole_file(path) as file:
-        file.write(text.encode())

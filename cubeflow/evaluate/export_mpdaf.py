@@ -17,23 +17,29 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, icrs_degrees, need_columns
 from cubeflow.ops.products import Products
 from cubeflow.pipelines.calibration import Calibration
+from cubeflow.pipelines.optical_products import OpticalProducts, OpticalWriter, Slabs
 from cubeflow.pipelines.outputs import whole_folder
 from cubeflow.pipelines.products import source_file
 from cubeflow.pipelines.result import Result
 
 _log = logging.getLogger(__name__)
+_LINE_NAMES = {"name": "LINE", "wavelength": "LBDA_OBS", "wavelength_err": "LBDA_OBS_ERR"}
+_LINE_NAMES |= {"fwhm": "FWHM_OBS", "fwhm_err": "FWHM_OBS_ERR"}
 
 
-def to_mpdaf(result: Result, path: Location, overwrite: bool) -> Location:
+def to_mpdaf(result: Result, path: Location, overwrite: bool, whole_band: bool = False) -> Location:
     """Write to the folder `path`."""
     sources = _Sources.of(result)
     with whole_folder(result, path, r"source-\d+\.fits", overwrite) as scratch:
         if result.noise is None or result.cube is None:
-            cause = result.absent or "the run kept no masks"
+            cause = result.absent or "the run kept no masks or noise model"
             _log.warning("%s, so the files hold no images, spectra or cubelets", cause)
             for row, number in enumerate(result.catalog["id"]):
                 with (scratch / source_file(number)).open("wb") as file:
                     sources.begin(file, row)
+        elif result.lines is not None:
+            optical = result.optical(whole_band)
+            optical.map("mpdaf", partial(_write_optical, sources, optical.writer(), scratch), result.catalog)
         else:
             radio = result.cutter()
             radio.map("mpdaf", partial(_write_radio, sources, radio.calibration, scratch), result.catalog)
@@ -45,6 +51,7 @@ class _Sources:
     """What the tables say of each source."""
 
     catalog: hdus.Columns
+    lines: hdus.Columns  # under MPDAF's names; empty for a radio run
     ra: np.ndarray
     dec: np.ndarray
     redshift: np.ndarray  # (source, 3): the value and its 1σ bounds
@@ -65,18 +72,20 @@ class _Sources:
         cards = {"FROM": "cubeflow", "FROM_V": cubeflow.__version__, "FORMAT": "0.6", "SRC_V": "1"}
         cards |= {"CUBE": Path(result.record.get("input", {}).get("path", "")).name, "CUBE_V": ""}
         cards |= {"METHOD": result.record.get("settings", {}).get("method")}
-        return cls(hdus.columns_of(catalog), ra, dec, redshift, cards)
+        lines = {} if result.lines is None else hdus.columns_of(result.lines)
+        lines = {_LINE_NAMES.get(name, name.upper()): values for name, values in lines.items()}
+        return cls(hdus.columns_of(catalog), lines, ra, dec, redshift, cards)
 
     def begin(self, file: IO[bytes], row: int, **more: Any) -> None:
         """The primary header and the tables."""
-        own = {
-            name: (values[row : row + 1], unit, kind) for name, (values, unit, kind) in self.catalog.items()
-        }
+        own = hdus.rows_of(self.catalog, [row])
         first = {name: values[0].item() for name, (values, _, _) in own.items()}
         cards = {"ID": int(first["id"]), "RA": self.ra[row], "DEC": self.dec[row], "NAME": first["name"]}
         cards["DPROBA"] = first.get("reliability")
         hdus.write_slabs(file, (), "u1", [], hdus.cards(cards | self.cards | more))
         hdus.write_table(file, own, hdus.cards({"EXTNAME": CATALOG_HDU}))
+        if self.lines and len(lines := np.flatnonzero(self.lines["SOURCE"][0] == first["id"])):
+            hdus.write_table(file, hdus.rows_of(self.lines, lines), hdus.cards({"EXTNAME": "LINES"}))
         if np.isfinite(self.redshift[row, 0]):
             values = {
                 name: ([z], None, "f8")
@@ -102,3 +111,21 @@ def _write_radio(
             hdus.write_image(file, image, headers.of((1, 2), place.box.start, **cards))
         calibration.write_cubelet(file, place, slabs, EXTNAME="CUB_CUBE_DATA")
         calibration.write_mask(file, place, EXTNAME="CUB_MASK_DATA")
+
+
+def _write_optical(
+    sources: _Sources, writer: OpticalWriter, folder: Path, products: OpticalProducts, slabs: Slabs
+) -> None:
+    headers, start, unit = writer.headers, products.box.start, {"BUNIT": writer.headers.unit}
+    seeing = {} if headers.geometry.seeing is None else headers.geometry.seeing.cards()
+    parts = {"SPE_MUSE_PSF_SKYSUB": (products.spectrum, unit), "IMA_MUSE_WHITE": (products.white, unit)}
+    for at, band in enumerate(products.bands):
+        parts[f"IMA_NB_LINE_{at + 1}"] = band, writer.band_cards(products, at)
+    with (folder / source_file(int(sources.catalog["id"][0][products.row]))).open("wb") as file:
+        sources.begin(file, products.row, REFSPEC="MUSE_PSF_SKYSUB", **seeing)
+        for name, ((values, errors), cards) in parts.items():
+            axes = ((3,), (0, 0, 0)) if values.ndim == 1 else ((1, 2), start)
+            hdus.write_image(file, values, headers.of(*axes, EXTNAME=f"{name}_DATA", **cards))
+            # In a unit such as erg/s/cm2/Angstrom, the squares would underflow float32.
+            hdus.write_image(file, errors.astype(float) ** 2, headers.of(*axes, EXTNAME=f"{name}_STAT"), "f8")
+        writer.write_cubelet(file, products.box, slabs, ("CUB_MUSE_CUBE_DATA", "CUB_MUSE_CUBE_STAT"))

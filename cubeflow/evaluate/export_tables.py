@@ -11,7 +11,7 @@ import astropy.units as u
 import numpy as np
 from astropy.io import fits
 from astropy.io.votable import tree
-from astropy.table import Table
+from astropy.table import Column, Table
 
 import cubeflow
 from cubeflow.evaluate.score_input import SDC2_COLUMNS, sources_of
@@ -26,6 +26,7 @@ from cubeflow.pipelines.result import Result
 _log = logging.getLogger(__name__)
 _CARDS = {
     **{"format_version": "CFFORMAT", "sky_frame": "SKYFRAME", "spectral_frame": "SPECSYS"},
+    **{"medium": "MEDIUM", "seeing_arcsec": "SEEING"},
     **{"rest_hz": "RESTFRQ", "beam_arcsec": "BEAMFWHM", "cosmology": "COSMOLOG", "redshift_frame": "ZFRAME"},
 }
 _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galactic"}
@@ -84,11 +85,12 @@ def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
 
 def _for_xml(table: Table) -> Table:
     """Text is ASCII where it can be, since not every reader knows the other kind."""
-    table = Table(table, meta={}, copy=False)
+    table = table.copy()
     table.meta = {}
     for name in [name for name in table.colnames if table[name].dtype.kind == "U"]:
         texts = np.array([re.sub(r"[\x00-\x1f]", " ", text or "") for text in table[name].tolist()], str)
-        table[name] = table[name].copy(data=texts.astype("S") if all(map(str.isascii, texts)) else texts)
+        texts = texts.astype("S") if all(map(str.isascii, texts)) else texts
+        table[name] = Column(texts, description=table[name].description)
     return table
 
 
@@ -146,9 +148,7 @@ def to_ds9(result: Result) -> bytes:
             )
             size = np.fmax(size, extent * catalog.meta.get("pixel_arcsec", 0))
         ratio = np.cos(np.nan_to_num(column(catalog, "inclination", u.rad)))
-        beam = catalog.meta.get("beam_arcsec") or np.nan_to_num(
-            2 * places_of(catalog)["radius_arcsec"], nan=20
-        )
+        beam = catalog.meta.get("beam_arcsec") or np.nan_to_num(2 * places_of(catalog)["radius"], nan=20)
         major, minor = np.hypot(size, beam) / 2, np.hypot(size * ratio, beam) / 2
     angle = (np.nan_to_num(column(catalog, "pa", u.deg)) + 90) % 180  # DS9 counts from the west
     lines = ["# Region file format: DS9 version 4.1", "global color=green", frame]

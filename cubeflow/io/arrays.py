@@ -14,10 +14,11 @@ from astropy.table import Table
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Continuum, Noise
+from cubeflow.model.optical import OpticalNoise, Sampling, Sky
 from cubeflow.model.seeing import Seeing
 
 FORMAT_VERSION = 1
-_CLASSES = {each.__name__: each for each in (Masks, Noise, Continuum, Seeing)}
+_CLASSES = {each.__name__: each for each in (Masks, Noise, Continuum, OpticalNoise, Sampling, Sky, Seeing)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +30,12 @@ class Archive:
     def write(self, path: Path) -> None:
         """Each array is named by its path, such as `peaks/snr`, and `type` names each level's kind."""
         arrays = {"format_version": FORMAT_VERSION, **dict(_flatten(self.content, ""))}
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(path, "w", compresslevel=1) as archive:
             for name, value in arrays.items():
+                # Measured values hardly compress, and masks do.
+                archive.compression = (
+                    zipfile.ZIP_STORED if np.asarray(value).dtype.kind == "f" else zipfile.ZIP_DEFLATED
+                )
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     np.save(file, np.asarray(value), allow_pickle=False)
 

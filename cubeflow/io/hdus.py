@@ -101,6 +101,17 @@ def columns_of(table: Table) -> Columns:
     return columns
 
 
+def rows_of(columns: Columns, rows: Any) -> Columns:
+    """Some rows of a table."""
+    return {name: (values[rows], unit, kind) for name, (values, unit, kind) in columns.items()}
+
+
+def table_of(columns: Columns) -> Table:
+    """The inverse of `columns_of`."""
+    values, units, _ = zip(*columns.values(), strict=True)
+    return Table(values, names=list(columns), units=units)
+
+
 def write_table(file: IO[bytes], columns: Columns, text: str) -> None:
     """Append a table."""
     rows = np.rec.fromarrays([np.asarray(values).astype(f">{kind}") for values, _, kind in columns.values()])

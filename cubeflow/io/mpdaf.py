@@ -25,8 +25,9 @@ def read_sources(sources: str | os.PathLike[str] | Iterable[str | os.PathLike[st
     Returns
     -------
     astropy.table.Table
-        A row for each file, by `id`: `ra`, `dec` and `redshift`, and from cubeflow's own files the rest of
-        the catalogue. The position is the header's, so a correction made in MPDAF counts.
+        A row for each file, by `id`: `ra`, `dec`, `redshift`, the first line's `wavelength`, and from
+        cubeflow's own files the rest of the catalogue. The position is the header's, so a correction
+        made in MPDAF counts.
     """
     given = [
         Path(each).expanduser() for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)
@@ -36,7 +37,13 @@ def read_sources(sources: str | os.PathLike[str] | Iterable[str | os.PathLike[st
     ]
     if not paths:
         raise CubeflowError(f"{given[0] if given else 'sources'} holds no FITS file")
-    units: dict[str, Any] = {"id": None, "ra": "deg", "dec": "deg", "redshift": None}
+    units: dict[str, Any] = {
+        "id": None,
+        "ra": "deg",
+        "dec": "deg",
+        "redshift": None,
+        "wavelength": "Angstrom",
+    }
     rows = sorted((_row(path, units) for path in paths), key=lambda row: row["id"])
     table = Table()
     for name, unit in units.items():
@@ -56,6 +63,8 @@ def _row(path: Path, units: dict[str, Any]) -> dict[str, Any]:
                     row[each.name] = np.asarray(hdus[CATALOG_HDU].data[each.name]).tolist()[0]
             if "Z" in hdus and len(redshifts := hdus["Z"].data["Z"]) and redshifts[0] > -1:
                 row["redshift"] = float(redshifts[0])
+            if "LINES" in hdus and "LBDA_OBS" in hdus["LINES"].columns.names and len(hdus["LINES"].data):
+                row["wavelength"] = float(hdus["LINES"].data["LBDA_OBS"][0])
             row |= {"id": int(header["ID"]), "ra": float(header["RA"]), "dec": float(header["DEC"])}
     except (OSError, EOFError) as error:
         raise CubeflowError(

@@ -81,4 +81,10 @@ def unit_label(unit: u.UnitBase | str | None) -> str:
     unit = u.Unit(unit or "", parse_strict="silent")
     if known := next((text for text in _LABELS if unit == u.Unit(_LABELS[text])), None):
         return known
-    return str(unit).replace(" / ", "/").replace("Angstrom", "Å")
+    return (
+        str(unit)
+        .replace("(Angstrom s cm2)", "s/cm²/Å")
+        .replace("(s cm2)", "s/cm²")
+        .replace(" / ", "/")
+        .replace("Angstrom", "Å")
+    )

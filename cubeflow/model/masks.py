@@ -24,7 +24,7 @@ class Masks:
         chosen by the noise, so fluxes include it; shapes are less noisy without it.
     absorbed : array
         The rows of the table given to `grow_masks` that lie in the mask of a stronger peak.
-    all_snr : array or None
+    peak_snr : array or None
         The signed signal-to-noise ratio of every peak of the search, the negative ones included.
     """
 
@@ -33,7 +33,7 @@ class Masks:
     source: np.ndarray
     margin: np.ndarray
     absorbed: np.ndarray
-    all_snr: np.ndarray | None = None
+    peak_snr: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.peaks)

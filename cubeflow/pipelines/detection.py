@@ -12,6 +12,7 @@ from astropy.table import Row, Table
 from astropy.wcs import WCS
 
 import cubeflow
+from cubeflow.io.hdus import table_of
 from cubeflow.io.write import refuse_existing, whole_file
 from cubeflow.kernels.products import moment_maps
 from cubeflow.model.cube import DIMS
@@ -137,10 +138,7 @@ class Detection:
     @property
     def spectrum(self) -> Table:
         """The `flux_density` in the mask, and in its outline on the sky, the `aperture`."""
-        columns = self.radio.calibration.spectrum(self.products)
-        return Table(
-            {name: v[0] for name, v in columns.items()}, units={name: v[1] for name, v in columns.items()}
-        )
+        return table_of(self.radio.calibration.spectrum(self.products))
 
     @property
     def pv(self) -> xr.DataArray:

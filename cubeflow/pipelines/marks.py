@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import astropy.units as u
@@ -10,6 +12,8 @@ import numpy as np
 from astropy.table import Column, Table
 
 from cubeflow.io.location import Location
+from cubeflow.io.tables import read_table
+from cubeflow.model.columns import columns_of, numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import C_KMS
 from cubeflow.model.sky import column, icrs_degrees
@@ -17,31 +21,41 @@ from cubeflow.model.sky import column, icrs_degrees
 log = logging.getLogger("cubeflow")
 FORMAT_VERSION = 1
 MARKS = "marks.csv"
-# The numbers that place a mark, and the decimals that a file gives them.
-PLACE = {"ra": 7, "dec": 7, "radius_arcsec": 2, "freq_mhz": 5, "velocity_kms": 2, "width_kms": 1}
-PLACE |= dict.fromkeys("xyz", 2)
+# What places a mark: its heading in a file, its unit, and its decimals there.
+PLACE = {
+    **{name: (name, u.deg, 7) for name in ("ra", "dec")},
+    "radius": ("radius_arcsec", u.arcsec, 2),
+    "freq": ("freq_mhz", u.MHz, 5),
+    "wavelength": ("wavelength", u.AA, 2),
+    "velocity": ("velocity_kms", u.km / u.s, 2),
+    "width": ("width_kms", u.km / u.s, 1),
+    **{axis: (axis, u.pix, 2) for axis in "xyz"},
+}
 _SPELLINGS = {"accept": "accept", "accepted": "accept", "reject": "reject", "rejected": "reject", "": ""}
-_OPTICAL_ARCSEC, _LEAST_KMS = 0.6, 30.0
+_LEAST_KMS, _OPTICAL_KMS = 30.0, 300.0
 _PIXELS, _CHANNELS = 3.0, 5.0  # the reach of a mark in a cube without coordinates
+Places = dict[str, np.ndarray]
 
 
-def places_of(catalog: Table) -> dict[str, np.ndarray]:
-    """Where each source is, and how far from there a later search might put it. NaN is unknown."""
-    ra, dec = icrs_degrees(catalog)
-    optical = "n_lines" in catalog.colnames
-    beam = catalog.meta.get("beam_arcsec") or _PIXELS * catalog.meta.get("pixel_arcsec", np.nan)
-    radius = np.fmax(_OPTICAL_ARCSEC if optical else beam, column(catalog, "major", u.arcsec) / 3)
-    return {
-        "ra": ra,
-        "dec": dec,
-        "radius_arcsec": radius,
-        "freq_mhz": column(catalog, "freq", u.MHz),
-        "velocity_kms": column(catalog, "velocity", u.km / u.s),
-        "width_kms": np.fmax(column(catalog, "w20", u.km / u.s) / 2, np.nan if optical else _LEAST_KMS),
-        "x": column(catalog, "x"),
-        "y": column(catalog, "y"),
-        "z": column(catalog, "z") * (np.nan if optical else 1),  # another line may become the strongest
-    }
+def places_of(catalog: Table, lines: Table | None = None) -> Places:
+    """Where each source is, and how far from there a later search might put it. NaN is unknown.
+
+    An optical source has the `wavelength` of its strongest line, or 0 if it has none.
+    """
+    places = {name: column(catalog, name, unit) for name, (_, unit, _) in PLACE.items()}
+    places["ra"], places["dec"] = icrs_degrees(catalog)
+    meta = catalog.meta
+    beam = meta.get("beam_arcsec") or meta.get("seeing_arcsec") or _PIXELS * meta.get("pixel_arcsec", np.nan)
+    places["radius"] = np.fmax(beam, column(catalog, "major", u.arcsec) / 3)
+    places["width"] = np.fmax(column(catalog, "w20", u.km / u.s) / 2, _LEAST_KMS)
+    if "n_lines" in catalog.colnames:
+        first = (
+            {} if lines is None else dict(zip(lines["source"][::-1], lines["wavelength"][::-1], strict=True))
+        )
+        places["wavelength"] = np.array([first.get(n, np.nan) for n in catalog["id"]], float)
+        places["wavelength"][catalog["n_lines"] == 0] = 0
+        places["velocity"], places["width"][:] = C_KMS * column(catalog, "redshift"), _OPTICAL_KMS
+    return places
 
 
 def as_text(cell: str) -> str:
@@ -69,68 +83,66 @@ def read_marks(source: Any) -> Table:
         table = _read(source := Location(source)) if isinstance(source, str | os.PathLike) else source
         if not isinstance(table, Table):
             raise CubeflowError(f"marks must be a file or an astropy Table, not {type(table).__name__}")
-        return _checked({name.strip().lower(): table[name] for name in table.colnames})
+        return _checked(table)
     except CubeflowError as error:
         raise error.about(source) from None
 
 
-def _read(path: Location) -> Table:
+def _read(place: Location) -> Table:
     try:
-        lines = path.read_bytes().decode("utf-8-sig").splitlines()
-        return Table.read([line for line in lines if re.search(r"\w", line)], format="ascii.csv")
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, place.rpartition("/")[2])).write_bytes(place.read_bytes())
+            return read_table(path)
     except OSError as error:
         raise CubeflowError(error.strerror or str(error)) from None
-    except UnicodeError:
-        raise CubeflowError("a file of marks must be saved as UTF-8") from None
-    except ValueError:
-        return Table()
 
 
-def _checked(columns: dict[str, Any]) -> Table:
+def _checked(table: Table) -> Table:
+    columns = {name.strip().lower(): table[name] for name in table.colnames} | columns_of(table)
     if "mark" not in columns or not ({"ra", "dec"} <= set(columns) or {"x", "y"} <= set(columns)):
         raise CubeflowError(
-            "marks need a first line that names the columns mark, and ra and dec or x and y, "
-            "then as many values on each line, split by commas"
+            f"marks need the columns mark, and ra and dec or x and y, and have {table.colnames}"
         )
-    texts = {name: ["" if v is None else str(v).strip() for v in c.tolist()] for name, c in columns.items()}
-    blank = [""] * len(texts["mark"])
-    for row, word in enumerate(texts["mark"], 1):
+    words, names = (
+        [str(v or "").strip() for v in columns[key].tolist()] if key in columns else [""] * len(table)
+        for key in ("mark", "name")
+    )
+    for row, word in enumerate(words, 1):
         if word.lower() not in _SPELLINGS:
             raise CubeflowError(f"mark {row} must be accept, reject or empty, and is {word!r}")
-    marks = Table({"mark": np.array([_SPELLINGS[word.lower()] for word in texts["mark"]], "U6")})
-    marks["name"] = np.array(texts.get("name", blank), str)
-    for name in (*PLACE, "version"):
-        marks[name] = np.array(
-            [_number(text, name, row) for row, text in enumerate(texts.get(name, blank), 1)]
+    marks = Table(
+        {"mark": np.array([_SPELLINGS[word.lower()] for word in words], "U6"), "name": np.array(names, str)}
+    )
+    for name, (_, unit, _) in (PLACE | {"version": ("", u.one, 0)}).items():
+        marks[name] = (
+            numbers_in(columns[name], name, unit, gaps=True)
+            if name in columns
+            else np.full(len(marks), np.nan)
         )
+    if "freq" in columns and columns["freq"].unit is None:  # as in a catalogue
+        marks["freq"] *= u.Hz.to(u.MHz)
     if (marks["version"] > FORMAT_VERSION).any():
         raise CubeflowError("these marks need a newer cubeflow")
-    placed = np.isfinite(marks["ra"] + marks["dec"]) | np.isfinite(marks["x"] + marks["y"])
-    if len(lost := np.flatnonzero((marks["mark"] != "") & ~placed)):
-        raise CubeflowError(f"mark {lost[0] + 1} has no position")
+    faults = {
+        "has no position": ~np.isfinite(marks["ra"] + marks["dec"]) & ~np.isfinite(marks["x"] + marks["y"]),
+        "has a dec beyond 90 degrees": abs(marks["dec"]) > 90,
+        "has a freq below 1 MHz: name its unit, as in freq_mhz": marks["freq"] < 1,
+        "needs a positive radius and width": (marks["radius"] <= 0) | (marks["width"] <= 0),
+    }
+    for fault, rows in faults.items():
+        if len(wrong := np.flatnonzero(rows & (marks["mark"] != ""))):
+            raise CubeflowError(f"mark {wrong[0] + 1} {fault}")
     return marks[marks["mark"] != ""]
 
 
-def _number(text: str, name: str, row: int) -> float:
-    try:
-        value = float(text or "nan")
-    except ValueError:
-        value = np.inf
-    positive = name in ("radius_arcsec", "width_kms", "freq_mhz")
-    if np.isinf(value) or (positive and value <= 0) or (name == "dec" and abs(value) > 90):
-        kind = "in degrees" if name in ("ra", "dec") else "a positive number" if positive else "a number"
-        raise CubeflowError(f"the {name} of mark {row} must be {kind}, and is {text!r}")
-    return value
-
-
-def match_marks(catalog: Table, marks: Table) -> np.ndarray:
+def match_marks(ours: Places, marks: Table) -> np.ndarray:
     """The row of `marks` that applies to each source, or -1. The nearest pairs are made first, one to one."""
     from scipy.spatial import KDTree
 
-    ours, theirs = places_of(catalog), {name: np.asarray(marks[name]) for name in PLACE}
+    theirs = {name: np.asarray(marks[name]) for name in PLACE}
     on_sky = np.isfinite(theirs["ra"] + theirs["dec"]) & np.isfinite(ours["ra"]).any()
-    sizes = ours["radius_arcsec"][np.isfinite(ours["radius_arcsec"])]
-    radius = np.where(theirs["radius_arcsec"] > 0, theirs["radius_arcsec"], min(sizes, default=10.0))
+    sizes = ours["radius"][np.isfinite(ours["radius"])]
+    radius = np.where(theirs["radius"] > 0, theirs["radius"], min(sizes, default=10.0))
     pairs = []
     for used, points, reach in (
         (on_sky, _on_sphere, radius),
@@ -147,7 +159,7 @@ def match_marks(catalog: Table, marks: Table) -> np.ndarray:
             pairs += [
                 (d, -mark, row) for d, row in zip(np.hypot(across, along)[close], near[close], strict=True)
             ]
-    matched, taken = np.full(len(catalog), -1), set()
+    matched, taken = np.full(len(ours["x"]), -1), set()
     for _, mark, row in sorted(pairs):  # of two marks at one place, the later line wins
         if matched[row] < 0 and mark not in taken:
             matched[row] = -mark
@@ -155,7 +167,7 @@ def match_marks(catalog: Table, marks: Table) -> np.ndarray:
     return matched
 
 
-def _on_sphere(places: dict[str, np.ndarray]) -> np.ndarray:
+def _on_sphere(places: Places) -> np.ndarray:
     """Points whose small separations are in arcsec."""
     ra, dec = np.radians([places["ra"], places["dec"]])
     return 3600 * np.degrees(
@@ -163,27 +175,29 @@ def _on_sphere(places: dict[str, np.ndarray]) -> np.ndarray:
     )
 
 
-def _on_grid(places: dict[str, np.ndarray]) -> np.ndarray:
+def _on_grid(places: Places) -> np.ndarray:
     return np.column_stack([places["x"], places["y"]])
 
 
-def _spectral_offsets(ours: dict[str, np.ndarray], rows: np.ndarray, mark: dict[str, float]) -> np.ndarray:
-    """In units of the mark's reach, by the first coordinate that both have; 0 if they share none."""
-    width = mark["width_kms"] if mark["width_kms"] > 0 else np.fmax(ours["width_kms"][rows], _LEAST_KMS)
+def _spectral_offsets(ours: Places, rows: np.ndarray, mark: dict[str, float]) -> np.ndarray:
+    """In units of the mark's reach, by the best coordinate that both have; 0 if they share none."""
+    width, wavelength = mark["width"] if mark["width"] > 0 else ours["width"][rows], ours["wavelength"][rows]
+    by_velocity = abs(ours["velocity"][rows] - mark["velocity"]) / (1 + mark["velocity"] / C_KMS) / width
+    by_wavelength = C_KMS * abs(wavelength - mark["wavelength"]) / np.maximum(wavelength, 1) / width
     offsets = np.zeros(len(rows))
     for known in (
         (ours["z"][rows] - mark["z"]) / _CHANNELS,
-        (ours["velocity_kms"][rows] - mark["velocity_kms"]) / width,
-        C_KMS * np.log(ours["freq_mhz"][rows] / mark["freq_mhz"]) / width,
+        np.fmin(by_wavelength, by_velocity),  # another line at that redshift may have become the strongest
+        C_KMS * np.log(ours["freq"][rows] / mark["freq"]) / width,
     ):
         offsets = np.where(np.isfinite(known), known, offsets)
     return offsets
 
 
-def apply_marks(catalog: Table, marks: Any, only_accepted: bool = False) -> Table:
+def apply_marks(catalog: Table, marks: Any, only_accepted: bool = False, lines: Table | None = None) -> Table:
     """The rows that are not rejected, with a column `mark` that says "accept" or is empty."""
     table = read_marks(marks)
-    matched = match_marks(catalog, table)
+    matched = match_marks(places_of(catalog, lines), table)
     verdicts = np.append(np.asarray(table["mark"]), "")[matched]
     accepted, rejected = ((verdicts == word).sum() for word in ("accept", "reject"))
     name = Location(marks) if isinstance(marks, str | os.PathLike) else "marks"

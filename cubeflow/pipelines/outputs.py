@@ -13,9 +13,8 @@ from cubeflow.io.write import whole_file
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG, RECORD
 from cubeflow.pipelines.marks import MARKS, marks_for
-from cubeflow.pipelines.origin import ORIGIN
 from cubeflow.pipelines.reopen import open_run
-from cubeflow.pipelines.result import LINES, MASKS, NOISE, Result
+from cubeflow.pipelines.result import LINES, Result
 
 
 def result_of(run: Any, cube: Any = None) -> Result:
@@ -63,7 +62,9 @@ def protect(result: Result, place: Location, *others: Any) -> None:
     named = [result.record.get("input"), *result.record.get("settings", {}).values()]
     kept = [*others, *(each.get("path") for each in named if isinstance(each, dict))]
     if result.folder is not None:
-        kept += [result.folder / name for name in (CATALOG, RECORD, LINES, MASKS, NOISE, MARKS, ORIGIN)]
+        kept += [
+            result.folder / name for name in (CATALOG, RECORD, LINES, MARKS, *result.record.get("files", ()))
+        ]
     target = Location(place.url).absolute
     if any(
         isinstance(each, str | os.PathLike) and Location(Location(each).url).absolute == target

@@ -10,9 +10,11 @@ import numpy as np
 
 from cubeflow.io import hdus
 from cubeflow.io.write import append_cube
+from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.products import Products
 from cubeflow.pipelines.calibration import Calibration
-from cubeflow.pipelines.detection import Patch, patch_of
+from cubeflow.pipelines.detection import Patch, Radio, patch_of
+from cubeflow.pipelines.optical_products import Optical, OpticalProducts, OpticalWriter, Slabs
 from cubeflow.pipelines.outputs import chosen, destination, result_of, whole_folder, written
 from cubeflow.pipelines.result import Result
 from cubeflow.tiles.run import progress_bars
@@ -25,6 +27,7 @@ def write_products(
     output: str | os.PathLike[str] | None = None,
     *,
     velocity: bool = False,
+    whole_band: bool = False,
     ids: Sequence[int | str] | None = None,
     marks: Any = None,
     only_accepted: bool = False,
@@ -32,7 +35,7 @@ def write_products(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Any:
-    """Write the labelled mask, the field's moment maps, and a FITS file for each source.
+    """Write a FITS file for each source, and the field's mask and moment maps or its white-light image.
 
     Only the cube's parts around the sources are read, a slab at a time.
 
@@ -43,6 +46,8 @@ def write_products(
         A folder; by default `products` in the run's.
     velocity : bool
         Give moments and spectra in optical velocity, in place of the cube's own spectral axis.
+    whole_band : bool
+        Give an optical source a cubelet of every plane, and not only of those around its strongest line.
     ids : sequence of int or str, optional
         Only the sources with these ids or names.
     marks : path or False, optional
@@ -62,20 +67,50 @@ def write_products(
         The folder; a URL stays text.
     """
     result = chosen(result_of(run, cube), marks, only_accepted, ids)
-    path, radio = destination(result, output, "products"), result.cutter(velocity)
+    path = destination(result, output, "products")
+    if whole_band and result.lines is None:
+        raise CubeflowError("whole_band (--whole-band) applies only to optical runs")
+    cutter = result.cutter(velocity) if result.lines is None or velocity else result.optical(whole_band)
     with whole_folder(result, path, _OURS, overwrite) as scratch, progress_bars(progress):
         (scratch / "sources").mkdir()
-        calibration, names = radio.calibration, [str(name) for name in result.catalog["name"]]
-        patches = radio.map(
-            "products", partial(_write, calibration, scratch / "sources", names), result.catalog
-        )
-        maps = radio.field_maps(patches)
-        for name, unit in calibration.map_units.items():
-            text = calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis.kind)
-            with (scratch / f"{name}.fits").open("wb") as file:
-                hdus.write_image(file, maps[name], text)
-        write_labels(result, scratch / "mask.fits", calibration.headers, patches)
+        names = [str(name) for name in result.catalog["name"]]
+        if isinstance(cutter, Radio):
+            _write_radio(result, cutter, scratch, names)
+        else:
+            _write_optical(result, cutter, scratch, names)
     return written(path)
+
+
+def _write_radio(result: Result, radio: Radio, folder: Path, names: list[str]) -> None:
+    calibration = radio.calibration
+    patches = radio.map("products", partial(_radio_file, calibration, folder, names), result.catalog)
+    maps = radio.field_maps(patches)
+    for name, unit in calibration.map_units.items():
+        with (folder / f"{name}.fits").open("wb") as file:
+            hdus.write_image(
+                file, maps[name], calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis.kind)
+            )
+    write_labels(result, folder / "mask.fits", calibration.headers, patches)
+
+
+def _write_optical(result: Result, optical: Optical, folder: Path, names: list[str]) -> None:
+    writer, ids = optical.writer(), result.catalog["id"].tolist()
+    optical.map("products", partial(_optical_file, writer, folder, ids, names), result.catalog)
+    with (folder / "white.fits").open("wb") as file:
+        for name, image in (("WHITE", optical.noise.white), ("WHITE_ERR", optical.noise.white_error)):
+            hdus.write_image(file, image, writer.headers.of((1, 2), EXTNAME=name, BUNIT=writer.headers.unit))
+
+
+def _optical_file(
+    writer: OpticalWriter,
+    folder: Path,
+    ids: list[int],
+    names: list[str],
+    products: OpticalProducts,
+    slabs: Slabs,
+) -> None:
+    with (folder / "sources" / source_file(ids[products.row])).open("wb") as file:
+        writer.write(file, ids[products.row], names[products.row], products, slabs)
 
 
 def source_file(number: int) -> str:
@@ -83,10 +118,10 @@ def source_file(number: int) -> str:
     return f"source-{number:05d}.fits"
 
 
-def _write(
+def _radio_file(
     calibration: Calibration, folder: Path, names: list[str], products: Products, slabs: Iterator[np.ndarray]
 ) -> Patch:
-    with (folder / source_file(products.place.id)).open("wb") as file:
+    with (folder / "sources" / source_file(products.place.id)).open("wb") as file:
         calibration.write(file, names[products.place.row], products, slabs)
     return patch_of(products)
 

@@ -26,7 +26,7 @@ from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.ops.weights import correct_primary_beam, relative_noise
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.origin import ORIGIN
-from cubeflow.pipelines.result import LINES, MASKS, NOISE, Result
+from cubeflow.pipelines.result import LINES, MASKS, NOISE, PEAKS, Result
 from cubeflow.pipelines.settings import READING
 
 log = logging.getLogger("cubeflow")
@@ -54,11 +54,13 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")
     result = open_tables(run)
     path, record = Location(run), result.record
-    masks, noise = (_load(path / name, read_archive) for name in (MASKS, NOISE))
+    masks, noise, peaks = (_load(path / name, read_archive) for name in (MASKS, NOISE, PEAKS))
     if masks is not None and not _belong(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
         masks = noise = None
-    result = replace(result, masks=masks, noise=noise)
+    result = replace(
+        result, masks=masks, noise=noise, peak_snr=None if peaks is None else np.asarray(peaks["snr"])
+    )
     if "path" not in record.get("input", {}) and (origin := _load(path / ORIGIN, _record)):
         record = record | {
             "input": origin["input"],
@@ -163,6 +165,8 @@ def _check(cube: xr.DataArray, result: Result) -> None:
         raise CubeflowError(f"the run searched a cube of shape {shape}, and this has {cube.shape}")
     geometry, catalog = Geometry.of(cube), result.catalog
     x, y, z = (column(catalog, axis) for axis in "xyz")
+    if geometry.is_optical != (result.lines is not None):
+        raise CubeflowError("of the cube and the run, one is optical and the other radio")
     shifts = [np.log(column(catalog, "freq", u.Hz) / geometry.frequency(z)) * 1e7]
     if geometry.wcs.has_celestial and len(catalog):
         world = (column(catalog, name, u.deg) for name in sky_names(catalog))

@@ -13,18 +13,19 @@ from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
-from cubeflow.model.noise import Noise
 from cubeflow.model.sky import need_columns
 from cubeflow.ops.labels import label_cube
-from cubeflow.pipelines.detection import Detection, Radio
+from cubeflow.pipelines.detection import Radio
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.marks import apply_marks
+from cubeflow.pipelines.optical_detection import OpticalDetection
+from cubeflow.pipelines.optical_products import Optical
 from cubeflow.pipelines.origin import ORIGIN, Origin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LINES, MASKS, NOISE = "lines.ecsv", "masks.npz", "noise.npz"
+LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +47,8 @@ class Result:
         Of a saved run: where it is, and its `run.json`.
     absent : str
         Why `cube` is None.
+    peak_snr : array or None
+        The signed signal-to-noise ratio of every peak of the search, the negative ones included.
     """
 
     catalog: Table
@@ -56,6 +59,11 @@ class Result:
     folder: Location | None = None
     record: dict[str, Any] = field(default_factory=dict)
     absent: str = ""
+    peak_snr: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.peak_snr is None and self.masks is not None:
+            object.__setattr__(self, "peak_snr", self.masks.peak_snr)
 
     def __repr__(self) -> str:
         where = "" if self.cube is None else f" in a cube of {self.cube.shape}"
@@ -71,7 +79,10 @@ class Result:
             CATALOG: self.catalog,
             LINES: self.lines,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
-            NOISE: Archive(self.noise) if isinstance(self.noise, Noise) else None,
+            NOISE: self.noise if self.noise is None else Archive(self.noise),
+            PEAKS: None
+            if self.lines is None or self.peak_snr is None
+            else Archive(Table({"snr": self.peak_snr})),
             ORIGIN: self.cube if self.cube is None else Origin.of(self.cube),
         }
         return {name: content for name, content in files.items() if content is not None}
@@ -80,11 +91,6 @@ class Result:
     def geometry(self) -> Geometry:
         """The cube's coordinates, beam and unit."""
         return Geometry.of(self.need_cube())
-
-    @property
-    def all_snr(self) -> np.ndarray | None:
-        """The signed signal-to-noise ratio of every peak of the search, if that was kept."""
-        return None if self.masks is None else self.masks.all_snr
 
     def need_cube(self) -> xr.DataArray:
         """The cube, or an error that says why it is missing."""
@@ -95,7 +101,7 @@ class Result:
     def need_masks(self) -> Masks:
         """The masks, or an error that says why there are none."""
         if self.lines is not None:
-            raise CubeflowError("only a radio search makes masks")
+            raise CubeflowError("only a radio search makes masks, and moments or velocities from them")
         if self.masks is None or self.noise is None:
             raise CubeflowError("this needs masks, and the run kept none: run `find` again")
         return self.masks
@@ -122,7 +128,9 @@ class Result:
         only_accepted : bool
             Leave out unmarked sources too.
         """
-        return replace(self, catalog=apply_marks(self.catalog, marks, only_accepted)).select(slice(None))
+        return replace(self, catalog=apply_marks(self.catalog, marks, only_accepted, self.lines)).select(
+            slice(None)
+        )
 
     def row_of(self, source: int | str) -> int:
         """The row of the source with this `id` or `name`."""
@@ -135,21 +143,35 @@ class Result:
         return int(rows[0])
 
     def cutter(self, velocity: bool = False) -> Radio:
-        """What makes this result's products."""
+        """What makes a radio result's products."""
         masks = self.need_masks()
         return Radio.of(self.need_cube(), masks, self.noise, velocity)
 
-    def source(self, source: int | str, *, velocity: bool = False) -> Detection:
-        """One source's cubelet, maps, spectrum and slices. This reads its part of the cube.
+    def optical(self, whole_band: bool = False) -> Optical:
+        """What makes an optical result's products."""
+        if self.lines is None or self.noise is None:
+            raise CubeflowError("this needs the noise model, and the run kept none: run `find` again")
+        return Optical(self.need_cube(), self.noise, self.lines, whole_band)
+
+    def source(self, source: int | str, *, velocity: bool = False) -> Any:
+        """One source's cubelet, maps and spectrum. This reads its part of the cube.
 
         Parameters
         ----------
         source : int or str
             Its `id` or its `name`.
         velocity : bool
-            Use optical velocities in km/s, in place of the cube's own spectral axis.
+            Use optical velocities in km/s, in place of the cube's own spectral axis. For radio cubes.
+
+        Returns
+        -------
+        Detection or OpticalDetection
         """
-        return self.cutter(velocity).source(self.select(self.row_of(source)).catalog)
+        catalog = self.catalog[[self.row_of(source)]]
+        if self.lines is None or velocity:
+            return self.cutter(velocity).source(catalog)
+        ((products,),) = (optical := self.optical()).batches(catalog)
+        return OpticalDetection(catalog[0], optical, products)
 
     def moments(self, *, velocity: bool = False) -> xr.Dataset:
         """Maps of the whole field through the masks: `moment0`, its error, `moment1` and `moment2`.

@@ -23,8 +23,10 @@ _SHOWN: dict[str, tuple[str, Any, str]] = {
     "freq": ("frequency", u.MHz, ".3f"),
     "velocity": ("cz", None, ".0f"),
     "redshift": ("redshift", None, ".4f"),
+    "redshift_probability": ("P(redshift)", None, ".2f"),
     "n_lines": ("lines", None, ".0f"),
-    "continuum": ("continuum", None, ".3g"),
+    "continuum_snr": ("white-light S/N", None, ".1f"),
+    "size": ("size", None, ".2f"),
     "w20": ("w20", None, ".0f"),
     "hi_mass": ("HI mass", None, ".2g"),
     "hi_size": ("HI size", None, ".0f"),
@@ -107,21 +109,20 @@ def noise_curve(result: Result) -> Curve | None:
     """The typical σ of each channel."""
     if result.noise is None or result.cube is None:
         return None
-    geometry = result.geometry
+    geometry, noise = result.geometry, result.noise
+    sigma = noise.channel if result.lines is None else np.where(noise.filled > 0, noise.sigma, np.nan)
     axis, unit = SpectralAxis.for_plots(geometry, own=True), unit_label(geometry.unit)
-    return Curve(
-        axis.values, np.asarray(result.noise.channel, float), axis.label, f"σ ({unit})" if unit else "σ"
-    )
+    return Curve(axis.values, np.asarray(sigma, float), axis.label, f"σ ({unit})" if unit else "σ")
 
 
 def peak_counts(result: Result) -> dict[str, np.ndarray] | None:
     """The `edges` of bins in |S/N|, and counts of `positive` and `negative` peaks and `listed` sources."""
-    if (snr := result.all_snr) is None or not len(snr):
+    if (snr := result.peak_snr) is None or not len(snr):
         return None
     low = np.floor(abs(snr).min() * 4) / 4
     edges = low + np.arange(25) / 4
-    listed = column(result.catalog, "snr") if result.lines is None else column(result.lines, "significance")
-    chosen = {"positive": snr[snr > 0], "negative": -snr[snr < 0], "listed": listed[np.isfinite(listed)]}
+    listed = column(result.catalog, "snr") if result.lines is None else column(result.lines, "snr")
+    chosen = {"positive": snr[snr > 0], "negative": -snr[snr < 0], "listed": listed[listed >= low]}
     counts = {
         name: np.histogram(np.clip(values, low, edges[-1]), edges)[0] for name, values in chosen.items()
     }

@@ -9,17 +9,18 @@ from io import StringIO
 from typing import Any
 
 import numpy as np
-from astropy.table import Table
 
 import cubeflow
 from cubeflow.model.axis import SpectralAxis, unit_label
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.pipelines import marks as marking
+from cubeflow.pipelines.optical_products import Optical
 from cubeflow.pipelines.outputs import check_file, destination, put, result_of, written
 from cubeflow.pipelines.result import Result
 from cubeflow.report import overview, thumbnails
 from cubeflow.report.display import TEMPLATES
+from cubeflow.report.optical import optical_pictures
 from cubeflow.tiles.run import progress_bars
 
 log = logging.getLogger("cubeflow")
@@ -59,7 +60,7 @@ def write_report(
     need_columns(result.catalog, ("id", "name"), "a report")
     path = destination(result, output, REPORT)
     check_file(result, path, overwrite or output is None, marks)
-    verdicts, catalog = _marks(result.catalog, marking.marks_for(result.folder, marks)), result.catalog
+    verdicts, catalog = _marks(result, marking.marks_for(result.folder, marks)), result.catalog
     with progress_bars(progress):
         pictures, warning = _pictures(result)
     if warning:
@@ -102,9 +103,11 @@ def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:
 def _pictures(result: Result) -> tuple[dict[str, Any], str]:
     """The `cards`, their `axes` and the `field`; or the reason why there are none."""
     try:
-        radio = result.cutter()
+        radio = result.cutter() if result.lines is None else result.optical()
     except CubeflowError as error:
         return {"cards": None}, f"no pictures: {error}"
+    if isinstance(radio, Optical):
+        return optical_pictures(radio, result.catalog), ""
     # Without their margins, the masks add less noise to a map or a spectrum.
     masks, inner = radio.masks, ~radio.masks.margin
     radio = replace(radio, masks=replace(masks, runs=masks.runs[inner], source=masks.source[inner]))
@@ -153,23 +156,24 @@ def _sky(result: Result) -> dict[str, Any]:
     }
 
 
-def _marks(catalog: Table, source: Any) -> dict[str, Any]:
+def _marks(result: Result, source: Any) -> dict[str, Any]:
     """The lines of a file of marks, each without its verdict; and whole, those that match no source here."""
-    places, initial, others = marking.places_of(catalog), [""] * len(catalog), []
+    catalog = result.catalog
+    places, initial, others = marking.places_of(catalog, result.lines), [""] * len(catalog), []
     if source is not None:
         earlier = marking.read_marks(source)
-        matched = marking.match_marks(catalog, earlier)
+        matched = marking.match_marks(places, earlier)
         initial = np.append(np.asarray(earlier["mark"]), "")[matched].tolist()
         rest = earlier[~np.isin(np.arange(len(earlier)), matched)]
         others = [mark + line for mark, line in zip(rest["mark"], _lines(rest["name"], rest), strict=True)]
-    header = ",".join(["mark", "name", *marking.PLACE, "version"])
+    header = ",".join(["mark", "name", *(heading for heading, _, _ in marking.PLACE.values()), "version"])
     return {"header": header, "lines": _lines(catalog["name"], places), "initial": initial, "others": others}
 
 
 def _lines(names: Any, places: Any) -> list[str]:
     columns = [
         ["" if np.isnan(value) else f"{value:.{digits}f}" for value in np.asarray(places[name])]
-        for name, digits in marking.PLACE.items()
+        for name, (_, _, digits) in marking.PLACE.items()
     ]
     writer = csv.writer(text := StringIO(), lineterminator="\n")
     for name, *cells in zip(names, *columns, strict=True):

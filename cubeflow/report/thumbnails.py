@@ -46,8 +46,9 @@ def picture(image: np.ndarray, limits: tuple[float, float], mask: Any = False, *
     return {"width": image.shape[1], "height": image.shape[0], "data": _text(data), **more}
 
 
-def trace(x: np.ndarray, values: np.ndarray, errors: np.ndarray, factor: int, **more: Any) -> dict[str, Any]:
-    """A spectrum in bins of `factor` channels, with x rising."""
+def trace(x: np.ndarray, pair: Any, factor: int, **more: Any) -> dict[str, Any]:
+    """A spectrum and its errors in bins of `factor` channels, with x rising."""
+    values, errors = pair
     order = slice(None, None, 1 if x[-1] >= x[0] else -1)
     binned, sigma = shrink(values[order], (factor,)), np.sqrt(shrink(errors[order] ** 2, (factor,)) / factor)
     known = np.isfinite(binned + sigma)
@@ -78,5 +79,5 @@ def radio_card(
         picture(pv, display_range(pv, mask > 0), mask >= 0.5, caption="slice", stretch=True),
     ]
     columns, band = calibration.spectrum(products), _short(*axis.span(place.core.slices[0]))
-    spectrum = trace(x, columns["aperture"][0], columns["aperture_err"][0], along, bands=[[*band, ""]])
-    return {"images": images, "spectrum": spectrum}, patch_of(products)
+    spectrum = trace(x, (columns["aperture"][0], columns["aperture_err"][0]), along, bands=[[*band, ""]])
+    return {"images": images, "spectra": [spectrum]}, patch_of(products)

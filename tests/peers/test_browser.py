@@ -10,6 +10,7 @@ import pytest
 from astropy.table import Table
 from playwright.sync_api import expect, sync_playwright
 from runs import NAMES, rename, run, saved_run  # noqa: F401
+from test_optical_products import search_field
 
 import cubeflow
 from cubeflow.pipelines.detection import Radio
@@ -98,6 +99,12 @@ def test_a_run_without_sources_or_without_masks(page, run):
     expect(page.locator("main")).to_have_text("The search found no source.")
     page.goto(cubeflow.write_report(replace(result, masks=None, noise=None, cube=None)).as_uri())
     assert ids(page) == [1, 2, 3]
+
+
+def test_an_optical_run(page, tmp_path):
+    page.goto(cubeflow.write_report(search_field(tmp_path)).as_uri())
+    colours = [canvas.evaluate(_COLOURS) for canvas in page.locator("canvas").all()]
+    assert (len(colours), min(colours) > 10) == (3 + 4 + 4 + 2, True)
 
 
 def test_ten_thousand_sources(page, run, monkeypatch):

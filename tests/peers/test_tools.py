@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from runs import rename, run, saved_run, search  # noqa: F401
+from test_optical_products import search_field
 from test_write import DATA, OPTICAL, varying
 
 import cubeflow
@@ -19,6 +20,10 @@ def test_fitsverify_finds_nothing(run):
     cubeflow.write_products(run, run / "velocity", velocity=True)
     for format in ("fits", "sofia", "mpdaf"):
         cubeflow.export(run, run / f"{format}.fits", format=format)
+    field = search_field(run / "field")
+    cubeflow.write_products(field)
+    for format in ("fits", "mpdaf"):
+        cubeflow.export(field, run / f"field/{format}.fits", format=format)
     optical = cubeflow.open_cube(DATA, OPTICAL, seeing=0.8)
     optical.coords["variance"] = optical.dims, DATA
     for name, cube in {"optical": optical, "beams": varying(), "mask": varying() > 9, "bare": DATA}.items():

@@ -38,12 +38,14 @@ function frame(pen, [left, top, right, bottom], [x0, x1], [y0, y1], { xTicks, yT
   }
   pen.fillText(labels[0] ?? "", (left + right) / 2, bottom + 19);
   Object.assign(pen, { textAlign: "right", textBaseline: "middle" });
+  let widest = 0;
   for (const [value, text] of yTicks ?? roundTicks(y0, y1, Math.max((bottom - top) / 40, 4))) {
     pen.fillRect(left - 3, y(value) - 0.5, 3, 1);
     pen.fillText(text, left - 5, y(value));
+    widest = Math.max(widest, pen.measureText(text).width);
   }
   pen.save();
-  pen.translate(Math.max(left - 58, 7), (top + bottom) / 2);
+  pen.translate(Math.max(left - widest - 18, 7), (top + bottom) / 2);
   pen.rotate(-Math.PI / 2);
   pen.textAlign = "center";
   pen.fillText(labels[1] ?? "", 0, 0);
@@ -104,7 +106,7 @@ function drawSpectrum(canvas, { data, span, range: [low, high], bands }) {
   stroke(pen, COLOURS.soft, [[0, y(0)], [width, y(0)]], 0.5);
   stroke(pen, COLOURS.ink, steps, count > 150 ? 0.7 : 1.2);
   Object.assign(pen, { fillStyle: COLOURS.accept, textAlign: "left", textBaseline: "top" });
-  bands.forEach(([, to, label], at) => pen.fillText(label, Math.min(x(to) + 2, width - 10 - pen.measureText(label).width), 3 + 11 * (at % 3)));
+  [...bands].sort((a, b) => a[0] - b[0]).forEach(([, to, label], at) => pen.fillText(label, Math.min(x(to) + 2, width - 10 - pen.measureText(label).width), 3 + 11 * (at % 4)));
 }
 
 function drawNoise(canvas, curve) {

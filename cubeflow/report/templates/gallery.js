@@ -40,12 +40,13 @@ function cardOf(at) {
   card.querySelector(".name").textContent = data.name[at];
   card.querySelector(".flags").textContent = data.flags[at].join(" · ");
   for (const { label, unit, texts } of data.columns.filter((column) => column.texts[at])) {
-    card.querySelector("dl").append(element("div", "", element("dt", label), element("dd", `${texts[at]} ${unit}`)));
+    card.querySelector("dl").append(element("div", "", element("dt", label), element("dd", `${texts[at]} ${/^\d/.test(unit) ? "× " : ""}${unit}`)));
   }
   if (pictures) {
     const figure = (caption) => element("figure", "", element("canvas"), element("figcaption", caption));
-    const spectrum = Object.assign(figure(data.axes.y ? `spectrum (${data.axes.y}) by ${data.axes.x}` : data.axes.x), { className: "spectrum" });
-    card.querySelector(".pictures").append(...pictures.images.map((image) => figure(image.caption)), spectrum);
+    const caption = data.axes.y ? `spectrum (${data.axes.y}) by ${data.axes.x}` : data.axes.x, last = pictures.spectra.at(-1);
+    const spectra = pictures.spectra.map((each) => Object.assign(figure(each === last ? caption : "strongest line"), { className: each.wide ? "spectrum wide" : "spectrum" }));
+    card.querySelector(".pictures").append(...pictures.images.map((image) => figure(image.caption)), ...spectra);
   }
   card.onclick = ({ target }) => {
     position = shown.indexOf(at);
@@ -59,10 +60,8 @@ function buildPage() {
   const members = shown.slice(page * PAGE, (page + 1) * PAGE), cards = members.map(cardOf);
   $("gallery").replaceChildren(...(cards.length ? cards : [element("p", data.id.length ? "No source matches." : "The search found no source.")]));
   members.forEach((at, k) => {
-    const canvases = [...cards[k].querySelectorAll("canvas")];
-    if (!canvases.length) return;
-    drawSpectrum(canvases.pop(), data.cards[at].spectrum);
-    canvases.forEach((canvas, n) => drawPicture(canvas, data.cards[at].images[n]));
+    const { images, spectra } = data.cards?.[at] ?? {};
+    cards[k].querySelectorAll("canvas").forEach((canvas, n) => (images[n] ? drawPicture(canvas, images[n]) : drawSpectrum(canvas, spectra[n - images.length])));
   });
 }
 
