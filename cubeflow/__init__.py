@@ -1,5 +1,7 @@
 """Find and measure galaxies in spectral cubes too large for memory."""
 
+import logging
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -89,3 +91,8 @@ def __dir__() -> list[str]:
 
 
 register_post_import_hook("cubeflow.accessor:register", "xarray")
+
+# A notebook shows what the command line does: the assumptions made, and the link to the dashboard.
+if "ipykernel" in sys.modules and not (_log := logging.getLogger("cubeflow")).hasHandlers():
+    _log.addHandler(logging.StreamHandler(sys.stdout))
+    _log.setLevel(logging.INFO)

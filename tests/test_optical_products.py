@@ -73,6 +73,7 @@ def test_files_hold_what_a_source_does(field, tmp_path):
     np.testing.assert_array_equal(whole["variance"], result.source(star).cubelet["variance"])
 
 
+@pytest.mark.filterwarnings("ignore:The WCS transformation has more axes")  # from get_FSF
 def test_mpdaf_reads_the_sources_and_they_come_back_as_positions(field, tmp_path):
     result, (galaxy, _, _) = field
     folder, ours = cubeflow.export(result, tmp_path, format="mpdaf"), result.source(galaxy)
@@ -99,6 +100,7 @@ def test_mpdaf_reads_the_sources_and_they_come_back_as_positions(field, tmp_path
     assert back["wavelength"].count() == (result.catalog["n_lines"] > 0).sum()
 
 
+@pytest.mark.filterwarnings("ignore:The unit .* has been deprecated in the VOUnit")  # erg and Angstrom
 def test_tables_carry_the_lines(field, tmp_path):
     result, (galaxy, _, _) = field
     path = cubeflow.export(result.folder, tmp_path / "a.vot", ids=[galaxy])

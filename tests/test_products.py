@@ -34,7 +34,7 @@ def assert_moments_match(ours, theirs):
         values = wanted.to_value(ours(name).header["BUNIT"])
         known = np.isfinite(ours(name).data)
         scale = np.nanmedian(abs(values)) if name == "moment0" else np.nanmedian(expected[2].value)
-        np.testing.assert_allclose(ours(name).data[known], values[known], rtol=2e-7, atol=2e-3 * scale)
+        np.testing.assert_allclose(ours(name).data[known], values[known], rtol=1e-10, atol=1e-4 * scale)
         bright = ours("moment0").data > 8 * ours("moment0_err").data
         assert known[bright & np.isfinite(values)].all()
     np.testing.assert_array_equal(np.isnan(ours("moment0").data), np.isnan(expected[0]))
@@ -154,8 +154,19 @@ def test_a_reopened_run_gives_what_the_search_gave(saved_run, tmp_path):
     np.testing.assert_allclose(
         again.source(2).spectrum["aperture_err"], first.source(2).spectrum["aperture_err"]
     )
-    total = again.source(2).spectrum["flux_density"].sum() * 30e3
+    total = again.source(2, subtract=True).spectrum["flux_density"].sum() * 30e3
     assert total == pytest.approx(first.catalog["flux_mask"][1], rel=1e-4)
+
+
+def test_products_show_the_cube_as_it_is_unless_asked_to_subtract(saved_run):
+    cube = cubeflow.open_cube(saved_run / "cube.fits").compute()
+    cube = cube + 2e-4 * np.exp(-((cube.x - 66) ** 2 + (cube.y - 40) ** 2) / 4)
+    result = search(cube, None)
+    row, mask = result.catalog[1], result.mask == 2
+    assert row["flag"] & cubeflow.Flag.CONTINUUM
+    sums = [float(result.source(2, subtract=each).moments["moment0"].sum()) / 30e3 for each in (False, True)]
+    assert sums == pytest.approx([float(cube.where(mask).sum()), row["voxel_sum"]], rel=1e-4)
+    assert sums[0] > 1.2 * sums[1]
 
 
 def test_a_run_finds_its_cube_or_says_what_it_needs(saved_run, tmp_path):

@@ -16,7 +16,7 @@ from cubeflow.io.mpdaf import CATALOG_HDU
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, icrs_degrees, need_columns
 from cubeflow.ops.products import Products
-from cubeflow.pipelines.calibration import Calibration
+from cubeflow.pipelines.calibration import MAP_TYPES, Calibration
 from cubeflow.pipelines.optical_products import OpticalProducts, OpticalWriter, Slabs
 from cubeflow.pipelines.outputs import whole_folder
 from cubeflow.pipelines.products import source_file
@@ -108,7 +108,9 @@ def _write_radio(
             hdus.write_image(file, errors**2, headers.of((3,), place.box.start, EXTNAME=f"SPE_{name}_STAT"))
         for name, image in calibration.maps(products).items():
             cards = {"EXTNAME": f"IMA_{name.upper()}_DATA", "BUNIT": calibration.map_units[name]}
-            hdus.write_image(file, image, headers.of((1, 2), place.box.start, **cards))
+            hdus.write_image(
+                file, image, headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(name, "f4")
+            )
         calibration.write_cubelet(file, place, slabs, EXTNAME="CUB_CUBE_DATA")
         calibration.write_mask(file, place, EXTNAME="CUB_MASK_DATA")
 

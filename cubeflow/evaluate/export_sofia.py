@@ -20,7 +20,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import C_KMS
 from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.ops.products import Products
-from cubeflow.pipelines.calibration import Calibration
+from cubeflow.pipelines.calibration import MAP_TYPES, Calibration
 from cubeflow.pipelines.detection import Patch, Radio, patch_of
 from cubeflow.pipelines.outputs import whole_folder
 from cubeflow.pipelines.products import write_labels
@@ -217,5 +217,6 @@ class _Writer:
 
 
 def _write(path: str, image: np.ndarray, text: str, dtype: str = "f4") -> None:
+    dtype = MAP_TYPES["moment1"] if path.endswith("_mom1.fits") else dtype
     with Path(path).open("wb") as file:
         hdus.write_image(file, image, text, dtype)

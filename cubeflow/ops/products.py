@@ -75,7 +75,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Products:
-    """A source's sums, in the cube's unit, of the voxels as the catalogue measured them."""
+    """A source's sums, in the cube's unit."""
 
     place: Place
     sums: np.ndarray  # from `moment_sums`

@@ -16,6 +16,7 @@ from cubeflow.model.quantities import C_KMS
 from cubeflow.ops.products import Place, Products
 
 FORMAT_VERSION = 1
+MAP_TYPES = {"moment1": "f8"}  # float32 would round 345 GHz to 30 kHz
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ class Calibration:
         self.write_mask(file, place, EXTNAME="MASK", OBJECT=name)
         for key, image in self.maps(products).items():
             cards = {"EXTNAME": key.upper(), "BUNIT": units[key], "OBJECT": name, "SPECTYPE": self.axis.kind}
-            hdus.write_image(file, image, self.headers.of((1, 2), place.box.start, **cards))
+            hdus.write_image(
+                file, image, self.headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(key, "f4")
+            )
         for minor, (image, _) in enumerate(products.slices):
             text = self.slice_header(place, bool(minor), EXTNAME="PV" + "_MINOR" * minor, OBJECT=name)
             hdus.write_image(file, image, text)

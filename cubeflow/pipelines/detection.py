@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,7 +21,7 @@ from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
 from cubeflow.ops.labels import label_cube
 from cubeflow.ops.products import Finish, Products, map_products
-from cubeflow.pipelines.calibration import Calibration
+from cubeflow.pipelines.calibration import MAP_TYPES, Calibration
 from cubeflow.tiles.boxes import Box
 
 if TYPE_CHECKING:
@@ -40,7 +40,11 @@ class Radio:
     calibration: Calibration
 
     @classmethod
-    def of(cls, cube: xr.DataArray, masks: Masks, noise: Noise, velocity: bool) -> Self:
+    def of(cls, cube: xr.DataArray, masks: Masks, noise: Noise, velocity: bool, subtract: bool) -> Self:
+        """Without `subtract`, the voxels keep their zero level, their continuum and their spikes."""
+        if not subtract:
+            continuum = replace(noise.continuum, levels=0 * noise.continuum.levels)
+            noise = replace(noise, offset=0.0, spikes=noise.spikes[:0], continuum=continuum)
         return cls(cube, masks, noise, Calibration.of(cube, velocity))
 
     def map(self, label: str, finish: Finish, catalog: Table, channels: int | None = None) -> list[Any]:
@@ -71,7 +75,7 @@ class Radio:
         )
         axis, maps = self.calibration.axis, {}
         for name, known in (moment_maps(sums, axis.origin, axis.span()) | {"channels": sums[0]}).items():
-            maps[name] = np.full(shape, 0 if name == "channels" else np.nan, "float32")
+            maps[name] = np.full(shape, 0 if name == "channels" else np.nan, MAP_TYPES.get(name, "f4"))
             maps[name].flat[covered] = known
         return maps
 

@@ -1,5 +1,6 @@
 """Write a run's products to a folder."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 
 from cubeflow.io import hdus
 from cubeflow.io.write import append_cube
+from cubeflow.model.catalog import Flag
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.products import Products
 from cubeflow.pipelines.calibration import Calibration
@@ -19,6 +21,7 @@ from cubeflow.pipelines.outputs import chosen, destination, result_of, whole_fol
 from cubeflow.pipelines.result import Result
 from cubeflow.tiles.run import progress_bars
 
+log = logging.getLogger("cubeflow")
 _OURS = r"(mask|moment[012]|moment0_err|white|sources/source-\d+)\.fits"
 
 
@@ -27,6 +30,7 @@ def write_products(
     output: str | os.PathLike[str] | None = None,
     *,
     velocity: bool = False,
+    subtract: bool = False,
     whole_band: bool = False,
     ids: Sequence[int | str] | None = None,
     marks: Any = None,
@@ -46,6 +50,9 @@ def write_products(
         A folder; by default `products` in the run's.
     velocity : bool
         Give moments and spectra in optical velocity, in place of the cube's own spectral axis.
+    subtract : bool
+        Make a radio source's maps, spectra and slices without the zero level and the continuum that
+        the search found, as the catalogue's fluxes are.
     whole_band : bool
         Give an optical source a cubelet of every plane, and not only of those around its strongest line.
     ids : sequence of int or str, optional
@@ -70,7 +77,15 @@ def write_products(
     path = destination(result, output, "products")
     if whole_band and result.lines is None:
         raise CubeflowError("whole_band (--whole-band) applies only to optical runs")
-    cutter = result.cutter(velocity) if result.lines is None or velocity else result.optical(whole_band)
+    is_radio = result.lines is None or velocity or subtract
+    cutter = result.cutter(velocity, subtract) if is_radio else result.optical(whole_band)
+    if is_radio and not subtract:
+        flagged = np.count_nonzero(np.asarray(result.catalog["flag"]) & Flag.CONTINUUM)
+        if count := len(result.catalog) if result.noise.offset else flagged:
+            log.info(
+                "%d of the catalogue's fluxes lack a baseline that the products keep (--subtract removes it)",
+                count,
+            )
     with whole_folder(result, path, _OURS, overwrite) as scratch, progress_bars(progress):
         (scratch / "sources").mkdir()
         names = [str(name) for name in result.catalog["name"]]
@@ -87,9 +102,8 @@ def _write_radio(result: Result, radio: Radio, folder: Path, names: list[str]) -
     maps = radio.field_maps(patches)
     for name, unit in calibration.map_units.items():
         with (folder / f"{name}.fits").open("wb") as file:
-            hdus.write_image(
-                file, maps[name], calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis.kind)
-            )
+            text = calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis.kind)
+            hdus.write_image(file, maps[name], text, maps[name].dtype.str[1:])
     write_labels(result, folder / "mask.fits", calibration.headers, patches)
 
 

@@ -142,10 +142,10 @@ class Result:
             raise CubeflowError(f"{len(rows) or 'no'} sources have the {key} {source!r}{hint}")
         return int(rows[0])
 
-    def cutter(self, velocity: bool = False) -> Radio:
+    def cutter(self, velocity: bool = False, subtract: bool = False) -> Radio:
         """What makes a radio result's products."""
         masks = self.need_masks()
-        return Radio.of(self.need_cube(), masks, self.noise, velocity)
+        return Radio.of(self.need_cube(), masks, self.noise, velocity, subtract)
 
     def optical(self, whole_band: bool = False) -> Optical:
         """What makes an optical result's products."""
@@ -153,32 +153,32 @@ class Result:
             raise CubeflowError("this needs the noise model, and the run kept none: run `find` again")
         return Optical(self.need_cube(), self.noise, self.lines, whole_band)
 
-    def source(self, source: int | str, *, velocity: bool = False) -> Any:
+    def source(self, source: int | str, *, velocity: bool = False, subtract: bool = False) -> Any:
         """One source's cubelet, maps and spectrum. This reads its part of the cube.
 
         Parameters
         ----------
         source : int or str
             Its `id` or its `name`.
-        velocity : bool
-            Use optical velocities in km/s, in place of the cube's own spectral axis. For radio cubes.
+        velocity, subtract : bool
+            As for `write_products`.
 
         Returns
         -------
         Detection or OpticalDetection
         """
         catalog = self.catalog[[self.row_of(source)]]
-        if self.lines is None or velocity:
-            return self.cutter(velocity).source(catalog)
+        if self.lines is None or velocity or subtract:
+            return self.cutter(velocity, subtract).source(catalog)
         ((products,),) = (optical := self.optical()).batches(catalog)
         return OpticalDetection(catalog[0], optical, products)
 
-    def moments(self, *, velocity: bool = False) -> xr.Dataset:
+    def moments(self, *, velocity: bool = False, subtract: bool = False) -> xr.Dataset:
         """Maps of the whole field through the masks: `moment0`, its error, `moment1` and `moment2`.
 
-        `velocity` is as for `source`.
+        The options are as for `write_products`.
         """
-        return self.cutter(velocity).moments(self.catalog)
+        return self.cutter(velocity, subtract).moments(self.catalog)
 
     def plot(self, path: Any = None) -> "Figure":
         """Draw the sources on the sky, the noise spectrum, and positive against negative peaks.

@@ -103,7 +103,7 @@ def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:
 def _pictures(result: Result) -> tuple[dict[str, Any], str]:
     """The `cards`, their `axes` and the `field`; or the reason why there are none."""
     try:
-        radio = result.cutter() if result.lines is None else result.optical()
+        radio = result.cutter(subtract=True) if result.lines is None else result.optical()
     except CubeflowError as error:
         return {"cards": None}, f"no pictures: {error}"
     if isinstance(radio, Optical):

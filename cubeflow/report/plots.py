@@ -70,7 +70,9 @@ def plot_result(result: Result, path: Any = None) -> Plot:
         _, rows, columns = shape = result.cube.shape
         if result.noise is not None:
             if result.lines is None:
-                image = np.sqrt(overview.emission_map(result.cutter().map("map", patch_of, catalog), shape))
+                image = np.sqrt(
+                    overview.emission_map(result.cutter(subtract=True).map("map", patch_of, catalog), shape)
+                )
             else:
                 image = optical.white_light(result.noise)
             right, top = np.array(image.shape[::-1]) * overview.sky_factor(shape) - 0.5

@@ -127,7 +127,7 @@ class Identifier:
         )
         apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
         sought = np.where(
-            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])) & (_NAMES != name),
+            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])) & (name != _NAMES),
             planes,
             np.nan,
         )

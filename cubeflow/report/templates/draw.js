@@ -1,8 +1,12 @@
 // Drawing on canvases. A picture's byte is 0 for a blank, or a level from 1 to 127, plus 128 inside the mask.
 
 const COLOURS = { "": "#2563c9", accept: "#12805c", reject: "#c8372d", ink: "#1d2430", soft: "#667085", rule: "#d9dee6" };
-const HEAT = [[8, 6, 26], [66, 18, 104], [147, 38, 103], [221, 81, 58], [252, 165, 10], [252, 255, 190]];
-const PAPER = [[255, 255, 255], [170, 178, 190], [29, 36, 48]];
+const paletteOf = (...ramp) => Array.from({ length: 128 }, (_, level) => {
+  const place = ((level - 1) / 126) * (ramp.length - 1), stop = Math.min(Math.floor(place), ramp.length - 2);
+  return [...(level ? ramp[stop].map((from, k) => from + (ramp[stop + 1][k] - from) * (place - stop)) : [225, 228, 233]), 255];
+});
+const HEAT = paletteOf([8, 6, 26], [66, 18, 104], [147, 38, 103], [221, 81, 58], [252, 165, 10], [252, 255, 190]);
+const PAPER = paletteOf([255, 255, 255], [170, 178, 190], [29, 36, 48]);
 
 const bytesOf = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const short = (value) => {
@@ -10,8 +14,8 @@ const short = (value) => {
   return size && (size < 1e-3 || size >= 1e7) ? Number(value.toPrecision(3)).toExponential() : String(Number(value.toPrecision(8)));
 };
 
-function penOf(canvas) {
-  const { width, height } = canvas.getBoundingClientRect(), scale = window.devicePixelRatio || 1;
+function penOf(canvas, box = canvas.getBoundingClientRect()) {
+  const { width, height } = box, scale = window.devicePixelRatio || 1;
   [canvas.width, canvas.height] = [Math.round(width * scale), Math.round(height * scale)];
   const pen = canvas.getContext("2d");
   pen.scale(scale, scale);
@@ -39,7 +43,7 @@ function frame(pen, [left, top, right, bottom], [x0, x1], [y0, y1], { xTicks, yT
   pen.fillText(labels[0] ?? "", (left + right) / 2, bottom + 19);
   Object.assign(pen, { textAlign: "right", textBaseline: "middle" });
   let widest = 0;
-  for (const [value, text] of yTicks ?? roundTicks(y0, y1, Math.max((bottom - top) / 40, 4))) {
+  for (const [value, text] of yTicks ?? roundTicks(y0, y1, Math.max((bottom - top) / 40, 5))) {
     pen.fillRect(left - 3, y(value) - 0.5, 3, 1);
     pen.fillText(text, left - 5, y(value));
     widest = Math.max(widest, pen.measureText(text).width);
@@ -63,14 +67,10 @@ function stroke(pen, colour, points, width = 1.2) {
   Object.assign(pen, { strokeStyle: colour, lineWidth: width }).stroke();
 }
 
-function paint(pen, picture, ramp, [left, top, width, height]) {
+function paint(pen, picture, palette, [left, top, width, height]) {
   const levels = bytesOf(picture.data), { width: columns, height: rows } = picture;
   const pixels = new ImageData(columns, rows), sheet = Object.assign(document.createElement("canvas"), { width: columns, height: rows });
-  levels.forEach((byte, at) => {
-    const place = (((byte & 127) - 1) / 126) * (ramp.length - 1), stop = Math.min(Math.floor(place), ramp.length - 2);
-    const colour = byte & 127 ? ramp[stop].map((from, k) => from + (ramp[stop + 1][k] - from) * (place - stop)) : [225, 228, 233];
-    pixels.data.set([...colour, 255], 4 * ((rows - 1 - Math.floor(at / columns)) * columns + (at % columns)));
-  });
+  levels.forEach((byte, at) => pixels.data.set(palette[byte & 127], 4 * ((rows - 1 - Math.floor(at / columns)) * columns + (at % columns))));
   sheet.getContext("2d").putImageData(pixels, 0, 0);
   pen.imageSmoothingEnabled = false;
   pen.drawImage(sheet, left, top, width, height);
@@ -85,15 +85,15 @@ function paint(pen, picture, ramp, [left, top, width, height]) {
   stroke(pen, "#6ff0e0", edges, 1);
 }
 
-function drawPicture(canvas, picture) {
-  const { pen, width, height } = penOf(canvas), scale = Math.min(width / picture.width, height / picture.height);
+function drawPicture({ pen, width, height }, picture) {
+  const scale = Math.min(width / picture.width, height / picture.height);
   const [w, h] = picture.stretch ? [width, height] : [scale * picture.width, scale * picture.height];
   paint(pen, picture, HEAT, [(width - w) / 2, (height - h) / 2, w, h]);
 }
 
-function drawSpectrum(canvas, { data, span, range: [low, high], bands }) {
-  const { pen, width, height } = penOf(canvas), levels = bytesOf(data), count = levels.length / 2, room = 0.08 * (high - low);
-  const { x, y } = frame(pen, [44, 1, width - 8, height - 17], span, [low - room, high + room], {});
+function drawSpectrum({ pen, width, height }, { data, span, range: [low, high], bands }) {
+  const levels = bytesOf(data), count = levels.length / 2, room = 0.08 * (high - low);
+  const { x, y } = frame(pen, [44, 5, width - 8, height - 17], span, [low - room, high + room], {});
   const edge = (at) => x(span[0] + (at / count) * (span[1] - span[0])), value = (byte) => low + ((byte - 1) / 254) * (high - low);
   const steps = [];
   for (const [from, to] of bands) Object.assign(pen, { fillStyle: "#d7f5f0" }).fillRect(x(from) - 1, 0, x(to) - x(from) + 2, height);
@@ -106,7 +106,7 @@ function drawSpectrum(canvas, { data, span, range: [low, high], bands }) {
   stroke(pen, COLOURS.soft, [[0, y(0)], [width, y(0)]], 0.5);
   stroke(pen, COLOURS.ink, steps, count > 150 ? 0.7 : 1.2);
   Object.assign(pen, { fillStyle: COLOURS.accept, textAlign: "left", textBaseline: "top" });
-  [...bands].sort((a, b) => a[0] - b[0]).forEach(([, to, label], at) => pen.fillText(label, Math.min(x(to) + 2, width - 10 - pen.measureText(label).width), 3 + 11 * (at % 4)));
+  [...bands].sort((a, b) => a[0] - b[0]).forEach(([, to, label], at) => pen.fillText(label, Math.min(x(to) + 2, width - 10 - pen.measureText(label).width), 7 + 11 * (at % 4)));
 }
 
 function drawNoise(canvas, curve) {
@@ -145,13 +145,19 @@ function drawSky(canvas, sky, shown, marks, current) {
     paint(pen, sky.image, PAPER, [left, bottom - h, w, h]);
     Object.assign(pen, { strokeStyle: COLOURS.rule }).strokeRect(box[0], box[1], box[2] - box[0], box[3] - box[1]);
   }
-  const radius = Math.max(Math.min(45 / Math.sqrt(shown.length), 7), 0.8), place = (at) => [x(sky.x[at]), y(sky.y[at])];
+  const radius = Math.min(45 / Math.sqrt(shown.length), 7), place = (at) => [x(sky.x[at]), y(sky.y[at])];
   const ring = (at, size, colour, lineWidth) => {
     pen.beginPath();
     pen.arc(...place(at), size, 0, 7);
     Object.assign(pen, { strokeStyle: colour, lineWidth }).stroke();
   };
-  for (const at of shown) ring(at, radius, COLOURS[marks[at]], radius > 2 ? 1.3 : 0.7);
+  for (const verdict of ["", "accept", "reject"]) {
+    pen.fillStyle = COLOURS[verdict];
+    for (const at of shown.filter((each) => marks[each] === verdict)) {
+      if (radius > 2) ring(at, radius, COLOURS[verdict], 1.3);
+      else pen.fillRect(Math.round(x(sky.x[at])), Math.round(y(sky.y[at])), verdict ? 3 : 1.5, verdict ? 3 : 1.5);
+    }
+  }
   if (current !== undefined) ring(current, radius + 5, "#f59e0b", 2.5);
   return place;
 }

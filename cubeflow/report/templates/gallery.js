@@ -59,10 +59,13 @@ function cardOf(at) {
 function buildPage() {
   const members = shown.slice(page * PAGE, (page + 1) * PAGE), cards = members.map(cardOf);
   $("gallery").replaceChildren(...(cards.length ? cards : [element("p", data.id.length ? "No source matches." : "The search found no source.")]));
-  members.forEach((at, k) => {
-    const { images, spectra } = data.cards?.[at] ?? {};
-    cards[k].querySelectorAll("canvas").forEach((canvas, n) => (images[n] ? drawPicture(canvas, images[n]) : drawSpectrum(canvas, spectra[n - images.length])));
-  });
+  // All are measured before any is resized, which would lay the page out again.
+  const boxes = cards.map((card) => [...card.querySelectorAll("canvas")].map((canvas) => [canvas, canvas.getBoundingClientRect()]));
+  members.forEach((at, k) => boxes[k].forEach((box, n) => {
+    const { images, spectra } = data.cards[at];
+    if (images[n]) drawPicture(penOf(...box), images[n]);
+    else drawSpectrum(penOf(...box), spectra[n - images.length]);
+  }));
 }
 
 function refresh() {
@@ -91,7 +94,7 @@ function refresh() {
 function choose() {
   const { values } = keys[$("sort").selectedIndex], wanted = $("show").value, text = $("search").value.trim().toLowerCase();
   const byId = everyone.filter((at) => String(data.id[at]) === text);
-  const found = byId.length ? byId : everyone.filter((at) => `${data.name[at]}\n${data.flags[at]}`.toLowerCase().includes(text));
+  const found = !text ? everyone : byId.length ? byId : everyone.filter((at) => `${data.name[at]}\n${data.flags[at]}`.toLowerCase().includes(text));
   shown = found.filter((at) => wanted === "all" || marks[at] === wanted).sort((a, b) => {
     const [first, second] = [values[a], values[b]], unknown = (first === null) - (second === null);
     return unknown || ((first > second) - (first < second)) * (descending ? -1 : 1) || a - b;
