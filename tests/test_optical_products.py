@@ -1,6 +1,9 @@
 """Products, exports, marks and pictures of an optical run."""
 
+import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import astropy.units as u
 import numpy as np
@@ -13,6 +16,7 @@ from test_export import assert_valid
 from test_report import read
 
 import cubeflow
+from cubeflow.evaluate.measure import measure
 from cubeflow.pipelines.marks import apply_marks
 from cubeflow.simulate.field import simulate_field
 
@@ -98,6 +102,9 @@ def test_mpdaf_reads_the_sources_and_they_come_back_as_positions(field, tmp_path
         back[name].tolist() == result.catalog[name].tolist() for name in ("id", "ra", "dec", "z", "continuum")
     )
     assert back["wavelength"].count() == (result.catalog["n_lines"] > 0).sum()
+    again = measure(result.cube, folder, progress=False).catalog
+    for axis in "xyz":
+        np.testing.assert_allclose(again[axis][:2], result.catalog[axis][:2], atol=0.01)
 
 
 @pytest.mark.filterwarnings("ignore:The unit .* has been deprecated in the VOUnit")  # erg and Angstrom
@@ -150,3 +157,33 @@ def test_rejecting_a_line_spares_the_galaxy_behind_it():
         assert (
             list(apply_marks(catalog, Table([mark | {"mark": "reject", "y": 5}]), lines=lines)["id"]) == kept
         )
+
+
+def test_a_stored_optical_run_opens():
+    result = cubeflow.open_run(Path(__file__).parent / "formats/run-1-optical")
+    assert (result.lines["wavelength"][0], result.peak_snr.max() > 20) == (pytest.approx(6400, abs=0.5), True)
+    assert (result.noise.white.shape, result.noise.seeing.fwhm(6400)) == (
+        (24, 24),
+        pytest.approx(0.67, abs=0.02),
+    )
+    assert np.nanstd(result.noise.white / result.noise.white_error) == pytest.approx(1, abs=0.3)
+
+
+def test_mpdaf_holds_selfis_ellipse(field, tmp_path):
+    result, (galaxy, _, _) = field
+    run, image = shutil.copytree(result.folder, tmp_path / "run"), np.zeros((1, 5, 5), "float32")
+    image[0, 1, 3] = 1
+    objects = Table({"id": [galaxy], "sersic": [2.0], "x_first": [11], "y_first": [15]})
+    hdus = [
+        fits.PrimaryHDU(),
+        fits.BinTableHDU(objects, name="objects"),
+        fits.ImageHDU(image, name="profiles"),
+    ]
+    fits.HDUList(hdus).writeto(run / "selfi.fits")
+    (run / "run.json").write_text(json.dumps(result.record | {"files": ["selfi.fits"]}))
+    source = Source.from_file(
+        str(cubeflow.export(run, tmp_path, format="mpdaf") / f"source-{galaxy:05d}.fits")
+    )
+    assert (source.tables["SELFI"]["sersic"][0], source.images["SERSIC"].data[1, 3]) == (2, 1)
+    place = result.geometry.wcs.celestial.wcs_pix2world([[14, 16]], 0)
+    np.testing.assert_allclose(source.images["SERSIC"].wcs.pix2sky([1, 3])[:, ::-1], place, atol=1e-8)

@@ -4,10 +4,13 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
+from astropy.io import fits
+from astropy.table import Table
 
 import cubeflow
 from cubeflow.io import hdus
@@ -23,6 +26,7 @@ from cubeflow.pipelines.products import source_file
 from cubeflow.pipelines.result import Result
 
 _log = logging.getLogger(__name__)
+_SELFI = "selfi.fits"
 _LINE_NAMES = {"name": "LINE", "wavelength": "LBDA_OBS", "wavelength_err": "LBDA_OBS_ERR"}
 _LINE_NAMES |= {"fwhm": "FWHM_OBS", "fwhm_err": "FWHM_OBS_ERR"}
 
@@ -39,11 +43,43 @@ def to_mpdaf(result: Result, path: Location, overwrite: bool, whole_band: bool =
                     sources.begin(file, row)
         elif result.lines is not None:
             optical = result.optical(whole_band)
-            optical.map("mpdaf", partial(_write_optical, sources, optical.writer(), scratch), result.catalog)
+            optical.map(
+                "mpdaf",
+                partial(_write_optical, sources, optical.writer(), _Profiles.of(result), scratch),
+                result.catalog,
+            )
         else:
             radio = result.cutter()
             radio.map("mpdaf", partial(_write_radio, sources, radio.calibration, scratch), result.catalog)
     return path
+
+
+@dataclass(frozen=True)
+class _Profiles:
+    """SELFI's Sérsic ellipses: their parameters, and their images through the seeing."""
+
+    objects: hdus.Columns
+    images: np.ndarray
+
+    @classmethod
+    def of(cls, result: Result) -> Self | None:
+        if (fit := getattr(result, "selfi", None)) is not None:
+            return cls(hdus.columns_of(fit.objects), fit.profiles)
+        if result.folder is None or _SELFI not in result.record.get("files", ()):
+            return None
+        try:
+            with fits.open(BytesIO((result.folder / _SELFI).read_bytes())) as file:
+                return cls(hdus.columns_of(Table.read(file["OBJECTS"])), np.array(file["PROFILES"].data))
+        except (OSError, KeyError, TypeError) as error:
+            raise CubeflowError(f"{result.folder / _SELFI}: cannot read it ({error})") from None
+
+    def write(self, file: IO[bytes], number: int, headers: hdus.Headers) -> None:
+        for row in np.flatnonzero(self.objects["id"][0] == number):
+            start = (0, *(int(self.objects[f"{axis}_first"][0][row]) for axis in "yx"))
+            hdus.write_table(file, hdus.rows_of(self.objects, [row]), hdus.cards({"EXTNAME": "TAB_SELFI"}))
+            hdus.write_image(
+                file, self.images[row], headers.of((1, 2), start, EXTNAME="IMA_SERSIC_DATA", BUNIT="")
+            )
 
 
 @dataclass(frozen=True)
@@ -112,18 +148,24 @@ def _write_radio(
                 file, image, headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(name, "f4")
             )
         calibration.write_cubelet(file, place, slabs, EXTNAME="CUB_CUBE_DATA")
-        calibration.write_mask(file, place, EXTNAME="CUB_MASK_DATA")
+        calibration.write_mask(file, place, EXTNAME="CUB_MASK_DATA", BUNIT="")
 
 
 def _write_optical(
-    sources: _Sources, writer: OpticalWriter, folder: Path, products: OpticalProducts, slabs: Slabs
+    sources: _Sources,
+    writer: OpticalWriter,
+    profiles: _Profiles | None,
+    folder: Path,
+    products: OpticalProducts,
+    slabs: Slabs,
 ) -> None:
     headers, start, unit = writer.headers, products.box.start, {"BUNIT": writer.headers.unit}
     seeing = {} if headers.geometry.seeing is None else headers.geometry.seeing.cards()
     parts = {"SPE_MUSE_PSF_SKYSUB": (products.spectrum, unit), "IMA_MUSE_WHITE": (products.white, unit)}
     for at, band in enumerate(products.bands):
         parts[f"IMA_NB_LINE_{at + 1}"] = band, writer.band_cards(products, at)
-    with (folder / source_file(int(sources.catalog["id"][0][products.row]))).open("wb") as file:
+    number = int(sources.catalog["id"][0][products.row])
+    with (folder / source_file(number)).open("wb") as file:
         sources.begin(file, products.row, REFSPEC="MUSE_PSF_SKYSUB", **seeing)
         for name, ((values, errors), cards) in parts.items():
             axes = ((3,), (0, 0, 0)) if values.ndim == 1 else ((1, 2), start)
@@ -131,3 +173,5 @@ def _write_optical(
             # In a unit such as erg/s/cm2/Angstrom, the squares would underflow float32.
             hdus.write_image(file, errors.astype(float) ** 2, headers.of(*axes, EXTNAME=f"{name}_STAT"), "f8")
         writer.write_cubelet(file, products.box, slabs, ("CUB_MUSE_CUBE_DATA", "CUB_MUSE_CUBE_STAT"))
+        if profiles is not None:
+            profiles.write(file, number, headers)

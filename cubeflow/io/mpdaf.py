@@ -36,7 +36,7 @@ def read_sources(sources: str | os.PathLike[str] | Iterable[str | os.PathLike[st
         path for each in given for path in (sorted(each.glob("[!.]*.fits*")) if each.is_dir() else [each])
     ]
     if not paths:
-        raise CubeflowError(f"{given[0] if given else 'sources'} holds no FITS file")
+        raise CubeflowError(f"{given[0] if given else 'sources'} holds no MPDAF Source file")
     units: dict[str, Any] = {
         "id": None,
         "ra": "deg",

@@ -43,8 +43,10 @@ def line_label(line: Any) -> str:
 
 
 def white_light(noise: OpticalNoise) -> np.ndarray:
-    """The field in signal-to-noise ratio, compressed so that faint and bright sources both show."""
-    return np.arcsinh(overview.binned_map(smoothed(noise.white / noise.white_error, noise)))
+    """The field from 0 to 1, compressed so that faint and bright sources both show."""
+    image = np.arcsinh(overview.binned_map(smoothed(noise.white / noise.white_error, noise)))
+    low = max(np.nanpercentile(image, 1), 0)
+    return (image - low) / max(np.nanmax(image) - low, 0 if low else 5)
 
 
 def optical_pictures(optical: Optical, catalog: Table) -> dict[str, Any]:
@@ -54,7 +56,7 @@ def optical_pictures(optical: Optical, catalog: Table) -> dict[str, Any]:
     cards = [
         _card(optical, catalog, axis, side, each) for batch in optical.batches(catalog) for each in batch
     ]
-    field = picture(white_light(noise), (0, 5), factor=overview.sky_factor(noise.shape))
+    field = picture(white_light(noise), (0, 1), factor=overview.sky_factor(noise.shape))
     return {"cards": cards, "axes": {"x": axis.label, "y": unit_label(geometry.unit)}, "field": field}
 
 

@@ -76,7 +76,7 @@ def plot_result(result: Result, path: Any = None) -> Plot:
             else:
                 image = optical.white_light(result.noise)
             right, top = np.array(image.shape[::-1]) * overview.sky_factor(shape) - 0.5
-            limits = (1, 1.3 * max(image.max(), 2)) if result.lines is None else (0, 6)
+            limits = (1, 1.3 * max(image.max(), 2)) if result.lines is None else (0, 1.2)
             sky.imshow(image, "Greys", clim=limits, origin="lower", extent=(-0.5, right, -0.5, top))
         sky.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
     x, y, size = column(catalog, "x"), column(catalog, "y"), np.clip(6000 / max(len(catalog), 1), 2, 120)
@@ -95,7 +95,7 @@ def plot_result(result: Result, path: Any = None) -> Plot:
         panel.stairs(counts["listed"], counts["edges"], fill=True, color="#c5d7f5", label="in the catalogue")
         for name, colour in (("negative", _RED), ("positive", _BLUE)):
             panel.stairs(counts[name], counts["edges"], color=colour, label=name, linewidth=1.5)
-        top = 2 * max(counts["positive"].max(), counts["negative"].max(), 5)
+        top = 2 * max(counts["positive"].max(), counts["negative"].max(), counts["listed"].max(), 5)
         panel.set(ylim=(0.5, top), xlabel="|S/N|; the last bin holds all above")
         panel.set_yscale("log")
         panel.legend(frameon=False, loc="upper center")

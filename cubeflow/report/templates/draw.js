@@ -93,7 +93,7 @@ function drawPicture({ pen, width, height }, picture) {
 
 function drawSpectrum({ pen, width, height }, { data, span, range: [low, high], bands }) {
   const levels = bytesOf(data), count = levels.length / 2, room = 0.08 * (high - low);
-  const { x, y } = frame(pen, [44, 5, width - 8, height - 17], span, [low - room, high + room], {});
+  const { x, y } = frame(pen, [50, 5, width - 8, height - 17], span, [low - room, high + room], {});
   const edge = (at) => x(span[0] + (at / count) * (span[1] - span[0])), value = (byte) => low + ((byte - 1) / 254) * (high - low);
   const steps = [];
   for (const [from, to] of bands) Object.assign(pen, { fillStyle: "#d7f5f0" }).fillRect(x(from) - 1, 0, x(to) - x(from) + 2, height);
@@ -106,7 +106,14 @@ function drawSpectrum({ pen, width, height }, { data, span, range: [low, high], 
   stroke(pen, COLOURS.soft, [[0, y(0)], [width, y(0)]], 0.5);
   stroke(pen, COLOURS.ink, steps, count > 150 ? 0.7 : 1.2);
   Object.assign(pen, { fillStyle: COLOURS.accept, textAlign: "left", textBaseline: "top" });
-  [...bands].sort((a, b) => a[0] - b[0]).forEach(([, to, label], at) => pen.fillText(label, Math.min(x(to) + 2, width - 10 - pen.measureText(label).width), 7 + 11 * (at % 4)));
+  const rows = [[], [], []]; // a label takes the first row with room for it, and a weak line may get none
+  for (const [, to, label] of bands) {
+    const size = pen.measureText(label).width, start = Math.min(x(to) + 2, width - 10 - size);
+    const row = rows.findIndex((taken) => taken.every(([left, right]) => start > right || start + size < left));
+    if (row < 0) continue;
+    rows[row].push([start - 3, start + size + 3]);
+    pen.fillText(label, start, 7 + 11 * row);
+  }
 }
 
 function drawNoise(canvas, curve) {
@@ -117,7 +124,7 @@ function drawNoise(canvas, curve) {
 }
 
 function drawPeaks(canvas, { edges, positive, negative, listed }) {
-  const { pen, width, height } = penOf(canvas), top = Math.log10(Math.max(...positive, ...negative, 5)) + 0.3;
+  const { pen, width, height } = penOf(canvas), top = Math.log10(Math.max(...positive, ...negative, ...listed, 6)) + 0.3;
   const yTicks = Array.from({ length: Math.floor(top) + 1 }, (_, power) => [power, short(10 ** power)]);
   const labels = ["|S/N|; the last bin holds all above", "peaks"];
   const { x, y } = frame(pen, [66, 8, width - 14, height - 34], [edges[0], edges.at(-1)], [-0.3, top], { yTicks, labels });
