@@ -16,7 +16,7 @@ from test_export import assert_valid
 from test_report import read
 
 import cubeflow
-from cubeflow.evaluate.measure import measure
+from cubeflow.io.positions import as_table, locate_sources
 from cubeflow.pipelines.marks import apply_marks
 from cubeflow.simulate.field import simulate_field
 
@@ -102,7 +102,7 @@ def test_mpdaf_reads_the_sources_and_they_come_back_as_positions(field, tmp_path
         back[name].tolist() == result.catalog[name].tolist() for name in ("id", "ra", "dec", "z", "continuum")
     )
     assert back["wavelength"].count() == (result.catalog["n_lines"] > 0).sum()
-    again = measure(result.cube, folder, progress=False).catalog
+    again = locate_sources(as_table(folder), result.geometry)
     for axis in "xyz":
         np.testing.assert_allclose(again[axis][:2], result.catalog[axis][:2], atol=0.01)
 

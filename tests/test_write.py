@@ -90,6 +90,8 @@ def test_writing_loses_nothing(tmp_path):
     for options, message in (({}, "already exists"), ({"overwrite": True, "naxis1": 3}, "cannot be set")):
         with pytest.raises(CubeflowError, match=message):
             cubeflow.write_fits(cube, path, **options)
+    with pytest.raises(CubeflowError, match="not to a URL"):
+        cubeflow.write_fits(cube, "memory://a.fits")
     with pytest.raises(ZeroDivisionError):
         cubeflow.write_fits(cubeflow.map_overlap(lambda block: 1 / 0, cube), path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path]

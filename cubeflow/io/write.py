@@ -1,6 +1,7 @@
 """Write a lazy cube as FITS, a tile at a time."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -117,6 +118,8 @@ def refuse_existing(paths: Sequence[Path], overwrite: bool) -> None:
 @contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` once it is complete. Its folder is made if need be."""
+    if re.match(r"\w{2,}:/", str(path)):
+        raise CubeflowError(f"{path.name}: this file can be written only to a disk, and not to a URL")
     if os.path.isdir(path):  # noqa: PTH112
         raise CubeflowError(f"{path}: cannot write there (it is a folder)")
     target = Path(os.path.realpath(path))

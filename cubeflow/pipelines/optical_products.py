@@ -14,8 +14,6 @@ from cubeflow.io import hdus
 from cubeflow.io.write import stated_variance
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.sky import column
-from cubeflow.ops.narrow_band import line_windows, narrow_bands
-from cubeflow.ops.optical.spectra import extract_spectra
 from cubeflow.pipelines.calibration import FORMAT_VERSION
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
@@ -53,6 +51,10 @@ class Optical:
 
     def batches(self, catalog: Table) -> Iterator[list[OpticalProducts]]:
         """The products of the sources, so many at a time."""
+        # These are slow to import, and a radio run does without.
+        from cubeflow.ops.narrow_band import line_windows, narrow_bands
+        from cubeflow.ops.optical.spectra import extract_spectra
+
         noise, whole = self.noise, Box.whole(self.noise.shape)
         seeing, white = (
             float(noise.moffat(noise.shape[0] // 2)[0]),
