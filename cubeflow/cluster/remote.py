@@ -1,22 +1,24 @@
 """Join a running cluster, and check that it can do the work."""
 
 import logging
-import warnings
+from contextlib import suppress
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from dask.utils import parse_bytes
+
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.run import seconds
 
 log = logging.getLogger("cubeflow")
+_LEAST_BYTES = 10**9  # the libraries and kernels take half of this
 
 
 def join(address: str) -> Any:
     """A Dask client of the scheduler at an address, or of the one that wrote a `.json` scheduler file."""
     from distributed import Client
-    from distributed.versions import VersionMismatchWarning
 
     address, options = str(address), {}
     if address.lower().endswith(".json"):
@@ -24,8 +26,7 @@ def join(address: str) -> Any:
         if not Path(options["scheduler_file"]).is_file():  # Dask would wait for it for ever
             raise CubeflowError(f"{address}: no such scheduler file")
     try:
-        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
-            return Client(**options or {"address": address})
+        return Client(**options or {"address": address})
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         hint = "; a tls:// address needs Dask's distributed.comm.tls settings" * address.startswith("tls:")
@@ -34,42 +35,27 @@ def join(address: str) -> Any:
 
 def check_cluster(client: Any) -> None:
     """Wait for a first worker, whose memory sizes the tiles, and refuse other versions than this one."""
-    _check_versions(client)
-    if client.scheduler_info()["workers"]:
-        return
-    log.info("waiting for a worker")
-    wanted = client.submit(int, pure=False)  # a cluster that adapts starts workers only for tasks
-    patience = seconds("worker-timeout", "7d")
-    try:
-        wanted.result(timeout=patience)
-    except TimeoutError:
-        raise CubeflowError(f"no worker joined {client.scheduler.address} in {patience:.0f} s") from None
+    if not client.nthreads():
+        _check_versions(client)  # the scheduler's need not wait for the queue
+        log.info("waiting for a worker")
+        patience = seconds("worker-timeout", "7d")
+        try:
+            # A cluster that adapts starts workers only for tasks.
+            client.submit(int, pure=False).result(patience)
+        except TimeoutError:
+            raise CubeflowError(f"no worker joined {client.scheduler.address} in {patience:.0f} s") from None
     _check_versions(client)
 
 
 def _check_versions(client: Any) -> None:
     versions = client.get_versions(packages=["cubeflow"])
-    own = _versions(versions["client"])
+    own = versions["client"]["packages"]["cubeflow"]
     others = {"the scheduler": versions["scheduler"]}
     others |= {f"the worker at {address}": each for address, each in versions["workers"].items()}
     for place, each in others.items():
-        for name, version in _versions(each).items():
-            if version != own[name]:
-                raise CubeflowError(
-                    f"{place} has {f'{name} {version}' if version else f'no {name}'}, and this client "
-                    f"{name} {own[name]}: install the same everywhere"
-                )
-
-
-def _versions(report: dict[str, Any]) -> dict[str, Any]:
-    """Tasks are pickled, which needs the same feature release of Python and the same Dask."""
-    packages = report["packages"]
-    python = ".".join(str(packages.get("python")).split(".")[:2])
-    return {
-        "cubeflow": packages.get("cubeflow"),
-        "Python": python,
-        "distributed": packages.get("distributed"),
-    }
+        if (version := each["packages"].get("cubeflow")) != own:
+            theirs = f"cubeflow {version}" if version else "no cubeflow"
+            raise CubeflowError(f"{place} has {theirs}, and this client {own}: install the same everywhere")
 
 
 def need(module: str, extra: str) -> Any:
@@ -80,8 +66,8 @@ def need(module: str, extra: str) -> Any:
         raise CubeflowError(f"{error}: install cubeflow with its extra [{extra}]") from None
 
 
-def owning_client(cluster: Any) -> Any:
-    """A client that takes its cluster with it when it is closed."""
+def owning_client(cluster: Any, folder: Any = None) -> Any:
+    """A client that takes its cluster, and a temporary folder, with it when it is closed."""
     from distributed import Client
 
     class Owner(Client):
@@ -90,6 +76,8 @@ def owning_client(cluster: Any) -> Any:
                 super().close(*arguments, **options)
             finally:
                 cluster.close()
+                if folder is not None:
+                    folder.cleanup()
 
     try:
         return Owner(cluster)
@@ -104,3 +92,13 @@ def count_range(count: Any, name: str) -> tuple[int, int]:
     if len(ends) != 2 or not all(isinstance(n, Integral) for n in ends) or not 0 <= ends[0] <= ends[1] > 0:
         raise CubeflowError(f"{name} must be a positive integer, or a range (least, most), not {count!r}")
     return int(ends[0]), int(ends[1])
+
+
+def memory_bytes(memory: Any) -> int:
+    """A size such as "8GB" or "8Gi"."""
+    with suppress(ValueError):
+        if (size := parse_bytes(str(memory))) >= _LEAST_BYTES:
+            return int(size)
+    raise CubeflowError(
+        f'memory must be a size of at least 1 GB with its unit, such as "8GB", not {memory!r}'
+    )
