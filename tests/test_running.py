@@ -33,7 +33,13 @@ def test_find_writes_a_catalogue_and_its_record(cli, galaxy, tmp_path):
     assert record["input"]["path"] == str(tmp_path / "cube.fits")
     assert (record["settings"]["beam"], record["settings"]["min_reliability"]) == ("7", 0.8)
     assert record["versions"]["cubeflow"] == cubeflow.__version__
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["catalog.ecsv", "run.json"]
+    assert {path.stem for path in (tmp_path / "run").iterdir()} == {
+        "catalog",
+        "cube",
+        "masks",
+        "noise",
+        "run",
+    }
 
 
 def test_a_result_is_overwritten_only_when_asked(cli, tmp_path):

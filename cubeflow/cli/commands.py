@@ -92,6 +92,7 @@ def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
 @click.option("--workers", metavar="N", help="Threads to use.  [default: one for each core]")
 @click.option("--scheduler", metavar="ADDRESS", help="A running Dask cluster: its address or scheduler file.")
 @click.option("--store", type=PLACE, help="Where to keep the Zarr copy.  [default: OUTPUT/cube.zarr]")
+@click.option("--marks", type=PLACE, help="Marks saved from a report.  [default: OUTPUT/marks.csv]")
 @click.option("--config", type=PLACE, help="A TOML file of settings; options take precedence.")
 @click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
 @click.option("--dry-run", is_flag=True, help="Print what the search would need, and stop.")
@@ -101,7 +102,7 @@ def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool,
     from cubeflow.io.location import Location
 
     if dry_run:
-        return click.echo(cubeflow.plan(cube, output, **given(options)))
+        return click.echo(cubeflow.plan(cube, output, **given(options | {"marks": None})))
     catalog = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options)).catalog
     _show(catalog)
     return click.echo(

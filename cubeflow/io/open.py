@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from astropy.io import fits
 
+import cubeflow
 from cubeflow.io.fits import FitsSource
 from cubeflow.io.location import Location
 from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, read_mark
@@ -68,6 +69,8 @@ def open_cube(
     changes = _changes(beam, rest_frequency, unit, cards)
     if seeing is not None:
         changes[OVERRIDE] = positive(seeing, u.arcsec, "seeing")
+    if hasattr(source, "unmasked_data"):
+        source = cubeflow.from_spectral_cube(source)
     if isinstance(source, fits.PrimaryHDU | fits.ImageHDU):
         source, header = source.data, source.header if header is None else header
     if not isinstance(source, str | os.PathLike):

@@ -25,6 +25,7 @@ from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.job import Job, PathLike
 from cubeflow.pipelines.lisa import lisa
+from cubeflow.pipelines.marks import marks_for
 from cubeflow.pipelines.matched import matched
 from cubeflow.pipelines.optical import search_optical
 from cubeflow.pipelines.result import Result
@@ -44,6 +45,7 @@ def find(
     store: PathLike | None = None,
     overwrite: bool = False,
     config: PathLike | None = None,
+    marks: Any = None,
     progress: bool = True,
     **options: Any,
 ) -> Result:
@@ -64,6 +66,8 @@ def find(
         Replace an earlier result.
     config : path, optional
         A TOML file of the options below. Those given here take precedence.
+    marks : path or False, optional
+        From a report; by default `marks.csv` in `output`, if it is there. Rejected sources are left out.
     progress : bool
         Show a bar for each stage that takes a while.
     method : {"auto", "matched", "lisa"}
@@ -111,6 +115,7 @@ def find(
     """
     started, job = time.monotonic(), Job.of(cube, output, store, config, options)
     settings, run = job.settings, job.run
+    marks = marks_for(run, marks)
     with ExitStack() as stack:
         described = folder.described(settings)
         if run is not None:
@@ -138,6 +143,7 @@ def find(
             result = replace(result, cube=_corrected(cube, settings))
         if (folder.identify(searched), folder.described(settings)) != (before, described):
             raise CubeflowError("an input changed during the search: run it again").about(searched)
+        result = result if marks is None else result.marked(marks)
         if run is not None:
             record = {
                 "input": identity,
@@ -148,6 +154,7 @@ def find(
                 "seconds": round(time.monotonic() - started, 2),
             }
             folder.save(run, result.files, record, check)
+            result = replace(result, folder=run, record=folder.plain(record))
     return result
 
 

@@ -46,4 +46,4 @@ def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -
         log.info(note)
     peaks = find_lines(data, noise, threshold=settings.threshold, tile=settings.tile)
     catalog, lines = measure_lines(data, peaks, noise, min_reliability=settings.min_reliability)
-    return Result(catalog, cube, noise, None, lines)
+    return Result(catalog, cube, noise, None, lines, peak_snr=peaks.meta["peak_snr"])

@@ -42,4 +42,4 @@ def sources_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Setting
     best["reliability"] = with_evidence(
         distinct["reliability"][np.searchsorted(distinct["row"], best["row"])], best["evidence"]
     )
-    return replace(masks, peaks=best)
+    return replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32"))

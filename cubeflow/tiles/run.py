@@ -1,6 +1,7 @@
 """Compute a graph on the current scheduler, with a progress bar."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -11,9 +12,11 @@ import dask
 import dask.threaded
 from dask.callbacks import Callback
 from dask.utils import parse_timedelta
-from tqdm.auto import tqdm
 
 from cubeflow.model.errors import CubeflowError
+
+with warnings.catch_warnings(action="ignore"):  # without ipywidgets, a notebook gets bars of text
+    from tqdm.auto import tqdm
 
 _show_progress = ContextVar("show_progress", default=False)
 
