@@ -69,6 +69,7 @@ _MODULES = {
     "write_products": "pipelines.products",
     "train_networks": "train.run",
     "find": "pipelines.find",
+    "plan": "pipelines.plan",
     "roc_curves": "evaluate.roc",
     "roc_summary": "evaluate.roc",
     "plot_roc": "evaluate.plots",

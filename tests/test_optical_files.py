@@ -49,6 +49,9 @@ FORMS = {
         "factor": 1e-20,
         "BUNIT": "erg/s/cm**2/Angstrom",
     },
+    "manga": {"factor": 1e-3, "BUNIT": "1E-17 erg/s/cm^2/Ang/spaxel"},
+    "kcwi": {"factor": 1e-4, "BUNIT": "FLAM16"},
+    "no unit on the axis": {"CTYPE3": "LINEAR", "BUNIT": "1e-20 erg/s/cm2/A", "CUNIT3": ""},
     "per square arcsec": {"factor": 25.0, "BUNIT": "1e-20 erg/(s cm2 Angstrom arcsec2)"},
 }
 
@@ -57,7 +60,7 @@ FORMS = {
 def test_each_form_gives_the_same_line(tmp_path, field, plain, form):
     options = dict(FORMS[form])
     if "CTYPE3" in options:
-        options |= {"CUNIT3": "Angstrom", "CRVAL3": 6600, "CRPIX3": 1, "CDELT3": 1.25}
+        options = {"CUNIT3": "Angstrom", "CRVAL3": 6600, "CRPIX3": 1, "CDELT3": 1.25} | options
     cube = cubeflow.open_cube(save(tmp_path / "cube.fits", field, **options))
     assert "variance" in cube.coords
     lines = cubeflow.find(cube).lines
@@ -163,6 +166,7 @@ def test_the_command_writes_both_tables(cli, tmp_path, field):
     [
         ("--seeing 40", "give --seeing, in arcsec"),
         ("--seeing -1", "seeing must be a positive"),
+        ("--seeing 1 --card CTYPE3=FREQ --card CUNIT3=Hz", "seeing is for optical cubes"),
         ("--method lisa", "for radio cubes"),
         ("--mask-clip 4", "only to radio cubes"),
         ("--card CUNIT3=pm", "check the axis"),

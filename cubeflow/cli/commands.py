@@ -12,12 +12,25 @@ _SHOWN = {
     **{"id": "d", "x": ".1f", "y": ".1f", "z": ".1f", "flux": ".4g", "flux_err": ".2g", "true_flux": ".4g"},
     **{"w20": ".0f", "snr": ".1f", "reliability": ".2f", "flag": "d"},
 }
+_SHOWN_OPTICAL = {
+    **{
+        "id": "d",
+        "x": ".1f",
+        "y": ".1f",
+        "redshift": ".4f",
+        "n_lines": "d",
+        "line": "s",
+        "wavelength": ".1f",
+    },
+    **{"flux": ".4g", "snr": ".1f", "reliability": ".2f"},
+}
 
 
 def _show(catalog: Any, most: int = 15) -> None:
-    table = catalog[[name for name in _SHOWN if name in catalog.colnames]][:most]
+    shown = _SHOWN_OPTICAL if "n_lines" in catalog.colnames else _SHOWN
+    table = catalog[[name for name in shown if name in catalog.colnames]][:most]
     for name in table.colnames:
-        table[name].format = _SHOWN[name]
+        table[name].format = shown[name]
     if len(table):
         click.echo("\n".join(table.pformat(max_lines=-1, max_width=-1)))
     if len(catalog) > most:
@@ -103,11 +116,12 @@ def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool,
 
     if dry_run:
         return click.echo(cubeflow.plan(cube, output, **given(options | {"marks": None})))
-    catalog = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options)).catalog
-    _show(catalog)
-    return click.echo(
-        f"{len(catalog)} source{'s' * (len(catalog) != 1)}: {Location(output) / 'catalog.ecsv'}"
-    )
+    result = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options))
+    _show(result.catalog)
+    for table, noun, name in ((result.catalog, "source", "catalog"), (result.lines, "line", "lines")):
+        if table is not None:
+            click.echo(f"{len(table)} {noun}{'s' * (len(table) != 1)}: {Location(output) / f'{name}.ecsv'}")
+    return None
 
 
 @commands.command()

@@ -53,13 +53,25 @@ def _running_median(means: np.ndarray, k: int, start: int, rows: np.ndarray, fil
 
 
 @jit
+def _lower_to_envelope(means: np.ndarray, k: int, slack: np.ndarray, median: np.ndarray) -> None:
+    for i in range(len(slack)):
+        before, after = means[max(k - MEAN_REACH, 0) : k + 1, i], means[k : k + MEAN_REACH + 1, i]
+        sides = np.nanmin(before), np.nanmin(after)
+        # At the slab's ends there is one side only.
+        envelope = min(sides) if min(len(before), len(after)) < 2 else max(sides)
+        if median[i] > envelope + np.float32(0.1) * abs(envelope) + np.float32(1.5) * slack[i]:
+            median[i] = envelope + np.float32(0.3) * slack[i]
+
+
+@jit
 def continuum_knots(
-    block: np.ndarray, errors: np.ndarray, field: np.ndarray, first: int, last: int
+    block: np.ndarray, errors: np.ndarray, field: np.ndarray, first: int, last: int, is_slab: bool
 ) -> np.ndarray:
     """The continuum at knots `first` to `last`, from block means whose noise is errors[z] × field[y, x].
 
     A bright spectrum takes a running median, which follows breaks. A faint one takes a clipped mean
-    over a longer window, which adds a quarter of the variance.
+    over a longer window, which adds a quarter of the variance. In a slab, which was cut around some lines,
+    those may hold most blocks, so the continuum stays near the lowest blocks on both sides.
     """
     means, depth = block.reshape(len(block), -1), field.reshape(-1)
     knots = np.empty((last - first, means.shape[1]), np.float32)
@@ -76,6 +88,8 @@ def continuum_knots(
                 slack = _CLIP * errors[k] * local[i]
                 most = max(low[i] + np.float32(2) * (low[i] - lowest[i]), own[i]) + slack
                 median[i] = max(low[i], own[i]) if (median[i] > most) & (own[i] == own[i]) else median[i]
+            if is_slab:
+                _lower_to_envelope(means[:, start : start + _STRIP], k, _CLIP * errors[k] * local, median)
             total[:], weight[:] = 0, 0
             for at in range(max(k - MEAN_REACH, 0), min(k + MEAN_REACH + 1, len(means))):
                 source, limit, w = means[at, start:], _CLIP * errors[at], (errors[k] / errors[at]) ** 2
@@ -104,7 +118,7 @@ def interpolate(knots: np.ndarray, places: np.ndarray, sign: np.float32, out: np
 
 @jit
 def inverse_errors(
-    data: np.ndarray, variance: np.ndarray, field: np.ndarray, left: int, scale: np.float32
+    data: np.ndarray, variance: np.ndarray, field: np.ndarray, left: int, scales: np.ndarray
 ) -> np.ndarray:
     """1 / (scale × σ), or 0 for a blank or zero voxel. `variance` and `field` have `left` more columns first.
 
@@ -121,7 +135,7 @@ def inverse_errors(
             for x in range(len(stated)):
                 ratio = stated[x] * factors[x]
                 held[x] = ratio if (ratio > 0) & (ratio < _HUGE) else np.float32(0)
-            values, row, local = data[z, y], out[z, y], depth[left:]
+            values, row, local, scale = data[z, y], out[z, y], depth[left:], scales[z]
             for x in range(count):
                 near = before[x] + after[x]
                 near = np.float32(0.5) * near if min(before[x], after[x]) > 0 else near

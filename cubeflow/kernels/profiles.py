@@ -18,7 +18,8 @@ def line_profile(
 ) -> np.ndarray:
     """The share of a line's flux in each km/s. `width` and `lsf` are FWHMs.
 
-    Velocity is counted from a doublet's centroid, and from a skewed line's peak.
+    Velocity is counted from a doublet's centroid, and from a skewed line's peak. A skewed doublet has a
+    mirror image of that peak to the blue, as Lyα may.
     """
     separation, red, skew = form
     own = width / (_SKEWED_FWHM if skew else FWHM)
@@ -28,13 +29,17 @@ def line_profile(
         slant, mean = delta / math.sqrt(1 - delta**2), delta * math.sqrt(2 / math.pi)
         mode = mean - (1 - math.pi / 4) * mean**3 / (1 - mean**2) - math.exp(-2 * math.pi / slant) / 2
     shares = np.empty(len(velocity))
+    origin = separation if skew else red * separation
     for i in range(len(velocity)):
-        t = (velocity[i] + red * separation) / scale + mode
-        value = (1 - red) * math.exp(-t * t / 2)
-        if red:
-            value += red * math.exp(-((t - separation / scale) ** 2) / 2)
-        if skew:
-            value *= 1 + math.erf(slant * t / math.sqrt(2))
+        blue, value = (velocity[i] + origin) / scale, 0.0
+        for share, t in (
+            (red if red else 1.0, blue - separation / scale + mode),
+            (1 - red if red else 0.0, mode - blue),
+        ):
+            if share and abs(t) < 7:
+                value += (
+                    share * math.exp(-t * t / 2) * (1 + math.erf(slant * t / math.sqrt(2)) if skew else 1)
+                )
         shares[i] = value / (scale * math.sqrt(2 * math.pi))
     return shares
 
@@ -44,7 +49,7 @@ def observed_fwhm(width: float, lsf: float, form: tuple[float, float, float]) ->
     if not form[2]:
         return math.hypot(width, lsf)
     velocity = np.linspace(-2, 2, 401) * math.hypot(width, lsf)
-    shares = line_profile(velocity, width, lsf, form)
+    shares = line_profile(velocity, width, lsf, SKEWED)
     return float(np.clip((shares / shares.max() - 0.5) * 20 + 0.5, 0, 1).sum() * (velocity[1] - velocity[0]))
 
 

@@ -12,6 +12,8 @@ _STEP, _BINS = 0.5, 18  # the quadrature over a line's true S/N
 _STRAY, _STRAY_WIDENING = 0.08, 3.0  # this share of ratios scatter this much more
 _ARTEFACT = 1e-3  # the chance of a sky residual, or of another object's line, at any one place
 _ABSENT = 0.01  # absorption or a blank can remove any line
+_BARE = 0.02  # of galaxies lack many lines at once, apart from those that atomic physics ties to the leader
+_TIED_DEX = 0.2
 
 
 @jit
@@ -23,12 +25,12 @@ def forced_fluxes(
     lsf: np.ndarray,
     planes: np.ndarray,
     forms: np.ndarray,
-    width: float,
+    widths: np.ndarray,
 ) -> np.ndarray:
-    """The summed flux and its error, of lines of one `width` at `planes`; NaN where the band lacks one."""
+    """The summed flux and its error, of lines of these `widths` at `planes`; NaN where the band lacks one."""
     found = np.full((2, len(planes)), np.nan)
     for i in np.flatnonzero(np.isfinite(planes)):
-        at = round(planes[i])
+        at, width = round(planes[i]), widths[i]
         reach = math.ceil((1.2 * math.hypot(width, lsf[at]) + 0.6 * forms[i, 0]) / abs(kms[at]))
         z = np.arange(max(at - reach, 0), min(at + reach + 1, len(flux)))
         form = (forms[i, 0], forms[i, 1], forms[i, 2])
@@ -59,7 +61,7 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
     Gives the log Bayes factor of each kind against no lines, and the probability for each (kind, line)
     that the true S/N is MEASURABLE.
     """
-    evidence, there = np.zeros(len(expected)), np.zeros(expected.shape)
+    evidence, lacking, there = np.zeros(len(expected)), np.zeros(len(expected)), np.zeros(expected.shape)
     for line in np.flatnonzero(np.isfinite(snr)):
         seen = max(snr[line], -2.0)  # a deeper trough is absorption, and no more against the line
         start = max(math.floor(seen / _STEP) * _STEP - 4, 0)
@@ -67,11 +69,12 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
         if not start:
             likelihood[0] = math.exp(-0.5 * seen**2)
         null = math.exp(-0.5 * seen**2) + _ARTEFACT / (1 + (max(seen, 0) / 3) ** 2) ** 2
+        is_tied = dex[line] < _TIED_DEX
         for kind in range(len(expected)):
             if not expected[kind, line] > 0.15 * (seen < MEASURABLE):
                 continue
             total, sure, low = (
-                _ABSENT * null,
+                _ABSENT * null * (0.03 if is_tied else 1),
                 0.0,
                 _below(start, expected[kind, line], dex[line]),
             )
@@ -80,6 +83,9 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
                 total += (high - low) * likelihood[k]
                 sure += (high - low) * likelihood[k] * (start + k * _STEP >= MEASURABLE)
                 low = high
-            evidence[kind] += math.log(total / null)
+            if total < null and not is_tied:
+                lacking[kind] += math.log(total / null)
+            else:
+                evidence[kind] += math.log(total / null)
             there[kind, line] = sure / total
-    return evidence, there
+    return evidence + np.log(_BARE + (1 - _BARE) * np.exp(lacking)), there

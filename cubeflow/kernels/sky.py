@@ -11,16 +11,22 @@ from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 TERMS = 4  # patterns in a patch, at most
 CELL = 4  # pixels; about one seeing disc
 _SKY_LINE = 0.3  # the strength from which a plane holds one
+_MOST_RESIDUAL = 3  # σ that sky subtraction may leave, for each unit of strength
+_FEWEST_CELLS = 25  # a point source fills a smaller field
 _GROUPS = 3  # of sky lines; an emission line sways the estimate from one of them only
 
 
-def sky_strength(sigma: np.ndarray) -> np.ndarray:
+def sky_strength(sigma: np.ndarray, level: np.ndarray) -> np.ndarray:
     """The variance that sky lines add to each plane, as a share of the variance between them.
 
-    It is carried two planes out, since an error in wavelength shows on a line's flanks.
+    A line that fills the field adds variance too, but its flux is there in the plane's median `level`,
+    whereas the sky's was subtracted. A strength is carried two planes out, since an error in wavelength
+    shows on a line's flanks.
     """
-    floor = ndimage.percentile_filter(sigma, 25, min(151, len(sigma)), mode="mirror")
-    return ndimage.maximum_filter1d(np.maximum((sigma / floor) ** 2 - 1, 0), 5)
+    floor, base = (ndimage.percentile_filter(v, 25, min(151, len(v)), mode="mirror") for v in (sigma, level))
+    strength = np.maximum((sigma / floor) ** 2 - 1, 0)
+    source = ndimage.maximum_filter1d(level - base > floor * (1.5 + _MOST_RESIDUAL * strength), 7)
+    return ndimage.maximum_filter1d(strength * ~source, 5)
 
 
 @jit
@@ -47,7 +53,8 @@ def cell_sums(block: np.ndarray, inverse: np.ndarray, sigma: np.ndarray) -> np.n
 def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """The offset of each plane in its σ, from `cell_sums`.
 
-    Away from the sky lines it is the lowest mode of the cells, so that a nebula may fill most of the field.
+    Away from the sky lines it is the mode of the cells that is nearest to zero, so that a nebula, or a star's
+    absorption line, may fill most of the field. A large positive one there is a source's, and is left.
     """
     offsets, live = np.zeros(len(total)), (weight > 0).sum(1) >= 9
     if live.sum() < 3:
@@ -56,18 +63,22 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         means, errors = total / weight, weight**-0.5
         ordered, count = np.sort(means, axis=1), (weight > 0).sum(1, keepdims=True)
-        low, middle = (np.take_along_axis(ordered, (count * q).astype(int), 1) for q in (0.159, 0.5))
+        low, middle, high = (
+            np.take_along_axis(ordered, (count * q).astype(int), 1) for q in (0.16, 0.5, 0.84)
+        )
         typical = np.sqrt(count / weight.sum(1, keepdims=True))
         spread = (middle - low) / typical
         usual = max(float(np.median(spread)), 0.5)
         spread = np.clip(spread, usual, usual * (1 + 3 * strength[:, None]))
-        level = low + spread * typical
+        level = np.median([low + spread * typical, 0 * low, high - spread * typical], axis=0)
+        level = np.where(strength[:, None] > _SKY_LINE, middle, level)
         for _ in range(4):
             kept = abs(means - level) < 2.5 * spread * errors
             held = (weight * kept).sum(1, keepdims=True)
             level = np.where(held > 0, (total * kept).sum(1, keepdims=True) / held, level)
     error = 1.1 * usual / np.sqrt(weight.sum(1))
-    score = np.minimum(level[:, 0], 0.7 + 3 * strength) / error
+    most = 0.7 * (count[:, 0] >= _FEWEST_CELLS) + _MOST_RESIDUAL * strength
+    score = np.minimum(level[:, 0], np.maximum(2 * most - level[:, 0], 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
     for group in (strength > _SKY_LINE, strength <= _SKY_LINE):
         if group.any():
@@ -86,7 +97,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
     spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
     on = (strength > _SKY_LINE) & scores.any(1)
     lines, count = ndimage.label(on)
-    if count < _GROUPS or scores.shape[1] < 25 or not scores[~on].any():
+    if count < _GROUPS or scores.shape[1] < _FEWEST_CELLS or not scores[~on].any():
         return spectra, weights
     scatter = MAD_TO_SIGMA * np.median(abs(scores[:, ::3]), axis=1, keepdims=True)
     scores = np.clip(scores, -5 * scatter, 5 * scatter) / (np.median(scatter[~on]) + 1e-9)

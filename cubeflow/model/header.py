@@ -102,8 +102,12 @@ def interpret(text: str) -> Description:
     middle = (_number(header, f"NAXIS{axes[0]}", 1) + 1) / 2
     wavelength = 1e10 * float(wcs.wcs_pix2world(*wcs.wcs.crpix[:2], middle, 1)[2])
     optical, seeing = cards["CTYPE3"][:4] in ("WAVE", "AWAV") and 0 < wavelength < _REDDEST, None
+    if (given := _number(header, OVERRIDE)) and not optical:
+        raise CubeflowError(
+            f"seeing is for optical cubes, and axis {axes[0]} is no optical wavelength: give --beam, "
+            f"or --card CTYPE{axes[0]}=AWAV --card CUNIT{axes[0]}=Angstrom"
+        )
     if optical:
-        given = _number(header, OVERRIDE)
         seeing = Seeing.typical(given, wavelength) if given else Seeing.from_cards(header)
     return Description(wcs, axes, beam, unit, tuple(notes), _number(header, "BITPIX") > 0, optical, seeing)
 
@@ -197,6 +201,15 @@ def _mend_spectral(cards: fits.Header, header: fits.Header, number: int, notes: 
                 f"the rest frequency, {rest_hz:g} Hz, is below 1 MHz: give it as in --rest-frequency 1.42GHz"
             )
         cards["RESTFRQ"] = rest_hz
+    per_angstrom = u.AA in getattr(parse_unit(str(header.get("BUNIT") or "")), "bases", ())
+    if (
+        unit is None
+        and per_angstrom
+        and cards.get("CRVAL3", 0) > 900
+        and name[:4] in ("", "LINE", "LAMB", "WAVE", "AWAV")
+    ):
+        unit = u.AA
+        notes.append(f"no CUNIT{number}: assumed Angstrom, as in BUNIT (--card CUNIT{number}=... overrides)")
     if not re.match(_AXIS_PATTERNS["spectral"], name) or name.startswith(("LAMBDA", "CHANNEL")):
         name = next((new for kind, new in _TYPE_OF_UNIT.items() if unit and unit.physical_type == kind), "")
         if unit in (u.AA, u.nm):

@@ -1,13 +1,11 @@
 """What is known of an optical cube apart from its emission lines."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import ndimage
 
-from cubeflow.kernels.sky import sky_strength
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.lines import typical_lsf
@@ -54,11 +52,17 @@ class Sampling:
             raise CubeflowError(
                 f"the wavelengths reach {wavelength.min():g} Å: check the axis, and override it with --card"
             )
-        lsf = (
-            typical_lsf(wavelength)
-            if np.allclose(abs(step), _MUSE_STEP, rtol=0.01)
-            else _LSF_PLANES * abs(step)
-        )
+        binning = abs(step) / _MUSE_STEP
+        if (
+            np.allclose(binning, binning[0].round(), rtol=0.005)
+            and wavelength.min() > 4500
+            and wavelength.max() < 9500
+        ):
+            lsf = np.hypot(
+                typical_lsf(wavelength), 0.68 * _MUSE_STEP * np.sqrt(np.maximum(binning**2 - 1, 0))
+            )
+        else:
+            lsf = _LSF_PLANES * abs(step)
         matrix = geometry.arcsec_per_pixel
         pixel = _MUSE_PIXEL if matrix is None else float(np.sqrt(abs(np.linalg.det(matrix))))
         return cls(wavelength, geometry.vacuum_wavelength(z), step, lsf, pixel)
@@ -102,7 +106,9 @@ class OpticalNoise:
     sampling : Sampling
     sigma, field : (z,) and (y, x) arrays
         Their product is the typical noise of a voxel, in the cube's unit. `field` is NaN where all is blank.
-    scale : float or None
+    strength : (z,) array
+        The variance that sky lines add, as a share of that between them.
+    scale : (z,) array or None
         A voxel's noise over the root of the cube's variance; None if there is no variance.
     sky : Sky or None
     continuum : (segment, y, x) array
@@ -110,6 +116,8 @@ class OpticalNoise:
     filled : (z,) array
         The share of each plane that is not blank.
     seeing : Seeing
+    sharpest : float
+        The share of that seeing which the true one may be; 1 unless it was guessed.
     correlation : (3, lag) array
         Of the noise along z, y and x, from a lag of 0.
     excess : (z,) array
@@ -126,11 +134,13 @@ class OpticalNoise:
     sampling: Sampling
     sigma: np.ndarray
     field: np.ndarray
-    scale: float | None
+    strength: np.ndarray
+    scale: np.ndarray | None
     sky: Sky | None = None
     continuum: Any = None
     filled: Any = None
     seeing: Any = None
+    sharpest: float = 1.0
     correlation: Any = None
     excess: Any = None
     patchiness: Any = None
@@ -139,11 +149,6 @@ class OpticalNoise:
 
     def __repr__(self) -> str:
         return f"<OpticalNoise: σ {np.median(self.sigma):.3g} in a cube of {self.shape}>"
-
-    @cached_property
-    def strength(self) -> np.ndarray:
-        """Of the sky lines in each plane, as a share of the variance between them."""
-        return sky_strength(self.sigma)
 
     @property
     def segment(self) -> np.ndarray:

@@ -16,8 +16,11 @@ _SPELLINGS = {
     **{name.lower(): name for name in ("Jy", "mJy", "uJy", "beam", "K", "mK", "Hz", "kHz", "MHz", "GHz")},
     **{name: name for name in ("m", "km", "s", "sr", "deg", "rad", "arcsec", "arcmin", "pixel", "pix")},
     **dict.fromkeys(("degree", "degrees"), "deg"),
-    **dict.fromkeys(("angstrom", "angstroms"), "Angstrom"),
+    **dict.fromkeys(("angstrom", "angstroms", "ang"), "Angstrom"),
     **dict.fromkeys(("b", "bm"), "beam"),
+    **dict.fromkeys(("micron", "microns"), "um"),
+    "spaxel": "pix",
+    "erg": "erg",
     "kelvin": "K",
     "sec": "s",
 }
@@ -34,6 +37,8 @@ def parse_unit(text: str) -> u.UnitBase | None:
         return word[0] if word[0] == "MJy" else _SPELLINGS.get(word[0].lower(), word[0])
 
     text = re.sub(r"^K\s*\(T\w*\*?\)$", "K", text.strip())  # GILDAS names the temperature scale
+    text = re.sub(r"^FLAM(\d*)$", lambda match: f"1e-{match[1] or 0} erg/s/cm2/Angstrom", text)  # Keck's
+    text = re.sub(r"\bA\b", "Angstrom", text)  # no cube is in amperes
     with warnings.catch_warnings(action="ignore"):  # MUSE's unit has several slashes
         unit = u.Unit(re.sub("[A-Za-z]+", respell, text), parse_strict="silent")
     return None if isinstance(unit, u.UnrecognizedUnit) else unit

@@ -25,6 +25,8 @@ _FLUXES = {
     "HeII1640": (0, 0, 0, 0, 0, 0.015, 0.1),
     "OIII]1661": (0, 0, 0, 0, 0, 0.008, 0.012),
     "OIII]1666": (0, 0, 0, 0, 0, 0.02, 0.03),
+    "SiIII]1883": (0, 0, 0, 0, 0, 0.012, 0.01),
+    "SiIII]1892": (0, 0, 0, 0, 0, 0.008, 0.03),
     "CIII]1908": (0, 0, 0, 0, 0, 0.05, 0.15),
     "CII]2326": (0.02, 0.015, 0.005, 0.1, 0.08, 0.008, 0.03),
     "MgII2796": (0.06, 0.025, 0.005, 0.08, 0.1, 0.02, 0.08),
@@ -37,6 +39,7 @@ _FLUXES = {
     "[NeIII]3869": (0.12, 0.06, 0.015, 0.08, 0.25),
     "H8": (0.06, 0.04, 0.02, 0.02, 0.04),
     "Hepsilon": (0.08, 0.05, 0.02, 0.03, 0.1),
+    "HeI4026": (0.006, 0.004, 0.002, 0.002, 0.004),
     "Hdelta": (0.085, 0.065, 0.035, 0.04, 0.06),
     "Hgamma": (0.16, 0.13, 0.08, 0.09, 0.12),
     "[OIII]4363": (0.025, 0.006, 0.001, 0.005, 0.04),
@@ -96,5 +99,5 @@ def scatter_dex(leader: str) -> np.ndarray:
 def abundance(leader: str, redshift: float) -> np.ndarray:
     """For each kind, the relative number of emitters whose leader has a given flux at this redshift."""
     nearby = max(redshift, 0.002) / (abs(redshift) + 0.15) * (-0.002 < redshift < 4)
-    distant = math.exp(-max(redshift - 3, 0) / 2.5) * (redshift > 0.3)
+    distant = math.exp(-max(redshift - 3, 0) / 2.5) * (redshift > 0.3) * (1 if redshift < 7 else 0.01)
     return _NUMBERS[:, NAMES.index(leader)] * np.where(_IS_OPTICAL, nearby, distant)

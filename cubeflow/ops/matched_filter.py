@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import astropy.units as u
 import numpy as np
 import xarray as xr
 
@@ -11,6 +12,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
 from cubeflow.model.optical import OpticalNoise
+from cubeflow.model.quantities import positive
 from cubeflow.ops.grid import Grid
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.optical.matched import line_filter
@@ -38,8 +40,9 @@ def matched_filter(
         Of its line in km/s: flat-topped in a radio cube, and a Gaussian's intrinsic FWHM in an optical one.
     tile : (z, y, x), optional
     """
-    if not 1 <= size <= 20 or not width > 0:
-        raise CubeflowError(f"size must be from 1 to 20 beams and width positive, not {size} and {width}")
+    width = positive(width, u.km / u.s, "width")
+    if not 1 <= size <= 20:
+        raise CubeflowError(f"size must be from 1 to 20 beams, not {size}")
     if isinstance(noise, OpticalNoise):
         return line_filter(cube, noise, size, width, tile)
     normalized, grid = normalize(cube, noise), Grid.of(noise, (1, 1, 1))

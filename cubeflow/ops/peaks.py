@@ -12,6 +12,7 @@ from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH
 from cubeflow.kernels.peaks import DEPTH_UNITS, scan
 from cubeflow.kernels.smoothing import steady
 from cubeflow.kernels.templates import SIZES, STRIDES
+from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
 from cubeflow.ops.bank import PLAIN_SHARE, Bank
@@ -47,7 +48,9 @@ def find_peaks(
         (FWHM in pixels) and `width` (channels), and `nearby_dip`, the depth of the second deepest
         negative peak around it. `meta` describes the search, for the later stages.
     """
-    bank = Bank.of(Geometry.of(cube), noise, threshold, min_width)
+    if (geometry := Geometry.of(cube)).is_optical:
+        raise CubeflowError("find_peaks is for radio cubes: use find_lines on an optical one")
+    bank = Bank.of(geometry, noise, threshold, min_width)
     grid, halo = bank.grid, _halo(bank)
     whole, steps = Box.whole(grid.shape), (1, int(STRIDES[-1]), int(STRIDES[-1]))
     if tile is None:

@@ -94,6 +94,7 @@ class LineBank:
     taps: np.ndarray  # (shape, z, tap)
     reaches: np.ndarray
     priors: np.ndarray  # (size, shape), in logs
+    sharp_side: int  # of a cosmic ray, in spaxels; 0 if the seeing is as small
     sharp_sigma: np.ndarray  # (z,): the noise of `sharpest`
     threshold: float
 
@@ -110,7 +111,8 @@ class LineBank:
         # The places that a typical peak covers, so that a line's sum comes to about exp(snr² / 2).
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
-        sharp = np.sqrt(noise.variance_of_sum(np.ones((2, 2)), (1, 2)) / 4 / widths[0]) / gains[0]
+        side = 2 if filters.fwhm * noise.sharpest > 2.3 else 1
+        sharp = np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)) / side**2 / widths[0]) / gains[0]
         strides = np.maximum(widths // 4, 1).astype(int)
         return cls(
             filters,
@@ -121,6 +123,7 @@ class LineBank:
             taps,
             reaches,
             priors,
+            side * (filters.fwhm > 1.8),
             sharp,
             threshold,
         )

@@ -27,6 +27,7 @@ from cubeflow.tiles.plan import check_tile, plan_tile
 from cubeflow.tiles.sources import Chunks, Reduced, Source
 
 BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
+_SLAB_BLOCKS = 16
 Product = Literal["lines", "normalized", "weighted", "pair", "sky pair", "survey"]
 
 
@@ -175,19 +176,21 @@ class _Cleaned(Source):
         block = self.data.read(box, chunks).astype("float32", copy=False)
         first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
         means = self._means(blocks, block, box, chunks)
-        knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0])
+        is_slab = len(self.errors) <= _SLAB_BLOCKS
+        knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0], is_slab)
         if self.product == "lines":
             block[block == 0] = np.nan
             interpolate(knots, places, np.float32(-1), block)
             return block
         wider = self._wider(box)
         field = self._field(wider)
-        if self.variance is None:
-            scale = noise.sigma.min()
-            variance = ((noise.sigma[planes] / scale) ** 2).astype("float32")[:, None, None] * field**2
+        if self.variance is None or noise.scale is None:
+            scales, variance = noise.sigma, np.tile(field**2, (len(block), 1, 1))
         else:
-            scale, variance = noise.scale, self.variance.read(wider, chunks).astype("float32", copy=False)
-        inverse = inverse_errors(block, variance, field, box.start[2] - wider.start[2], np.float32(scale))
+            scales, variance = noise.scale, self.variance.read(wider, chunks).astype("float32", copy=False)
+        inverse = inverse_errors(
+            block, variance, field, box.start[2] - wider.start[2], scales[planes].astype("float32")
+        )
         del variance
         if self.product != "sky pair":
             interpolate(knots, places, np.float32(-1), block)

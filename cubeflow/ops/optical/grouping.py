@@ -7,7 +7,6 @@ import xarray as xr
 from astropy.table import Table
 from scipy import spatial, special
 
-from cubeflow.kernels.profiles import PLAIN
 from cubeflow.kernels.redshift import MEASURABLE
 from cubeflow.model.lines import form_of
 from cubeflow.model.optical import OpticalNoise
@@ -18,6 +17,8 @@ NAMED = 0.75  # the probability from which a redshift holds
 _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
+_WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
+_RICH_SNR = 40  # so bright an object shows lines that no list holds
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
 
 
@@ -62,6 +63,7 @@ class Grouper:
         )
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]))
         self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
+        self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
 
     def group(self) -> list[Emitter]:
@@ -80,7 +82,9 @@ class Grouper:
 
     def _planes(self, fit: Fit) -> float:
         at = min(max(round(fit.z), 0), len(self.kms) - 1)
-        return float((np.hypot(fit.width, self.lsf[at]) + 0.5 * fit.form[0]) / self.kms[at])
+        return float(
+            (np.hypot(fit.width, self.lsf[at]) + (1 if fit.form[2] else 0.5) * fit.form[0]) / self.kms[at]
+        )
 
     def _lead(self, at: int) -> Emitter | None:
         self.free[at] = False
@@ -101,8 +105,14 @@ class Grouper:
         emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
         if identity.probability >= NAMED and odds > -4:
             self._name(emitter, identity, near, distance, extent)
+        if not leader.name and (owner := self.owners.get(at)) is not None and odds > 0:
+            owner.lines.append(leader)
+            return None
         if odds > 0:
             self._exclude(emitter, near, distance, max(extent, emitter.size))
+            if leader.name and self.snr[at] > _RICH_SNR:
+                faint = (distance < 0.4 * extent) & (self.snr[near] < 0.15 * self.snr[at])
+                self.owners |= {peak: emitter for peak in near[faint] if peak not in self.owners}
             self.taken.add(host if tie > 0.1 else -1)
         return emitter
 
@@ -125,7 +135,12 @@ class Grouper:
         apart = abs(identity.planes[sought, None] - self.z[mine])
         for row, index in enumerate(sought):
             fit, snr = (
-                Fit(identity.planes[index], identity.width, form_of(NAMES[index]), identity.fluxes[index]),
+                Fit(
+                    identity.planes[index],
+                    identity.widths[index],
+                    form_of(NAMES[index]),
+                    identity.fluxes[index],
+                ),
                 identity.snr[index],
             )
             within = max(0.7 * self._planes(fit), _CLAIM_KMS / self.kms[round(fit.z)])
@@ -140,9 +155,9 @@ class Grouper:
                 claimed += list(peaks)
             elif snr > 1.5:
                 emitter.unlisted.append(line)
-        by_shape = (
-            identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and identity.fit.form != PLAIN
-        )
+        separation, _, skew = identity.fit.form
+        resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
         if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
             del emitter.lines[1:], emitter.unlisted[:]
             return
@@ -158,12 +173,12 @@ class Grouper:
         overlap = (1 + 1.3 * distance**2 / (self.size[near] ** 2 + extent**2)) ** -2.2
         for line in emitter.lines:
             same = (
-                _SAME_KMS.get(line.name, _SAME_KMS[""])
+                _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""]
                 / self.kms[min(max(round(line.fit.z), 0), len(self.kms) - 1)]
             )
-            part = (abs(self.z[near] - line.fit.z) < max(same, self._planes(line.fit))) & (
-                distance < 0.5 * emitter.size
-            )
+            # A neighbour that shows the leading line too is an object of its own.
+            reach = 0.5 * (emitter.size if line is emitter.lines[0] else extent)
+            part = (abs(self.z[near] - line.fit.z) < max(same, self._planes(line.fit))) & (distance < reach)
             self.free[near[part]] = False
             for peak, share in zip(near, overlap, strict=True):
                 if self.free[peak] and share * line.snr > 0.5:

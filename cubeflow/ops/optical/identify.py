@@ -17,14 +17,17 @@ from cubeflow.ops.optical.bank import Form
 
 _OII = form_of("[OII]3727")
 _FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1908")]
-# The share of each form, and the usual intrinsic FWHM in km/s with its scatter in dex.
+_FORMS += [(separation, 0.68, SKEWED[2]) for separation in (300.0, 400.0, 520.0, 660.0, 820.0)]
+# The share of each form, and the usual intrinsic FWHM in km/s with its scatter in dex. A rotating disc
+# can make any line look double.
 _LOOKS = {
-    "": ((1, 0, 0, 0, 0), 120, 0.35),
-    "Lyalpha": ((0.25, 0.75, 0, 0, 0), 280, 0.22),
-    "[OII]3727": ((0, 0, 0.7, 0.3, 0), 110, 0.3),
+    "": ((0.94, 0, 0.01, 0.025, 0.025), 120, 0.35),
+    "Lyalpha": ((0.2, 0.55, 0, 0, 0, 0.06, 0.07, 0.06, 0.04, 0.02), 260, 0.25),
+    "[OII]3727": ((0, 0, 0.7, 0.3), 110, 0.3),
     "CIII]1908": ((0.1, 0, 0, 0, 0.9), 120, 0.35),
-    "CIV1549": ((1, 0, 0, 0, 0), 900, 0.3),
+    "CIV1549": ((1,), 900, 0.3),
 }
+_BROAD, _NARROW = 900, 450  # km/s; beside a quasar's broad lines, the forbidden ones stay narrow
 _WIDTHS = np.geomspace(30, 1800, 13)
 _SHIFTS = np.arange(-12, 13) / 4  # planes
 _PERFECT_SNR = 30  # no line follows a form more closely than one part in this
@@ -32,6 +35,7 @@ _SURE_SNR = 8
 _BLEND = 1.3  # FWHM; a nearer line is part of the peak
 _NAMES = np.array(NAMES)
 _RESTS = np.array([centroid_of(name) for name in NAMES])
+_FORBIDDEN = np.char.startswith(_NAMES, "[")
 _OWN_FORMS = np.array([form_of(name) for name in NAMES])
 _SCATTERS = {name: scatter_dex(name) for name in LEADERS}
 
@@ -55,7 +59,7 @@ class Identity:
     shape_odds: float  # for this name's forms against a plain line's
     fit: Fit
     best_fit: Fit  # whatever the name
-    width: float  # of the other lines
+    widths: np.ndarray
     planes: np.ndarray
     fluxes: np.ndarray
     snr: np.ndarray
@@ -73,7 +77,10 @@ class Identifier:
         self.priors = {}
         for name, (shares, width, dex) in _LOOKS.items():
             widths = np.exp(-0.5 * (np.log10(_WIDTHS / width) / dex) ** 2) + 0.003
-            self.priors[name] = np.repeat(np.outer(shares, widths / widths.sum()).ravel(), len(_SHIFTS))
+            self.priors[name] = np.repeat(
+                np.outer(np.pad(shares, (0, len(_FORMS) - len(shares))), widths / widths.sum()).ravel(),
+                len(_SHIFTS),
+            )
 
     def _grid(self, z: int) -> tuple[np.ndarray, np.ndarray]:
         """Profiles by (form, width, shift), and their relative variance. One set serves 2% of the band."""
@@ -103,6 +110,9 @@ class Identifier:
             form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
             fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
             looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
+        # A double form can fit two lines, so a shape may count for no more than a second line would.
+        least = max(weight for _, weight in looks.values()) / (30 * snr.max() ** 3)
+        looks = {name: (fit, max(weight, least)) for name, (fit, weight) in looks.items()}
         # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
         taps = grid[np.argmax(likelihood * self.priors[""])]
         weights = weights / self._excess(flux, weights, taps) ** 2
@@ -114,7 +124,8 @@ class Identifier:
         fit, weight = looks.get(name, looks[""])
         best_fit = max(looks.values(), key=lambda look: look[1])[0]
         evidence, probability = total - special.logsumexp(priors), np.exp(posteriors[winner] - total)
-        return Identity(evidence, name, probability, weight / looks[""][1], fit, best_fit, *found)
+        plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
+        return Identity(evidence, name, probability, weight / plain, fit, best_fit, *found)
 
     def _excess(self, flux: np.ndarray, weights: np.ndarray, taps: np.ndarray) -> float:
         filtered = np.convolve(flux * np.sqrt(weights), taps, "same")[: len(flux)][weights > 0]
@@ -130,9 +141,9 @@ class Identifier:
         shares = abundance(name, stretch - 1)
         if not shares.any():
             return None
-        planes, width = (
-            self.sampling.plane(_RESTS * stretch),
-            min(fit.width, 150) if lyman and fit.width < 900 else fit.width,
+        planes, broad = self.sampling.plane(_RESTS * stretch), fit.width > _BROAD
+        widths = np.where(
+            _FORBIDDEN & broad, _NARROW, min(fit.width, 150) if lyman and not broad else fit.width
         )
         apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
         sought = np.where(
@@ -141,7 +152,7 @@ class Identifier:
             np.nan,
         )
         fluxes, errors = forced_fluxes(
-            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, _OWN_FORMS, width
+            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, _OWN_FORMS, widths
         )
         if snr < _SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
             fluxes[fluxes / errors > 1.2 * snr + 1] = np.nan
@@ -152,4 +163,4 @@ class Identifier:
         evidence += np.log(shares[kinds] * weight)
         total = evidence.max() + np.log(np.exp(evidence - evidence.max()).sum())
         there = np.exp(evidence - total) @ there
-        return np.log(shares.sum() * weight), total, name, width, planes, fluxes, fluxes / errors, there
+        return np.log(shares.sum() * weight), total, name, widths, planes, fluxes, fluxes / errors, there

@@ -16,7 +16,8 @@ from cubeflow.ops.optical.filters import LINE_SIZES, TYPICAL_PLANES
 from cubeflow.ops.peaks import noise_excess
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
-_MOST_PLATEAU = 0.1  # of the continuum
+_MOST_PLATEAU = 0.25  # of the continuum
+_SHARP = {1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
 _COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
@@ -42,9 +43,16 @@ def examine(
     *top, dwarfed = summit(
         cubes[size], gains[size, index], bank.widths[index], start, bank.ground, sign, *limits
     )
-    sharp = sharpest(block, place, sign, bank.widths[0]) / bank.sharp_sigma[place[0] + origin[0]]
+    sharp = (
+        sharpest(block, place, sign, bank.widths[0], bank.sharp_side or 1)
+        / bank.sharp_sigma[place[0] + origin[0]]
+    )
     snr -= _plateau(bank, cubes[size], place, origin, size, sign) * np.sqrt(means[4]) / glare
-    if dwarfed or snr < bank.threshold or (bank.filters.fwhm > 2.3 and sharp > 1.1 * snr * glare + 0.7):
+    if (
+        dwarfed
+        or snr < bank.threshold
+        or (bank.sharp_side and sharp > _SHARP[bank.sharp_side] * snr * glare + 0.7)
+    ):
         return []
     return [*(seed[:3] + origin) + means[:3], sign * snr, *means[3:], *top + origin]
 
@@ -55,14 +63,15 @@ def _plateau(
     """How far the spectrum around a peak stands above the continuum, in σ of a plane.
 
     Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
+    A break leaves one on its bright side.
     """
     (z, y, x), reach, scatter = place, 2 * int(bank.ground[0]), bank.scatter
-    around = np.sort(cube[max(z - reach, 0) : z + reach + 1, y, x])
-    level = sign * around[len(around) // 2] / scatter.sigma[size, z + origin[0]] - 1 / np.sqrt(reach)
-    if level <= 0:
+    if (continuum := scatter.continuum(*place + origin, size=size) / np.sqrt(TYPICAL_PLANES)) < 1:
         return 0.0
-    most = _MOST_PLATEAU * scatter.continuum(*place + origin, size=size) / np.sqrt(TYPICAL_PLANES)
-    return float(min(level, most))
+    first = max(z - reach, 0)
+    around = sign * cube[first : z + reach + 1, y, x] / scatter.sigma[size, z + origin[0]]
+    sides = (np.median(side) for side in (around[: z - first + 1], around[z - first :]))
+    return float(np.clip(max(sides) - 2 / np.sqrt(reach), 0, _MOST_PLATEAU * continuum))
 
 
 def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:

@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 from cubeflow.kernels.baseline import APART
 from cubeflow.kernels.continuum import first_axis_median
+from cubeflow.kernels.sky import sky_strength
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, smooth_map, steady
 from cubeflow.model.cube import variance_of
 from cubeflow.model.errors import CubeflowError
@@ -26,21 +28,25 @@ def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
     if variance is not None:
         other = Voxels.of(variance.data)
         both = data.then(Stack([data.source, other.source]), other)
-        ratio, level, _ = _by_plane(both, True)
+        ratio, stated, count, level = _by_plane(both, True)
         if (ratio > 0).any():
-            scale = float(np.median(ratio[ratio > 0]))
-            sigma = _filled(scale * level)
-            return OpticalNoise(cube.shape, sampling, sigma, _by_pixel(both, sigma / scale, True), scale)
+            usual, typical = np.median(ratio[ratio > 0]), ndimage.median_filter(_filled(stated), 15)
+            # A plane whose variance is plainly understated takes its own scale.
+            scale = np.where((ratio > 1.4 * usual) & (stated < 0.7 * typical), ratio, usual)
+            sigma = _filled(scale * stated)
+            field, strength = _by_pixel(both, sigma / scale, True), sky_strength(sigma, _filled(level, count))
+            return OpticalNoise(cube.shape, sampling, sigma, field, strength, scale)
     data = data.then(Stack([data.source]))
-    sigma, _, count = _by_plane(data, False)
+    sigma, _, count, level = _by_plane(data, False)
     if not (sigma > 0).any():
-        raise CubeflowError("the cube shows no noise: it is blank, constant, masked or under 3 pixels wide")
+        raise CubeflowError("the cube shows no noise: it is blank, constant, masked or under 5 pixels wide")
     sigma = np.exp(steady(np.log(_filled(sigma)), 1.3 / np.sqrt(count + 1), 31)[0])
-    return OpticalNoise(cube.shape, sampling, sigma, _by_pixel(data, sigma, False), None)
+    field, strength = _by_pixel(data, sigma, False), sky_strength(sigma, _filled(level, count))
+    return OpticalNoise(cube.shape, sampling, sigma, field, strength, None)
 
 
-def _filled(values: np.ndarray) -> np.ndarray:
-    good = np.flatnonzero(values > 0)
+def _filled(values: np.ndarray, count: np.ndarray | None = None) -> np.ndarray:
+    good = np.flatnonzero((values if count is None else count) > 0)
     return np.interp(np.arange(len(values)), good, values[good])
 
 
@@ -65,20 +71,22 @@ def _by_plane(voxels: Voxels, has_variance: bool) -> np.ndarray:
 
 
 def _plane_levels(tops: np.ndarray, height: int, read: Reader, box: Box, _: None) -> np.ndarray:
-    """The scatter of each plane, in σ if there is a variance; that σ's lower quartile; and the count."""
+    """Each plane's scatter, in σ if there is a variance; that σ's lower quartile; a count; its median."""
     strips = (Box.of((0, y, 0), (box.stop[0], y + height, box.stop[2])).clip(box) for y in tops)
     block = _flagged(np.concatenate([read(strip) for strip in strips], axis=2))
-    steps = abs(block[0, ..., APART:] - block[0, ..., :-APART])
+    before, middle, after = (block[..., at : at - 2 * APART or None] for at in (0, APART, 2 * APART))
+    steps = abs(before[0] - 2 * middle[0] + after[0])  # free of a source's slope
     if not steps.size:
-        return np.zeros((3, block.shape[1]))
+        return np.zeros((4, block.shape[1]))
     level = np.ones(len(steps))
     if len(block) == 2:
-        steps /= np.sqrt((block[1, ..., APART:] + block[1, ..., :-APART]) / 2)
+        steps /= np.sqrt((before[1] + 4 * middle[1] + after[1]) / 6)
         ordered = np.sort(block[1].reshape(len(steps), -1))
         level = np.sqrt(ordered[np.arange(len(steps)), np.isfinite(ordered).sum(1) // 4])
     steps = steps.reshape(len(steps), -1)
-    scatter = first_axis_median(steps.T).astype(float) * MAD_TO_SIGMA / np.sqrt(2)
-    return np.array([scatter, level, np.isfinite(steps).sum(1)])
+    scatter = first_axis_median(steps.T).astype(float) * MAD_TO_SIGMA / np.sqrt(6)
+    median = first_axis_median(block[0].reshape(len(steps), -1).T)
+    return np.array([scatter, level, np.isfinite(steps).sum(1), median])
 
 
 def _by_pixel(voxels: Voxels, sigma: np.ndarray, has_variance: bool) -> np.ndarray:

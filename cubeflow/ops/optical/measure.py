@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from scipy import special
+from scipy import spatial, special
 
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
@@ -70,7 +70,8 @@ def measure_lines(
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
     measured = measure_emitters(cube, noise, kept, [grouper.spectrum(e.peak) for e in kept], refine)
-    listed = [at for at, e in enumerate(kept) if special.expit(e.lines[0].odds) >= min_reliability]
+    distinct = _distinct([rows[0] for rows in measured], noise) if refine else range(len(kept))
+    listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(
         [kept[at] for at in listed],
         [measured[at] for at in listed],
@@ -79,3 +80,22 @@ def measure_lines(
         Geometry.of(cube),
         min_reliability,
     )
+
+
+def _distinct(leaders: list[dict[str, float]], noise: OpticalNoise) -> list[int]:
+    """Without the knots of a nebula whose fits have run into a stronger one's."""
+    x, y, z, size, fwhm = (
+        np.array([[row[name] for name in ("x", "y", "z", "size", "fwhm")] for row in leaders])
+        .reshape(-1, 5)
+        .T
+    )
+    near = spatial.KDTree(np.column_stack([x, y])).query_ball_point(np.column_stack([x, y]), 0.3 * size)
+    planes = fwhm / abs(noise.sampling.at(noise.sampling.step, z))
+    return [
+        at
+        for at, others in enumerate(near)
+        if not any(
+            k < at and abs(z[k] - z[at]) < planes[at] and np.hypot(x[k] - x[at], y[k] - y[at]) < 0.3 * size[k]
+            for k in others
+        )
+    ]

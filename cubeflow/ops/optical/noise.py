@@ -20,7 +20,7 @@ from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader
 
 _BRIGHT = 0.4  # in σ of a voxel; spectra with more continuum take no part in finding the sky's
-_FEATURES = 0.1  # of the continuum
+_FEATURES = 0.05  # of the continuum
 _PATCH = (640, 160, 160)  # fixed, so that no result depends on the memory available
 
 
@@ -31,10 +31,11 @@ def measure_optical_noise(cube: xr.DataArray, geometry: Geometry) -> OpticalNois
         check_seeing(geometry.seeing, sampling)
     noise = _measure_sky(cube, measure_levels(cube, sampling))
     notes = ["no variance: measured the noise from the data"] * (noise.scale is None)
-    if (seeing := geometry.seeing) is None:
-        seeing, note = seeing_from_stars(noise)
+    seeing, sharpest = geometry.seeing, 1.0
+    if seeing is None:
+        seeing, sharpest, note = seeing_from_stars(noise)
         notes.append(note)
-    return measure_scatter(cube, replace(noise, seeing=seeing, notes=tuple(notes)))
+    return measure_scatter(cube, replace(noise, seeing=seeing, sharpest=sharpest, notes=tuple(notes)))
 
 
 def _measure_sky(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
@@ -76,7 +77,7 @@ def _survey(
     maps = np.median(groups.reshape(*weights.shape[:2], *level.shape), axis=0)
     # A star's own features pass into the maps, so there the surroundings stand in.
     power = np.maximum(np.median(maps**2, axis=(1, 2), keepdims=True) - 0.5, 0.02)
-    trust = (power / (power + (_FEATURES * level) ** 2)) ** 2 * np.isfinite(continuum)
+    trust = power / (power + (_FEATURES * level) ** 2) * np.isfinite(continuum)
     total, weight = ndimage.gaussian_filter([maps * trust, trust], CELL, axes=(2, 3))
     maps = field[y, x] * (maps * trust + (1 - trust) * total / (weight + 0.01))
     return np.vstack([offsets, spectra]) * sigma, np.concatenate([continuum[None], maps]), counts

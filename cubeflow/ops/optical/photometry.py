@@ -27,6 +27,9 @@ _FLAT_SNR = 9  # above this, weights flatten toward an aperture, so that the flu
 _USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and its scatter in logs
 _SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
 _UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
+_EXTRAPOLATED = 0.3  # the error of the flux that the model puts beyond the data
+_WHOLE_SNR = 20
+_INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
 _RIVAL_PLANES = 8
 
 
@@ -73,18 +76,23 @@ def edge_flag(y: float, x: float, size: float, shape: tuple[int, ...]) -> int:
 
 
 def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Job) -> list[dict[str, float]]:
-    emitter, rows = job.emitter, list[dict[str, float]]()
-    lines = emitter.lines + emitter.unlisted
-    fits = [line.fit for line in lines]
+    emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
+    fits = [line.fit for line in emitter.lines + emitter.unlisted]
     for at, line in enumerate(emitter.lines):
-        fits[at], row, planes, shares, weights = _along_spectrum(noise, job, line, at, fits)
-        stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
-        block, inverse = read(stamp)
-        image, variance = line_map(
-            block, inverse, weights / np.median(noise.sigma), shares * np.median(noise.sigma)
-        )
-        variance *= job.scatter[at] ** 2 * row.pop("inflation")
-        row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
+        own, voxels = job, None
+        while True:
+            fits[at], row, planes, shares, weights = _along_spectrum(noise, own, line, at, fits)
+            stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
+            block, inverse = voxels = read(stamp) if voxels is None else voxels
+            image, variance = line_map(block, inverse, weights / unit, shares * unit)
+            variance *= job.scatter[at] ** 2 * row.pop("inflation")
+            row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
+            aperture = row.pop("aperture")
+            if own is not job or line.snr < _WHOLE_SNR or row["size"] < 1.6 * noise.moffat(line.fit.z)[0]:
+                break
+            # The spectrum of a resolved galaxy's brightest part lacks the velocities of the rest.
+            own = replace(job, flux=job.flux.copy())
+            own.flux[planes] = np.einsum("zyx,yx", block, aperture) / unit
         share = np.hypot(row.pop("width_share"), _UNSEEN)
         row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * share)
         core = inverse[shares > 0.3 * shares.max()][:, *row.pop("core")]
@@ -93,33 +101,42 @@ def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Jo
     return rows
 
 
+def _flatness(line: Line) -> float:
+    return float(min(line.snr / _FLAT_SNR, 50) ** 1.5)
+
+
 def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: list[Fit]) -> tuple:
     """Fit a line's centre and width beside its neighbours, and give the weights that sum its flux."""
-    sampling, fit, middle = noise.sampling, fits[at], min(max(round(fits[at].z), 0), len(job.flux) - 1)
+    sampling, fit, middle = noise.sampling, fits[at], min(max(round(line.fit.z), 0), len(job.flux) - 1)
     kms, lsf = sampling.kms[middle], sampling.lsf_kms[middle]
-    reach = round(max(_BASELINE_KMS, 3 * fit.width) / abs(kms))
+    reach = round(max(_BASELINE_KMS, 3 * line.fit.width) / abs(kms))
     planes = np.arange(max(middle - reach, 0), min(middle + reach + 1, len(job.flux)))
     root = np.sqrt(job.weights[planes])
-    leader = fits[0]
+    first = job.emitter.lines[0].fit
 
     def profile(z: float, width: float, form: tuple[float, float, float]) -> np.ndarray:
         return line_profile((planes - z) * kms, width, lsf, form) * abs(kms)
 
-    # The leader's fit has settled the width, which its Lyα does not pass on.
-    shared = (lambda each: each.width) if at == 0 or leader.form[2] else (lambda each: leader.width)
+    def shared(each: Fit) -> float:
+        """The leader's fit settles the width of the lines that were given its own."""
+        return fits[0].width if each.width == first.width else each.width
+
+    p = profile(fit.z, shared(fit), fit.form)
     blends = [
         profile(f.z, shared(f), f.form)
         for k, f in enumerate(fits)
         if k != at and planes[0] < f.z < planes[-1]
     ]
-    others = np.array([np.ones(len(planes)), *blends])
+    others = np.array(
+        [np.ones(len(planes)), *(b for b in blends if (b @ p) ** 2 < _INSEPARABLE * (b @ b) * (p @ p))]
+    )
     start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
     spreads = np.array([3, 0.5]) if at == 0 else np.array([35 / abs(kms), 0.15])
 
     def intrinsic(log: float) -> float:
         return float(np.sqrt(max(np.exp(2 * min(log, 9)) - (0.3 * lsf) ** 2, 1)))
 
-    inflation = float(noise.variance_of_sum(p := profile(*fit[:3]), (0,)) / (p @ p))
+    inflation = float(noise.variance_of_sum(p, (0,)) / (p @ p))
     scaled = root / np.sqrt(inflation)
     _, (z, log), errors = fit_shape(
         lambda p: profile(p[0], intrinsic(p[1]), fit.form) * scaled,
@@ -130,7 +147,7 @@ def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: l
         others * scaled,
     )
     z = float(np.clip(z, planes[0], planes[-1]))
-    shares, flat = profile(z, intrinsic(log), fit.form), (line.snr / _FLAT_SNR) ** 1.5
+    shares, flat = profile(z, intrinsic(log), fit.form), _flatness(line)
     design, wide = np.array([shares, *others]), profile(z, 1.6 * np.hypot(intrinsic(log), lsf), fit.form)
     weighted = design * root**2 / (1 + flat * (shares / shares.max() + 0.1 * wide / wide.max()))
     weights = (np.linalg.pinv(weighted @ design.T, 1e-9) @ weighted)[0]
@@ -158,6 +175,9 @@ def _on_sky(
     """Fit a round galaxy to a line's map, and sum the map with weights that follow it."""
     emitter, line = job.emitter, job.emitter.lines[at]
     fwhm, beta = (float(value) for value in noise.moffat(line.fit.z))
+    # Under a guessed seeing, the data must say how sharp a source is.
+    usual, fwhm = np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / 1.45) * fwhm, fwhm * noise.sharpest
+    largest = np.log(0.35 * min(noise.shape[1:]) + fwhm)
     y, x = np.indices(image.shape) + np.reshape(stamp.start[1:], (2, 1, 1))
     distance = np.hypot(y - emitter.y, x - emitter.x)
     good = np.isfinite(image) & (variance > 0)
@@ -167,14 +187,14 @@ def _on_sky(
     data, soft = np.where(good, image, 0), _SOFTENING * fwhm
 
     def model(p: np.ndarray) -> np.ndarray:
-        radius = max(np.exp(min(p[2], 5)) - soft, 0)
+        radius = max(np.exp(min(p[2], largest)) - soft, 0)
         return draw(
             *galaxy_profile(fwhm, beta, radius), p[0] - stamp.start[1], p[1] - stamp.start[2], *image.shape
         )
 
     if leader is None:
         start = np.array([emitter.y, emitter.x, np.log(half_light_radius(emitter.size, fwhm) + soft + 0.1)])
-        means = np.array([*start[:2], np.log((_USUAL_RADIUS + _SOFTENING) * fwhm)])
+        means = np.array([*start[:2], np.log(usual + soft)])
         spreads = np.array([0.5 * emitter.size] * 2 + [_RADIUS_SPREAD])
     else:
         start = means = np.array([leader["y"], leader["x"], leader["log_radius"]])
@@ -187,23 +207,31 @@ def _on_sky(
         lambda p: (model(p) * eased).ravel(), (data * eased).ravel(), start, (means, spreads), steps
     )
     p[:2] = np.clip(p[:2], -0.5, np.subtract(noise.shape[1:], 0.5))
+    p[2] = min(p[2], largest)
     if leader is None and not refine:
         p[:2] = start[:2]
 
-    def total(p: np.ndarray) -> tuple[float, float]:
+    def aperture(p: np.ndarray) -> np.ndarray:
         shape = model(p)
-        weights = root**2 * shape / (1 + (line.snr / _FLAT_SNR) ** 1.5 * shape / shape.max())
-        weights /= (weights * shape).sum() + 1e-300
-        return float((weights * data).sum()), float(np.sqrt(np.sum(weights[good] ** 2 * variance[good])))
+        weights = root**2 * shape / (1 + _flatness(line) * shape / shape.max())
+        return weights / ((weights * shape).sum() + 1e-300)
 
-    flux, error = total(p)
-    wider = total(p + errors * (0, 0, 1))[0] - flux
-    unit, size = float(np.median(noise.sigma)), np.hypot(fwhm, 1.45 * max(np.exp(min(p[2], 5)) - soft, 0))
+    weights, beyond = aperture(p), 1 - min((model(p) * good).sum() / 0.85, 1)
+    flux, error = (weights * data).sum(), np.sqrt(np.sum(weights[good] ** 2 * variance[good]))
+    wider = np.hypot((aperture(p + errors * (0, 0, 1)) * data).sum() - flux, _EXTRAPOLATED * beyond * flux)
+    unit, size = (
+        float(np.median(noise.sigma)),
+        np.hypot(fwhm, 1.45 * max(np.exp(min(p[2], largest)) - soft, 0)),
+    )
     return {
         **{"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size},
         **{
             "voxel_sum": flux * unit if good.any() else np.nan,
             "voxel_sum_err": np.hypot(error, wider) * unit,
         },
-        **{"flag": edge_flag(p[0], p[1], size, noise.shape), "core": np.nonzero(distance < 0.5 * size)},
+        **{
+            "flag": edge_flag(p[0], p[1], size, noise.shape),
+            "aperture": weights,
+            "core": np.nonzero(distance < 0.5 * size),
+        },
     }

@@ -131,6 +131,13 @@ def _by_pixel(
     samples = np.maximum(samples, 1)
     patchiness = np.maximum(total / samples - 2 * _DEPTH_SCATTER * np.sqrt(area / samples), 1)
     square = (depth / np.maximum(count, 1)) ** 2
+    # A few spaxels may have a variance that is far too small.
+    alone = (
+        faint
+        & (np.sqrt(square) > 1.3 + 6 * _DEPTH_SCATTER / np.sqrt(count + 1))
+        & (bright < _FAINT * np.sqrt(square))
+    )
+    patchiness = np.maximum(patchiness, ndimage.maximum_filter(np.sqrt(square) * alone, 3))
     error = 2 * _DEPTH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
     trust = (2 * _ROUGHNESS**2 * bright**2 / np.minimum(error, 1)) ** 2
     measured = (square - patchiness**2) / np.maximum(bright, 1e-3) ** 2

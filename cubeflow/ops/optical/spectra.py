@@ -44,6 +44,8 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
     """
     cube = as_cube(cube)
     voxels, filters = cleaned(cube, noise, "sky pair" if continuum else "pair"), SeeingFilters.of(noise)
+    if not {"x", "y"} <= set(positions.keys()):
+        raise CubeflowError("positions need x and y, in pixels: cube.cubeflow.wcs converts sky coordinates")
     x, y = (np.atleast_1d(np.asarray(positions[axis], float)) for axis in "xy")
     if not (
         (abs(2 * x + 1 - cube.shape[2]) <= cube.shape[2]) & (abs(2 * y + 1 - cube.shape[1]) <= cube.shape[1])

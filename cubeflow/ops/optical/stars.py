@@ -8,17 +8,17 @@ from cubeflow.model.optical import SEEING_PIXELS, OpticalNoise
 from cubeflow.model.seeing import TYPICAL_BETA, Seeing
 
 ASSUMED_ARCSEC = 0.8
-_WIDEST_ARCSEC = 1.8
+_WIDEST_ARCSEC = 2.1
 _LEAST_SNR, _BETA_SNR = 40, 200  # to measure the width, and the wings
 _TRIED = 30
 
 
-def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, str]:
-    """The seeing, and a note on where it came from."""
+def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
+    """The seeing, the share of it that the true one may be, and a note on where it came from."""
     sampling, weights = noise.sampling, noise.segment_weights
-    usual = float(np.clip(ASSUMED_ARCSEC / sampling.pixel, 2, 8))
+    usual = float(np.clip(ASSUMED_ARCSEC / sampling.pixel, 2, 4))
     white, error = noise.white, noise.field / np.sqrt(weights.sum())
-    image, radius = np.nan_to_num(white / error), round(3 * usual)
+    image, radius = np.nan_to_num(white / error), round(3.5 * usual)
     sharp = usual * (ndimage.gaussian_filter(image, usual / 3) - ndimage.gaussian_filter(image, usual))
     y, x = np.nonzero((sharp == ndimage.maximum_filter(sharp, round(2 * usual))) & (sharp > _LEAST_SNR / 3))
     stamps = [
@@ -26,13 +26,15 @@ def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, str]:
         for i in np.argsort(-sharp[y, x], kind="stable")[:_TRIED]
     ]
     fits = [(_fit(white, error, stamp, usual), stamp) for stamp in stamps]
-    widest = max(_WIDEST_ARCSEC / sampling.pixel, 4)
+    widest = max(_WIDEST_ARCSEC / sampling.pixel, 5.5)
     fits = [(fit, stamp) for fit, stamp in fits if fit["snr"] > _LEAST_SNR and 1.2 < fit["fwhm"] < widest]
     wavelength = float(np.average(sampling.wavelength, weights=(noise.sigma.min() / noise.sigma) ** 2))
     if not fits:
         fwhm = usual * sampling.pixel
-        note = f"no FSF cards and no star: assumed a seeing of {fwhm:.2g} arcsec (--seeing overrides)"
-        return Seeing.typical(fwhm, wavelength), note
+        note = (
+            f"no FSF cards and no compact source: assumed a seeing of {fwhm:.2g} arcsec (--seeing overrides)"
+        )
+        return Seeing.typical(fwhm, wavelength), 0.45, note
     # Galaxies are wider than stars, so the sharpest source is the best guess; among equals, the brightest.
     fit, stamp = min(
         fits, key=lambda each: each[0]["fwhm"] * (1 + 6 / each[0]["snr"] + each[0]["snr"] ** -0.5 / 4)
@@ -40,9 +42,15 @@ def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, str]:
     seeing = Seeing.typical(fit["fwhm"] * sampling.pixel, wavelength, fit["beta"])
     if fit["snr"] > _BETA_SNR and (weights > 0).sum() >= 3:
         seeing = _by_wavelength(noise, stamp, fit) or seeing
-    return seeing, (
-        f"no FSF cards: measured a seeing of {seeing.fwhm(np.median(sampling.wavelength)):.2f} arcsec "
-        f"on the sharpest source, at x={fit['x']:.0f}, y={fit['y']:.0f} (--seeing overrides)"
+    # One source may be a galaxy, whereas two of one width are stars.
+    alike = sum(abs(other["fwhm"] / fit["fwhm"] - 1) < 0.06 for other, _ in fits)
+    return (
+        seeing,
+        1.0 if alike > 1 else 0.55,
+        (
+            f"no FSF cards: measured a seeing of {seeing.fwhm(np.median(sampling.wavelength)):.2f} arcsec "
+            f"on the sharpest source, at x={fit['x']:.0f}, y={fit['y']:.0f} (--seeing overrides)"
+        ),
     )
 
 

@@ -41,6 +41,8 @@ _SOURCES: dict[str, tuple[Any, str]] = {
     **{axis: (None, COLUMNS[axis][1]) for axis in "xy"},
     "z": (None, "Of the strongest line, 0-based plane"),
     **{name: (u.deg, COLUMNS[name][1]) for name in ("ra", "dec")},
+    "line": (str, "The name of the strongest line, if the object has a redshift"),
+    "wavelength": (u.AA, "Of the strongest line"),
     "flux": (LINE_FLUX, "Of the strongest line"),
     "snr": (None, "Of the strongest line"),
     "reliability": (None, COLUMNS["reliability"][1]),
@@ -74,7 +76,7 @@ def build_tables(
         listed = [row | {"source": len(sources) + 1} for row in rows if row["reliability"] >= least]
         source = _strongest(rows) | _redshift(rows, noise) | {"reliability": rows[0]["reliability"]}
         source |= {"redshift_probability": emitter.redshift_probability, "n_lines": len(listed)}
-        sources.append(source | {"continuum": False})
+        sources.append(source | {"line": source["name"], "continuum": False})
         lines += sorted(listed, key=lambda row: -row["significance"])
     sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise.shape)
     sources = [source | {"id": number} for number, source in enumerate(sources, 1)]
@@ -114,7 +116,7 @@ def _add_continuum(sources: list[dict], continuum: Table, shape: tuple[int, ...]
             "y_err": row["xy_err"],
             "flag": edge_flag(row["y"], row["x"], row["size"], shape),
         }
-        | {"n_lines": 0, "continuum": True, "continuum_snr": row["snr"]}
+        | {"line": "", "n_lines": 0, "continuum": True, "continuum_snr": row["snr"]}
         for row in free.values()
     ]
 
@@ -122,6 +124,8 @@ def _add_continuum(sources: list[dict], continuum: Table, shape: tuple[int, ...]
 def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.ndarray) -> list[dict]:
     sampling, result = noise.sampling, []
     for line, row in zip(emitter.lines, rows, strict=True):
+        if result and not row["voxel_sum"] > row["voxel_sum_err"]:
+            continue  # beside its blends and its own baseline, it is not there
         step, scale = abs(sampling.at(sampling.step, row["z"])), sampling.at(scales, row["z"])
         equivalent = np.sqrt(max(_EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
         result.append(
@@ -154,7 +158,7 @@ def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
         ]
         return float(np.hypot(row["wavelength_err"] / row["wavelength"], shift / C_KMS))
 
-    row = min([rows[0], *(row for row in rows if row["snr"] > 7)], key=error)
+    row = min([rows[0], *(row for row in rows if row["snr"] > 7 and row["name"])], key=error)
     stretch = noise.sampling.at(noise.sampling.vacuum, row["z"]) / centroid_of(row["name"])
     return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
 
