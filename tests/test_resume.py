@@ -78,6 +78,13 @@ def test_a_rerun_does_only_what_is_left(search, tmp_path, method, kill):
     assert not list((tmp_path / "run").glob(".*"))
 
 
+def test_an_optical_search_resumes_too(search):
+    cubeflow.write_fits(cubeflow.simulate_field((160, 30, 30), 2)[0], "field.fits")
+    first, _ = search("field.fits", kill=("search", 1))
+    (second, found), (whole, expected) = search("field.fits"), search("field.fits", "whole")
+    assert first + second == whole and found == expected
+
+
 def test_other_settings_reuse_nothing_but_the_store(search):
     whole, expected = search(output="whole", threshold=5)
     search(kill=("measure", 0))

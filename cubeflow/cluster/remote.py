@@ -1,7 +1,7 @@
 """Join a running cluster, and check that it can do the work."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
@@ -70,19 +70,20 @@ def owning_client(cluster: Any, folder: Any = None) -> Any:
     """A client that takes its cluster, and a temporary folder, with it when it is closed."""
     from distributed import Client
 
+    owned = ExitStack()
+    if folder is not None:
+        owned.callback(folder.cleanup)
+    owned.callback(cluster.close)
+
     class Owner(Client):
         def close(self, *arguments: Any, **options: Any) -> None:
-            try:
+            with owned:
                 super().close(*arguments, **options)
-            finally:
-                cluster.close()
-                if folder is not None:
-                    folder.cleanup()
 
     try:
         return Owner(cluster)
     except BaseException:
-        cluster.close()
+        owned.close()
         raise
 
 

@@ -1,5 +1,6 @@
 """Workers as SLURM jobs."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ import dask
 from cubeflow.cluster.remote import count_range, memory_bytes, need, owning_client
 from cubeflow.model.errors import CubeflowError
 
+log = logging.getLogger("cubeflow")
 _KEYS = "~/.cache/cubeflow"
 _NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -39,7 +41,7 @@ def slurm_cluster(
     walltime : str
     **options
         For `dask_jobqueue.SLURMCluster`, such as `queue`, `account` and `interface`. The key is handed to
-        the jobs in `shared_temp_directory`, by default `~/.cache/cubeflow`, in a folder that only you can read.
+        the jobs in a private folder within `shared_temp_directory`, by default `~/.cache/cubeflow`.
 
     Returns
     -------
@@ -63,7 +65,9 @@ def slurm_cluster(
         options.pop(name, None) or dask.config.get(f"jobqueue.slurm.{name}")
         for name in ("scheduler_options", "worker_extra_args")
     )
+    refusals: list[str] = []
     cluster = jobqueue.SLURMCluster(
+        job_cls=_job_class(jobqueue, refusals),
         cores=cores,
         memory=f"{size}B",
         walltime=walltime,
@@ -75,17 +79,31 @@ def slurm_cluster(
 
     async def submit() -> None:
         cluster.scale(jobs=most if least == most else max(least, 1))
-        await cluster._correct_state()  # a job that sbatch refuses would otherwise only be logged
+        await cluster
 
-    try:
-        cluster.sync(submit)
-    except RuntimeError as error:
+    cluster.sync(submit)
+    if refusals:
         client.close()
-        cause = " ".join(str(error).rpartition("stderr:")[2].split())
-        raise CubeflowError(f"sbatch refused the job: {cause}") from None
+        raise CubeflowError(f"sbatch refused the job: {refusals[0]}")
     if least < most:  # idle jobs are kept through the gaps between stages
         cluster.adapt(minimum_jobs=least, maximum_jobs=most, wait_count=30)
     return client
+
+
+def _job_class(jobqueue: Any, refusals: list[str]) -> type:
+    """Jobs that note a refusal. One that raised would leave a cluster that cannot be closed."""
+    from distributed.deploy.spec import ProcessInterface
+
+    class Job(jobqueue.slurm.SLURMJob):
+        async def start(self) -> None:
+            try:
+                await super().start()
+            except RuntimeError as error:
+                refusals.append(" ".join(str(error).rpartition("stderr:")[2].split()))
+                log.warning("a job was not submitted: %s", refusals[-1])
+                await ProcessInterface.start(self)
+
+    return Job
 
 
 def _new_keys(folder: Path) -> tuple[Any, tempfile.TemporaryDirectory[str]]:

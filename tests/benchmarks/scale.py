@@ -199,10 +199,7 @@ def project(arguments):
     scale = math.prod(CHALLENGE) / math.prod(shape)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         write_fits(sky(shape), Path(folder, "cube.fits"))
-        write_fits(sky((shape[0], 192, 192)), Path(folder, "narrow.fits"))
         seconds, fetched, returned, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
-        fixed = stage_costs(Path(folder, "narrow.fits"), arguments.method)[3]
-    serial = max(serial - fixed, 0) * 16 / 15  # the part of the client's own work that grows with the field
     fetched["convert"] = 2 * size  # read once, written once
     print("stage        CPU s/Gvoxel   moved/cube   MB returned")
     for label, cost in seconds.items():
