@@ -121,6 +121,8 @@ def test_tiles_follow_a_workers_memory_limit():
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
     with (
         LocalCluster(n_workers=1, threads_per_worker=8, memory_limit="4.8GB", **options) as cluster,
-        Client(cluster),
+        Client(cluster) as client,
     ):
         assert task_bytes() == 200e6
+        client.retire_workers(list(client.nthreads()), close_workers=True)
+        assert not client.nthreads() and task_bytes() == 200e6

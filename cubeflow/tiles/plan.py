@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import dask
 import numpy as np
@@ -15,6 +16,7 @@ from cubeflow.tiles.run import current_client
 
 MOST_BYTES = 400 * 2**20  # halos are cheap by this size, and larger tiles only use more memory
 _LEAST_BYTES = 100 * 2**20
+_last_seen: WeakKeyDictionary[Any, list[tuple[int, int]]] = WeakKeyDictionary()
 
 
 def task_bytes() -> int:
@@ -27,17 +29,21 @@ def task_bytes() -> int:
 def worker_threads() -> int:
     """The threads of the largest worker, or of this process."""
     if (client := current_client()) is not None:
-        return max(
-            (w["nthreads"] for w in client.scheduler_info(n_workers=-1)["workers"].values()), default=1
-        )
+        return max((threads for _, threads in _workers(client)), default=1)
     return len(_shares())
+
+
+def _workers(client: Any) -> list[tuple[int, int]]:
+    """The memory limit and threads of each. A cluster that adapts may have none between two stages."""
+    if workers := client.scheduler_info(n_workers=-1)["workers"].values():
+        _last_seen[client] = [(each["memory_limit"], each["nthreads"]) for each in workers]
+    return _last_seen.get(client, [])
 
 
 def _shares() -> list[float]:
     """The memory of each thread that will run tasks; 0 if it has no limit."""
     if (client := current_client()) is not None:
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        return [w["memory_limit"] / w["nthreads"] for w in workers for _ in range(w["nthreads"])]
+        return [limit / threads for limit, threads in _workers(client) for _ in range(threads)]
     from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
 
     threads = dask.config.get("num_workers", None) or CPU_COUNT

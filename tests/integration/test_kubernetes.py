@@ -143,7 +143,8 @@ def test_one_call_gives_a_connected_cluster(s3, expected):
             assert task_bytes() == 1536 * 2**20 / 2 / 3
         (policy,) = kr8s.get("networkpolicies", "notebook", namespace=NAMESPACE)
         guarded = policy.raw["spec"]["podSelector"]["matchLabels"]
-        assert len(list(kr8s.get("pods", namespace=NAMESPACE, label_selector=guarded))) == 2
+        pods = [pod for pod in kr8s.get("pods", namespace=NAMESPACE) if pod.name.startswith("notebook")]
+        assert pods and all(guarded.items() <= dict(pod.labels).items() for pod in pods)
         assert [each.spec.type for each in kr8s.get("services", namespace=NAMESPACE)] == ["ClusterIP"]
     until(lambda: "notebook" not in names("daskclusters", "daskautoscalers", "networkpolicies"), "it to go")
     until(lambda: not listens(8786), "its scheduler to go")
