@@ -1,7 +1,6 @@
 """What a search gives."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,19 +9,23 @@ from astropy.table import Table
 
 import cubeflow
 from cubeflow.io.arrays import Archive
+from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
-from cubeflow.model.noise import Noise
+from cubeflow.model.sky import need_columns
 from cubeflow.ops.labels import label_cube
-from cubeflow.pipelines.detection import Detection, Radio
+from cubeflow.pipelines.detection import Radio
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.marks import apply_marks
+from cubeflow.pipelines.optical_detection import OpticalDetection
+from cubeflow.pipelines.optical_products import Optical
+from cubeflow.pipelines.origin import ORIGIN, Origin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LINES, MASKS, NOISE = "lines.ecsv", "masks.npz", "noise.npz"
+LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +47,8 @@ class Result:
         Of a saved run: where it is, and its `run.json`.
     absent : str
         Why `cube` is None.
+    peak_snr : array or None
+        The signed signal-to-noise ratio of every peak of the search, the negative ones included.
     """
 
     catalog: Table
@@ -51,9 +56,14 @@ class Result:
     noise: Any
     masks: Masks | None
     lines: Table | None = None
-    folder: Path | None = None
+    folder: Location | None = None
     record: dict[str, Any] = field(default_factory=dict)
     absent: str = ""
+    peak_snr: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.peak_snr is None and self.masks is not None:
+            object.__setattr__(self, "peak_snr", self.masks.peak_snr)
 
     def __repr__(self) -> str:
         where = "" if self.cube is None else f" in a cube of {self.cube.shape}"
@@ -65,9 +75,17 @@ class Result:
     @property
     def files(self) -> dict[str, Any]:
         """What a run's folder holds, by file name. Each has a `write(path)`."""
-        archives = {MASKS: self.masks, NOISE: self.noise if isinstance(self.noise, Noise) else None}
-        files = {CATALOG: self.catalog} | ({} if self.lines is None else {LINES: self.lines})
-        return files | {name: Archive(content) for name, content in archives.items() if content is not None}
+        files = {
+            CATALOG: self.catalog,
+            LINES: self.lines,
+            MASKS: self.masks if self.masks is None else Archive(self.masks),
+            NOISE: self.noise if self.noise is None else Archive(self.noise),
+            PEAKS: None
+            if self.lines is None or self.peak_snr is None
+            else Archive(Table({"snr": self.peak_snr})),
+            ORIGIN: self.cube if self.cube is None else Origin.of(self.cube),
+        }
+        return {name: content for name, content in files.items() if content is not None}
 
     @property
     def geometry(self) -> Geometry:
@@ -83,7 +101,7 @@ class Result:
     def need_masks(self) -> Masks:
         """The masks, or an error that says why there are none."""
         if self.lines is not None:
-            raise CubeflowError("only a radio search makes masks")
+            raise CubeflowError("only a radio search makes masks, and moments or velocities from them")
         if self.masks is None or self.noise is None:
             raise CubeflowError("this needs masks, and the run kept none: run `find` again")
         return self.masks
@@ -110,40 +128,57 @@ class Result:
         only_accepted : bool
             Leave out unmarked sources too.
         """
-        return replace(self, catalog=apply_marks(self.catalog, marks, only_accepted)).select(slice(None))
+        return replace(self, catalog=apply_marks(self.catalog, marks, only_accepted, self.lines)).select(
+            slice(None)
+        )
 
     def row_of(self, source: int | str) -> int:
         """The row of the source with this `id` or `name`."""
         key = "name" if isinstance(source, str) and not source.strip().isdecimal() else "id"
+        need_columns(self.catalog, [key], "choosing sources")
         rows = np.flatnonzero(np.asarray(self.catalog[key]).astype(str) == str(source).strip())
         if len(rows) != 1:
             hint = "; ids count from 1" * (str(source) == "0")
             raise CubeflowError(f"{len(rows) or 'no'} sources have the {key} {source!r}{hint}")
         return int(rows[0])
 
-    def cutter(self, velocity: bool = False) -> Radio:
-        """What makes this result's products."""
+    def cutter(self, velocity: bool = False, subtract: bool = False) -> Radio:
+        """What makes a radio result's products."""
         masks = self.need_masks()
-        return Radio.of(self.need_cube(), masks, self.noise, velocity)
+        return Radio.of(self.need_cube(), masks, self.noise, velocity, subtract)
 
-    def source(self, source: int | str, *, velocity: bool = False) -> Detection:
-        """One source's cubelet, maps, spectrum and slices. This reads its part of the cube.
+    def optical(self, whole_band: bool = False) -> Optical:
+        """What makes an optical result's products."""
+        if self.lines is None or self.noise is None:
+            raise CubeflowError("this needs the noise model, and the run kept none: run `find` again")
+        return Optical(self.need_cube(), self.noise, self.lines, whole_band)
+
+    def source(self, source: int | str, *, velocity: bool = False, subtract: bool = False) -> Any:
+        """One source's cubelet, maps and spectrum. This reads its part of the cube.
 
         Parameters
         ----------
         source : int or str
             Its `id` or its `name`.
-        velocity : bool
-            Use optical velocities in km/s, in place of the cube's own spectral axis.
-        """
-        return self.cutter(velocity).source(self.select(self.row_of(source)).catalog)
+        velocity, subtract : bool
+            As for `write_products`.
 
-    def moments(self, *, velocity: bool = False) -> xr.Dataset:
+        Returns
+        -------
+        Detection or OpticalDetection
+        """
+        catalog = self.catalog[[self.row_of(source)]]
+        if self.lines is None or velocity or subtract:
+            return self.cutter(velocity, subtract).source(catalog)
+        ((products,),) = (optical := self.optical()).batches(catalog)
+        return OpticalDetection(catalog[0], optical, products)
+
+    def moments(self, *, velocity: bool = False, subtract: bool = False) -> xr.Dataset:
         """Maps of the whole field through the masks: `moment0`, its error, `moment1` and `moment2`.
 
-        `velocity` is as for `source`.
+        The options are as for `write_products`.
         """
-        return self.cutter(velocity).moments(self.catalog)
+        return self.cutter(velocity, subtract).moments(self.catalog)
 
     def plot(self, path: Any = None) -> "Figure":
         """Draw the sources on the sky, the noise spectrum, and positive against negative peaks.
