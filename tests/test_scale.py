@@ -116,6 +116,7 @@ def test_mistakes_about_clusters_are_named(galaxy):
     ):
         with pytest.raises(CubeflowError, match=message):
             cubeflow.find(galaxy[0], **options)
+        assert dask.base.get_scheduler() is None
     with pytest.raises(CubeflowError, match="jobs must be"):
         cubeflow.slurm_cluster((3, 2))
     with pytest.raises(CubeflowError, match="memory must be"):

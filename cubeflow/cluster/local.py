@@ -59,7 +59,7 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
 def scheduler(workers: int | None, cluster: bool, address: str | None = None) -> Iterator[None]:
     """Run at `address`, on the user's Client or chosen scheduler; else on a local cluster, or on threads."""
     if address is not None:
-        with join(address), scheduler(None, cluster):
+        with join(address) as joined, joined.as_current(), scheduler(None, cluster):
             yield
     elif (client := current_client()) is not None:
         log.info("dashboard: %s", client.dashboard_link)

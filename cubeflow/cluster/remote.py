@@ -26,7 +26,8 @@ def join(address: str) -> Any:
         if not Path(options["scheduler_file"]).is_file():  # Dask would wait for it for ever
             raise CubeflowError(f"{address}: no such scheduler file")
     try:
-        return Client(**options or {"address": address})
+        # A default client that fails to connect stays the default, and every later computation hangs.
+        return Client(**options or {"address": address}, set_as_default=False)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         hint = "; a tls:// address needs Dask's distributed.comm.tls settings" * address.startswith("tls:")

@@ -76,7 +76,9 @@ def _run_on_cluster(label: str, client: Any, graph: Any, keys: list[Any], finish
     from distributed.comm import CommClosedError
 
     # Each value is fetched at once and its future dropped, so a lost worker loses only running tasks.
-    running = as_completed(client.get(graph, keys, sync=False))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # as many sources do; no user can help it
+        running = as_completed(client.get(graph, keys, sync=False), loop=client.loop)
     try:
         for batch in running.batches():
             good = [future for future in batch if future.status not in ("error", "cancelled")]
