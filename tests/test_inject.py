@@ -94,7 +94,7 @@ def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy
         [(sources[a] > row[f"{a}_min"]) & (sources[a] < row[f"{a}_max"]) for a in "xyz"], 0
     ).any()
     assert np.median(sources["width"]) == pytest.approx(100, rel=0.15)
-    assert np.median(sources["measured_flux"] / sources["flux"]) == pytest.approx(1, abs=0.1)
+    assert np.ma.median(sources["measured_flux"].data / sources["flux"].data) == pytest.approx(1, abs=0.1)
     assert Path("run/inject.png").read_bytes()[1:4] == b"PNG" and "--overwrite" in cli(command)[2]
 
 
@@ -128,3 +128,27 @@ def test_a_primary_beam_dims_the_sources():
 def test_mistakes_are_named(galaxy, options, message):
     with pytest.raises(CubeflowError, match=message):
         cubeflow.inject(galaxy[0], **options)
+
+
+def test_lines_are_added_through_an_optical_cubes_seeing():
+    line, options = (
+        {"x": 20.2, "y": 25, "z": 40, "flux": 500},
+        {"seeing": 0.9, "start": 7300, "blanks": False},
+    )
+    alone = cubeflow.simulate_field((80, 50, 50), [line], rms=0, lsf=2.44, **options)[0].values
+    empty = cubeflow.simulate_field((80, 50, 50), 0, **options)[0].compute()
+    cube, truth = cubeflow.add_sources(cubeflow.open_cube(empty, unit="1e-18 erg/(s cm2 Angstrom)"), [line])
+    np.testing.assert_allclose(100 * (cube.values - empty.values), alone, atol=0.01 * alone.max())
+    np.testing.assert_array_equal(cube.variance, empty.variance)
+    assert list(truth["wavelength"]) == pytest.approx([7350])
+
+
+def test_optical_completeness_rises_where_the_noise_says():
+    cube, (line,) = cubeflow.simulate_field(
+        (300, 90, 90), [{"flux": 100, "size": 0.1, "dispersion": 70}], start=6000
+    )
+    result = cubeflow.inject(
+        cube.compute(), sources=60, size_range=(0.1, 0.1), width_range=(200, 200), progress=False
+    )
+    assert 4 < result.summary["flux_50"] * line["snr"] / 100 < 7
+    assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12) and result.plot()

@@ -162,7 +162,7 @@ ONE = {"x": [9], "y": [9], "z": [9]}
         ({"mask": np.ones((3, 4, 5))}, "mask: it has shape"),
         ({"mask": np.full((96, 52, 60), 0.3)}, "whole numbers"),
         ({"mask": "mask.fits", "stack": True}, "stack applies to a list"),
-        ({"positions": ONE, "radius": 0.1}, "radius of source 1"),
+        ({"positions": ONE, "radius": 0.1}, "a radius of 0.1 arcsec"),
         ({"positions": ONE, "width": "3 deg"}, "width must be"),
         ({"positions": ONE, "threshold": 5}, "no option 'threshold'"),
         ({"positions": ONE | {"width": [2e5]}}, "another unit"),
@@ -173,3 +173,45 @@ ONE = {"x": [9], "y": [9], "z": [9]}
 def test_mistakes_are_named(galaxy, options, message):
     with pytest.raises(CubeflowError, match=message):
         measure(galaxy[0], **options)
+
+
+@pytest.fixture(scope="module")
+def field():
+    """A point's line, an extended one, and [OII] of a bright galaxy, each of 2000 × 10⁻²⁰ erg/s/cm²."""
+    sources = [{"x": 20.3, "y": 20, "z": 100}, {"x": 50, "y": 22, "z": 200.5, "size": 0.4}]
+    sources += [
+        {"kind": "galaxy", "x": 30, "y": 52, "z": 300, "magnitude": 22.5, "size": 0.01, "rotation": 0}
+    ]
+    cube, truth = cubeflow.simulate_field(
+        (400, 70, 70), [each | {"flux": 2000} for each in sources], start=5450
+    )
+    return cube.compute(), truth[np.isclose(truth["flux"], 2000)]
+
+
+def test_optical_lines_are_measured_without_their_continuum(field):
+    cube, truth = field
+    listed = truth["ra", "dec", "redshift"]
+    listed["line"], listed["size"] = ["Lya", "Lya", "OII"], [np.nan, 0.95, np.nan]
+    catalog = measure(cube, listed).catalog
+    assert list(catalog["z"]) == pytest.approx(list(truth["z"]), abs=0.2)
+    assert (
+        list(catalog["flux"]) == pytest.approx([2000] * 3, rel=0.1)
+        and catalog["flux"].unit == truth["flux"].unit
+    )
+    z, y, x = np.indices(cube.shape)
+    mask = sum(
+        n * ((np.hypot(x - row["x"], y - row["y"]) < 11) & (abs(z - row["z"]) < 6))
+        for n, row in enumerate(truth, 1)
+    )
+    summed = measure(cube, mask=mask).catalog
+    assert (abs(summed["flux"] - 1950) < 3 * summed["flux_err"]).all() and summed["flux_err"].max() < 500
+    assert list(summed["x"]) == pytest.approx(list(truth["x"]), abs=1.5)
+
+
+def test_optical_errors_are_right_in_blank_sky():
+    cube = cubeflow.simulate_field((400, 70, 70), 0, start=7600, variance_scale=0.5)[0].compute()
+    result = measure(cube, grid(cube.shape, (20, 10, 10)), stack=True)
+    blocks = np.arange(40 * 7 * 7).reshape(40, 7, 7).repeat(10, 0).repeat(10, 1).repeat(10, 2)
+    for catalog in (result.catalog, measure(cube, mask=blocks).catalog):
+        assert (catalog["snr"].mean(), catalog["snr"].std()) == pytest.approx((0, 1), abs=0.13)
+    assert (abs(result.mean["mean"]) < 4 * result.mean["error"]).all()

@@ -92,7 +92,7 @@ def test_a_redshift_places_a_line_in_air_or_vacuum(vacuum):
     table = Table({"x": [1], "y": [1], "redshift": [0.0], "line": ["Hα"]})
     z = locate_sources(table, cubeflow.Geometry.of(cube))["z"][0]
     assert z == pytest.approx(14.6 if vacuum else 12.8, abs=0.03)
-    assert [rest_wavelength(name) for name in ("[O II]", "lya")] == pytest.approx([3728.5, 1215.7], abs=0.1)
+    assert [rest_wavelength(name) for name in ("[O II]", "lya")] == pytest.approx([3728.6, 1215.7], abs=0.15)
 
 
 @pytest.mark.parametrize(

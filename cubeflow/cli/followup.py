@@ -55,8 +55,11 @@ inject.params += [option for option in find.params if option.name not in _ONLY_F
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for measure_catalog.ecsv.")
 @click.option("--mask", type=PATH, help="Measure through this mask or run, in place of a list.")
 @click.option("--split/--no-split", default=None, help="Part a mask of 0 and 1 into sources.  [default: on]")
-@click.option("--radius", metavar="ARCSEC", help="Of the aperture.  [default: each row's, or one beam]")
-@click.option("--width", metavar="KM/S", help="Of the window.  [default: each row's, or 300]")
+@click.option("--radius", metavar="ARCSEC", help="Of a radio aperture.  [default: each row's, or one beam]")
+@click.option(
+    "--size", metavar="ARCSEC", help="Of an optical source, FWHM.  [default: each row's, or a point]"
+)
+@click.option("--width", metavar="KM/S", help="Of the window.  [default: each row's, or 300; optical 600]")
 @click.option("--line", metavar="NAME", help="The optical line that a redshift places, such as Halpha.")
 @click.option("--sigma", metavar="N", help="Errors to a detection, and to an upper limit.  [default: 3]")
 @click.option("--stack", is_flag=True, help="Also average the spectra and fluxes.")

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from cubeflow.evaluate.completeness import PROPERTIES, Completeness
 from cubeflow.evaluate.pairing import pair
 from cubeflow.evaluate.placing import deal, free_places
-from cubeflow.evaluate.probes import Discs, Range
+from cubeflow.evaluate.probes import Discs, Lines, Range
 from cubeflow.evaluate.score_setup import listed
 from cubeflow.io.open import open_cube
 from cubeflow.model.errors import CubeflowError
@@ -81,7 +81,7 @@ def inject(
     source, options = _search_of(cube, options)
     settings = Settings.of(options, None if config is None else Path(config))
     geometry = Geometry.of(open_cube(source, **settings.reading))
-    kind = Discs
+    kind: Any = Lines if geometry.is_optical else Discs
     given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
     spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in given)
     try:

@@ -15,17 +15,17 @@ from cubeflow.evaluate.score_tables import ranges, spread
 from cubeflow.evaluate.score_text import table_text
 from cubeflow.model.columns import numbers_in
 from cubeflow.model.errors import CubeflowError
+from cubeflow.model.flux import LINE_FLUX
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.result import LINES
-from cubeflow.simulate.field import FLUX
 
 _SNR_EDGES = np.array([0, 3, 4, 5, 6, 7, 8, 10, 15, 30, np.inf])
 _RELIABILITY_EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.95, 1])
-_REACH_ARCSEC, _REACH_ANGSTROM = 1.0, 4.0
+REACH_ARCSEC, REACH_ANGSTROM = 1.0, 4.0
 _LEAST_SNR = 1  # a row on a fainter line is there by chance
 _STRONG_SNR = 10
 _REDSHIFT_TOLERANCE = 2e-3  # of 1 + z
-_UNITS = {"x": u.pix, "y": u.pix, "wavelength": u.AA, "flux": FLUX, "flux_err": FLUX, "fwhm": u.AA}
+_UNITS = {"x": u.pix, "y": u.pix, "wavelength": u.AA, "flux": LINE_FLUX, "flux_err": LINE_FLUX, "fwhm": u.AA}
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,8 +86,8 @@ def score_lines(run: Any, truth: Table) -> LineScore:
     partner, near = pair(
         ours,
         theirs[visible],
-        _REACH_ARCSEC / truth.meta.get("pixel", 0.2),
-        np.fmax(true["fwhm"][visible], _REACH_ANGSTROM),
+        REACH_ARCSEC / truth.meta.get("pixel", 0.2),
+        np.fmax(true["fwhm"][visible], REACH_ANGSTROM),
     )
     real = partner >= 0
     rows, true_rows = np.flatnonzero(real), visible[partner[real]]

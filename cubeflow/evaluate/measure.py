@@ -23,7 +23,7 @@ from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.limits import STACK_WIDTHS, add_limits, displaced, mean_spectrum, means
-from cubeflow.pipelines.listed import measure_list, measure_masks, read_list
+from cubeflow.pipelines.listed import correlation_of, measure_list, measure_masks, read_list
 from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import READING, Settings
@@ -80,6 +80,7 @@ def measure(
     *,
     mask: Any = None,
     radius: Any = None,
+    size: Any = None,
     width: Any = None,
     line: str | None = None,
     sigma: float = 3.0,
@@ -101,9 +102,12 @@ def measure(
     mask : path, cube, array or Result
         In place of `positions`; as for `read_masks`, or a run.
     radius : Quantity, str or float, optional
-        Of the aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam.
+        Of a radio aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam.
+    size : Quantity, str or float, optional
+        An optical source's FWHM with the seeing, in arcsec. By default a row's `size`, or that of a point.
     width : Quantity, str or float, optional
-        Of the window, in rest-frame km/s. By default a row's `width`, or what holds its `w20`, or 300.
+        Of the window, in rest-frame km/s. By default a row's `width`, or what holds its `w20`, or 300;
+        600 in an optical cube.
     line : str, optional
         The line that a redshift places in an optical cube, such as "Halpha", or its vacuum wavelength in Å.
     sigma : float
@@ -130,23 +134,31 @@ def measure(
     """
     if (positions is None) == (mask is None):
         raise CubeflowError("give either a list of positions or a mask")
-    listing = {"radius": radius, "width": width, "line": line, "stack": stack or None}
+    listing = {"radius": radius, "size": size, "width": width, "line": line, "stack": stack or None}
     if mask is not None and (idle := [name for name, value in listing.items() if value is not None]):
         raise CubeflowError(f"{idle[0]} applies to a list of positions, and not to a mask")
     if unknown := sorted(set(options) - _OPTIONS):
         raise CubeflowError(f"measure has no option {unknown[0]!r}")
-    radius = None if radius is None else positive(radius, u.arcsec, "radius")
-    width = None if width is None else positive(width, KMS, "width")
+    units = {"radius": u.arcsec, "size": u.arcsec, "width": KMS}
+    sizes = {
+        key: None if listing[key] is None else positive(listing[key], unit, key)
+        for key, unit in units.items()
+    }
     settings, sigma, source = Settings.of(options), positive(sigma, u.one, "sigma"), cube
     cube = open_cube(source, **settings.reading)
     if output is not None:
         Measurement.prepare(Path(output).expanduser(), overwrite)
     geometry = Geometry.of(cube)
+    other = ("radius", "primary_beam", "continuum") if geometry.is_optical else ("size", "line")
+    if idle := [name for name in other if (listing | options).get(name) is not None]:
+        raise CubeflowError(
+            f"{idle[0]} does not apply to {'an optical' if geometry.is_optical else 'a radio'} cube"
+        )
     with scheduler(settings.workers, False), progress_bars(progress):
         if mask is not None:
             masks = _masks(cube, mask, split, settings)
         else:
-            listed = read_list(positions, geometry, line, radius, width)
+            listed = read_list(positions, geometry, line, **sizes)
         try:
             cube, noise = _with_noise(cube, geometry, settings)
         except CubeflowError as error:
@@ -157,7 +169,7 @@ def measure(
             catalog, spectra = measure_list(cube, listed, noise, STACK_WIDTHS * stack)
         stacked = []
         if stack:
-            stacked.append(mean_spectrum(catalog, spectra, geometry, noise.spectral_correlation))
+            stacked.append(mean_spectrum(catalog, spectra, geometry, correlation_of(noise)))
             stacked.append(
                 means(catalog, measure_list(cube, displaced(catalog, geometry), noise, 0)[0], sigma)
             )

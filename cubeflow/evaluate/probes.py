@@ -1,24 +1,31 @@
-"""The sources that `inject` adds to a radio cube, and how they appear in a catalogue."""
+"""The sources that `inject` adds, and how they appear in a catalogue."""
 
+from functools import partial
 from typing import Any
 
 import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
+from cubeflow.evaluate.line_score import REACH_ANGSTROM, REACH_ARCSEC
 from cubeflow.kernels.filters import FWHM
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.flux import flux_scale
+from cubeflow.model.flux import LINE_FLUX, flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import beam_pixels
+from cubeflow.model.quantities import C_KMS
+from cubeflow.model.sky import column
 from cubeflow.pipelines.result import Result
-from cubeflow.simulate.added import Light, check_radio, disc_light
+from cubeflow.simulate.added import Light, check_radio, disc_light, optical_scale, optical_scene, scene_light
 from cubeflow.simulate.instrument import flux_limit
 from cubeflow.simulate.population import Population, draw_galaxies, redshift_of
 from cubeflow.simulate.sky import disc_reach
 
 Range = tuple[float, float] | None
 _THERMAL_W20 = 40  # km/s, of a disc that does not rotate
+_KINDS = ("line", "lya", "oii")
+_LINE_LIMIT = 45  # a 5σ line's flux, over a voxel's noise × Å a plane × the seeing in pixels
+_LARGEST_ARCSEC = 5
 _HORNS_KMS = 250  # a search takes lines within twice this for the two horns of one
 _LARGEST_PIXELS, _WIDEST_KMS = 300, 3000
 
@@ -48,12 +55,7 @@ class Discs:
         check_radio(geometry)
         if not isinstance(model, Population | None):
             raise CubeflowError(f"population {model!r} is for optical cubes; a radio cube takes a Population")
-        for name, ends, most in (
-            ("width", spans[1], _WIDEST_KMS),
-            ("size", spans[2], _LARGEST_PIXELS * _pixel(geometry)),
-        ):
-            if ends and ends[1] > most:
-                raise CubeflowError(f"{name}_range must end below {most:.4g}")
+        _check_spans(spans, _LARGEST_PIXELS * _pixel(geometry))
 
     def __init__(
         self, run: Result, places: np.ndarray, spans: tuple[Range, ...], model: Any, rng: np.random.Generator
@@ -118,3 +120,78 @@ def _fluxes(run: Result, geometry: Geometry, beam: float, smoothed: bool) -> tup
     else:
         limit = 8 * rms * channel * np.sqrt(max(170 / geometry.typical_channel_kms, 1) * (1 + smoothed))
     return 0.3 * limit, 6 * limit
+
+
+class Lines:
+    """Emission lines of sources without continuum. The attributes and methods are those of `Discs`."""
+
+    units = (LINE_FLUX, u.km / u.s, u.arcsec)
+
+    @staticmethod
+    def check(geometry: Geometry, spans: tuple[Range, ...], model: Any) -> None:
+        optical_scale(geometry)
+        if model not in (None, *_KINDS):
+            raise CubeflowError(f"population must be one of {', '.join(_KINDS)} for an optical cube")
+        _check_spans(spans, _LARGEST_ARCSEC)
+
+    def __init__(
+        self, run: Result, places: np.ndarray, spans: tuple[Range, ...], model: Any, rng: np.random.Generator
+    ) -> None:
+        geometry, noise, count, (fluxes, widths, sizes) = Geometry.of(run.cube), run.noise, len(places), spans
+        kind, self.scale, seeing = model or "line", optical_scale(geometry), noise.moffat(places[:, 0])[0]
+        if kind == "line":
+            widths, sizes = widths or (150, 500), sizes or (0.03, 0.5)
+        limit = (
+            _LINE_LIMIT * np.median(noise.sigma * abs(noise.sampling.step) / self.scale) * np.median(seeing)
+        )
+        given = dict(zip("zyx", places.T, strict=True))
+        given["flux"] = log_uniform(fluxes or (0.3 * limit, 6 * limit), count, rng)
+        given["magnitude"] = np.full(count, np.inf)
+        if sizes:
+            given["size"] = log_uniform(sizes, count, rng)
+        if widths:
+            own = (
+                log_uniform(widths, count, rng) ** 2
+                - noise.sampling.at(noise.sampling.lsf_kms, places[:, 0]) ** 2
+            )
+            given["dispersion"] = np.sqrt(np.maximum(own, 0)) / FWHM
+        sources = [dict(zip(given, row, strict=True), kind=kind) for row in zip(*given.values(), strict=True)]
+        self.scene = optical_scene(geometry, noise.seeing, sources, int(rng.integers(2**32)))
+        main = [
+            min(lines, key=lambda line: abs(line.z - z))
+            for lines, z in zip(self.scene.lines, places[:, 0], strict=True)
+        ]
+        self.scene.lines = [[line] for line in main]  # a galaxy's other lines would be found for it
+        planes = np.array([self.scene.fwhm(at, line) for at, line in enumerate(main)])
+        self.truth = Table({axis: given[axis] for axis in "xyz"})
+        self.truth["wavelength"] = geometry.wavelength(places[:, 0]) * u.AA
+        self.truth["flux"] = given["flux"] * LINE_FLUX
+        self.truth["width"] = planes * abs(geometry.channel_kms(places[:, 0])) * u.km / u.s
+        self.truth["size"] = [body.size for body in self.scene.bodies] * u.arcsec
+        pixel, step = noise.sampling.pixel, self.scene.spectrograph.step
+        self.reach = np.c_[np.maximum(planes, REACH_ANGSTROM / step), np.full(count, REACH_ARCSEC / pixel)]
+        # Lines on one line of sight would be taken for one object's, and would guide each other.
+        across = (
+            seeing
+            + 2 * np.array([max(body.size, body.halo * body.halo_size) for body in self.scene.bodies]) / pixel
+        )
+        self.extent = np.c_[np.full(count, len(run.cube)), across, across]
+
+    def light(self, rows: np.ndarray) -> Light:
+        return partial(scene_light, self.scene.only(rows), self.scale)
+
+    @staticmethod
+    def detections(run: Result) -> Table:
+        assert run.lines is not None
+        table, sampling = run.lines["x", "y", "z", "reliability", "flux"], run.noise.sampling
+        table["width"] = C_KMS * run.lines["fwhm"].data / run.lines["wavelength"].data
+        table["size"] = np.ma.masked_all(len(table))
+        table["dz"] = np.fmax(column(run.lines, "fwhm"), REACH_ANGSTROM) / np.median(abs(sampling.step))
+        table["dy"] = table["dx"] = np.full(len(table), REACH_ARCSEC / sampling.pixel)
+        return table
+
+
+def _check_spans(spans: tuple[Range, ...], largest: float) -> None:
+    for name, ends, most in (("width", spans[1], _WIDEST_KMS), ("size", spans[2], largest)):
+        if ends and ends[1] > most:
+            raise CubeflowError(f"{name}_range must end below {most:.4g}")

@@ -18,11 +18,12 @@ from cubeflow.io.tables import read_table
 from cubeflow.model.columns import columns_of, named_frame, numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.lines import REST
+from cubeflow.model.lines import REST, centroid_of
 from cubeflow.model.quantities import C_KMS
 
 log = logging.getLogger("cubeflow")
 KMS = u.km / u.s
+_USUAL = {"oii": "oii3727", "oiii": "oiii5007", "nii": "nii6583"}
 _SPECTRAL = ("freq", "wavelength", "channel", "velocity", "v_rad", "redshift")  # the most direct first
 
 
@@ -164,7 +165,8 @@ def rest_wavelength(line: str) -> float:
         return re.sub(r"[\W_]", "", name.lower().replace("α", "alpha").replace("β", "beta"))
 
     # OII is no short form of OIII.
-    found = [name for name in REST if re.match(f"{re.escape(key(line))}(?!i)", key(name))]
+    short = _USUAL.get(key(line), key(line))
+    found = [name for name in REST if re.match(f"{re.escape(short)}(?!i)", key(name))]
     if len(found) != 1:
         raise CubeflowError(f"line {line!r} must be a wavelength in Å, or one of {', '.join(found or REST)}")
-    return float(np.mean(REST[found[0]]))
+    return float(centroid_of(found[0]))

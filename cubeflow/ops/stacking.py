@@ -1,10 +1,15 @@
-"""Average the spectra of sources too faint to see alone."""
+"""Sum spectra over a window, and average those of sources too faint to see alone."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+
+from cubeflow.kernels.correlation import window_variance
+from cubeflow.model.catalog import Flag
+
+_LEAST_COVERAGE = 0.5
 
 
 class Spectrum(NamedTuple):
@@ -13,6 +18,21 @@ class Spectrum(NamedTuple):
     start: int
     flux: np.ndarray
     sigma: np.ndarray
+
+
+def sum_window(
+    spectrum: Spectrum, z: float, half: float, correlation: np.ndarray
+) -> tuple[float, float, float, int]:
+    """The flux within `half` channels of `z`, its error, the share of the window with data, and flags."""
+    edges = spectrum.start + np.arange(len(spectrum.flux) + 1) - 0.5 - z
+    window, good = np.diff(np.clip(edges, -half, half)), np.isfinite(spectrum.flux + spectrum.sigma)
+    flux, sigma = (np.where(good, window * each, 0) for each in (spectrum.flux, spectrum.sigma))
+    coverage = round(float(window @ good / (2 * half)), 6)
+    flag = Flag.BAND_EDGE * (window.sum() < 2 * half * 0.999) + Flag.BLANKS * window[~good].any()
+    if coverage < _LEAST_COVERAGE:
+        return np.nan, np.nan, coverage, int(flag)
+    variance = window_variance(sigma, correlation, np.array(0), np.array(len(sigma)))
+    return float(flux.sum()), float(np.sqrt(variance)), coverage, int(flag)
 
 
 def stack_spectra(

@@ -1,6 +1,6 @@
 """Upper limits, HI masses and stacks, from fluxes that were measured whether or not anything was there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import astropy.units as u
@@ -72,7 +72,9 @@ def displaced(catalog: Table, geometry: Geometry) -> Table:
     """The stacked rows, each moved a few radii across the sky, toward the inside of the field."""
     moved, matrix = catalog[_stacked(catalog)[0]], geometry.arcsec_per_pixel
     distance = (
-        _CONTROL_RADII * column(moved, "radius") / (1 if matrix is None else np.linalg.norm(matrix, -2))
+        _CONTROL_RADII
+        * np.fmax(column(moved, "radius"), column(moved, "size"))
+        / (1 if matrix is None else np.linalg.norm(matrix, -2))
     )
     turn = 2.4 * np.arange(len(moved))  # the golden angle favours no direction
     for axis, size, step in zip(
@@ -83,7 +85,7 @@ def displaced(catalog: Table, geometry: Geometry) -> Table:
 
 
 def mean_spectrum(
-    catalog: Table, spectra: Sequence[Any], geometry: Geometry, correlation: np.ndarray
+    catalog: Table, spectra: Mapping[int, Any], geometry: Geometry, correlation: np.ndarray
 ) -> Table:
     """Against rest-frame velocity, in bins of a typical channel."""
     name, (used, weights) = _total(catalog), _stacked(catalog)

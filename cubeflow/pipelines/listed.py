@@ -6,46 +6,48 @@ from typing import Any
 import astropy.units as u
 import numpy as np
 import xarray as xr
-from astropy.table import Column, Table, hstack
+from astropy.table import Column, Table
 
 from cubeflow.io.positions import KMS, as_table, locate_sources
+from cubeflow.kernels.filters import fwhm_axes
 from cubeflow.model.columns import columns_of, numbers_in
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.flux import flux_scale
+from cubeflow.model.flux import LINE_FLUX, flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
+from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.quantities import C_KMS
 from cubeflow.model.sky import column
-from cubeflow.ops.apertures import measure_apertures
+from cubeflow.ops.apertures import aperture_spectra
 from cubeflow.ops.catalog import build_catalog
 from cubeflow.ops.measure import measure_sources
-from cubeflow.ops.stacking import Spectrum
+from cubeflow.ops.optical_sums import plane_fluxes, profile_spectra, spectral_lags, sum_line_masks
+from cubeflow.ops.stacking import Spectrum, sum_window
 from cubeflow.pipelines.limits import masked
 
 log = logging.getLogger("cubeflow")
 MOST_ROWS = 1_000_000
-_WIDTH_KMS = 300.0
+_WIDTH_KMS, _LINE_KMS = 300.0, 600.0
 _WIDEST_KMS = 30_000
+_SIZES = {"radius": u.arcsec, "size": u.arcsec, "hi_size": u.arcsec, "width": KMS, "w20": KMS}
 
 
-def read_list(
-    source: Any, geometry: Geometry, line: str | None, radius: float | None, width: float | None
-) -> Table:
-    """Each row's `x y z radius width`, NaN where it leaves them open, and any `id` and `name`."""
+def read_list(source: Any, geometry: Geometry, line: str | None, **given: float | None) -> Table:
+    """Each row's `x y z`, its sizes and widths or NaN, and any `id` and `name`. `given` values come first."""
     try:
         table = as_table(source)
         if len(table) > MOST_ROWS:
             raise CubeflowError(f"the list has {len(table):,} rows, and the most is {MOST_ROWS:,}")
         listed, columns = locate_sources(table, geometry, line), columns_of(table)
-        for name, unit in {"radius": u.arcsec, "hi_size": u.arcsec, "width": KMS, "w20": KMS}.items():
+        for name, unit in _SIZES.items():
             listed[name] = (
                 numbers_in(columns[name], name, unit, gaps=True)
                 if name in columns
                 else np.full(len(table), np.nan)
             )
-            if name in ("radius", "width") and len(wrong := np.flatnonzero(listed[name] <= 0)):
+            if name in given and len(wrong := np.flatnonzero(listed[name] <= 0)):
                 raise CubeflowError(f"the {name} of source {wrong[0] + 1} must be positive, or left empty")
-        for name, value in {"radius": radius, "width": width}.items():
+        for name, value in given.items():
             if value is not None:
                 listed[name][:] = value
         if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
@@ -77,25 +79,54 @@ def _check_overlap(listed: Table, geometry: Geometry) -> None:
 
 def measure_list(
     cube: xr.DataArray, listed: Table, noise: Any, widths: float
-) -> tuple[Table, list[Spectrum | None]]:
-    """A row for each of `read_list`'s, and its spectrum over `widths` typical windows."""
-    geometry = Geometry.of(cube)
-    pixel = 1 if geometry.arcsec_per_pixel is None else np.linalg.norm(geometry.arcsec_per_pixel, 2)
-    beam = pixel * np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(noise.beam_covariance)[1])
-    size, w20 = (
-        np.where(column(listed, name) > 0, column(listed, name), np.nan) for name in ("hi_size", "w20")
+) -> tuple[Table, dict[int, Spectrum]]:
+    """A row for each of `read_list`'s, and by row the spectra, which span `widths` typical windows."""
+    geometry, places = Geometry.of(cube), np.column_stack([column(listed, axis) for axis in "zyx"])
+    inside = np.flatnonzero(((places >= -0.5) & (places < np.subtract(cube.shape, 0.5))).all(1))
+    usual = _LINE_KMS if geometry.is_optical else _WIDTH_KMS
+    width = _first(
+        column(listed, "width"), 1.2 * _positive(listed, "w20") + 2 * geometry.typical_channel_kms, usual
     )
-    radius = _first(column(listed, "radius"), np.hypot(beam, 0.7 * size), beam)
-    width = _first(column(listed, "width"), 1.2 * w20 + 2 * geometry.typical_channel_kms, _WIDTH_KMS)
-    sums, spectra = measure_apertures(
-        cube, noise, listed, radius, width, widths * np.median(width) if len(width) else 0
-    )
-    if flux_scale(geometry) is None:
-        sums.rename_columns(["flux", "flux_err"], ["voxel_sum", "voxel_sum_err"])
-    sizes = Table({"radius": radius * u.arcsec, "width": width * KMS})
-    if geometry.arcsec_per_pixel is None:
-        sizes["radius"].unit = u.pix
-    return masked(hstack([_places(listed, geometry), sizes, sums])), spectra
+    steps = np.nan_to_num(abs(geometry.channel_kms(places[inside, 0])), nan=geometry.typical_channel_kms)
+    half = width[inside] / steps / 2
+    reach = np.maximum(half, widths * np.median(width) / steps / 2 if len(width) else 0) + 0.5
+    if geometry.is_optical:
+        name, pixel, seeing = "size", noise.sampling.pixel, noise.moffat(len(cube) // 2)[0]
+        size = np.fmax(column(listed, "size"), seeing * pixel)
+        spectra, flags = profile_spectra(cube, noise, places[inside], size[inside] / pixel, reach)
+    else:
+        pixel = 1 if geometry.arcsec_per_pixel is None else np.linalg.norm(geometry.arcsec_per_pixel, 2)
+        name, beam = "radius", pixel * fwhm_axes(noise.beam_covariance)[1]
+        size = _first(column(listed, "radius"), np.hypot(beam, 0.7 * _positive(listed, "hi_size")), beam)
+        spectra, flags = aperture_spectra(cube, noise, places[inside], size[inside], reach)
+    sums, lags = np.tile([np.nan, np.nan, 0, 0], (len(listed), 1)), correlation_of(noise)
+    for at, spectrum, channels, flag in zip(inside, spectra, half, flags, strict=True):
+        *values, more = sum_window(spectrum, places[at, 0], channels, lags)
+        sums[at] = *values, flag | more
+    table = _places(listed, geometry)
+    table[name], table["width"] = size * (u.arcsec if geometry.wcs.has_celestial else u.pix), width * KMS
+    table["flux"], table["flux_err"], table["coverage"], table["flag"] = *sums.T[:3], sums[:, 3].astype(int)
+    return _with_unit(table, geometry, noise), dict(zip(inside.tolist(), spectra, strict=True))
+
+
+def correlation_of(noise: Any) -> np.ndarray:
+    """Along the spectrum, by lag."""
+    return spectral_lags(noise) if isinstance(noise, OpticalNoise) else noise.spectral_correlation
+
+
+def _with_unit(table: Table, geometry: Geometry, noise: Any) -> Table:
+    if geometry.is_optical:
+        unit = None if plane_fluxes(geometry, noise) is None else LINE_FLUX
+    else:
+        unit = getattr(flux_scale(geometry), "unit", None)
+    table["flux"].unit = table["flux_err"].unit = unit or geometry.unit
+    if unit is None:
+        table.rename_columns(["flux", "flux_err"], ["voxel_sum", "voxel_sum_err"])
+    return masked(table)
+
+
+def _positive(listed: Table, name: str) -> np.ndarray:
+    return np.where(column(listed, name) > 0, column(listed, name), np.nan)
 
 
 def _first(given: Any, derived: Any, default: float) -> np.ndarray:
@@ -121,6 +152,12 @@ def _places(listed: Table, geometry: Geometry) -> Table:
 
 def measure_masks(cube: xr.DataArray, masks: Masks, noise: Any) -> Table:
     """The catalogue of `find`, less what only a search gives, with the mask's labels for `id`."""
+    if (geometry := Geometry.of(cube)).is_optical:
+        sums = sum_line_masks(cube, masks, noise)
+        sums["id"] = masks.peaks["id"]
+        table = _places(sums, geometry)
+        table.update(sums["flux", "flux_err", "flag", "n_voxels"])
+        return _with_unit(table, geometry, noise)
     catalog = measure_sources(cube, masks, noise)
     catalog["id"] = Column(masks.peaks["id"], description="The source's value in the mask")
     blank = catalog["voxel_sum_err"] == 0

@@ -13,9 +13,9 @@ from cubeflow.kernels.filters import correlate
 from cubeflow.kernels.render import add_discs
 from cubeflow.model.cube import as_cube, like
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.flux import flux_scale
+from cubeflow.model.flux import flux_scale, line_flux_scale
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.lines import typical_lsf
+from cubeflow.model.optical import Sampling
 from cubeflow.model.seeing import Seeing
 from cubeflow.simulate.bodies import draw_bodies
 from cubeflow.simulate.field import line_table
@@ -110,12 +110,12 @@ def _discs(response: tuple[np.ndarray, np.ndarray], discs: np.ndarray, box: Box)
     return correlate(block, *response, out=block)[box.within(wider)]
 
 
-def optical_scale(geometry: Geometry) -> float:
-    """The cube's value for 10⁻²⁰ erg/s/cm²/Å in one pixel."""
-    unit = u.Unit("1e-20 erg / (s cm2 Angstrom)")
-    if geometry.unit is None or not geometry.unit.is_equivalent(unit):
-        raise CubeflowError("sources cannot be added unless the unit is a flux per wavelength: give --unit")
-    return float(unit.to(geometry.unit) / geometry.pixel_binning)
+def optical_scale(geometry: Geometry) -> np.ndarray:
+    """The cube's value in each plane for 10⁻²⁰ erg/s/cm²/Å in one pixel."""
+    scale = 1 / line_flux_scale(geometry, geometry.wavelength(np.arange(geometry.shape[0])))
+    if np.isnan(scale).any():
+        raise CubeflowError("sources cannot be added unless the unit is a flux density: give --unit")
+    return scale
 
 
 def optical_scene(
@@ -138,7 +138,7 @@ def optical_scene(
         seeing=at_pivot,
         seeing_slope=slope / at_pivot,
         beta=float(seeing.beta(middle)),
-        lsf=float(typical_lsf(middle)) * step / Spectrograph.step,
+        lsf=float(np.median(Sampling.of(geometry).lsf)),
         rms=0,
         blanks=False,
     )
@@ -147,6 +147,6 @@ def optical_scene(
     )
 
 
-def scene_light(scene: Scene, scale: float, box: Box) -> np.ndarray:
+def scene_light(scene: Scene, scale: np.ndarray, box: Box) -> np.ndarray:
     """With the first two arguments given, a `Light`."""
-    return scene.signal(box) * np.float32(scale)
+    return scene.signal(box) * scale[box.slices[0], None, None].astype("float32")

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 from astropy.table import Table
 
-from cubeflow.kernels.moments import line_widths
 from cubeflow.kernels.paint import add_products
 from cubeflow.model.cube import DIMS, VARIANCE, new_cube
 from cubeflow.model.errors import CubeflowError
+from cubeflow.model.flux import LINE_FLUX
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.header import header_text
 from cubeflow.simulate.bodies import MOST_BODIES, Body, deep_field, draw_bodies
@@ -24,11 +24,17 @@ from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
 
-FLUX = u.Unit("1e-20 erg / (s cm2)")
 _SQUARED = "10**(-40)*erg**2/s**2/cm**4/Angstrom**2"
 _LINES = {"source": int, "kind": str, "redshift": float, "name": str}
 _LINES |= dict.fromkeys(("x", "y", "z", "wavelength", "flux", "fwhm", "snr"), float)
-_UNITS = {"flux": FLUX, "wavelength": u.AA, "fwhm": u.AA, "magnitude": u.mag, "pa": u.deg, "temperature": u.K}
+_UNITS = {
+    "flux": LINE_FLUX,
+    "wavelength": u.AA,
+    "fwhm": u.AA,
+    "magnitude": u.mag,
+    "pa": u.deg,
+    "temperature": u.K,
+}
 _UNITS |= {"size": u.arcsec, "halo_size": u.arcsec, "rotation": u.km / u.s, "dispersion": u.km / u.s}
 
 
@@ -104,8 +110,7 @@ def line_table(scene: Scene, geometry: Geometry) -> Table:
                 centre.clip(Box.whole(scene.shape)).size
                 and not scene.blank(centre, np.zeros((1, 1, 1))).any()
             ):
-                spectrum = scene.gas(at, line).sum((1, 2)) @ line.profiles
-                fwhm = line_widths(spectrum[None].astype(float), 0, 0.5)[0] * spectrograph.step
+                fwhm = scene.fwhm(at, line) * spectrograph.step
                 place = (body.x, body.y, line.z, spectrograph.wavelength(line.z))
                 rows.append(
                     (

@@ -1,9 +1,11 @@
 """The voxels of a simulated optical field, and their variance. Any box can be made alone."""
 
+import copy
 from functools import lru_cache
 
 import numpy as np
 
+from cubeflow.kernels.moments import line_widths
 from cubeflow.kernels.paint import add_products, share_with_neighbours
 from cubeflow.simulate import images, spectra
 from cubeflow.simulate.bodies import Body
@@ -86,6 +88,19 @@ class Scene(Source):
     def gas(self, at: int, line: spectra.Line) -> np.ndarray:
         """The images that go with a line's profiles."""
         return _image(self.bodies[at], self.spectrograph, line.z, True)
+
+    def fwhm(self, at: int, line: spectra.Line) -> float:
+        """Of a line in the body's whole spectrum, in channels."""
+        spectrum = self.gas(at, line).sum((1, 2)) @ line.profiles
+        return float(line_widths(spectrum[None].astype(float), 0, 0.5)[0])
+
+    def only(self, rows: np.ndarray) -> "Scene":
+        """The same, with some of the bodies."""
+        part = copy.copy(self)
+        part.bodies = [self.bodies[at] for at in rows.tolist()]
+        part.lines = [self.lines[at] for at in rows.tolist()]
+        part.centres, part.reach = self.centres[rows], self.reach[rows]
+        return part
 
     def variance(self, box: Box, signal: np.ndarray) -> np.ndarray:
         """The true variance of the noise."""

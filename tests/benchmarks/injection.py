@@ -17,9 +17,10 @@ import cubeflow
 
 
 def radio(seed, sources):
-    cube, truth = cubeflow.simulate_cube(
-        (500, 240, 240), 50, seed=seed, population=cubeflow.Population(), flux_range=(17, 400)
-    )
+    shape, rng = (500, 240, 240), np.random.default_rng([seed, 9])
+    places = [dict(zip("zyx", rng.random(3) * shape - 0.5, strict=True)) for _ in range(50)]
+    options = {"seed": 100 + seed, "population": cubeflow.Population(), "flux_range": (17, 400)}
+    cube, truth = cubeflow.simulate_cube(shape, places, **options)
     cube = cube.compute()
     matches = cubeflow.match_sources(cubeflow.find(cube, progress=False).catalog, truth)
     found = np.isin(np.arange(len(truth)), matches["truth_row"].compressed())
