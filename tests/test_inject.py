@@ -98,7 +98,7 @@ def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy
     assert Path("run/inject.png").read_bytes()[1:4] == b"PNG" and "--overwrite" in cli(command)[2]
 
 
-def test_a_primary_beam_dims_the_sources():
+def test_a_primary_beam_dims_the_sources(tmp_path):
     cube = cubeflow.simulate_cube((120, 90, 90), 0)[0].compute()
     options = {
         "sources": 6,
@@ -112,7 +112,8 @@ def test_a_primary_beam_dims_the_sources():
         for gain in (1, 0.05)
     ]
     assert [each.summary["found"] for each in found] == [6, 0]
-    assert "at no flux within the range" in str(found[1]) and found[1].plot()
+    assert "at no flux within the range" in str(found[1])
+    found[1].save(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_lines_are_added_through_an_optical_cubes_seeing():
     assert list(truth["wavelength"]) == pytest.approx([7350])
 
 
-def test_optical_completeness_rises_where_the_noise_says():
+def test_optical_completeness_rises_where_the_noise_says(tmp_path):
     cube, (line,) = cubeflow.simulate_field(
         (300, 90, 90), [{"flux": 100, "size": 0.1, "dispersion": 70}], start=6000
     )
@@ -151,4 +152,5 @@ def test_optical_completeness_rises_where_the_noise_says():
         cube.compute(), sources=60, size_range=(0.1, 0.1), width_range=(200, 200), progress=False
     )
     assert 4 < result.summary["flux_50"] * line["snr"] / 100 < 7
-    assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12) and result.plot()
+    assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12)
+    assert len(result.save(tmp_path)) == 5

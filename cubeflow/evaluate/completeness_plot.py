@@ -31,7 +31,10 @@ def plot_completeness(result: Completeness) -> Figure:
         bias, error = (table[f"{name}_bias{end}"].data.filled(np.nan) for end in ("", "_err"))
         below.errorbar(table[name].data, bias, error, fmt="o", color="black", markersize=4)
         below.axhline(0, color="grey", linewidth=1)
-        below.set(xscale="log", ylim=(-1, 1), xlabel=f"true {name} ({unit_label(sources[name].unit)})")
+        span = sources[name].min() / 1.2, sources[name].max() * 1.2
+        below.set(
+            xlim=span, xscale="log", ylim=(-1, 1), xlabel=f"true {name} ({unit_label(sources[name].unit)})"
+        )
         if not np.ma.count(ratio):
             below.text(0.5, 0.6, "not measured", ha="center", transform=below.transAxes)
         for panel in (above, below):

@@ -150,7 +150,10 @@ def _share(chosen: np.ndarray) -> tuple[int, int, float]:
 
 def _binned(name: str, values: np.ndarray, edges: np.ndarray, columns: str, row: Any) -> Table:
     rows = [(*span, *row(at)) for span, at in ranges(values, edges)]
-    return Table(rows=rows or None, names=[f"{name}_min", f"{name}_max", *columns.split()])
+    table = Table(rows=rows or None, names=[f"{name}_min", f"{name}_max", *columns.split()])
+    for key in columns.split():
+        table[key] = np.ma.masked_invalid(table[key].data)
+    return table
 
 
 def _redshifts(

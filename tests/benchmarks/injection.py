@@ -32,7 +32,7 @@ def radio(seed, sources):
 
 
 def optical(seed, sources):
-    cube, truth = cubeflow.simulate_field((3681, 120, 120), seed=seed, densities={"lya": 900})
+    cube, truth = cubeflow.simulate_field((2000, 120, 120), seed=seed, densities={"lya": 1500})
     cube = cube.compute()
     matches = cubeflow.score(cubeflow.find(cube, progress=False), truth).matches
     found, lya = np.isin(np.arange(len(truth)), matches["truth_row"].compressed()), truth["kind"] == "lya"
