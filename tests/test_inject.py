@@ -76,7 +76,7 @@ def test_inject_predicts_what_a_search_finds():
         cube = cube.compute()
         seen.append(cubeflow.score(cubeflow.find(cube, **options), truth).summary["found"])
         fluxes += list(truth["flux"])
-    result = cubeflow.inject(cube, sources=100, flux_range=(15, 90), **options)
+    result = cubeflow.inject(cube, count=100, flux_range=(15, 90), **options)
     assert 15 < sum(seen) < 45 and abs(result.probability(fluxes).sum() - sum(seen)) < 10
     assert result.by_flux["completeness"][0] < 0.3 < 0.7 < result.by_flux["completeness"][-1]
 
@@ -84,15 +84,14 @@ def test_inject_predicts_what_a_search_finds():
 def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy):
     cubeflow.write_fits(galaxy[0].where(galaxy[0].x > 12), "cube.fits")
     assert cli("find cube.fits -o run --no-networks --min-reliability 0.8")[0] == 0
-    command = "inject run -o run --sources 10 --flux-range 200,300 --width-range 90,110 --size-range 5,6"
+    command = "inject run -o run --count 10 --flux-range 200,300 --width-range 90,110 --size-range 5,6"
     code, output, _ = cli(command)
-    sources, (row,) = Table.read("run/inject_sources.ecsv"), Table.read("run/catalog.ecsv")
+    sources = Table.read("run/inject_sources.ecsv")
     assert code == 0 and f"{sources['found'].sum()} of 10 simulated" in output
-    assert sources["found"].sum() >= 7  # the galaxy's mask swallows its neighbours
+    assert sources["found"].sum() >= 6 and (sources["found"] ^ sources["merged"]).all()
     assert sources.meta["min_reliability"] == 0.8 and sources["x"].min() > 12.5
-    assert not np.all(
-        [(sources[a] > row[f"{a}_min"]) & (sources[a] < row[f"{a}_max"]) for a in "xyz"], 0
-    ).any()
+    voxels = [np.round(sources[axis]).astype(int) for axis in "zyx"]
+    assert not cubeflow.open_run("run").mask.values[*voxels].any()
     assert np.median(sources["width"]) == pytest.approx(100, rel=0.15)
     assert np.ma.median(sources["measured_flux"].data / sources["flux"].data) == pytest.approx(1, abs=0.1)
     assert Path("run/inject.png").read_bytes()[1:4] == b"PNG" and "--overwrite" in cli(command)[2]
@@ -101,7 +100,7 @@ def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy
 def test_a_primary_beam_dims_the_sources(tmp_path):
     cube = cubeflow.simulate_cube((120, 90, 90), 0)[0].compute()
     options = {
-        "sources": 6,
+        "count": 6,
         "width_range": (90, 110),
         "size_range": (5, 6),
         "networks": False,
@@ -119,7 +118,7 @@ def test_a_primary_beam_dims_the_sources(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sources": 0}, "sources must be"),
+        ({"count": 0}, "count must be"),
         ({"flux_range": "5"}, "flux_range must be LOW,HIGH"),
         ({"size_range": (1, 1e5)}, "size_range"),
         ({"population": "lya"}, "optical"),
@@ -149,7 +148,7 @@ def test_optical_completeness_rises_where_the_noise_says(tmp_path):
         (300, 90, 90), [{"flux": 100, "size": 0.1, "dispersion": 70}], start=6000
     )
     result = cubeflow.inject(
-        cube.compute(), sources=60, size_range=(0.1, 0.1), width_range=(200, 200), progress=False
+        cube.compute(), count=60, size_range=(0.1, 0.1), width_range=(200, 200), progress=False
     )
     assert 4 < result.summary["flux_50"] * line["snr"] / 100 < 7
     assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12)

@@ -13,7 +13,7 @@ _SHOWN = {"id": "", "name": "", **dict.fromkeys(("x", "y", "z"), ".1f")}
 _SHOWN |= {f"{name}{end}": ".5g" for name in ("flux", "voxel_sum") for end in ("", "_err", "_limit")}
 _SHOWN |= {"snr": ".1f", "flag": "d"}
 _MOST_SHOWN = 15
-_ONLY_FIND = ("cube", "output", "products", "report", "marks")
+_ONLY_FIND = ("cube", "output", "marks", "dry_run")
 
 
 def _show(table: Any, formats: dict[str, str]) -> None:
@@ -29,7 +29,7 @@ def _show(table: Any, formats: dict[str, str]) -> None:
 @click.command()
 @click.argument("cube", metavar="CUBE_OR_RUN")
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for the tables and the plot.")
-@click.option("--sources", type=int, metavar="N", help="How many to add in all.  [default: 300]")
+@click.option("--count", type=int, metavar="N", help="How many sources to add in all.  [default: 300]")
 @click.option(
     "--flux-range", metavar="LOW,HIGH", help="Jy Hz, or 1e-20 erg/s/cm2.  [default: from the noise]"
 )
@@ -80,5 +80,5 @@ def measure(cube: str, positions: Path | None, output: Path, **options: Any) -> 
     click.echo(f"{counts}: {output / 'measure_catalog.ecsv'}")
 
 
-_SHARED = ("weights", "gain", "primary_beam", "continuum", "workers")
+_SHARED = ("weights", "gain", "primary_beam", "continuum", "workers", "scheduler")
 measure.params += [option for option in find.params if option.name in _SHARED]

@@ -29,7 +29,8 @@ class Completeness(SavedTables):
         Counts of sources `injected` and `found`, and `flux_50` and `flux_90`, at which those percentages are
         found, with errors.
     sources : astropy.table.Table
-        Each source's true values, whether it was `found`, and its `measured_flux`, `_width` and `_size`.
+        Each source's true values, whether it was `found` or `merged` with a neighbour, and its
+        `measured_flux`, `_width` and `_size`.
     by_flux, by_width, by_size : astropy.table.Table
         For each range: `injected`, `found`, `completeness` and its 68% interval from `lower` to `upper`, and
         for each property the median of measured over true less 1, as `flux_bias` and `flux_bias_err`.
@@ -86,9 +87,11 @@ class Completeness(SavedTables):
 
     def __str__(self) -> str:
         lines = ["{found} of {injected} simulated sources found".format(**self.summary)]
+        if "merged" in self.sources.colnames and (merged := self.sources["merged"].sum()):
+            lines[0] += f"; {merged} more merged with a neighbour"
         for percent in (50, 90):
             value, error = (self.summary[f"flux_{percent}{end}"] for end in ("", "_err"))
-            at = f"at {value:.3g} ± {error:.2g} {unit_label(self.sources['flux'].unit)}"
+            at = f"at {_rounded(value, 3):g} ± {_rounded(error, 2):g} {unit_label(self.sources['flux'].unit)}"
             lines.append(f"{percent}% complete {at if value > 0 else 'at no flux within the range'}")
         for name in PROPERTIES:
             table = getattr(self, f"by_{name}")
@@ -106,7 +109,7 @@ def binned(sources: Table, name: str, most: int) -> Table:
     """Completeness and bias in at most this many ranges of a property, which hold equal numbers."""
     values, found, rows = np.asarray(sources[name]), np.asarray(sources["found"]), []
     edges = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 10, 1, most)) + 1))
-    edges = np.array([float(f"{edge:.3g}") for edge in edges])
+    edges = np.array([_rounded(edge, 3) for edge in edges])
     ratios = [
         np.ma.filled(sources[f"measured_{key}"].data / sources[key].data, np.nan) - 1 for key in PROPERTIES
     ]
@@ -126,6 +129,10 @@ def binned(sources: Table, name: str, most: int) -> Table:
     for key in (*names[:2], name):
         table[key].unit = sources[name].unit
     return table
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from cubeflow.simulate.added import with_light
 log = logging.getLogger("cubeflow")
 MOST_SOURCES = 100_000
 _SAME_PLACE = np.array(2.0), np.array(3.0)  # pixels and channels
+_SURE = 0.99
 PathLike = str | os.PathLike[str]
 
 
@@ -37,7 +39,7 @@ def inject(
     cube: Any,
     output: PathLike | None = None,
     *,
-    sources: int = 300,
+    count: int = 300,
     flux_range: Any = None,
     width_range: Any = None,
     size_range: Any = None,
@@ -59,8 +61,8 @@ def inject(
         Or a run's folder, whose search is repeated with its settings.
     output : path, optional
         A folder for the tables and the plot; it may be a run's own. Without it, nothing is written.
-    sources : int
-        How many to add in all.
+    count : int
+        How many sources to add in all.
     flux_range : (low, high), optional
         In Jy Hz, or 10⁻²⁰ erg/s/cm² for an optical cube, unless they have a unit. Fluxes are even in their
         logarithm; by default around the limit that the noise implies.
@@ -76,8 +78,8 @@ def inject(
     -------
     Completeness
     """
-    if not isinstance(sources, int | np.integer) or not 1 <= sources <= MOST_SOURCES:
-        raise CubeflowError(f"sources must be from 1 to {MOST_SOURCES:,}, not {sources!r}")
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
+        raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
     source, options = _search_of(cube, options)
     settings = Settings.of(options, None if config is None else Path(config))
     geometry = Geometry.of(open_cube(source, **settings.reading))
@@ -99,22 +101,23 @@ def inject(
     plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
     before, rng = kind.detections(plain), np.random.default_rng(seed)
     cube = plain.cube
-    places = free_places(cube, before[before["reliability"] >= cut], sources, rng)
+    places = free_places(cube, partial(kind.taken, plain, cut), count, rng)
     probes = kind(plain, places, spans, population, rng)
     rounds = deal(places, probes.extent, cube.shape)
-    log.info("adding %d sources, in %d more search%s", sources, len(rounds), "es" * (len(rounds) > 1))
+    log.info("adding %d sources, in %d more search%s", count, len(rounds), "es" * (len(rounds) > 1))
     again = {name: value for name, value in chosen.items() if name not in (*READING, "primary_beam")}
     if settings.primary_beam is not None and settings.weights is None:
         again["gain"] = settings.primary_beam  # the first search has divided the cube by it
     table = probes.truth
-    table["round"], table["found"] = 0, False
+    table["round"], table["found"], table["merged"] = 0, False, False
     for name in ("reliability", *(f"measured_{key}" for key in PROPERTIES)):
         unit = table[name.removeprefix("measured_")].unit if name != "reliability" else None
-        table[name] = MaskedColumn(np.zeros(sources), mask=True, unit=unit)
+        table[name] = MaskedColumn(np.zeros(count), mask=True, unit=unit)
     for number, rows in enumerate(tqdm(rounds, "inject", unit="search", disable=not progress), 1):
-        after = kind.detections(_quiet_find(with_light(cube, probes.light(rows)), again))
+        run = _quiet_find(with_light(cube, probes.light(rows)), again)
         table["round"][rows] = number
-        _record(table, rows, probes.reach[rows], before, after, cut)
+        _record(table, rows, probes.reach[rows], before, kind.detections(run), cut)
+        table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
     result = Completeness.of(table, min_reliability=cut, method=settings.method, seed=int(seed))
     if output is not None:
         result.save(output, overwrite=overwrite)

@@ -1,8 +1,9 @@
 """Where added sources go, and which of them share a search."""
 
+from collections.abc import Callable
+
 import numpy as np
 import xarray as xr
-from astropy.table import Table
 from scipy.spatial import KDTree
 
 from cubeflow.model.errors import CubeflowError
@@ -14,19 +15,24 @@ _FILLING = 0.2  # the share of the cube that the boxes around one search's sourc
 _TRIES = 50
 
 
-def free_places(cube: xr.DataArray, detections: Table, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(z, y, x) at random among the voxels that have data and lie outside the box of every detection."""
-    centres, halves = (np.column_stack([detections[f"{d}{axis}"] for axis in "zyx"]) for d in ("", "d"))
+def free_places(
+    cube: xr.DataArray, taken: Callable[[np.ndarray], np.ndarray], count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(z, y, x) at random among the voxels that have data and are not `taken`."""
     places, zero_is_data = np.zeros((0, 3)), Geometry.of(cube).quantised
     for _ in range(_TRIES):
         drawn = rng.random((count, 3)) * cube.shape - 0.5
-        drawn = drawn[[not (abs(place - centres) <= halves + 0.5).all(1).any() for place in drawn]]
-        boxes = [Box.of(voxel, voxel + 1) for voxel in np.floor(drawn + 0.5)]
-        values = np.array(Voxels.of(cube.data).map("places", _value, boxes))
-        places = np.r_[places, drawn[np.isfinite(values) & ((values != 0) | zero_is_data)]]
+        values = values_at(cube, drawn)
+        places = np.r_[places, drawn[np.isfinite(values) & ((values != 0) | zero_is_data) & ~taken(drawn)]]
         if len(places) >= count:
             return places[:count]
-    raise CubeflowError(f"under {1 / _TRIES:.0%} of the cube has data and no source, so none can be added")
+    raise CubeflowError("too little of the cube has data and no source for any to be added")
+
+
+def values_at(cube: xr.DataArray, places: np.ndarray) -> np.ndarray:
+    """Of the voxels that hold these (z, y, x)."""
+    boxes = [Box.of(voxel, voxel + 1) for voxel in np.floor(places + 0.5)]
+    return np.array(Voxels.of(cube.data).map("places", _value, boxes))
 
 
 def _value(read: Reader, box: Box, _: None) -> float:

@@ -8,6 +8,8 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.evaluate.line_score import REACH_ANGSTROM, REACH_ARCSEC
+from cubeflow.evaluate.pairing import pair
+from cubeflow.evaluate.placing import values_at
 from cubeflow.kernels.filters import FWHM
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import LINE_FLUX, flux_scale
@@ -36,13 +38,13 @@ def log_uniform(ends: tuple[float, float], count: int, rng: np.random.Generator)
 
 
 class Discs:
-    """Rotating discs. Each of these attributes has a row for each source, with axes (z, y, x).
+    """Rotating discs. Each attribute has a row for each source.
 
     Attributes
     ----------
     truth : astropy.table.Table
     extent : array
-        How far its light and its mask may spread.
+        How far its light and its mask may spread, along (z, y, x).
     reach : array
         How far from it, along the spectrum and on the sky, a detection is taken to be it.
     """
@@ -92,15 +94,16 @@ class Discs:
 
     @staticmethod
     def detections(run: Result) -> Table:
-        """With `x y z reliability flux width size`, and the half sizes `dz dy dx` of what each covers."""
+        """With `x y z reliability flux width size`."""
         catalog = run.catalog
         table = catalog["x", "y", "z", "reliability", "flux"]
         table["width"], table["size"] = catalog["w20"], catalog["hi_size"]
-        for axis in "zyx":
-            table[f"d{axis}"] = np.maximum(
-                catalog[f"{axis}_max"] - catalog[axis], catalog[axis] - catalog[f"{axis}_min"]
-            )
         return table
+
+    @staticmethod
+    def taken(run: Result, cut: float, places: np.ndarray) -> np.ndarray:
+        """Whether each (z, y, x) lies on a detection that is at least this reliable."""
+        return values_at(run.select(run.catalog["reliability"] >= cut).mask, places) > 0
 
 
 def _pixel(geometry: Geometry) -> float:
@@ -183,12 +186,18 @@ class Lines:
     @staticmethod
     def detections(run: Result) -> Table:
         assert run.lines is not None
-        table, sampling = run.lines["x", "y", "z", "reliability", "flux"], run.noise.sampling
+        table = run.lines["x", "y", "z", "reliability", "flux"]
         table["width"] = C_KMS * run.lines["fwhm"].data / run.lines["wavelength"].data
         table["size"] = np.ma.masked_all(len(table))
-        table["dz"] = np.fmax(column(run.lines, "fwhm"), REACH_ANGSTROM) / np.median(abs(sampling.step))
-        table["dy"] = table["dx"] = np.full(len(table), REACH_ARCSEC / sampling.pixel)
         return table
+
+    @staticmethod
+    def taken(run: Result, cut: float, places: np.ndarray) -> np.ndarray:
+        assert run.lines is not None
+        lines, sampling = run.lines[run.lines["reliability"] >= cut], run.noise.sampling
+        along = np.fmax(column(lines, "fwhm"), REACH_ANGSTROM) / np.median(abs(sampling.step))
+        centres = np.column_stack([column(lines, axis) for axis in "zyx"])
+        return pair(places, centres, np.array(REACH_ARCSEC / sampling.pixel), along)[1]
 
 
 def _check_spans(spans: tuple[Range, ...], largest: float) -> None:

@@ -25,7 +25,7 @@ def radio(seed, sources):
     matches = cubeflow.match_sources(cubeflow.find(cube, progress=False).catalog, truth)
     found = np.isin(np.arange(len(truth)), matches["truth_row"].compressed())
     return (
-        cubeflow.inject(cube, sources=sources, seed=seed, progress=False),
+        cubeflow.inject(cube, count=sources, seed=seed, progress=False),
         found,
         [truth[name] for name in ("flux", "w20", "hi_size")],
     )
@@ -36,7 +36,7 @@ def optical(seed, sources):
     cube = cube.compute()
     matches = cubeflow.score(cubeflow.find(cube, progress=False), truth).matches
     found, lya = np.isin(np.arange(len(truth)), matches["truth_row"].compressed()), truth["kind"] == "lya"
-    result = cubeflow.inject(cube, sources=sources, seed=seed, population="lya", progress=False)
+    result = cubeflow.inject(cube, count=sources, seed=seed, population="lya", progress=False)
     return result, found[lya], [truth["flux"][lya]]
 
 
