@@ -1,5 +1,7 @@
 """Find and measure galaxies in spectral cubes too large for memory."""
 
+import logging
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +21,8 @@ _MODULES = {
     "describe": "io.describe",
     "convert": "io.convert",
     "write_fits": "io.write",
+    "to_spectral_cube": "io.spectral_cube",
+    "from_spectral_cube": "io.spectral_cube",
     "read_sources": "io.mpdaf",
     "local_cluster": "cluster.local",
     "Instrument": "simulate.instrument",
@@ -57,6 +61,7 @@ _MODULES = {
     "Result": "pipelines.result",
     "open_run": "pipelines.reopen",
     "Detection": "pipelines.detection",
+    "OpticalDetection": "pipelines.optical_detection",
     "write_products": "pipelines.products",
     "train_networks": "train.run",
     "find": "pipelines.find",
@@ -67,6 +72,10 @@ _MODULES = {
     "Score": "evaluate.score",
     "score": "evaluate.score",
     "export": "evaluate.export",
+    "write_report": "report.page",
+    "plot_result": "report.plots",
+    "plot_source": "report.source_plots",
+    "as_html": "report.display",
 }
 __all__ = list(_MODULES)
 
@@ -82,3 +91,8 @@ def __dir__() -> list[str]:
 
 
 register_post_import_hook("cubeflow.accessor:register", "xarray")
+
+# A notebook shows what the command line does: the assumptions made, and the link to the dashboard.
+if "ipykernel" in sys.modules and not (_log := logging.getLogger("cubeflow")).hasHandlers():
+    _log.addHandler(logging.StreamHandler(sys.stdout))
+    _log.setLevel(logging.INFO)
