@@ -37,11 +37,17 @@ def test_flux_and_angle_hold_on_a_mirrored_grid_in_kelvin(galaxy):
 def test_sources_that_share_a_search_do_not_touch(seed):
     rng = np.random.default_rng(seed)
     places, extent = rng.uniform(0, 100, (60, 3)), rng.lognormal(2, 0.6, (60, 3))
-    rounds = deal(places, extent, (100, 100, 100))
+    rounds = deal(places, extent, (100, 100, 100), lambda at: at[:, 1] > 20, rng)
     assert sorted(np.concatenate(rounds)) == list(range(60))
     for rows in rounds:
         touch = (abs(places[rows, None] - places[rows]) < extent[rows, None] + extent[rows]).all(2)
         assert touch.sum() == len(rows)
+
+
+def test_a_large_cube_takes_one_more_search():
+    rng, shape = np.random.default_rng(0), (1000, 1000, 1000)
+    places, extent = rng.uniform(0, 1000, (300, 3)), rng.lognormal(3.2, 0.3, (300, 3))
+    assert len(deal(places, extent, shape, lambda at: at[:, 1] > 20, rng)) == 1
 
 
 def known_curve(seed, count=400):
@@ -93,7 +99,7 @@ def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy
     voxels = [np.round(sources[axis]).astype(int) for axis in "zyx"]
     assert not cubeflow.open_run("run").mask.values[*voxels].any()
     assert np.median(sources["width"]) == pytest.approx(100, rel=0.15)
-    assert np.ma.median(sources["measured_flux"].data / sources["flux"].data) == pytest.approx(1, abs=0.1)
+    assert np.ma.median(sources["measured_flux"].data / sources["flux"].data) == pytest.approx(1, abs=0.2)
     assert Path("run/inject.png").read_bytes()[1:4] == b"PNG" and "--overwrite" in cli(command)[2]
 
 

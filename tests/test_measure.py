@@ -137,7 +137,7 @@ def test_a_run_can_be_measured_again(galaxy, tmp_path):
     assert measure(2 * galaxy[0], mask=tmp_path / "run").catalog["flux"][0] == pytest.approx(
         2 * row["flux_mask"]
     )
-    again = measure(galaxy[0], tmp_path / "run/catalog.ecsv").catalog[0]
+    again = measure(galaxy[0], tmp_path / "run").catalog[0]
     assert again["name"] == row["name"] and again["flux"] == pytest.approx(900, rel=0.08)
 
 

@@ -1,13 +1,12 @@
 """The commands that follow a search: what it missed, and what lies at given places."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 import cubeflow
 from cubeflow.cli.commands import find
-from cubeflow.cli.options import PATH, given, overwrite_option, reading_options
+from cubeflow.cli.options import PLACE, given, overwrite_option, reading_options
 
 _SHOWN = {"id": "", "name": "", **dict.fromkeys(("x", "y", "z"), ".1f")}
 _SHOWN |= {f"{name}{end}": ".5g" for name in ("flux", "voxel_sum") for end in ("", "_err", "_limit")}
@@ -28,7 +27,7 @@ def _show(table: Any, formats: dict[str, str]) -> None:
 
 @click.command()
 @click.argument("cube", metavar="CUBE_OR_RUN")
-@click.option("-o", "--output", type=PATH, required=True, help="The folder for the tables and the plot.")
+@click.option("-o", "--output", type=PLACE, required=True, help="The folder for the tables and the plot.")
 @click.option("--count", type=int, metavar="N", help="How many sources to add in all.  [default: 300]")
 @click.option(
     "--flux-range", metavar="LOW,HIGH", help="Jy Hz, or 1e-20 erg/s/cm2.  [default: from the noise]"
@@ -37,13 +36,15 @@ def _show(table: Any, formats: dict[str, str]) -> None:
 @click.option("--size-range", metavar="LOW,HIGH", help="In arcsec.  [default: like real galaxies]")
 @click.option("--population", type=click.Choice(["line", "lya", "oii"]), help="Optical.  [default: line]")
 @click.option("--seed", type=click.IntRange(min=0), help="[default: 0]")
-def inject(cube: str, output: Path, **options: Any) -> None:
+def inject(cube: str, output: str, **options: Any) -> None:
     """Add simulated sources to a cube, search it again, and give completeness and bias.
 
     It takes the options of `find`. Given a run's folder, it repeats that search.
     """
+    from cubeflow.io.location import Location
+
     click.echo(cubeflow.inject(cube, output, **given(options)))
-    click.echo(f"\nwrote inject.png and inject_*.ecsv in {output}")
+    click.echo(f"\nwrote inject.png and inject_*.ecsv in {Location(output)}")
 
 
 inject.params += [option for option in find.params if option.name not in _ONLY_FIND]
@@ -51,9 +52,9 @@ inject.params += [option for option in find.params if option.name not in _ONLY_F
 
 @click.command()
 @click.argument("cube")
-@click.argument("positions", metavar="[LIST]", type=PATH, required=False)
-@click.option("-o", "--output", type=PATH, required=True, help="The folder for measure_catalog.ecsv.")
-@click.option("--mask", type=PATH, help="Measure through this mask or run, in place of a list.")
+@click.argument("positions", metavar="[LIST]", type=PLACE, required=False)
+@click.option("-o", "--output", type=PLACE, required=True, help="The folder for measure_catalog.ecsv.")
+@click.option("--mask", type=PLACE, help="Measure through this mask or run, in place of a list.")
 @click.option("--split/--no-split", default=None, help="Part a mask of 0 and 1 into sources.  [default: on]")
 @click.option("--radius", metavar="ARCSEC", help="Of a radio aperture.  [default: each row's, or one beam]")
 @click.option(
@@ -66,18 +67,20 @@ inject.params += [option for option in find.params if option.name not in _ONLY_F
 @reading_options
 @click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
 @overwrite_option
-def measure(cube: str, positions: Path | None, output: Path, **options: Any) -> None:
+def measure(cube: str, positions: str | None, output: str, **options: Any) -> None:
     """Measure CUBE at the positions in LIST, or through a mask, with upper limits."""
+    from cubeflow.io.location import Location
+
     result = cubeflow.measure(cube, positions, output, **given(options))
     _show(result.catalog, _SHOWN)
     if result.mean is not None:
-        click.echo(f"\nStacked, as in {output / 'measure.png'}")
+        click.echo(f"\nStacked, as in {Location(output) / 'measure.png'}")
         _show(
             result.mean,
             dict.fromkeys(result.mean.colnames[:3], "") | dict.fromkeys(result.mean.colnames[3:], ".4g"),
         )
     counts = "{measured} of {sources} measured, {detected} above {sigma:g}σ".format(**result.summary)
-    click.echo(f"{counts}: {output / 'measure_catalog.ecsv'}")
+    click.echo(f"{counts}: {Location(output) / 'measure_catalog.ecsv'}")
 
 
 _SHARED = ("weights", "gain", "primary_beam", "continuum", "workers", "scheduler")

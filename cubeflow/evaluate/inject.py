@@ -3,7 +3,6 @@
 import logging
 import os
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,17 @@ from tqdm.auto import tqdm
 
 from cubeflow.evaluate.completeness import PROPERTIES, Completeness
 from cubeflow.evaluate.pairing import pair
-from cubeflow.evaluate.placing import deal, free_places
+from cubeflow.evaluate.placing import deal, free_places, is_free
 from cubeflow.evaluate.probes import Discs, Lines, Range
 from cubeflow.evaluate.score_setup import listed
+from cubeflow.io.location import Location
 from cubeflow.io.open import open_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import positive
 from cubeflow.pipelines.find import find
 from cubeflow.pipelines.folder import RECORD
+from cubeflow.pipelines.job import PathLike
 from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.settings import READING, Settings
 from cubeflow.pipelines.sources import SEED_RELIABILITY
@@ -32,7 +33,6 @@ log = logging.getLogger("cubeflow")
 MOST_SOURCES = 100_000
 _SAME_PLACE = np.array(2.0), np.array(3.0)  # pixels and channels
 _SURE = 0.99
-PathLike = str | os.PathLike[str]
 
 
 def inject(
@@ -81,7 +81,7 @@ def inject(
     if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
         raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
     source, options = _search_of(cube, options)
-    settings = Settings.of(options, None if config is None else Path(config))
+    settings = Settings.of(options, config)
     geometry = Geometry.of(open_cube(source, **settings.reading))
     kind: Any = Lines if geometry.is_optical else Discs
     given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
@@ -91,19 +91,21 @@ def inject(
     except CubeflowError as error:
         raise error.about(source) from None
     if output is not None:
-        Completeness.prepare(Path(output).expanduser(), overwrite)
+        Completeness.prepare(output, overwrite)
 
-    cut, chosen = (
-        settings.min_reliability,
-        {name: getattr(settings, name) for name in settings.model_fields_set},
-    )
+    cut = settings.min_reliability
+    chosen = {name: getattr(settings, name) for name in settings.model_fields_set}
     chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
     plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
     before, rng = kind.detections(plain), np.random.default_rng(seed)
-    cube = plain.cube
-    places = free_places(cube, partial(kind.taken, plain, cut), count, rng)
-    probes = kind(plain, places, spans, population, rng)
-    rounds = deal(places, probes.extent, cube.shape)
+    cube, free = plain.cube, partial(is_free, plain.cube, partial(kind.taken, plain, cut))
+    places = free_places(cube.shape, free, count, rng)
+
+    def draw() -> Any:
+        """The same sources each time, since only a source's channel bears on its shape."""
+        return kind(plain, places, spans, population, np.random.default_rng([seed, 1]))
+
+    rounds, probes = deal(places, draw().extent, cube.shape, free, rng), draw()
     log.info("adding %d sources, in %d more search%s", count, len(rounds), "es" * (len(rounds) > 1))
     again = {name: value for name, value in chosen.items() if name not in (*READING, "primary_beam")}
     if settings.primary_beam is not None and settings.weights is None:
@@ -126,7 +128,8 @@ def inject(
 
 def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The cube and the options; for a run, its own, with those given taking precedence."""
-    if not isinstance(source, str | os.PathLike) or not Path(source, RECORD).expanduser().is_file():
+    source = Location(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(source, Location) or not (source / RECORD).is_file():
         return source, options
     run = open_run(source)
     if run.cube is None:
@@ -135,7 +138,7 @@ def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any
         name: value.get("path", value) if isinstance(value, dict) and name != "cards" else value
         for name, value in run.record["settings"].items()
         if name in Settings.model_fields
-        and name not in READING
+        and name not in (*READING, "scheduler", "workers")
         and value != Settings.model_fields[name].default
     }
     if (beam := stored.pop("primary_beam", None)) is not None and "weights" not in stored:

@@ -3,7 +3,6 @@
 import logging
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import astropy.units as u
@@ -12,6 +11,7 @@ from astropy.table import Table
 
 from cubeflow.cluster.local import scheduler
 from cubeflow.evaluate.saved import SavedTables
+from cubeflow.io.location import Location
 from cubeflow.io.open import open_cube
 from cubeflow.io.positions import KMS
 from cubeflow.model.errors import CubeflowError
@@ -30,7 +30,7 @@ from cubeflow.pipelines.settings import READING, Settings
 from cubeflow.tiles.run import progress_bars
 
 log = logging.getLogger("cubeflow")
-_OPTIONS = {*READING, "weights", "gain", "primary_beam", "continuum", "workers"}
+_OPTIONS = {*READING, "weights", "gain", "primary_beam", "continuum", "workers", "scheduler"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +96,8 @@ def measure(
     ----------
     cube : path or cube
     positions : path or table
-        With `ra dec`, `l b` or `x y`, and `freq`, `wavelength`, `channel`, `velocity` or `redshift`.
+        A run, or a list with `ra dec`, `l b` or `x y`,
+        and `freq`, `wavelength`, `channel`, `velocity` or `redshift`.
     output : path, optional
         A folder for the tables. Without it, nothing is written.
     mask : path, cube, array or Result
@@ -116,7 +117,7 @@ def measure(
         Also average the spectra and fluxes at the positions.
     split : bool
         As for `read_masks`.
-    overwrite, progress, weights, gain, primary_beam, continuum, workers
+    overwrite, progress, weights, gain, primary_beam, continuum, workers, scheduler
         As for `find`.
     hdu, stokes, beam, seeing, rest_frequency, unit, cards
         As for `open_cube`.
@@ -132,6 +133,9 @@ def measure(
     >>> cubeflow.measure(cube, {"x": [30, 50], "y": [20, 45], "z": [64, 64]}).catalog["detected"].tolist()
     [True, False]
     """
+    cube, positions, mask = (
+        Location(each) if isinstance(each, str | os.PathLike) else each for each in (cube, positions, mask)
+    )
     if (positions is None) == (mask is None):
         raise CubeflowError("give either a list of positions or a mask")
     listing = {"radius": radius, "size": size, "width": width, "line": line, "stack": stack or None}
@@ -147,18 +151,20 @@ def measure(
     settings, sigma, source = Settings.of(options), positive(sigma, u.one, "sigma"), cube
     cube = open_cube(source, **settings.reading)
     if output is not None:
-        Measurement.prepare(Path(output).expanduser(), overwrite)
+        Measurement.prepare(output, overwrite)
     geometry = Geometry.of(cube)
     other = ("radius", "primary_beam", "continuum") if geometry.is_optical else ("size", "line")
     if idle := [name for name in other if (listing | options).get(name) is not None]:
         raise CubeflowError(
             f"{idle[0]} does not apply to {'an optical' if geometry.is_optical else 'a radio'} cube"
         )
-    with scheduler(settings.workers, False), progress_bars(progress):
+    with scheduler(settings.workers, False, settings.scheduler), progress_bars(progress):
         if mask is not None:
             masks = _masks(cube, mask, split, settings)
         else:
-            listed = read_list(positions, geometry, line, **sizes)
+            listed = read_list(
+                positions / CATALOG if _is_run(positions) else positions, geometry, line, **sizes
+            )
         try:
             cube, noise = _with_noise(cube, geometry, settings)
         except CubeflowError as error:
@@ -182,8 +188,12 @@ def measure(
     return result
 
 
+def _is_run(source: Any) -> bool:
+    return isinstance(source, Location) and (source / CATALOG).is_file()
+
+
 def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: Settings) -> Masks:
-    if isinstance(mask, str | os.PathLike) and Path(mask, CATALOG).expanduser().is_file():
+    if _is_run(mask):
         mask = open_run(mask)
     if isinstance(mask, Result):
         return read_masks(cube, mask.mask, split=False)

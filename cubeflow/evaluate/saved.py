@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import fields
-from io import StringIO
+from io import BytesIO, StringIO
 from pathlib import Path
 from typing import Any, ClassVar
 
 from astropy.table import Table
 
-from cubeflow.io.write import refuse_existing, whole_file
+from cubeflow.io.location import Location
+from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import prepare
 
 FORMAT_VERSION = 1
@@ -25,38 +26,41 @@ class SavedTables:
         return False
 
     @classmethod
-    def prepare(cls, folder: Path, overwrite: bool) -> None:
-        """Fail now, and not after the work, if the result could not be saved."""
-        prepare(folder, overwrite=True)
-        refuse_existing(list(cls._paths(folder).values()), overwrite)
-
-    @classmethod
-    def _paths(cls, folder: Path) -> dict[str, Path]:
+    def prepare(cls, folder: str | os.PathLike[str], overwrite: bool) -> dict[str, Location]:
+        """Fail if the result could not be saved, which is best known before the work. Gives the files."""
+        prepare(place := Location(folder), overwrite=True)
         names = [field.name for field in fields(cls) if field.name != "summary"]  # type: ignore[arg-type]
-        paths = {name: folder / f"{cls.prefix}_{name}.ecsv" for name in names}
-        return paths | ({"plot": folder / f"{cls.prefix}.png"} if hasattr(cls, "plot") else {})
+        files = {name: place / f"{cls.prefix}_{name}.ecsv" for name in names}
+        files |= {"plot": place / f"{cls.prefix}.png"} if hasattr(cls, "plot") else {}
+        if not overwrite and (taken := [file for file in files.values() if file.exists()]):
+            raise CubeflowError(f"{taken[0]} already exists: give --overwrite to replace it")
+        return files
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Path]:
         """Write each table, with the summary in its `meta`, and any plot. Gives the paths.
 
         Parameters
         ----------
-        folder : path
+        folder : path or URL
             It may be a run's own.
         overwrite : bool
         """
-        paths, written = self._paths(Path(folder).expanduser()), []
-        refuse_existing(list(paths.values()), overwrite)
-        for name, path in paths.items():
-            if (content := getattr(self, name)) is None or (name == "plot" and not self.has_plot):
-                path.unlink(missing_ok=True)  # an earlier result's would pass for this one's
-                continue
-            with whole_file(path) as file:
-                if name == "plot":
-                    content().savefig(file, format="png", dpi=130)
-                else:
-                    meta = {"format_version": FORMAT_VERSION, **content.meta, **self.summary}
-                    Table(content, meta=meta).write(text := StringIO(), format="ascii.ecsv")
-                    file.write(text.getvalue().encode())
-            written.append(path)
+        written = []
+        for name, file in self.prepare(folder, overwrite).items():
+            try:
+                if getattr(self, name) is not None and (name != "plot" or self.has_plot):
+                    file.write_bytes(self._bytes(getattr(self, name)))
+                    written.append(Path(str(file)).expanduser())
+                elif file.is_file():
+                    file.remove()  # an earlier result's would pass for this one's
+            except OSError as error:
+                raise CubeflowError(f"{file}: cannot write there ({error.strerror})") from None
         return written
+
+    def _bytes(self, content: Any) -> bytes:
+        if callable(content):
+            content().savefig(image := BytesIO(), format="png", dpi=130)
+            return image.getvalue()
+        meta = {"format_version": FORMAT_VERSION, **content.meta, **self.summary}
+        Table(content, meta=meta).write(text := StringIO(), format="ascii.ecsv")
+        return text.getvalue().encode()

@@ -14,6 +14,7 @@ from astropy.coordinates import ICRS, Angle, Galactic, SkyCoord
 from astropy.table import Column, Table
 from scipy.interpolate import make_interp_spline
 
+from cubeflow.io.mpdaf import read_sources
 from cubeflow.io.tables import read_table
 from cubeflow.model.columns import columns_of, named_frame, numbers_in
 from cubeflow.model.errors import CubeflowError
@@ -28,9 +29,9 @@ _SPECTRAL = ("freq", "wavelength", "channel", "velocity", "v_rad", "redshift")  
 
 
 def as_table(source: Any) -> Table:
-    """From a file, a Table, a DataFrame, a dict of columns or a list of dicts."""
+    """From a file, a folder of MPDAF sources, a Table, a DataFrame, a dict of columns or a list of dicts."""
     if isinstance(source, str | os.PathLike):
-        return read_table(Path(source).expanduser())
+        return read_sources(path) if (path := Path(source).expanduser()).is_dir() else read_table(source)
     try:
         return Table.from_pandas(source) if hasattr(source, "to_numpy") else Table(source, copy=False)
     except (TypeError, ValueError):

@@ -1,9 +1,11 @@
 """Read a table of sources as programs, spreadsheets and people save it."""
 
 import csv
+import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from astropy.table import MaskedColumn, Table
 from astropy.utils.data import get_readable_fileobj
 from python_calamine import CalamineError, CalamineWorkbook
 
+from cubeflow.io.location import Location
 from cubeflow.model.columns import known_as
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import parse_unit
@@ -36,26 +39,27 @@ _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand, or one
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: str | os.PathLike[str]) -> Table:
     """The table in a FITS, VOTable, IPAC, ECSV, spreadsheet or text file.
 
     In the last two, the row with the most known column names heads the table.
     """
-    suffixes = [suffix.lower() for suffix in path.suffixes]
+    place = Location(path)
+    suffixes = [suffix.lower() for suffix in Path(str(place)).suffixes]
     try:
+        with get_readable_fileobj(BytesIO(place.read_bytes()), encoding="binary") as file:  # undoes gzip
+            content = file.read()
         if formats := [_ASTROPY[suffix] for suffix in suffixes if suffix in _ASTROPY]:
-            return Table.read(path, format=formats[-1])
+            return Table.read(BytesIO(content), format=formats[-1])
         if _SHEETS & set(suffixes):
-            with path.open("rb") as file:
-                book = CalamineWorkbook.from_filelike(file)
-                sheets = [
-                    book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
-                    for name in book.sheet_names
-                ]
+            book = CalamineWorkbook.from_filelike(BytesIO(content))
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+                for name in book.sheet_names
+            ]
             rows = [[(at, list(map(_typed, row))) for at, row in enumerate(sheet, 1)] for sheet in sheets]
             return _table(max(rows, key=lambda sheet: _heading(sheet)[0]))
-        with get_readable_fileobj(path, encoding="binary") as file:
-            readings = charset_normalizer.from_bytes(file.read(), threshold=np.inf, cp_isolation=_ENCODINGS)
+        readings = charset_normalizer.from_bytes(content, threshold=np.inf, cp_isolation=_ENCODINGS)
         text = min(
             readings, key=lambda each: min(map(_ENCODINGS.index, each.could_be_from_charset)), default=""
         )
