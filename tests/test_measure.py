@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import astropy.units as u
 import numpy as np
 import pytest
 from astropy.cosmology import FlatLambdaCDM
@@ -139,6 +140,14 @@ def test_a_run_can_be_measured_again(galaxy, tmp_path):
     )
     again = measure(galaxy[0], tmp_path / "run").catalog[0]
     assert again["name"] == row["name"] and again["flux"] == pytest.approx(900, rel=0.08)
+    boxed = Table(row)["ra", "dec", "freq", "w20", "x_min", "x_max", "y_min", "y_max"]  # as SoFiA lists it
+    assert measure(galaxy[0], boxed).catalog["flux"][0] == pytest.approx(900, rel=0.08)
+
+
+@pytest.mark.parametrize("w20", ["0.6 MHz", "20 pix", "163.3 km/s", "1.483e-4 m"])
+def test_a_width_may_be_in_any_spectral_unit(galaxy, w20):
+    (row,) = measure(galaxy[0], ONE | {"z": [47], "w20": [1] * u.Quantity(w20)}).catalog
+    assert row["width"] == pytest.approx(1.2 * 163.3 + 2 * 8.166, rel=2e-3)
 
 
 def test_nothing_to_measure_gives_an_empty_table(galaxy):

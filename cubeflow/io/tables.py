@@ -132,7 +132,7 @@ def _unit(text: str) -> u.UnitBase | None:
 
 def _table(rows: list[Row], spaced: bool = False) -> Table:
     if not (rows := [row for row in rows if any(row[1])]):
-        raise CubeflowError("the file is empty")
+        raise CubeflowError("the file is empty, or is not text")
     heading = rows[at := _heading(rows)[1]][1]
     names, units = map(list, zip(*map(_name, heading), strict=True))
     rows = [row for row in rows[at + 1 :] if row[1] != heading]

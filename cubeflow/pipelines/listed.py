@@ -29,7 +29,8 @@ log = logging.getLogger("cubeflow")
 MOST_ROWS = 1_000_000
 _WIDTH_KMS, _LINE_KMS = 300.0, 600.0
 _WIDEST_KMS = 30_000
-_SIZES = {"radius": u.arcsec, "size": u.arcsec, "hi_size": u.arcsec, "width": KMS, "w20": KMS}
+_BOX = ("x_min", "x_max", "y_min", "y_max")
+_ANGLES, _WIDTHS = ("radius", "size", "hi_size"), ("width", "w20")
 
 
 def read_list(source: Any, geometry: Geometry, line: str | None, **given: float | None) -> Table:
@@ -39,17 +40,14 @@ def read_list(source: Any, geometry: Geometry, line: str | None, **given: float 
         if len(table) > MOST_ROWS:
             raise CubeflowError(f"the list has {len(table):,} rows, and the most is {MOST_ROWS:,}")
         listed, columns = locate_sources(table, geometry, line), columns_of(table)
-        for name, unit in _SIZES.items():
-            listed[name] = (
-                numbers_in(columns[name], name, unit, gaps=True)
-                if name in columns
-                else np.full(len(table), np.nan)
-            )
+        for name in (*_ANGLES, *_WIDTHS):
+            applies = name in columns and (name in _WIDTHS or (name == "size") == geometry.is_optical)
+            listed[name] = np.full(len(table), given.get(name) or np.nan)
+            if applies and not given.get(name):
+                listed[name] = _sizes(columns[name], name, geometry, np.asarray(listed["z"]))
             if name in given and len(wrong := np.flatnonzero(listed[name] <= 0)):
                 raise CubeflowError(f"the {name} of source {wrong[0] + 1} must be positive, or left empty")
-        for name, value in given.items():
-            if value is not None:
-                listed[name][:] = value
+        listed["extent"] = _extent(columns, len(table))
         if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
             raise CubeflowError(f"a width must be below {_WIDEST_KMS:,} km/s: is it in another unit?")
         if geometry.arcsec_per_pixel is None and np.isfinite([listed["radius"], listed["hi_size"]]).any():
@@ -60,6 +58,27 @@ def read_list(source: Any, geometry: Geometry, line: str | None, **given: float 
     for name in {"id", "name"} & set(columns):
         listed[name] = columns[name]
     return listed
+
+
+def _extent(columns: dict[str, Any], rows: int) -> np.ndarray:
+    """Half the longer side of each mask's box, in pixels, if the list is a finder's catalogue."""
+    if not set(_BOX) <= set(columns):
+        return np.full(rows, np.nan)
+    left, right, bottom, top = (numbers_in(columns[name], name, u.pix, gaps=True) for name in _BOX)
+    return (np.maximum(right - left, top - bottom) + 1) / 2
+
+
+def _sizes(values: Any, name: str, geometry: Geometry, z: np.ndarray) -> np.ndarray:
+    """In arcsec or km/s. A width may be in Hz, Å or channels, as SoFiA's is."""
+    unit, factor = KMS if name in _WIDTHS else u.arcsec, np.ones(len(z))
+    if name in _WIDTHS and values.unit is not None and len(z):
+        if values.unit.is_equivalent(u.Hz):
+            unit, factor = u.Hz, C_KMS / geometry.frequency(z)
+        elif values.unit.is_equivalent(u.AA):
+            unit, factor = u.m, geometry.frequency(z) / 1000
+        elif values.unit in (u.pix, u.chan):
+            unit, factor = values.unit, abs(geometry.channel_kms(z))
+    return factor * numbers_in(values, name, unit, gaps=True)
 
 
 def _check_overlap(listed: Table, geometry: Geometry) -> None:
@@ -97,7 +116,8 @@ def measure_list(
     else:
         pixel = 1 if geometry.arcsec_per_pixel is None else np.linalg.norm(geometry.arcsec_per_pixel, 2)
         name, beam = "radius", pixel * fwhm_axes(noise.beam_covariance)[1]
-        size = _first(column(listed, "radius"), np.hypot(beam, 0.7 * _positive(listed, "hi_size")), beam)
+        boxed = np.fmax(pixel * column(listed, "extent"), beam)
+        size = _first(column(listed, "radius"), np.hypot(beam, 0.7 * _positive(listed, "hi_size")), boxed)
         spectra, flags = aperture_spectra(cube, noise, places[inside], size[inside], reach)
     sums, lags = np.tile([np.nan, np.nan, 0, 0], (len(listed), 1)), correlation_of(noise)
     for at, spectrum, channels, flag in zip(inside, spectra, half, flags, strict=True):
@@ -129,8 +149,8 @@ def _positive(listed: Table, name: str) -> np.ndarray:
     return np.where(column(listed, name) > 0, column(listed, name), np.nan)
 
 
-def _first(given: Any, derived: Any, default: float) -> np.ndarray:
-    return np.where(np.isnan(given), np.nan_to_num(np.asarray(derived), nan=default), given)
+def _first(given: Any, derived: Any, default: Any) -> np.ndarray:
+    return np.where(np.isnan(given), np.where(np.isnan(derived), default, derived), given)
 
 
 def _places(listed: Table, geometry: Geometry) -> Table:
