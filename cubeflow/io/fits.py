@@ -1,20 +1,13 @@
 """Read FITS cubes lazily."""
 
-import bz2
 import copy
-import gzip
 import lzma
 import math
 import os
-import shutil
-import tempfile
 import threading
-import warnings
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import lru_cache
-from typing import IO, Any, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import astropy.units as u
 import numpy as np
@@ -22,38 +15,18 @@ from astropy.io import fits
 
 from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
 from cubeflow.io.location import Location
-from cubeflow.io.store import byte_range, out_of_sight
+from cubeflow.io.opening import DECOMPRESSORS, checked_hdus, open_hdus, unpacked
+from cubeflow.io.ranges import fetch
+from cubeflow.io.store import out_of_sight
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret
 from cubeflow.model.seeing import FSF_CARD
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "lzma": lzma.open}
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _MAPPED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
 _unpacking = threading.Lock()
-
-
-@contextmanager
-def _hdus(path: Location) -> Iterator[fits.HDUList]:
-    with (
-        nullcontext(path.url) if path.is_local else path.open() as file,
-        fits.open(file, do_not_scale_image_data=True) as hdus,
-    ):
-        yield hdus
-
-
-@contextmanager
-def _open(path: Location) -> Iterator[fits.HDUList]:
-    try:
-        with warnings.catch_warnings(action="ignore"), _hdus(path) as hdus:
-            yield hdus
-    except CubeflowError:
-        raise
-    except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
-        cause = getattr(error, "strerror", None) or str(error).split(". ")[0]
-        raise CubeflowError(f"not a readable FITS file ({path.censor(cause)})") from None
 
 
 class FitsSource(Source):
@@ -79,7 +52,7 @@ class FitsSource(Source):
         self, path: Location, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
     ) -> None:
         self.path, self.notes = path, list[str]()
-        with _open(path) as hdus:
+        with checked_hdus(path) as hdus:
             self.index = _choose_hdu(hdus, hdu)
             image = hdus[self.index]
             if hdu is None and self.index:
@@ -98,7 +71,7 @@ class FitsSource(Source):
             self.beams = _beam_table(hdus, self.shape[0], stokes or 0) if has_table else None
             if interpret(self.text).is_optical:
                 self._add_companions(hdus, header)
-        if self.compression and self.compression not in _DECOMPRESSORS:
+        if self.compression and self.compression not in DECOMPRESSORS:
             raise CubeflowError(f"{self.compression} archives are not read: unpack it first")
         for source in (self, self.variance, self.flags):
             if source is not None and not source.compression and not source.tiled:
@@ -158,7 +131,7 @@ class FitsSource(Source):
             return self.path
         try:
             with _unpacking:
-                plain = Location(_unpacked(self.path, self.compression, self.version).name)
+                plain = Location(unpacked(self.path, self.compression, self.version).name)
             if not self.tiled:
                 self._check_size(plain)
         except FileNotFoundError:
@@ -186,34 +159,20 @@ class FitsSource(Source):
 
     def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            if not self.tiled:
-                return self._plain(path, index)
-            return path.call(lambda *_: self._section(path, index))
+            if self.tiled:
+                return path.call(lambda *_: self._section(path, index))
+            if path.is_local:
+                return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
+            return fetch(path, self.offset, self.file_dtype, self.file_shape, index)
         except FileNotFoundError:
             raise out_of_sight(self.path) from None
         except (OSError, EOFError) as error:
             cause = getattr(error, "strerror", None) or error
             raise CubeflowError(f"{self.path}: cannot read it ({cause})") from None
 
-    def _plain(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
-        if path.is_local:
-            return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
-        # One request for each plane, from the first voxel that is wanted in it to the last.
-        cuts = [cut if isinstance(cut, slice) else slice(cut, cut + 1) for cut in index]
-        strides = [self.file_dtype.itemsize * math.prod(self.file_shape[n + 1 :]) for n in range(len(cuts))]
-        outer, *inner = sorted(self.axes)
-        planes = range(cuts[outer].start, cuts[outer].stop)
-        cuts[outer] = slice(0, 1)
-        start, stop = (self.offset + end for end in byte_range(tuple(cuts), tuple(strides)))
-        parts = path.read_ranges(
-            [("", start + n * strides[outer], stop + n * strides[outer]) for n in planes]
-        )
-        shape, steps = [cuts[n].stop - cuts[n].start for n in inner], [strides[n] for n in inner]
-        return np.array([np.ndarray(shape, self.file_dtype, part, 0, steps) for part in parts])
-
     def _section(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            with _hdus(path) as hdus:
+            with open_hdus(path) as hdus:
                 return hdus[self.index].section[index]
         except OSError:
             raise
@@ -228,16 +187,6 @@ class FitsSource(Source):
 
 def _without_fsf(header: fits.Header) -> fits.Header:
     return fits.Header([card for card in header.cards if not FSF_CARD.match(card.keyword)])
-
-
-@lru_cache(maxsize=4)
-def _unpacked(path: Location, compression: str, version: str) -> IO[bytes]:
-    """A temporary plain copy, since a compressed stream cannot be read out of order."""
-    plain = tempfile.NamedTemporaryFile(prefix="cubeflow-", suffix=".fits")  # noqa: SIM115
-    with path.open() as file, _DECOMPRESSORS[compression](file) as packed:
-        shutil.copyfileobj(packed, plain, 2**22)
-    plain.flush()
-    return plain
 
 
 def _choose_hdu(hdus: fits.HDUList, name: int | str | None) -> int:
@@ -286,12 +235,12 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
     try:
         if not file.is_file():
             return None
-        with _open(file) as hdus:
+        with checked_hdus(file) as hdus:
             index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
             if index is None or math.prod(hdus[index].shape[:-2]) > 1:
                 return None
-            with file.open() as stream:
-                return fits.getdata(stream, index).astype("float32").reshape(hdus[index].shape[-2:])
+        with checked_hdus(file, scale=True) as hdus:
+            return hdus[index].data.astype("float32").reshape(hdus[index].shape[-2:])
     except OSError as error:
         raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:

@@ -70,7 +70,7 @@ def continuum_knots(
         for k in range(first, last):
             _running_median(means, k, start, rows, fill)
             median, out = rows[MEDIAN_REACH], knots[k - first, start:]
-            # Between Hα and [SII], lines can hold most blocks. The lowest blocks and this one then know better.
+            # Between Hα and [SII], lines can hold most blocks. The lowest and this one then know better.
             own, lowest, low = means[k, start:], rows[0], rows[2]
             for i in range(len(local)):
                 slack = _CLIP * errors[k] * local[i]
@@ -114,11 +114,12 @@ def inverse_errors(
     out, count = np.empty_like(data), data.shape[2]
     ratios = np.zeros(count + 2 * APART, np.float32)
     held, before, own, after = ratios[APART - left :], ratios, ratios[APART:], ratios[2 * APART :]
+    reciprocal = np.float32(1) / (field * field)
     for z in range(len(data)):
         for y in range(data.shape[1]):
-            stated, depth = variance[z, y], field[y]
+            stated, depth, factors = variance[z, y], field[y], reciprocal[y]
             for x in range(len(stated)):
-                ratio = stated[x] / (depth[x] * depth[x])
+                ratio = stated[x] * factors[x]
                 held[x] = ratio if (ratio > 0) & (ratio < _HUGE) else np.float32(0)
             values, row, local = data[z, y], out[z, y], depth[left:]
             for x in range(count):

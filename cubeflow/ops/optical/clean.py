@@ -16,7 +16,7 @@ from cubeflow.kernels.baseline import (
     inverse_errors,
     whiten,
 )
-from cubeflow.kernels.sky import subtract_patterns
+from cubeflow.kernels.sky import subtract_sky
 from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise, Sky
@@ -92,7 +92,7 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
         [] if variance is None or noise.scale is None or product == "lines" else [Voxels.of(variance.data)]
     )
     length = round(min(BLOCK_KMS / np.median(abs(noise.sampling.kms)), cube.shape[0] / 8))
-    length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2
+    length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2 / np.sqrt(1 + noise.strength)
     errors = 1.15 * noise.sigma.min() * np.add.reduceat(weights, np.arange(0, len(weights), length)) ** -0.5
     means = Reduced(
         partial(_block_means, weights.astype("float32"), length),
@@ -151,18 +151,31 @@ class _Cleaned(Source):
     def _field(self, box: Box) -> np.ndarray:
         return np.ascontiguousarray(np.nan_to_num(self.noise.field[box.slices[1:]], nan=1), "float32")
 
+    def _means(self, blocks: Box, block: np.ndarray, box: Box, chunks: Chunks) -> np.ndarray:
+        """The means of `blocks`. Those that lie within `box` come from its voxels, which are at hand."""
+        means, (start, stop) = np.empty(blocks.shape, "float32"), (blocks.start[0], blocks.stop[0])
+        first = int(np.clip(-(-box.start[0] // self.length), start, stop))
+        last = int(np.clip(box.stop[0] // self.length, first, stop))
+        plane = first * self.length
+        self.means.kernel(
+            block[plane - box.start[0] :], (plane, *box.start[1:]), means[first - start : last - start]
+        )
+        for low, high in ((start, first), (last, stop)):
+            if high > low:
+                part = Box((low, *box.start[1:]), (high, *box.stop[1:]))
+                means[low - start : high - start] = self.means.read(part, chunks)
+        return means
+
     def keys(self, box: Box) -> set[Any]:
         keys = self.means.keys(self._knots(box)[2]) | self.data.keys(box)
         return keys if self.variance is None else keys | self.variance.keys(self._wider(box))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         noise, (places, wanted, blocks), planes = self.noise, self._knots(box), box.slices[0]
-        field = self._field(box)
-        first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
-        knots = continuum_knots(
-            self.means.read(blocks, chunks), errors, field, first, first + wanted.shape[0]
-        )
         block = self.data.read(box, chunks).astype("float32", copy=False)
+        first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
+        means = self._means(blocks, block, box, chunks)
+        knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0])
         if self.product == "lines":
             block[block == 0] = np.nan
             interpolate(knots, places, np.float32(-1), block)
@@ -193,12 +206,8 @@ def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarra
     if sky is None:
         return block
     box = Box.of(origin, np.add(origin, block.shape))
-    for (_, row, column), patch in box.cells((2**40, *sky.patch[1:])):
-        part = patch.clip(box)
-        block[part.within(box)] -= sky.offsets[part.slices[0], row, column, None, None]
-    for (segment, _, _), slab in box.cells((sky.patch[0], 2**40, 2**40)):
-        part = slab.clip(box)
-        if (maps := sky.maps[segment, :, box.slices[1], box.slices[2]]).any():
-            terms = np.ascontiguousarray(sky.terms[:, part.slices[0]])
-            subtract_patterns(block[part.within(box)[0]], terms, np.ascontiguousarray(maps))
+    for (segment, row, column), patch in box.cells(sky.patch):
+        (z, y, x), corner = patch.clip(box).slices, tuple(cut.start for cut in patch.clip(box).within(box))
+        parts = sky.offsets[z, row, column], sky.spectra[:, z, row, column], sky.maps[segment, :, y, x]
+        subtract_sky(block, corner, *map(np.ascontiguousarray, parts))
     return block
