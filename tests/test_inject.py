@@ -151,7 +151,7 @@ def test_lines_are_added_through_an_optical_cubes_seeing():
 
 def test_optical_completeness_rises_where_the_noise_says(tmp_path):
     cube, (line,) = cubeflow.simulate_field(
-        (300, 90, 90), [{"flux": 100, "size": 0.1, "dispersion": 70}], start=6000
+        (300, 90, 90), [{"flux": 100, "size": 0.1, "dispersion": 70}], edge=0, sky_lines=0
     )
     result = cubeflow.inject(
         cube.compute(), count=60, size_range=(0.1, 0.1), width_range=(200, 200), progress=False

@@ -192,7 +192,7 @@ def field():
         {"kind": "galaxy", "x": 30, "y": 52, "z": 300, "magnitude": 22.5, "size": 0.01, "rotation": 0}
     ]
     cube, truth = cubeflow.simulate_field(
-        (400, 70, 70), [each | {"flux": 2000} for each in sources], start=5450
+        (400, 70, 70), [each | {"flux": 2000} for each in sources], start=5620
     )
     return cube.compute(), truth[np.isclose(truth["flux"], 2000)]
 

@@ -212,7 +212,7 @@ def test_export_turns_positions_and_angles_to_j2000(tmp_path, name, frame):
     [
         ("export . --format sdc2 -o truth.txt", "truth.txt already exists: give --overwrite"),
         ("export . --format sdc2 -o catalog.ecsv --overwrite", "the catalogue itself"),
-        ("export . --format sdc2 -o .", "one of the run's own files"),
+        ("export . --format sdc2 -o .", "it is a folder"),
         ("export . --format sdc3 -o new", "format must be one of sdc2"),
         ("export kelvin.ecsv --format sdc2 -o new", "kelvin.ecsv: flux is in"),
         ("export fluxless.ecsv --format sdc2 -o new", "no source has a flux"),
