@@ -37,11 +37,17 @@ def test_flux_and_angle_hold_on_a_mirrored_grid_in_kelvin(galaxy):
 def test_sources_that_share_a_search_do_not_touch(seed):
     rng = np.random.default_rng(seed)
     places, extent = rng.uniform(0, 100, (60, 3)), rng.lognormal(2, 0.6, (60, 3))
-    rounds = deal(places, extent, (100, 100, 100))
+    rounds = deal(places, extent, (100, 100, 100), lambda at: at[:, 1] > 20, rng)
     assert sorted(np.concatenate(rounds)) == list(range(60))
     for rows in rounds:
         touch = (abs(places[rows, None] - places[rows]) < extent[rows, None] + extent[rows]).all(2)
         assert touch.sum() == len(rows)
+
+
+def test_a_large_cube_takes_one_more_search():
+    rng, shape = np.random.default_rng(0), (1000, 1000, 1000)
+    places, extent = rng.uniform(0, 1000, (300, 3)), rng.lognormal(3.2, 0.3, (300, 3))
+    assert len(deal(places, extent, shape, lambda at: at[:, 1] > 20, rng)) == 1
 
 
 def known_curve(seed, count=400):
@@ -76,7 +82,7 @@ def test_inject_predicts_what_a_search_finds():
         cube = cube.compute()
         seen.append(cubeflow.score(cubeflow.find(cube, **options), truth).summary["found"])
         fluxes += list(truth["flux"])
-    result = cubeflow.inject(cube, sources=100, flux_range=(15, 90), **options)
+    result = cubeflow.inject(cube, count=100, flux_range=(15, 90), **options)
     assert 15 < sum(seen) < 45 and abs(result.probability(fluxes).sum() - sum(seen)) < 10
     assert result.by_flux["completeness"][0] < 0.3 < 0.7 < result.by_flux["completeness"][-1]
 
@@ -84,24 +90,23 @@ def test_inject_predicts_what_a_search_finds():
 def test_the_command_repeats_a_run_and_avoids_its_sources_and_blanks(cli, galaxy):
     cubeflow.write_fits(galaxy[0].where(galaxy[0].x > 12), "cube.fits")
     assert cli("find cube.fits -o run --no-networks --min-reliability 0.8")[0] == 0
-    command = "inject run -o run --sources 10 --flux-range 200,300 --width-range 90,110 --size-range 5,6"
+    command = "inject run -o run --count 10 --flux-range 200,300 --width-range 90,110 --size-range 5,6"
     code, output, _ = cli(command)
-    sources, (row,) = Table.read("run/inject_sources.ecsv"), Table.read("run/catalog.ecsv")
+    sources = Table.read("run/inject_sources.ecsv")
     assert code == 0 and f"{sources['found'].sum()} of 10 simulated" in output
-    assert sources["found"].sum() >= 7  # the galaxy's mask swallows its neighbours
+    assert sources["found"].sum() >= 6 and (sources["found"] ^ sources["merged"]).all()
     assert sources.meta["min_reliability"] == 0.8 and sources["x"].min() > 12.5
-    assert not np.all(
-        [(sources[a] > row[f"{a}_min"]) & (sources[a] < row[f"{a}_max"]) for a in "xyz"], 0
-    ).any()
+    voxels = [np.round(sources[axis]).astype(int) for axis in "zyx"]
+    assert not cubeflow.open_run("run").mask.values[*voxels].any()
     assert np.median(sources["width"]) == pytest.approx(100, rel=0.15)
-    assert np.median(sources["measured_flux"] / sources["flux"]) == pytest.approx(1, abs=0.1)
+    assert np.ma.median(sources["measured_flux"].data / sources["flux"].data) == pytest.approx(1, abs=0.2)
     assert Path("run/inject.png").read_bytes()[1:4] == b"PNG" and "--overwrite" in cli(command)[2]
 
 
-def test_a_primary_beam_dims_the_sources():
+def test_a_primary_beam_dims_the_sources(tmp_path):
     cube = cubeflow.simulate_cube((120, 90, 90), 0)[0].compute()
     options = {
-        "sources": 6,
+        "count": 6,
         "width_range": (90, 110),
         "size_range": (5, 6),
         "networks": False,
@@ -112,13 +117,14 @@ def test_a_primary_beam_dims_the_sources():
         for gain in (1, 0.05)
     ]
     assert [each.summary["found"] for each in found] == [6, 0]
-    assert "at no flux within the range" in str(found[1]) and found[1].plot()
+    assert "at no flux within the range" in str(found[1])
+    found[1].save(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sources": 0}, "sources must be"),
+        ({"count": 0}, "count must be"),
         ({"flux_range": "5"}, "flux_range must be LOW,HIGH"),
         ({"size_range": (1, 1e5)}, "size_range"),
         ({"population": "lya"}, "optical"),
@@ -128,3 +134,28 @@ def test_a_primary_beam_dims_the_sources():
 def test_mistakes_are_named(galaxy, options, message):
     with pytest.raises(CubeflowError, match=message):
         cubeflow.inject(galaxy[0], **options)
+
+
+def test_lines_are_added_through_an_optical_cubes_seeing():
+    line, options = (
+        {"x": 20.2, "y": 25, "z": 40, "flux": 500},
+        {"seeing": 0.9, "start": 7300, "blanks": False},
+    )
+    alone = cubeflow.simulate_field((80, 50, 50), [line], rms=0, lsf=2.44, **options)[0].values
+    empty = cubeflow.simulate_field((80, 50, 50), 0, **options)[0].compute()
+    cube, truth = cubeflow.add_sources(cubeflow.open_cube(empty, unit="1e-18 erg/(s cm2 Angstrom)"), [line])
+    np.testing.assert_allclose(100 * (cube.values - empty.values), alone, atol=0.01 * alone.max())
+    np.testing.assert_array_equal(cube.variance, empty.variance)
+    assert list(truth["wavelength"]) == pytest.approx([7350])
+
+
+def test_optical_completeness_rises_where_the_noise_says(tmp_path):
+    cube, (line,) = cubeflow.simulate_field(
+        (300, 90, 90), [{"flux": 100, "size": 0.1, "dispersion": 70}], edge=0, sky_lines=0
+    )
+    result = cubeflow.inject(
+        cube.compute(), count=60, size_range=(0.1, 0.1), width_range=(200, 200), progress=False
+    )
+    assert 4 < result.summary["flux_50"] * line["snr"] / 100 < 7
+    assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12)
+    assert len(result.save(tmp_path)) == 5

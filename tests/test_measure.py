@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import astropy.units as u
 import numpy as np
 import pytest
 from astropy.cosmology import FlatLambdaCDM
@@ -137,8 +138,16 @@ def test_a_run_can_be_measured_again(galaxy, tmp_path):
     assert measure(2 * galaxy[0], mask=tmp_path / "run").catalog["flux"][0] == pytest.approx(
         2 * row["flux_mask"]
     )
-    again = measure(galaxy[0], tmp_path / "run/catalog.ecsv").catalog[0]
+    again = measure(galaxy[0], tmp_path / "run").catalog[0]
     assert again["name"] == row["name"] and again["flux"] == pytest.approx(900, rel=0.08)
+    boxed = Table(row)["ra", "dec", "freq", "w20", "x_min", "x_max", "y_min", "y_max"]  # as SoFiA lists it
+    assert measure(galaxy[0], boxed).catalog["flux"][0] == pytest.approx(900, rel=0.08)
+
+
+@pytest.mark.parametrize("w20", ["0.6 MHz", "20 pix", "163.3 km/s", "1.483e-4 m"])
+def test_a_width_may_be_in_any_spectral_unit(galaxy, w20):
+    (row,) = measure(galaxy[0], ONE | {"z": [47], "w20": [1] * u.Quantity(w20)}).catalog
+    assert row["width"] == pytest.approx(1.2 * 163.3 + 2 * 8.166, rel=2e-3)
 
 
 def test_nothing_to_measure_gives_an_empty_table(galaxy):
@@ -162,7 +171,7 @@ ONE = {"x": [9], "y": [9], "z": [9]}
         ({"mask": np.ones((3, 4, 5))}, "mask: it has shape"),
         ({"mask": np.full((96, 52, 60), 0.3)}, "whole numbers"),
         ({"mask": "mask.fits", "stack": True}, "stack applies to a list"),
-        ({"positions": ONE, "radius": 0.1}, "radius of source 1"),
+        ({"positions": ONE, "radius": 0.1}, "a radius of 0.1 arcsec"),
         ({"positions": ONE, "width": "3 deg"}, "width must be"),
         ({"positions": ONE, "threshold": 5}, "no option 'threshold'"),
         ({"positions": ONE | {"width": [2e5]}}, "another unit"),
@@ -173,3 +182,45 @@ ONE = {"x": [9], "y": [9], "z": [9]}
 def test_mistakes_are_named(galaxy, options, message):
     with pytest.raises(CubeflowError, match=message):
         measure(galaxy[0], **options)
+
+
+@pytest.fixture(scope="module")
+def field():
+    """A point's line, an extended one, and [OII] of a bright galaxy, each of 2000 × 10⁻²⁰ erg/s/cm²."""
+    sources = [{"x": 20.3, "y": 20, "z": 100}, {"x": 50, "y": 22, "z": 200.5, "size": 0.4}]
+    sources += [
+        {"kind": "galaxy", "x": 30, "y": 52, "z": 300, "magnitude": 22.5, "size": 0.01, "rotation": 0}
+    ]
+    cube, truth = cubeflow.simulate_field(
+        (400, 70, 70), [each | {"flux": 2000} for each in sources], start=5620
+    )
+    return cube.compute(), truth[np.isclose(truth["flux"], 2000)]
+
+
+def test_optical_lines_are_measured_without_their_continuum(field):
+    cube, truth = field
+    listed = truth["ra", "dec", "redshift"]
+    listed["line"], listed["size"] = ["Lya", "Lya", "OII"], [np.nan, 0.95, np.nan]
+    catalog = measure(cube, listed).catalog
+    assert list(catalog["z"]) == pytest.approx(list(truth["z"]), abs=0.2)
+    assert (
+        list(catalog["flux"]) == pytest.approx([2000] * 3, rel=0.1)
+        and catalog["flux"].unit == truth["flux"].unit
+    )
+    z, y, x = np.indices(cube.shape)
+    mask = sum(
+        n * ((np.hypot(x - row["x"], y - row["y"]) < 11) & (abs(z - row["z"]) < 6))
+        for n, row in enumerate(truth, 1)
+    )
+    summed = measure(cube, mask=mask).catalog
+    assert (abs(summed["flux"] - 1950) < 3 * summed["flux_err"]).all() and summed["flux_err"].max() < 500
+    assert list(summed["x"]) == pytest.approx(list(truth["x"]), abs=1.5)
+
+
+def test_optical_errors_are_right_in_blank_sky():
+    cube = cubeflow.simulate_field((400, 70, 70), 0, start=7600, variance_scale=0.5)[0].compute()
+    result = measure(cube, grid(cube.shape, (20, 10, 10)), stack=True)
+    blocks = np.arange(40 * 7 * 7).reshape(40, 7, 7).repeat(10, 0).repeat(10, 1).repeat(10, 2)
+    for catalog in (result.catalog, measure(cube, mask=blocks).catalog):
+        assert (catalog["snr"].mean(), catalog["snr"].std()) == pytest.approx((0, 1), abs=0.13)
+    assert (abs(result.mean["mean"]) < 4 * result.mean["error"]).all()
