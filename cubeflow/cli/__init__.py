@@ -8,12 +8,13 @@ import sys
 import click
 
 from cubeflow.cli.commands import commands
+from cubeflow.cli.followup import inject, measure
 from cubeflow.cli.products import export, products, report
 from cubeflow.cli.scoring import score
 from cubeflow.cli.training import simulate, train
 from cubeflow.model.errors import CubeflowError
 
-for command in (products, export, report, score, simulate, train):
+for command in (products, export, report, inject, measure, score, simulate, train):
     commands.add_command(command)
 
 

@@ -144,11 +144,13 @@ def summit(
 
 
 @jit
-def sharpest(block: np.ndarray, seed: np.ndarray, sign: float, width: int, side: int) -> float:
-    """The largest sum over a square of spaxels and `width` planes near a seed, per root of its voxels."""
+def sharpest(
+    block: np.ndarray, gains: np.ndarray, seed: np.ndarray, sign: float, width: int, side: int
+) -> float:
+    """The largest sum over a square of spaxels and `width` planes near a seed, times its plane's gain."""
     best = 0.0
-    for z in range(max(seed[0] - width - 1, 0), seed[0] + 3):
+    for z in range(max(seed[0] - 2 * width, 0), min(seed[0] + width + 2, len(block))):
         for y in range(max(seed[1] - 2, 0), seed[1] + 2):
             for x in range(max(seed[2] - 2, 0), seed[2] + 2):
-                best = max(best, sign * block[z : z + width, y : y + side, x : x + side].sum())
-    return best / np.sqrt(side**2 * width)
+                best = max(best, sign * gains[z] * block[z : z + width, y : y + side, x : x + side].sum())
+    return best

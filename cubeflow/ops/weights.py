@@ -30,13 +30,23 @@ def companion(cube: xr.DataArray, source: Any, name: str) -> xr.DataArray:
         places = {dim: other.get_index(dim).get_indexer(cube[dim].values) for dim in DIMS}
         if all((index >= 0).all() for index in places.values()) and _same_field(cube, other, is_path):
             other = other.isel(
-                {dim: at for dim, at in places.items() if not np.array_equal(at, np.arange(other.sizes[dim]))}
+                {
+                    dim: _as_slice(at)
+                    for dim, at in places.items()
+                    if not np.array_equal(at, np.arange(other.sizes[dim]))
+                }
             )
     if other.shape != cube.shape:
         raise CubeflowError(
             f"{label} has shape {other.shape if plane is None else plane.shape}, and the cube {cube.shape}"
         )
     return cube.copy(deep=False, data=other.data)
+
+
+def _as_slice(indices: np.ndarray) -> slice:
+    """A cube's coordinates are evenly spaced, and tasks can read a slice for themselves."""
+    step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    return slice(indices[0], None if indices[-1] + step < 0 else indices[-1] + step, step)
 
 
 def _same_field(cube: xr.DataArray, other: xr.DataArray, is_path: bool) -> bool:

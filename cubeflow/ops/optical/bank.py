@@ -95,7 +95,7 @@ class LineBank:
     reaches: np.ndarray
     priors: np.ndarray  # (size, shape), in logs
     sharp_side: int  # of a cosmic ray, in spaxels; 0 if the seeing is as small
-    sharp_sigma: np.ndarray  # (z,): the noise of `sharpest`
+    sharp_gains: np.ndarray  # (z,)
     threshold: float
 
     @classmethod
@@ -112,7 +112,7 @@ class LineBank:
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
         side = 2 if filters.fwhm * noise.sharpest > 2.3 else 1
-        sharp = np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)) / side**2 / widths[0]) / gains[0]
+        sharp = gains[0] / np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)))
         strides = np.maximum(widths // 4, 1).astype(int)
         return cls(
             filters,

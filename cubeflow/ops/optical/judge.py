@@ -43,10 +43,7 @@ def examine(
     *top, dwarfed = summit(
         cubes[size], gains[size, index], bank.widths[index], start, bank.ground, sign, *limits
     )
-    sharp = (
-        sharpest(block, place, sign, bank.widths[0], bank.sharp_side or 1)
-        / bank.sharp_sigma[place[0] + origin[0]]
-    )
+    sharp = sharpest(block, bank.sharp_gains[origin[0] :], place, sign, bank.widths[0], bank.sharp_side or 1)
     snr -= _plateau(bank, cubes[size], place, origin, size, sign) * np.sqrt(means[4]) / glare
     if (
         dwarfed

@@ -16,6 +16,7 @@ from cubeflow.ops.optical.spectra import extract_spectra
 from cubeflow.ops.optical.tables import build_tables
 from cubeflow.ops.optical.white import find_continuum_sources, line_rate
 
+_BRIGHT_SNR = 300  # in white light
 _WORTH_A_LOOK = 0.04  # other lines seldom lift a less reliable peak
 
 
@@ -58,6 +59,9 @@ def measure_lines(
     seeing = noise.moffat(peaks["z"])[0]
     peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
     peaks["host"], rate = line_rate(continuum, peaks)
+    # On a bright galaxy the roughness favours small templates, so its own size is the better guess.
+    wide = np.append(np.where(continuum["snr"] > _BRIGHT_SNR, continuum["size"], 0), 0)[peaks["host"]]
+    peaks["size"] = np.maximum(peaks["size"], np.minimum(wide, 2 * seeing) * (peaks["snr"] > 15) * refine)
     rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
     peaks["tie"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
     worth = peaks["reliability"] * np.exp(peaks["tie"]) >= min(_WORTH_A_LOOK, min_reliability)

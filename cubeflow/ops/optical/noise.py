@@ -21,6 +21,7 @@ from cubeflow.tiles.graph import Reader
 
 _BRIGHT = 0.4  # in σ of a voxel; spectra with more continuum take no part in finding the sky's
 _FEATURES = 0.05  # of the continuum
+_DISCORD = 8  # groups of sky lines that disagree this much more than usual hold emission lines
 _PATCH = (640, 160, 160)  # fixed, so that no result depends on the memory available
 
 
@@ -74,10 +75,13 @@ def _survey(
     faint = (bin_map(level, CELL) < _BRIGHT * CELL**2).ravel() & weight.any(0)
     spectra, weights = sky_spectra(scores[:, faint], strength)
     groups = project(block, inverse, offsets * sigma, weights.reshape(-1, len(block)))
-    maps = np.median(groups.reshape(*weights.shape[:2], *level.shape), axis=0)
-    # A star's own features pass into the maps, so there the surroundings stand in.
+    groups = groups.reshape(*weights.shape[:2], *level.shape)
+    maps = np.median(groups, axis=0)
+    # A star's features and a galaxy's lines pass into the maps, so there the surroundings stand in.
     power = np.maximum(np.median(maps**2, axis=(1, 2), keepdims=True) - 0.5, 0.02)
-    trust = power / (power + (_FEATURES * level) ** 2) * np.isfinite(continuum)
-    total, weight = ndimage.gaussian_filter([maps * trust, trust], CELL, axes=(2, 3))
+    discord = ndimage.gaussian_filter(groups, CELL / 2, axes=(2, 3)).var(0).sum(0)
+    discord /= _DISCORD * np.median(discord) + 1e-9
+    trust = power / (power + (_FEATURES * level) ** 2) / (1 + discord**4) * np.isfinite(continuum)
+    total, weight = ndimage.gaussian_filter([maps * trust, trust], 1.5 * CELL, axes=(2, 3))
     maps = field[y, x] * (maps * trust + (1 - trust) * total / (weight + 0.01))
     return np.vstack([offsets, spectra]) * sigma, np.concatenate([continuum[None], maps]), counts

@@ -93,7 +93,7 @@ def _search(bank: LineBank, read: Reader, box: Box, core: Box) -> tuple[np.ndarr
         # Evidence that lies at the rim of the places, or that the seed lacks, may be a stronger neighbour's.
         inside = abs(means[0]) < PLANE_REACH - 0.4 and max(map(abs, means[1:3])) < SKY_REACH - 0.3
         if (snr := np.sqrt(2 * max(log, 0))) > (1.5 if inside else 1.1) * boxcar:
-            snr, means[:3] = boxcar - _BOXCAR_LOSS, (0, 0, 0)
+            snr = boxcar - _BOXCAR_LOSS
         if snr > bank.threshold:
             rows.append(examine(bank, block, cubes, gains, origin, seed, snr, np.array(means)))
     return np.array([row for row in rows if row]).reshape(-1, 9), np.array(depths)
