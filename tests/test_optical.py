@@ -334,3 +334,24 @@ def test_a_guessed_seeing_leaves_a_sharper_sources_flux_right():
     del header["FSF*"]
     (line,) = cubeflow.find(cubeflow.open_cube(cube.values, header)).lines
     assert line["flux"] == pytest.approx(900, rel=0.1)
+
+
+def test_a_bright_neighbour_with_a_line_in_the_same_plane_takes_nothing():
+    bright = GALAXY | {"x": 14, "y": 16, "redshift": 0.3313, "flux": 6e4, "size": 0.45, "magnitude": 21}
+    other = GALAXY | {
+        "x": 33,
+        "y": 18,
+        "redshift": 4862.68 * 1.3313 / 5008.24 - 1,
+        "flux": 8000,
+        "size": 0.15,
+    }
+    result = cubeflow.find(field((420, 36, 48), [bright, other], start=6220, sky_lines=0)[0])
+    at = result.lines[abs(result.lines["wavelength"] - 6472) < 2]
+    assert {(name, round(x)) for name, x in at["name", "x"]} == {("Hbeta", 14), ("[OIII]5007", 33)}
+
+
+def test_a_spectrum_that_is_rich_in_lines_is_not_noisy():
+    lines = [{"x": 16, "y": 16, "z": z, "flux": 300} for z in range(25, 320, 30)]
+    assert len(cubeflow.find(field((330, 32, 32), lines, start=6600, sky_lines=0, edge=0)[0]).lines) == len(
+        lines
+    )

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 
 import click
@@ -38,6 +39,7 @@ def main() -> None:
 
 def run() -> None:
     """The program: `main`, with a garbage collector that suits a short life full of imports."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask supplies the threads
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)  # spares the interpreter a last sweep
     main()

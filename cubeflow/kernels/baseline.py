@@ -118,14 +118,14 @@ def interpolate(knots: np.ndarray, places: np.ndarray, sign: np.float32, out: np
 
 @jit
 def inverse_errors(
-    data: np.ndarray, variance: np.ndarray, field: np.ndarray, left: int, scales: np.ndarray
-) -> np.ndarray:
-    """1 / (scale × σ), or 0 for a blank or zero voxel. `variance` and `field` have `left` more columns first.
+    data: np.ndarray, variance: np.ndarray, field: np.ndarray, left: int, scales: np.ndarray, out: np.ndarray
+) -> None:
+    """Write 1 / (scale × σ), or 0 for a blank or zero voxel. `variance` and `field` start `left` sooner.
 
     A pipeline's variance rises with the voxel's own noise, so weighting by it biases the data low.
     The voxels `APART` columns away give the variance instead, unless this one's is plainly different.
     """
-    out, count = np.empty_like(data), data.shape[2]
+    count = data.shape[2]
     ratios = np.zeros(count + 2 * APART, np.float32)
     held, before, own, after = ratios[APART - left :], ratios, ratios[APART:], ratios[2 * APART :]
     reciprocal = np.float32(1) / (field * field)
@@ -142,7 +142,6 @@ def inverse_errors(
                 used = near if (own[x] < _DIFFERENT * near) & (near < _DIFFERENT * own[x]) else own[x]
                 good = (abs(values[x]) > 0) & (abs(values[x]) < _HUGE) & (used > 0)
                 row[x] = np.float32(1) / (scale * local[x] * np.sqrt(used)) if good else np.float32(0)
-    return out
 
 
 @jit

@@ -3,7 +3,8 @@
 import warnings
 
 import numpy as np
-from scipy import linalg, ndimage
+from scipy import ndimage
+from scipy.sparse.linalg import eigsh
 
 from cubeflow.kernels.jit import jit
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
@@ -101,8 +102,8 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
         return spectra, weights
     scatter = MAD_TO_SIGMA * np.median(abs(scores[:, ::3]), axis=1, keepdims=True)
     scores = np.clip(scores, -5 * scatter, 5 * scatter) / (np.median(scatter[~on]) + 1e-9)
-    products, most = (scores[on] @ scores[on].T).astype(float) / scores.shape[1], min(2 * TERMS, on.sum())
-    powers, vectors = linalg.eigh(products, subset_by_index=(on.sum() - most, on.sum() - 1))
+    products, most = (scores[on] @ scores[on].T).astype(float) / scores.shape[1], min(2 * TERMS, on.sum() - 1)
+    powers, vectors = eigsh(products, most, v0=np.ones(on.sum()), tol=1e-8)
     edge, found = 1.45 * (1 + np.sqrt(on.sum() / scores.shape[1])) ** 2, 0  # Marchenko and Pastur's, widened
     for power, vector in zip(powers[::-1], vectors.T[::-1], strict=True):
         if power < edge or found == TERMS:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cubeflow.kernels.jit import jit
+from cubeflow.kernels.jit import jit, jit_reordered
 
 
 @jit
@@ -26,22 +26,29 @@ def draw(
     return image
 
 
-@jit
-def weighted_spectrum(
-    block: np.ndarray, inverse: np.ndarray, top: int, left: int, image: np.ndarray, out: np.ndarray
-) -> None:
-    """Fill `out` with Σ p r / σ² and Σ p² / σ² for each plane, for an image p whose corner is (top, left)."""
-    (rows, columns), pitch = image.shape, block.shape[2]
-    values, errors, shares = block.reshape(-1), inverse.reshape(-1), image.reshape(-1)
-    for z in range(len(block)):
-        total = weight = np.float32(0)
-        for y in range(rows):
-            at, own = np.uint64((z * block.shape[1] + top + y) * pitch + left), np.uint64(y * columns)
-            for x in range(np.uint64(columns)):
-                tap = shares[own + x] * errors[at + x]
-                total += tap * (values[at + x] * errors[at + x])
-                weight += tap * tap
-        out[0, z], out[1, z] = total, weight
+@jit_reordered
+def weighted_spectra(
+    block: np.ndarray, inverse: np.ndarray, stamps: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Σ p r / σ² and Σ p² / σ² by (stamp, plane), for stamps of (top, left, rows, columns).
+
+    `shares` holds their images p, flat and one after the other.
+    """
+    sums, (nz, ny, nx) = np.empty((2, len(stamps), len(block))), block.shape
+    values, errors = block.reshape(-1), inverse.reshape(-1)
+    for z in range(nz):
+        own = np.uint64(0)
+        for k in range(len(stamps)):
+            total = weight = np.float32(0)
+            for y in range(stamps[k, 0], stamps[k, 0] + stamps[k, 2]):
+                at, columns = np.uint64((z * ny + y) * nx + stamps[k, 1]), np.uint64(stamps[k, 3])
+                for x in range(columns):
+                    tap = shares[own + x] * errors[at + x]
+                    total += tap * (values[at + x] * errors[at + x])
+                    weight += tap * tap
+                own += columns
+            sums[0, k, z], sums[1, k, z] = total, weight
+    return sums
 
 
 @jit

@@ -77,6 +77,7 @@ LEADERS = (
     *("Lyalpha", "CIV1549", "CIII]1908", "MgII2796", "[OII]3727", "Hgamma", "Hbeta"),
     *("[OIII]4959", "[OIII]5007", "Halpha", "[NII]6583", "[SII]6716", "[SIII]9531"),
 )
+USUAL_LEADERS = ("Lyalpha", "CIII]1908", "[OII]3727", "Hbeta", "[OIII]5007", "Halpha")
 LYALPHA_SHIFT_KMS = 250  # resonant scattering moves its peak this far to the red of the galaxy
 _TIED = (
     (("[OIII]4959", "[OIII]5007"), 0.07),

@@ -134,10 +134,15 @@ class LineBank:
         return np.array([self.widths[-1], *[round(3.5 * self.filters.fwhm)] * 2])
 
     @property
-    def halo(self) -> Triple:
+    def plateau(self) -> int:
+        """How many planes on either side show a peak's baseline."""
+        return 7 * int(self.widths[-1]) // 4
+
+    @property
+    def halo(self) -> tuple[Triple, Triple]:
+        """Before and after a core, which holds the first plane of a seed's boxcar."""
         sky = SKY_REACH + int(self.ground[1]) + self.filters.reach
-        return (
-            PLANE_REACH + int(self.widths[-1] + max(self.reaches.max(), 2 * self.ground[0])),
-            sky,
-            sky,
+        planes = PLANE_REACH + int(
+            max(self.reaches.max(), self.plateau, self.ground[0] + self.widths[-1] // 2)
         )
+        return (planes, sky, sky), (planes + int(self.widths[-1]) // 2, sky, sky)

@@ -24,7 +24,7 @@ from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.overlap import map_overlap
 from cubeflow.tiles.plan import check_tile, plan_tile
-from cubeflow.tiles.sources import Chunks, Reduced, Source
+from cubeflow.tiles.sources import SLAB_VOXELS, Chunks, Reduced, Source
 
 BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
 _SLAB_BLOCKS = 16
@@ -172,7 +172,7 @@ class _Cleaned(Source):
         return keys if self.variance is None else keys | self.variance.keys(self._wider(box))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        noise, (places, wanted, blocks), planes = self.noise, self._knots(box), box.slices[0]
+        noise, (places, wanted, blocks) = self.noise, self._knots(box)
         block = self.data.read(box, chunks).astype("float32", copy=False)
         first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
         means = self._means(blocks, block, box, chunks)
@@ -182,27 +182,46 @@ class _Cleaned(Source):
             block[block == 0] = np.nan
             interpolate(knots, places, np.float32(-1), block)
             return block
-        wider = self._wider(box)
-        field = self._field(wider)
-        if self.variance is None or noise.scale is None:
-            scales, variance = noise.sigma, np.tile(field**2, (len(block), 1, 1))
-        else:
-            scales, variance = noise.scale, self.variance.read(wider, chunks).astype("float32", copy=False)
-        inverse = inverse_errors(
-            block, variance, field, box.start[2] - wider.start[2], scales[planes].astype("float32")
+        whitened, field = self.product in ("normalized", "weighted"), self._field(self._wider(box))
+        weighted, inverse = self.product == "weighted", None if whitened else np.empty_like(block)
+        gains = (plane_weights(noise) / noise.excess if weighted else np.ones(self.shape[0])).astype(
+            "float32"
         )
-        del variance
-        if self.product != "sky pair":
-            interpolate(knots, places, np.float32(-1), block)
-        _remove_sky(noise.sky, block, origin=box.start)
-        if self.product in ("normalized", "weighted"):
-            weighted = self.product == "weighted"
-            gains = (plane_weights(noise) / noise.excess)[planes] if weighted else np.ones(len(block))
-            whiten(block, inverse, gains.astype("float32"), np.float32(0 if weighted else np.nan))
-            return block
-        np.copyto(block, 0, where=inverse == 0)
+        # The steps run slab by slab, while the voxels are in the cache.
+        depth = max(SLAB_VOXELS * len(block) // box.size, 1)
+        for slab in box.split((depth, *self.shape[1:])):
+            own = slab.within(box)[0]
+            errors = np.empty_like(block[own]) if inverse is None else inverse[own]
+            self._inverse_errors(block[own], slab, field, chunks, errors)
+            if self.product != "sky pair":
+                interpolate(knots, places[own], np.float32(-1), block[own])
+            _remove_sky(noise.sky, block[own], origin=slab.start)
+            if whitened:
+                whiten(block[own], errors, gains[slab.slices[0]], np.float32(0 if weighted else np.nan))
+            else:
+                np.copyto(block[own], 0, where=errors == 0)
         parts: Any = (block, inverse, knots, places) if self.product == "survey" else (block, inverse)
-        return parts
+        return block if whitened else parts
+
+    def _inverse_errors(
+        self, block: np.ndarray, box: Box, field: np.ndarray, chunks: Chunks, out: np.ndarray
+    ) -> None:
+        wider = self._wider(box)
+        if self.variance is None or self.noise.scale is None:
+            scales, variance = self.noise.sigma, np.tile(field**2, (len(block), 1, 1))
+        else:
+            scales, variance = (
+                self.noise.scale,
+                self.variance.read(wider, chunks).astype("float32", copy=False),
+            )
+        inverse_errors(
+            block,
+            variance,
+            field,
+            box.start[2] - wider.start[2],
+            scales[box.slices[0]].astype("float32"),
+            out,
+        )
 
 
 def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Group the peaks of an optical search into objects, strongest first."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -18,6 +19,8 @@ _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probab
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
 _WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
+_HOPELESS = -4.0  # log odds
+_PART = 0.15  # a place with this share of an emitter's light is part of it
 _RICH_SNR = 40  # so bright an object shows lines that no list holds
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
 
@@ -44,6 +47,15 @@ class Emitter:
     lines: list[Line]
     redshift_probability: float = np.nan
     unlisted: list[Line] = field(default_factory=list)  # too faint to list, but not to blend
+
+
+class _Around(NamedTuple):
+    """The peaks near an emitter."""
+
+    peaks: np.ndarray
+    distance: np.ndarray
+    share: np.ndarray  # of its lines' S/N, in their spectra
+    within: np.ndarray  # whether they lie on it
 
 
 class Grouper:
@@ -80,11 +92,13 @@ class Grouper:
             weights[max(round(fit.z - reach), 0) : round(fit.z + reach) + 1] /= 1 + snr**2
         return np.nan_to_num(flux).astype(float), np.nan_to_num(weights)
 
+    def _kms(self, fit: Fit) -> float:
+        return float(self.kms[min(max(round(fit.z), 0), len(self.kms) - 1)])
+
     def _planes(self, fit: Fit) -> float:
-        at = min(max(round(fit.z), 0), len(self.kms) - 1)
-        return float(
-            (np.hypot(fit.width, self.lsf[at]) + (1 if fit.form[2] else 0.5) * fit.form[0]) / self.kms[at]
-        )
+        """A line's whole width."""
+        lsf, (separation, _, skew) = self.lsf[min(max(round(fit.z), 0), len(self.lsf) - 1)], fit.form
+        return float(np.hypot(fit.width, lsf) + (1 if skew else 0.5) * separation) / self._kms(fit)
 
     def _lead(self, at: int) -> Emitter | None:
         self.free[at] = False
@@ -92,64 +106,59 @@ class Grouper:
             return None
         host, tie = self.hosts[at], self.ties[at] * (self.hosts[at] not in self.taken)
         odds = self.odds[at] + (identity.evidence + tie if self.lifts else 0)
-        # A bright line that fills the largest template is resolved further out than that reaches.
-        resolved = np.clip(2 * self.size[at] / self.seeing[at] - 3, 0, 1)
-        extent = self.size[at] * (0.8 + 0.6 * resolved * np.log(max(self.snr[at] / 10, 1)))
-        near = np.array(
-            self.tree.query_ball_point(
-                (self.x[at], self.y[at]), 3 * extent + 3 * self.size[at], return_sorted=True
-            )
-        )
-        distance = np.hypot(self.x[near] - self.x[at], self.y[near] - self.y[at])
         leader = Line("", identity.best_fit, self.snr[at], odds)
         emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
-        if identity.probability >= NAMED and odds > -4:
-            self._name(emitter, identity, near, distance, extent)
-        if not leader.name and (owner := self.owners.get(at)) is not None and odds > 0:
-            owner.lines.append(leader)
+        if odds < _HOPELESS:
+            return emitter
+        around = self._around(at, identity.fit)
+        if identity.probability >= NAMED:
+            self._name(emitter, identity, around)
+        if odds > 0 and not leader.name and at in self.owners:
+            self.owners[at].lines.append(leader)
             return None
         if odds > 0:
-            self._exclude(emitter, near, distance, max(extent, emitter.size))
-            if leader.name and self.snr[at] > _RICH_SNR:
-                faint = (distance < 0.4 * extent) & (self.snr[near] < 0.15 * self.snr[at])
-                self.owners |= {peak: emitter for peak in near[faint] if peak not in self.owners}
+            self._exclude(emitter, around)
             self.taken.add(host if tie > 0.1 else -1)
         return emitter
 
-    def _name(
-        self, emitter: Emitter, identity: Identity, near: np.ndarray, distance: np.ndarray, extent: float
-    ) -> None:
-        """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
-        leader, reach = emitter.lines[0], self._planes(identity.fit)
+    def _around(self, at: int, fit: Fit) -> _Around:
+        # A bright line that fills the largest template may be resolved further out than that reaches.
+        resolved = np.clip(2 * self.size[at] / self.seeing[at] - 3, 0, 1)
+        extent = self.size[at] * (0.8 + 0.6 * resolved * np.log(max(self.snr[at] / 10, 1)))
+        place, reach = (self.x[at], self.y[at]), self._planes(fit)
+        peaks = np.array(self.tree.query_ball_point(place, 3 * (extent + self.size[at]), return_sorted=True))
+        distance = np.hypot(self.x[peaks] - place[0], self.y[peaks] - place[1])
         # Where a neighbour shows the same line, each takes the peaks that are nearer to it.
-        rivals = near[
-            self.free[near]
-            & (abs(self.z[near] - identity.fit.z) < 2 * reach)
-            & (self.odds[near] > 0)
-            & (distance > 0.6 * emitter.size)
-        ]
-        others = np.hypot(self.x[near, None] - self.x[rivals], self.y[near, None] - self.y[rivals])
-        mine = near[self.free[near] & (distance <= np.minimum(extent, others.min(1, initial=np.inf)))]
+        alike = self.free[peaks] & (abs(self.z[peaks] - fit.z) < 2 * reach) & (self.odds[peaks] > 0)
+        rivals = peaks[alike & (distance > 0.6 * self.size[at])]
+        others = np.hypot(self.x[peaks, None] - self.x[rivals], self.y[peaks, None] - self.y[rivals])
+        nearest = distance <= others.min(1, initial=np.inf)
+        # The line itself shows how much of this emitter's light the other spectra hold.
+        planes = slice(max(round(fit.z - reach), 0), round(fit.z + reach) + 1)
+        seen = np.nansum(self.flux[peaks, planes] / self.error[peaks, planes], axis=1)
+        least, most = (
+            (1 + 1.3 * distance**2 / (self.size[peaks] ** 2 + each**2)) ** -2.2
+            for each in (self.size[at], max(extent, self.size[at]))
+        )
+        share = np.clip(2 * nearest * seen / max(seen[peaks == at][0], 1), least, most)
+        return _Around(peaks, distance, share, nearest & (distance <= extent) & (share > _PART))
+
+    def _name(self, emitter: Emitter, identity: Identity, around: _Around) -> None:
+        """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
+        leader, mine = emitter.lines[0], around.peaks[around.within & self.free[around.peaks]]
         trust, claimed = special.expit(leader.odds) * identity.probability, []
         sought = np.flatnonzero(np.isfinite(identity.snr))
         apart = abs(identity.planes[sought, None] - self.z[mine])
         for row, index in enumerate(sought):
-            fit, snr = (
-                Fit(
-                    identity.planes[index],
-                    identity.widths[index],
-                    form_of(NAMES[index]),
-                    identity.fluxes[index],
-                ),
-                identity.snr[index],
-            )
-            within = max(0.7 * self._planes(fit), _CLAIM_KMS / self.kms[round(fit.z)])
+            name, snr = NAMES[index], identity.snr[index]
+            fit = Fit(identity.planes[index], identity.widths[index], form_of(name), identity.fluxes[index])
+            within = max(0.7 * self._planes(fit), _CLAIM_KMS / self._kms(fit))
             # A peak that is much stronger where it lies than on this emitter is a neighbour's.
             peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & (self.snr[mine] < 2.5 * snr + 3)]
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
-            line = Line(NAMES[index], fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
+            line = Line(name, fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
             if snr >= MEASURABLE or not guided:
                 emitter.lines.append(line)
                 claimed += list(peaks)
@@ -161,25 +170,24 @@ class Grouper:
         if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
             del emitter.lines[1:], emitter.unlisted[:]
             return
-        leader.name, leader.fit, emitter.redshift_probability = (
-            identity.name,
-            identity.fit,
-            identity.probability,
-        )
-        self.free[claimed] = False
+        leader.name, leader.fit = identity.name, identity.fit
+        emitter.redshift_probability, self.free[claimed] = identity.probability, False
 
-    def _exclude(self, emitter: Emitter, near: np.ndarray, distance: np.ndarray, extent: float) -> None:
+    def _exclude(self, emitter: Emitter, around: _Around) -> None:
         """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""
-        overlap = (1 + 1.3 * distance**2 / (self.size[near] ** 2 + extent**2)) ** -2.2
+        leader, (peaks, distance, shares, within) = emitter.lines[0], around
+        core = distance < 0.5 * emitter.size
         for line in emitter.lines:
-            same = (
-                _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""]
-                / self.kms[min(max(round(line.fit.z), 0), len(self.kms) - 1)]
+            same = _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""] / self._kms(
+                line.fit
             )
-            # A neighbour that shows the leading line too is an object of its own.
-            reach = 0.5 * (emitter.size if line is emitter.lines[0] else extent)
-            part = (abs(self.z[near] - line.fit.z) < max(same, self._planes(line.fit))) & (distance < reach)
-            self.free[near[part]] = False
-            for peak, share in zip(near, overlap, strict=True):
+            inside = core | (within & (self.snr[peaks] < shares * line.snr) & (line is not leader))
+            self.free[
+                peaks[inside & (abs(self.z[peaks] - line.fit.z) < max(same, self._planes(line.fit)))]
+            ] = False
+            for peak, share in zip(peaks, shares, strict=True):
                 if self.free[peak] and share * line.snr > 0.5:
                     self.leaks[peak].append((line.fit, share * line.snr))
+        if leader.name and leader.snr > _RICH_SNR:
+            faint = peaks[(distance < 0.35 * emitter.size) & (self.snr[peaks] < 0.15 * leader.snr)]
+            self.owners |= {peak: emitter for peak in faint if peak not in self.owners}

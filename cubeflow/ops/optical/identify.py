@@ -12,7 +12,15 @@ from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 from cubeflow.model.lines import centroid_of, form_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.quantities import C_KMS
-from cubeflow.model.ratios import LEADERS, LYALPHA_SHIFT_KMS, NAMES, RATIOS, abundance, scatter_dex
+from cubeflow.model.ratios import (
+    LEADERS,
+    LYALPHA_SHIFT_KMS,
+    NAMES,
+    RATIOS,
+    USUAL_LEADERS,
+    abundance,
+    scatter_dex,
+)
 from cubeflow.ops.optical.bank import Form
 
 _OII = form_of("[OII]3727")
@@ -31,7 +39,7 @@ _BROAD, _NARROW = 900, 450  # km/s; beside a quasar's broad lines, the forbidden
 _WIDTHS = np.geomspace(30, 1800, 13)
 _SHIFTS = np.arange(-12, 13) / 4  # planes
 _PERFECT_SNR = 30  # no line follows a form more closely than one part in this
-_SURE_SNR = 8
+_FAINT_SNR, _SURE_SNR = 5.5, 8
 _BLEND = 1.3  # FWHM; a nearer line is part of the peak
 _NAMES = np.array(NAMES)
 _RESTS = np.array([centroid_of(name) for name in NAMES])
@@ -116,8 +124,11 @@ class Identifier:
         # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
         taps = grid[np.argmax(likelihood * self.priors[""])]
         weights = weights / self._excess(flux, weights, taps) ** 2
-        tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, peak_snr) for name in LEADERS]
+        names = LEADERS if peak_snr > _FAINT_SNR else USUAL_LEADERS
+        tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, peak_snr) for name in names]
         trials = [each for each in tried if each is not None]
+        if not trials:
+            return None
         priors, posteriors = np.array([each[:2] for each in trials]).T
         winner, total = int(np.argmax(posteriors)), special.logsumexp(posteriors)
         name, *found = trials[winner][2:]

@@ -17,58 +17,56 @@ from cubeflow.ops.peaks import noise_excess
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
-_SHARP = {1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
+_SHARP = {0: 1, 1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
 _COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
 
 def examine(
-    bank: LineBank,
-    block: np.ndarray,
-    cubes: Any,
-    gains: np.ndarray,
-    origin: np.ndarray,
-    seed: np.ndarray,
-    snr: float,
-    means: np.ndarray,
-) -> list[float]:
-    """A peak's row; or none if it is a cosmic ray, or the shoulder of a far stronger peak."""
-    place, sign, size = seed[:3] + means[:3].round().astype(int), float(seed[3]), round(means[3])
-    index = 1 % len(bank.widths)
-    start = np.clip(
-        place - (bank.widths[index] // 2, 0, 0), 0, np.subtract(block.shape, (bank.widths[index], 1, 1))
+    bank: LineBank, block: np.ndarray, cubes: Any, gains: np.ndarray, origin: np.ndarray, peaks: np.ndarray
+) -> np.ndarray:
+    """Add its summit's (z, y, x) to each row of (z, y, x, signed snr, size index, reach) within a block.
+
+    Cosmic rays are dropped, and so are the shoulders of far stronger peaks.
+    """
+    places, sizes, signs = (
+        peaks[:, :3].round().astype(int),
+        peaks[:, 4].round().astype(int),
+        np.sign(peaks[:, 3]),
     )
-    glare = float(bank.scatter.local(*place + origin, size=size))
-    limits = _DROP * glare, 1.5 * snr * glare + 3
-    *top, dwarfed = summit(
-        cubes[size], gains[size, index], bank.widths[index], start, bank.ground, sign, *limits
+    index, side, snr = 1 % len(bank.widths), bank.sharp_side, abs(peaks[:, 3])
+    width, tops, sharp = bank.widths[index], np.empty((len(peaks), 4), int), np.empty(len(peaks))
+    starts = np.clip(places - (width // 2, 0, 0), 0, np.subtract(block.shape, (width, 1, 1)))
+    glare, continuum = (
+        at(*(places + origin).T, size=sizes) for at in (bank.scatter.local, bank.scatter.continuum)
     )
-    sharp = sharpest(block, bank.sharp_gains[origin[0] :], place, sign, bank.widths[0], bank.sharp_side or 1)
-    snr -= _plateau(bank, cubes[size], place, origin, size, sign) * np.sqrt(means[4]) / glare
-    if (
-        dwarfed
-        or snr < bank.threshold
-        or (bank.sharp_side and sharp > _SHARP[bank.sharp_side] * snr * glare + 0.7)
-    ):
-        return []
-    return [*(seed[:3] + origin) + means[:3], sign * snr, *means[3:], *top + origin]
+    ground, sharp_gains, dwarfing = bank.ground, bank.sharp_gains[origin[0] :], 1.5 * snr * glare + 3
+    for k, (size, sign) in enumerate(zip(sizes, signs, strict=True)):
+        tops[k] = summit(
+            cubes[size], gains[size, index], width, starts[k], ground, sign, _DROP * glare[k], dwarfing[k]
+        )
+        sharp[k] = sharpest(block, sharp_gains, places[k], sign, bank.widths[0], side)
+    level = continuum / np.sqrt(TYPICAL_PLANES)
+    for k in np.flatnonzero(level > 1).tolist():
+        (z, y, x), size = places[k], sizes[k]
+        spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, z + origin[0]]
+        snr[k] -= (
+            min(_plateau(spectrum, z, bank.plateau), _MOST_PLATEAU * level[k])
+            * np.sqrt(peaks[k, 5])
+            / glare[k]
+        )
+    kept = (tops[:, 3] == 0) & (snr > bank.threshold) & (sharp < _SHARP[side] * snr * glare + 0.7)
+    return np.column_stack([peaks[:, :3] + origin, signs * snr, peaks[:, 4:], tops[:, :3] + origin])[kept]
 
 
-def _plateau(
-    bank: LineBank, cube: np.ndarray, place: np.ndarray, origin: np.ndarray, size: int, sign: float
-) -> float:
-    """How far the spectrum around a peak stands above the continuum, in σ of a plane.
+def _plateau(spectrum: np.ndarray, z: int, reach: int) -> float:
+    """How far the spectrum beside a peak stands above the continuum, in σ of a plane.
 
     Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
     A break leaves one on its bright side.
     """
-    (z, y, x), reach, scatter = place, 2 * int(bank.ground[0]), bank.scatter
-    if (continuum := scatter.continuum(*place + origin, size=size) / np.sqrt(TYPICAL_PLANES)) < 1:
-        return 0.0
-    first = max(z - reach, 0)
-    around = sign * cube[first : z + reach + 1, y, x] / scatter.sigma[size, z + origin[0]]
-    sides = (np.median(side) for side in (around[: z - first + 1], around[z - first :]))
-    return float(np.clip(max(sides) - 2 / np.sqrt(reach), 0, _MOST_PLATEAU * continuum))
+    sides = (np.sort(side) for side in (spectrum[max(z - reach, 0) : z + 1], spectrum[z : z + reach + 1]))
+    return max(max(side[len(side) // 2] for side in sides) - 2 / np.sqrt(reach), 0)
 
 
 def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:

@@ -7,8 +7,10 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
+from cubeflow.kernels.baseline import APART
+from cubeflow.kernels.continuum import first_axis_median
 from cubeflow.kernels.filters import bin_weighted
-from cubeflow.kernels.smoothing import steady
+from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.clean import cleaned
@@ -19,6 +21,7 @@ from cubeflow.tiles.graph import Reader
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
 _DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
+_UNDERSTATED = 2.0
 _FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
 _ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
 
@@ -47,7 +50,7 @@ def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     )
     by_plane, by_pixel, products = (
         np.zeros((2, len(edges))),
-        np.zeros((2, *cube.shape[1:])),
+        np.zeros((3, *cube.shape[1:])),
         np.zeros((2, 3, _LAGS)),
     )
     for core, parts in zip(
@@ -64,6 +67,11 @@ def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     excess = _excess(noise, by_plane[0] / np.maximum(predicted, 1e-30), by_plane[1], area)
     level = by_pixel[0, faint].sum() / by_pixel[1, faint].sum()
     patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * _DEPTH / level, area)
+    # A few spaxels may have a variance that is far too small.
+    white = by_pixel[2] / np.maximum(by_pixel[1], 1)
+    patchiness = np.maximum(
+        patchiness, ndimage.maximum_filter(white * (white > _UNDERSTATED) * faint, 5), dtype="float32"
+    )
     return replace(noise, excess=excess, patchiness=patchiness, roughness=roughness)
 
 
@@ -76,7 +84,10 @@ def _depths(
     box: Box,
     core: Box,
 ) -> tuple[np.ndarray, ...]:
-    """The summed depth of the filtered cube and its count, by plane and by pixel; and lagged products."""
+    """The summed depth of the filtered cube and its count, by plane and by pixel; and lagged products.
+
+    By pixel, there is also the scatter of the unfiltered voxels, times that count.
+    """
     block, inner = read(box), core.within(box)[1:]
     binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
     bin_weighted(block, weights[box.slices[0]].astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
@@ -84,12 +95,18 @@ def _depths(
     valid = binned[:, *inner] != 0
     depth = np.maximum(-next(filters.apply(binned, planes))[:, *inner], 0) * valid / coverage[sky]
     by_plane = [(each * faint[sky]).sum((1, 2), dtype=float) for each in (depth, valid)]
-    products = np.zeros((2, 3, _LAGS))
+    products, steps = np.zeros((2, 3, _LAGS)), []
     for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
         sample = block[start : start + _RUN, *inner]
+        steps.append(abs(sample[APART:] - sample[:-APART]))
         used = (abs(sample) < 5) & faint[sky]
         products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
-    return np.array(by_plane), np.array([depth.sum(0, dtype=float), valid.sum(0)]), products
+    white = np.nan_to_num(first_axis_median(np.concatenate(steps))) * MAD_TO_SIGMA / np.sqrt(2)
+    return (
+        np.array(by_plane),
+        np.array([depth.sum(0, dtype=float), valid.sum(0), white * valid.sum(0)]),
+        products,
+    )
 
 
 def _lagged(block: np.ndarray) -> np.ndarray:
@@ -131,13 +148,6 @@ def _by_pixel(
     samples = np.maximum(samples, 1)
     patchiness = np.maximum(total / samples - 2 * _DEPTH_SCATTER * np.sqrt(area / samples), 1)
     square = (depth / np.maximum(count, 1)) ** 2
-    # A few spaxels may have a variance that is far too small.
-    alone = (
-        faint
-        & (np.sqrt(square) > 1.3 + 6 * _DEPTH_SCATTER / np.sqrt(count + 1))
-        & (bright < _FAINT * np.sqrt(square))
-    )
-    patchiness = np.maximum(patchiness, ndimage.maximum_filter(np.sqrt(square) * alone, 3))
     error = 2 * _DEPTH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
     trust = (2 * _ROUGHNESS**2 * bright**2 / np.minimum(error, 1)) ** 2
     measured = (square - patchiness**2) / np.maximum(bright, 1e-3) ** 2

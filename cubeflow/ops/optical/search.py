@@ -19,7 +19,7 @@ from cubeflow.tiles.graph import Reader
 from cubeflow.tiles.plan import check_tile, plan_tile
 
 _BOXCAR_LOSS = 0.3  # in S/N, against the best line shape
-_BYTES_PER_VOXEL = 4 * (len(LINE_SIZES) + 1) + 2
+_BYTES_PER_VOXEL = 4 * len(LINE_SIZES) + 1  # a task takes a quarter more, for the unfiltered voxels
 
 
 def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: Any = None) -> Table:
@@ -43,14 +43,14 @@ def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: 
     """
     voxels = cleaned(as_cube(cube), noise, "weighted")
     bank, whole = LineBank.of(noise, threshold), Box.whole(noise.shape)
+    before, after = bank.halo
     if tile is None:
         tile = plan_tile(
-            noise.shape, (np.add(bank.halo, voxels.source.halo) // (2, 1, 1)).tolist(), _BYTES_PER_VOXEL
+            noise.shape, (np.add(after, voxels.source.halo) // (2, 1, 1)).tolist(), _BYTES_PER_VOXEL
         )
     cores = whole.split(check_tile(tile))
-    results = voxels.map(
-        "search", partial(_search, bank), [core.grow(bank.halo).clip(whole) for core in cores], cores
-    )
+    boxes = [Box.of(np.subtract(core.start, before), np.add(core.stop, after)).clip(whole) for core in cores]
+    results = voxels.map("search", partial(_search, bank), boxes, cores)
     depths = np.zeros((len(LINE_SIZES), len(bank.widths), noise.shape[0], 2))
     for core, (_, sums) in zip(cores, results, strict=True):
         depths[:, :, core.slices[0]] += sums
@@ -87,13 +87,18 @@ def _search(bank: LineBank, read: Reader, box: Box, core: Box) -> tuple[np.ndarr
     local = bank.scatter.local(z, y, x)
     local = np.maximum(local, local[..., SKY_REACH, SKY_REACH, None, None]) * bank.scatter.sigma[:, z]
     local = np.moveaxis(1 / local, 0, 1).astype("float32", order="C")
-    taps, rows = np.ascontiguousarray(bank.taps[:, planes]), []
-    for seed, boxcar, gain in zip(found, every[first, 4], local, strict=True):
-        log, *means = weigh_templates(cubes, seed, float(seed[3]), taps, bank.reaches, bank.priors, gain)
-        # Evidence that lies at the rim of the places, or that the seed lacks, may be a stronger neighbour's.
-        inside = abs(means[0]) < PLANE_REACH - 0.4 and max(map(abs, means[1:3])) < SKY_REACH - 0.3
-        if (snr := np.sqrt(2 * max(log, 0))) > (1.5 if inside else 1.1) * boxcar:
-            snr = boxcar - _BOXCAR_LOSS
-        if snr > bank.threshold:
-            rows.append(examine(bank, block, cubes, gains, origin, seed, snr, np.array(means)))
-    return np.array([row for row in rows if row]).reshape(-1, 9), np.array(depths)
+    taps = np.ascontiguousarray(bank.taps[:, planes])
+    weighed = [
+        weigh_templates(cubes, seed, float(seed[3]), taps, bank.reaches, bank.priors, gain)
+        for seed, gain in zip(found, local, strict=True)
+    ]
+    logs, means = np.split(np.reshape(weighed, (-1, 6)), [1], axis=1)
+    snr, boxcar = np.sqrt(2 * logs[:, 0].clip(0)), every[first, 4]
+    # Evidence that lies at the rim of the places, or that the seed lacks, may be a stronger neighbour's.
+    inside = (abs(means[:, :3]) < (PLANE_REACH - 0.4, SKY_REACH - 0.3, SKY_REACH - 0.3)).all(1)
+    snr = np.where(snr > np.where(inside, 1.5, 1.1) * boxcar, boxcar - _BOXCAR_LOSS, snr)
+    # Rounding makes a place the same whatever the origin that it is counted from.
+    peaks = np.column_stack(
+        [found[:, :3] + np.round(means[:, :3] * 1024) / 1024 + 2**-12, found[:, 3] * snr, means[:, 3:]]
+    )
+    return examine(bank, block, cubes, gains, origin, peaks[snr > bank.threshold]), np.array(depths)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.kernels.moffat import galaxy_profile
-from cubeflow.kernels.stamps import draw, weighted_spectrum
+from cubeflow.kernels.stamps import draw, weighted_spectra
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
@@ -17,7 +17,7 @@ from cubeflow.ops.optical.filters import LINE_SIZES, SeeingFilters
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader
 
-_CELL = (640, 128, 128)
+_CELL = (960, 128, 128)
 _REACH = 1.4  # of a source's FWHM
 _WIDEST = 6  # seeing discs
 _FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
@@ -105,17 +105,19 @@ def _extract(
     starts: np.ndarray, moffats: np.ndarray, unit: float, read: Reader, box: Box, sites: np.ndarray
 ) -> np.ndarray:
     block, inverse = read(box)
-    sums, edges = np.empty((len(sites), 2, len(block))), np.clip(starts - box.start[0], 0, len(block))
-    runs = [(slice(*edges[run : run + 2]), moffats[run]) for run in np.flatnonzero(np.diff(edges))]
-    for site, out in zip(sites, sums, strict=True):
-        stamp = _around(site[None], box.stop).clip(box)
-        _, top, left = np.subtract(stamp.start, box.start)
-        for planes, (fwhm, beta) in runs:
-            image = unit * draw(
-                *galaxy_profile(fwhm, beta, site[2]), *site[:2] - stamp.start[1:], *stamp.shape[1:]
+    sums, edges = np.empty((2, len(sites), len(block))), np.clip(starts - box.start[0], 0, len(block))
+    corners = np.maximum(sites[:, :2].round() - sites[:, 3:], box.start[1:]).astype(int)
+    shapes = np.minimum(sites[:, :2].round() + sites[:, 3:] + 1, box.stop[1:]).astype(int) - corners
+    stamps = np.column_stack([corners - box.start[1:], shapes])
+    for run in np.flatnonzero(np.diff(edges)):
+        planes, (fwhm, beta) = slice(*edges[run : run + 2]), moffats[run]
+        images = [
+            draw(*galaxy_profile(fwhm, beta, radius), y, x, rows, columns).ravel()
+            for radius, (y, x), (rows, columns) in zip(
+                sites[:, 2], sites[:, :2] - corners, shapes, strict=True
             )
-            weighted_spectrum(
-                block[planes], inverse[planes], top, left, image.astype("float32"), out[:, planes]
-            )
-    weight = np.where(sums[:, 1] > 0, sums[:, 1], np.nan)
-    return unit * np.array([sums[:, 0] / weight, weight**-0.5])
+        ]
+        shares = (unit * np.concatenate(images)).astype("float32")
+        sums[:, :, planes] = weighted_spectra(block[planes], inverse[planes], stamps, shares)
+    weight = np.where(sums[1] > 0, sums[1], np.nan)
+    return unit * np.array([sums[0] / weight, weight**-0.5])

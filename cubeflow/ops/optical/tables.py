@@ -122,7 +122,7 @@ def _add_continuum(sources: list[dict], continuum: Table, shape: tuple[int, ...]
 
 
 def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.ndarray) -> list[dict]:
-    sampling, result = noise.sampling, []
+    sampling, result = noise.sampling, list[dict]()
     for line, row in zip(emitter.lines, rows, strict=True):
         if result and not row["voxel_sum"] > row["voxel_sum_err"]:
             continue  # beside its blends and its own baseline, it is not there
