@@ -1,0 +1,1 @@
+"""SELFI's reversible-jump sampler of a marked point process, on plain arrays."""
