@@ -26,8 +26,12 @@ from cubeflow.kernels.sampler.moves import (
 from cubeflow.kernels.sampler.scene import MARKS, Prior, Scene, State, make_state, voxel_of
 
 # The chance of each of `MOVES`, for objects with lines and with free spectra.
-_CHANCES = np.array([[13, 13, 6, 6, 15, 8, 15, 22, 2], [14, 14, 5, 5, 22, 14, 22, 0, 4]]) / 100
-AMPLITUDE, ERROR, NORM = range(len(MARKS), len(MARKS) + 3)  # the columns that follow the marks in a sample
+_CHANCES = np.array([[10, 10, 10, 10, 18, 8, 15, 18, 1], [14, 14, 5, 5, 22, 14, 22, 0, 4]]) / 100
+_SETTLE = 300  # iterations for each first object, before any is born or dies
+_WARM = 0.7  # of the burn-in
+# A sample's columns after its marks: the amplitude and its error in units of the noise, the flux, what
+# stronger objects would add to the amplitude if they were not fitted, and which of them would add most.
+AMPLITUDE, ERROR, FLUX, SHADE, HOST = range(len(MARKS), len(MARKS) + 5)
 
 
 class Schedule(NamedTuple):
@@ -36,17 +40,19 @@ class Schedule(NamedTuple):
     most: int  # iterations
     patience: int  # the paper's rule: this many in a row, for each object, without a birth or a death
     jumps: int = 2**62  # or this many births and deaths, after which the odds of existing are known
-    settle: int = 0  # iterations at the start in which the number of objects is held
+    burn: int = 0  # iterations at the start, which are not part of the posterior
+    heat: float = 1.0  # the power of the likelihood, which rises from this to 1 as they pass
     thin: int = 10
 
 
 class Chain(NamedTuple):
-    """What a run leaves. An object's amplitude is in units of the noise; its flux is amplitude / norm."""
+    """What a run leaves."""
 
     trace: np.ndarray  # for each kept state: iteration, log posterior, objects, mean noise variance
-    samples: np.ndarray  # the objects of those states, in order: marks, amplitude, error, norm
+    samples: np.ndarray  # the objects of those states, in order, one a row
     best: np.ndarray  # the same for the most probable state visited
     moves: np.ndarray  # (proposed, accepted) for each of `MOVES`
+    burnt: int  # the states of the burn-in
     converged: bool  # it stopped by a rule, before the most iterations
 
 
@@ -78,13 +84,15 @@ def sample(
     for marks in start:
         n += n - held < most and voxel_of(prior.allowed, marks) >= 0 and admit(marks, prior.overlap)
     kept = schedule.most // schedule.thin + 1
-    trace, samples = np.empty((kept, 4)), np.empty(((kept + 1) * most, NORM + 1))
+    trace, samples = np.empty((kept, 4)), np.empty(((kept + 1) * most, HOST + 1))
     moves, chances = np.zeros((2, len(MOVES)), "int64"), np.cumsum(_CHANCES[int(scene.free)])
     work = np.array([order, order]), np.array([fit, fit])
     done, n_best = _run(scene, prior, state, schedule, rng, chances, held, n, *work, trace, samples, moves)
     trace = trace[: done // schedule.thin].copy()
     listed = samples[most : most + int(trace[:, 2].sum())].copy()
-    return Chain(trace, listed, samples[:n_best].copy(), moves, done < schedule.most)
+    return Chain(
+        trace, listed, samples[:n_best].copy(), moves, schedule.burn // schedule.thin, done < schedule.most
+    )
 
 
 @jit
@@ -144,7 +152,13 @@ def _list(state: State, slots: np.ndarray, held: int, out: np.ndarray) -> None:
         for mark in range(AMPLITUDE):
             row[mark] = state.marks[slots[i], mark]
         row[AMPLITUDE], row[ERROR] = state.amplitudes[0, i], math.sqrt(state.amplitudes[1, i])
-        row[NORM] = state.norms[slots[i]]
+        row[FLUX], row[SHADE], row[HOST], most = row[AMPLITUDE] / state.norms[slots[i]], 0, i - held, 0.0
+        for j in range(held, len(slots)):
+            if state.amplitudes[0, j] > row[AMPLITUDE]:
+                light = state.amplitudes[0, j] * state.gram[slots[i], slots[j]]
+                row[SHADE] += light
+                if light > most:
+                    row[HOST], most = j - held, light
 
 
 @jit
@@ -170,9 +184,9 @@ def _run(
     charge = explain(scene, prior, state, order[:n], fit)
     best = score = heard * (charge + marginal(fit, scene.freedom) - base) + count[n - held]
     _list(state, order[:n], held, samples)
-    n_best, listed, last_jump, jumps = n - held, len(count) - 1, schedule.settle, 0
+    n_best, listed, last_jump, jumps = n - held, len(count) - 1, schedule.burn, 0
     for iteration in range(1, schedule.most + 1):
-        move = _choose(chances, iteration <= schedule.settle, rng)
+        move = _choose(chances, iteration <= min(schedule.burn, _SETTLE * (n - held)), rng)
         moves[0, move] += 1
         if move == NOISE:
             draw_noise(fit, scene.freedom, noise, rng)
@@ -183,9 +197,10 @@ def _run(
             if ratio > -math.inf and _arrange(scene, prior, state, move, order, n, trial):
                 new_charge = explain(scene, prior, state, trial[:size], trial_fit)
                 ratio += count[size - held] - count[n - held]
-                ratio += heard * (new_charge - charge + misfit(fit, noise) - misfit(trial_fit, noise))
+                power = heard * schedule.heat ** max(1 - iteration / (_WARM * schedule.burn + 1), 0.0)
+                ratio += power * (new_charge - charge + misfit(fit, noise) - misfit(trial_fit, noise))
                 if math.log(rng.random()) < ratio:
-                    if size != n:
+                    if size != n and iteration > schedule.burn:
                         last_jump, jumps = iteration, jumps + 1
                     n, charge, order, trial, fit, trial_fit = size, new_charge, trial, order, trial_fit, fit
                     moves[1, move] += 1

@@ -31,8 +31,8 @@ REMOVED = (0, 1, 1, 2, 1, 1, 1, 1, 0)
 ADDED = (1, 0, 2, 1, 1, 1, 1, 1, 0)
 
 _DECADES = 1.7  # steps are drawn from this range of sizes, since a bright object needs small ones
-_APART = 0.8  # a pair with the second moments of an ellipse lies this many semi-axes from its centre
-_SKY_JITTER, _Z_JITTER, _LINE_JITTER = 0.3, 0.25, 0.06
+_APART = 0.75  # a pair with the second moments of an ellipse lies this many semi-axes from its centre
+_ALONG, _ACROSS, _ALIKE = 0.1, 0.5, 0.2  # the scatter of a split: in semi-axes, voxels and quantiles
 
 
 @jit
@@ -69,14 +69,24 @@ def _log_normal(offset: float, sigma: float) -> float:
 
 
 @jit
-def _log_split(prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarray, n: int) -> float:
+def _step(rng: np.random.Generator) -> float:
+    return 10 ** (-_DECADES * rng.random() ** 2)
+
+
+@jit
+def _log_split(
+    prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarray, n: int, step: float
+) -> float:
     """For the split of one of n objects: 1/n chooses it, and 1 / (n (n + 1)) its ordered parts."""
     x, y, major, _, angle = ellipse_of(prior.tables, whole)
-    forward = _log_normal(one[X] - x - _APART * major * math.cos(angle), _SKY_JITTER)
-    forward += _log_normal(one[Y] - y - _APART * major * math.sin(angle), _SKY_JITTER)
-    forward += _log_normal(one[Z] - whole[Z], _Z_JITTER)
+    dx, dy, cos, sin = one[X] - x, one[Y] - y, math.cos(angle), math.sin(angle)
+    forward = _log_normal(dx * cos + dy * sin - _APART * major, _ALONG * major)
+    forward += _log_normal(dy * cos - dx * sin, _ACROSS * step) + _log_normal(
+        one[Z] - whole[Z], _ACROSS * step
+    )
+    forward += _log_normal(other[MAJOR] - one[MAJOR], _ALIKE)
     for mark in range(SIGMA, len(whole)):
-        forward += _log_normal(other[mark] - whole[mark], _LINE_JITTER)
+        forward += _log_normal(other[mark] - one[mark], _ALIKE * step)
     return math.log(8 / (n + 1)) - forward  # (c, d) to (c + d, c - d) doubles each of three axes
 
 
@@ -84,19 +94,21 @@ def _log_split(prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarr
 def split(
     prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarray, n: int, rng: np.random.Generator
 ) -> float:
-    """Two objects along the major axis, with new ellipses and nearly the same line."""
-    x, y, major, _, angle = ellipse_of(prior.tables, whole)
-    one[X] = x + _APART * major * math.cos(angle) + _SKY_JITTER * rng.standard_normal()
-    one[Y] = y + _APART * major * math.sin(angle) + _SKY_JITTER * rng.standard_normal()
-    one[Z] = whole[Z] + _Z_JITTER * rng.standard_normal()
+    """Two objects along the major axis, with new ellipses of like size and nearly the same line."""
+    (x, y, major, _, angle), step = ellipse_of(prior.tables, whole), _step(rng) / 2
+    along, across = major * (_APART + _ALONG * rng.standard_normal()), _ACROSS * step * rng.standard_normal()
+    one[X] = x + along * math.cos(angle) - across * math.sin(angle)
+    one[Y] = y + along * math.sin(angle) + across * math.cos(angle)
+    one[Z] = whole[Z] + _ACROSS * step * rng.standard_normal()
     for mark in range(len(whole)):
         if mark < MAJOR:
             other[mark] = 2 * whole[mark] - one[mark]
         elif mark < SIGMA:
             one[mark], other[mark] = rng.random(), rng.random()
         else:
-            one[mark], other[mark] = whole[mark], whole[mark] + _LINE_JITTER * rng.standard_normal()
-    return _log_split(prior, whole, one, other, n)
+            one[mark], other[mark] = whole[mark], whole[mark] + _ALIKE * step * rng.standard_normal()
+    other[MAJOR] = one[MAJOR] + _ALIKE * rng.standard_normal()
+    return _log_split(prior, whole, one, other, n, step)
 
 
 @jit
@@ -109,7 +121,7 @@ def merge(
             whole[mark] = (one[mark] + other[mark]) / 2
         else:
             whole[mark] = rng.random() if mark < SIGMA else one[mark]
-    return -_log_split(prior, whole, one, other, n - 1)
+    return -_log_split(prior, whole, one, other, n - 1, _step(rng) / 2)
 
 
 @jit
@@ -122,7 +134,7 @@ def modify(move: int, old: np.ndarray, new: np.ndarray, rng: np.random.Generator
     """Shift, rotate or resize an object, or change its line. Every step is symmetric."""
     for mark in range(len(old)):
         new[mark] = old[mark]
-    step = 10 ** (-_DECADES * rng.random() ** 2)
+    step = _step(rng)
     a, b = step * rng.standard_normal(), step * rng.standard_normal()
     if move == SHIFT:
         new[X] += 0.7 * a
