@@ -27,7 +27,7 @@ _MOBILE = 40.0  # the S/N up to which a chain mixes well
 _WHITE_G = 1e4
 _PAPER_Q = 1000 / 1001
 _FWHM = math.sqrt(8 * math.log(2))
-TRACE = np.dtype([("iteration", "i4"), ("log_posterior", "f4"), ("objects", "i2"), ("variance", "f4")])
+TRACE = np.dtype([("iteration", "i4"), ("log_posterior", "f4"), ("parts", "i2"), ("variance", "f4")])
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Fit(NamedTuple):
     trace: np.ndarray
     samples: np.ndarray  # `PART`s, whose "object" is their row of the trace
     moves: np.ndarray
+    burn: int
     converged: bool
+    negated: bool = False
 
 
 def fit_group(
@@ -73,7 +75,8 @@ def fit_group(
 ) -> Fit:
     """Sample a cutout that is given in units of its noise `sigma`.
 
-    `seeds` are rows of (z, y, x, snr). The paper's posterior also takes the `frozen` objects, as `PART`s,
+    `seeds` are rows of (z, y, x, snr, whether the user listed it).
+    The paper's posterior also takes the `frozen` objects, as `PART`s,
     and the pixels of the `proposition` map that are above the threshold.
     """
     lines, paper = model.term == "lines", model.term == "paper"
@@ -98,14 +101,16 @@ def fit_group(
         log_count = n * math.log(max(model.intensity, (strongest > SECURE) * _COMPANIONS / allowed.sum()))
     overlap = psf_overlap(psf, model.fwhm * (1 if paper else _RESOLVED))
     prior = make_prior(allowed, births, log_count, overlap, **_tables(model))
-    secure = seeds[np.argsort(-seeds[:, 3], kind="stable")][: 0 if paper else (seeds[:, 3] >= SECURE).sum()]
+    secure = seeds[np.argsort(-seeds[:, 3], kind="stable")]
+    secure = secure[(secure[:, 4] > 0) | ((secure[:, 3] >= SECURE) & (not paper))]
     start = np.full((len(secure), len(MARKS)), 0.5)
     start[:, :3], start[:, SCALE] = secure[:, 2::-1], np.interp(secure[:, 3], _SCALES, QUANTILES)
     held = None if frozen is None else _marks(frozen, prior)
-    chain = sample(scene, prior, _schedule(seeds[:, 3], paper), rng, start, held)
+    schedule = _schedule(seeds[:, 3], model.term)
+    chain = sample(scene, prior, schedule, rng, start, held)
     resolution = Resolution(_RESOLVED * model.fwhm, _ONE_LINE_KMS / abs(model.kms))
     found = summarize(chain, prior.tables, model.widths, None if paper else resolution)
-    return Fit(*found, *_record(chain, prior), chain.moves, chain.converged)
+    return Fit(*found, *_record(chain, prior), chain.moves, schedule.burn, chain.converged)
 
 
 def _tables(model: Model) -> dict[str, np.ndarray]:
@@ -126,7 +131,7 @@ def _proposals(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The voxels that may hold a centre, and the chance of a birth in each."""
     allowed, births = np.zeros(shape, bool), np.zeros(shape)
-    for *place, snr in seeds:
+    for *place, snr, _ in seeds:
         axes = zip(np.indices(shape, sparse=True), place, model.widths, strict=True)
         squares = sum(((index - at) / width) ** 2 for index, at, width in axes)
         allowed |= squares <= reach(snr) ** 2
@@ -136,11 +141,12 @@ def _proposals(
     return allowed, allowed * (0.7 * births / births.sum() + 0.3 / allowed.sum())
 
 
-def _schedule(snr: np.ndarray, paper: bool) -> Schedule:
+def _schedule(snr: np.ndarray, term: str) -> Schedule:
     """Bright seeds take longer, and start with the likelihood flattened so that the chain can move."""
-    if paper:
+    if term == "paper":
         return Schedule(most=600 * len(snr), patience=200, burn=100)
-    burn = round(min(np.interp(snr, [SECURE, 10, 20, 200], [300, 1500, 12_000, 24_000]).sum(), 40_000))
+    burn = min(np.interp(snr, [SECURE, 10, 20, 200], [300, 1500, 12_000, 24_000]).sum(), 40_000)
+    burn = round(burn if term == "lines" else 300 + burn / 4)  # an image has fewer marks to find
     most, heat = burn + burn // 2 + 4000 * len(snr), min(_MOBILE / snr.max(), 1) ** 2
     return Schedule(most, 1500 + burn // 8, 150 * len(snr), burn, heat, thin=max(most // 500, 10))
 

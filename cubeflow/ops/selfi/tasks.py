@@ -1,6 +1,7 @@
 """Run the sampler on every group of seeds, each as a job of its own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from cubeflow.kernels.sampler.search import Fit, Model, fit_group
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 
+Cutter = Callable[[Reader, Box], tuple[np.ndarray, np.ndarray]]
 _MARGIN = 1.8  # widths of data beyond the furthest centre
 
 
@@ -23,6 +25,7 @@ class _Job(NamedTuple):
 
 def sample_groups(
     voxels: Voxels,
+    cut: Cutter,
     label: str,
     seeds: np.ndarray,
     model_at: Callable[[float], Model],
@@ -30,9 +33,9 @@ def sample_groups(
     frozen: np.ndarray | None = None,
     proposition: np.ndarray | None = None,
 ) -> list[Fit]:
-    """The fit of each group of `seeds`, which are rows of (z, y, x, snr), in the pixels of the cube.
+    """The fit of each group of `seeds`, which are as `fit_group` takes them, in the pixels of the cube.
 
-    `voxels` stack the data in units of the noise, and that noise. Negative seeds search the negated data.
+    `cut` gives a box's data in units of the noise, and that noise. Negative seeds search the negated data.
     """
     whole, boxes, jobs = Box.whole(voxels.shape), [], []
     widths = model_at((voxels.shape[0] - 1) / 2).widths
@@ -49,23 +52,23 @@ def sample_groups(
             jobs.append(
                 _Job(own, core, model, near, None if proposition is None else proposition[box.slices[1:]])
             )
-    return voxels.map(label, _fit, boxes, jobs)
+    return voxels.map(label, partial(_fit, cut), boxes, jobs)
 
 
-def _fit(read: Reader, box: Box, job: _Job) -> Fit:
-    (snr, sigma), sign = read(box), np.sign(job.seeds[0, 3])
-    seeds = np.column_stack([job.seeds[:, :3] - box.start, abs(job.seeds[:, 3])])
+def _fit(cut: Cutter, read: Reader, box: Box, job: _Job) -> Fit:
+    (snr, sigma), sign = cut(read, box), np.sign(job.seeds[0, 3])
+    seeds = np.column_stack([job.seeds[:, :3] - box.start, abs(job.seeds[:, 3:])])
     rng = np.random.default_rng(job.seeds[0, :3].astype(int).tolist())
     fit = fit_group(np.float32(sign) * snr, sigma, seeds, job.model, rng, job.frozen, job.proposition)
     objects, parts, samples = (_moved(rows, box, 1) for rows in (fit.objects, fit.parts, fit.samples))
     owned = _inside(objects, job.core)
-    objects["snr"] *= sign
     parts = parts[owned[parts["object"]]]
     parts["object"] = (np.cumsum(owned) - 1)[parts["object"]]
     kept = slice(
         None if sign > 0 and owned.any() else 0
     )  # most chains find nothing, and are not worth memory
-    return Fit(objects[owned], parts, fit.trace[kept].copy(), samples[kept].copy(), fit.moves, fit.converged)
+    trace, samples = fit.trace[kept].copy(), samples[kept].copy()
+    return fit._replace(objects=objects[owned], parts=parts, trace=trace, samples=samples, negated=sign < 0)
 
 
 def _inside(rows: np.ndarray, corners: Box | np.ndarray, first: int = 0) -> np.ndarray:

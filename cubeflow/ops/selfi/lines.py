@@ -1,0 +1,170 @@
+"""Sample the line emitters of a cube."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table, vstack
+from scipy import ndimage, special
+
+from cubeflow.kernels.maxtest import PEAK
+from cubeflow.kernels.reliability import gaussian_peaks, reliability
+from cubeflow.kernels.sampler.calibrate import fit_widening, log_odds, widened
+from cubeflow.kernels.sampler.search import SECURE, SHARE_SECURE, Fit, Model
+from cubeflow.kernels.sampler.summary import OBJECT
+from cubeflow.model.cube import as_cube
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.max_test import MaxTest
+from cubeflow.ops.normalize import normalize
+from cubeflow.ops.optical.bank import Scatter
+from cubeflow.ops.optical.clean import cleaned
+from cubeflow.ops.optical.filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.ops.selfi.sampled import Sampled, axes_in_pixels
+from cubeflow.ops.selfi.seeds import read_sources, seed_rows
+from cubeflow.ops.selfi.tasks import sample_groups
+from cubeflow.ops.whiten import measure_planes, whiten
+from cubeflow.tiles.boxes import Box
+from cubeflow.tiles.graph import Reader, Voxels
+
+_COUNT_SLOPE = 1.0
+_SPIKE = 5.0  # σ
+
+
+def sample_lines(
+    cube: Any,
+    noise: OpticalNoise,
+    test: MaxTest,
+    *,
+    posterior: str = "lines",
+    white: Sampled | None = None,
+    axes: Any = None,
+    sources: Any = None,
+) -> Sampled:
+    """Sample the emitters of an optical cube, wherever the max-test proposes one.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : OpticalNoise
+    test : MaxTest
+        Of the filtered cube.
+    posterior : {"lines", "paper"}
+        With "lines", an object carries one line and pays for existing. With "paper" it has a free spectrum.
+    white : Sampled, optional
+        From `sample_continuum`. The paper's posterior holds these objects fixed.
+    axes : (least, greatest), optional
+        As for `sample_continuum`.
+    sources : table or path, optional
+        Further places to start from: `ra dec` or `x y`, with a `wavelength` or a plane `z`.
+    """
+    cube = as_cube(cube)
+    voxels = cleaned(cube, noise, "pair")
+    if posterior not in ("lines", "paper"):
+        raise CubeflowError(f"posterior must be 'lines' or 'paper', not {posterior!r}")
+    if not isinstance(test, MaxTest) or test.cube.shape != cube.shape:
+        raise CubeflowError(f"test must come from max_test, on a cube of shape {cube.shape}")
+    listed = read_sources(sources, Geometry.of(cube))
+    listed = np.column_stack([listed[axis] for axis in ("channel", "y", "x")])[np.isfinite(listed["channel"])]
+    peaks = np.column_stack([test.peaks[name] for name in ("z", "y", "x", "snr")])
+    peaks = peaks[(peaks[:, 3] > 0) | ~test.exclude[*peaks[:, 1:3].astype(int).T]]
+    model = Model(posterior, 0, 0, axes_in_pixels(axes, noise), np.isfinite(noise.field).sum())
+    searched = float(noise.filled.sum() * noise.field.size)
+    if posterior == "paper":
+        result = _paper(cube, noise, test, _at(model, noise, noise.shape[0] // 2), white, listed)
+        result.objects["reliability"] = _rate_peaks(result.objects["snr"], peaks[:, 3], test, noise, searched)
+        return result
+    secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
+    model = replace(model, intensity=(secure + 1) / SHARE_SECURE / searched)
+    model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
+    scatter = replace(Scatter.of(noise, SeeingFilters.of(noise, [1.0])), blank=noise.patchiness[None])
+    cut, seeds = partial(_cut, scatter, noise.excess, middle.fwhm), seed_rows(peaks, listed, middle.widths)
+    fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
+    result = Sampled.of(fits, posterior, noise)
+    objects, widening = result.objects, _widening(fits, test.exclude, model.intensity)
+    snr = objects["snr"].data
+    odds = widened(snr, log_odds(snr, objects["probability"].data, model.intensity), widening)
+    objects["reliability"] = special.expit(odds)
+    faint = objects["reliability"][(snr > 5) & (snr < 5 * np.e)].sum()
+    objects.meta.update(line_density=float(faint + 0.5) / searched, widening=widening)
+    return result
+
+
+def _widening(fits: list[Fit], exclude: np.ndarray, intensity: float) -> float:
+    """From the objects of both signs in blank sky."""
+    objects = np.concatenate([np.zeros(0, OBJECT), *(fit.objects for fit in fits)])
+    snr = objects["snr"] * np.repeat([1 - 2 * fit.negated for fit in fits], [len(fit.objects) for fit in fits])
+    blank = ~exclude[*_pixels(objects, exclude.shape)]
+    return fit_widening(snr[blank], log_odds(snr, objects["probability"], intensity)[blank])
+
+
+def _pixels(objects: Any, shape: tuple[int, ...]) -> np.ndarray:
+    return np.clip(np.round([objects["y"], objects["x"]]).astype(int).T, 0, np.subtract(shape, 1)).T
+
+
+def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
+    sampling, (fwhm, beta) = noise.sampling, noise.moffat(z)
+    kms, lsf = (float(sampling.at(each, z)) for each in (sampling.kms, sampling.lsf_kms))
+    model = replace(model, fwhm=float(fwhm), beta=float(beta), lsf=lsf / abs(kms), kms=kms)
+    # Filtering by a Gaussian of this FWHM leaves the noise at each lag with this share of its correlation.
+    lags = np.arange(noise.correlation.shape[1])
+    shares = 0.25 ** ((lags / (1.1 * model.widths[:, None])) ** 2)
+    return replace(model, correlation=float((2 * (noise.correlation * shares).sum(1) - 1).prod()))
+
+
+def _cut(
+    scatter: Scatter, excess: np.ndarray, fwhm: float, read: Reader, box: Box
+) -> tuple[np.ndarray, np.ndarray]:
+    """The noise allows for sky residuals and for a bright continuum's roughness. Cosmic rays are blanked."""
+    (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
+    inverse = np.where(inverse > 0, inverse, np.nan) / (excess[z] * scatter.local(z, y, x, size=0)).astype(
+        "float32"
+    )
+    snr = block * inverse
+    if fwhm > 2.3 and (abs(snr) > _SPIKE).any():
+        around = ndimage.median_filter(abs(np.nan_to_num(snr)), (1, 3, 3))
+        snr[abs(snr) > _SPIKE + 3 * around] = np.nan
+    return snr, 1 / inverse
+
+
+def _paper(
+    cube: xr.DataArray,
+    noise: OpticalNoise,
+    test: MaxTest,
+    model: Model,
+    white: Sampled | None,
+    listed: np.ndarray,
+) -> Sampled:
+    """An object's line is the greatest value of the filtered spectrum at its centre."""
+    snr, classes = normalize(cube, noise), test.proposition
+    voxels = Voxels.of(whiten(snr, planes=measure_planes(snr)).data)
+    y, x = np.nonzero(classes == PEAK)
+    seeds = seed_rows(np.column_stack([0 * x, y, x, test.maximum[y, x]]), listed * [0, 1, 1], model.widths)
+    frozen = None if white is None else white.objects[white.objects["reliability"] >= 0.5].as_array()
+    fits = sample_groups(
+        voxels, _cut_whole, "sampler", seeds, lambda _: model, frozen=frozen, proposition=classes > 0
+    )
+    result = Sampled.of(fits, "paper", noise)
+    objects = result.objects
+    if frozen is not None:
+        hosts = Table(frozen)[objects.colnames]
+        hosts["group"] = -1
+        objects = vstack([objects, hosts])
+    pixel = _pixels(objects, classes.shape)
+    objects["z"], objects["snr"] = np.nan_to_num([test.argmax[*pixel], test.maximum[*pixel]])
+    return replace(result, objects=objects[(objects["group"] >= 0) | (classes[*pixel] > 0)])
+
+
+def _cut_whole(read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    return read(box), np.ones(1)
+
+
+def _rate_peaks(snr: Any, peaks: np.ndarray, test: MaxTest, noise: OpticalNoise, searched: float) -> np.ndarray:
+    """The paper's posterior keeps whatever is proposed, so the reliability is that of the filter's peak."""
+    threshold, signed = max(test.threshold, 3), np.concatenate([snr, peaks[peaks < 0]])
+    resels = searched / float(noise.moffat(noise.shape[0] // 2)[0]) ** 2 / TYPICAL_PLANES
+    predicted, index = gaussian_peaks(np.array([[resels]]), threshold), (np.zeros(len(signed), int),) * 2
+    return reliability(signed, index, threshold, predicted, np.ones((1, 1)), _COUNT_SLOPE)[: len(snr)]

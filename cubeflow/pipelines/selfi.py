@@ -1,0 +1,67 @@
+"""SELFI: the white-light objects, the max-test, and then the line emitters."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from cubeflow.model.geometry import Geometry
+from cubeflow.ops.matched_filter import matched_filter
+from cubeflow.ops.max_test import max_test
+from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.optical.measure import measure_lines
+from cubeflow.ops.selfi.describe import describe_objects
+from cubeflow.ops.selfi.fit import FILE, SelfiFit
+from cubeflow.ops.selfi.lines import sample_lines
+from cubeflow.ops.selfi.seeds import read_sources
+from cubeflow.ops.selfi.white import bright_spaxels, sample_continuum
+from cubeflow.ops.whiten import measure_planes, whiten
+from cubeflow.pipelines.result import Result
+from cubeflow.pipelines.settings import Settings
+
+log = logging.getLogger("cubeflow")
+_TEMPLATE = {"size": 1.1, "width": 230}  # seeing discs and km/s: a typical faint emitter
+# The filter has measured its scatter below zero. A plane that departs further than this holds a nebula.
+_MEAN, _SIGMA = (-0.5, 0.2), (0.9, 1.2)
+
+
+@dataclass(frozen=True, repr=False)
+class SelfiResult(Result):
+    """A `Result` whose `selfi` holds the sampler's objects, its chains and its maps."""
+
+    selfi: SelfiFit = field(kw_only=True)
+
+    @property
+    def files(self) -> dict[str, Any]:
+        return super().files | {FILE: self.selfi}
+
+
+def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiResult:
+    """Search `data`, which is `cube` or a copy of it in memory."""
+    sources = read_sources(settings.sources, Geometry.of(cube))
+    noise = measure_noise(data)
+    for note in noise.notes:
+        log.info(note)
+    white = sample_continuum(data, noise, axes=settings.axes, sources=sources)
+    filtered = matched_filter(data, noise, tile=settings.tile, **_TEMPLATE)
+    planes = measure_planes(filtered)
+    planes = planes.assign(mean=planes["mean"].clip(*_MEAN), sigma=planes["sigma"].clip(*_SIGMA))
+    rates = {"false_alarm": settings.false_alarm, "false_discovery": settings.false_discovery}
+    test = max_test(
+        whiten(filtered, planes=planes), exclude=bright_spaxels(noise), tile=settings.tile, **rates
+    )
+    posterior = settings.posterior
+    emitters = sample_lines(
+        data, noise, test, posterior=posterior, white=white, axes=settings.axes, sources=sources
+    )
+    catalog, lines = measure_lines(
+        data,
+        emitters.objects,
+        noise,
+        min_reliability=settings.min_reliability,
+        continuum=white.objects,
+        refine=False,
+    )
+    fit = describe_objects(data, noise, catalog, test, white, emitters, posterior)
+    return SelfiResult(catalog, cube, noise, None, lines, selfi=fit)
