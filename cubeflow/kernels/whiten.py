@@ -48,7 +48,7 @@ def clipped_planes(block: np.ndarray, clip: float) -> np.ndarray:
 def steady_planes(planes: np.ndarray) -> np.ndarray:
     """The (mean, σ) of `clipped_planes`, each shrunk toward its neighbours' as far as its error allows.
 
-    A small field of a filtered cube holds few independent values, whose chance scatter would add to the noise.
+    A small field of a filtered cube holds few independent values, whose scatter would add to the noise.
     """
     mean, sigma, count, lagged = planes
     if not count.any():

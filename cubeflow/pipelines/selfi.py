@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.ops.matched_filter import matched_filter
 from cubeflow.ops.max_test import max_test
@@ -22,6 +23,7 @@ from cubeflow.pipelines.settings import Settings
 
 log = logging.getLogger("cubeflow")
 _TEMPLATE = {"size": 1.1, "width": 230}  # seeing discs and km/s: a typical faint emitter
+_FALSE_ALARM = 0.04  # above the paper's, since this posterior rejects the noise that is proposed
 # The filter has measured its scatter below zero. A plane that departs further than this holds a nebula.
 _MEAN, _SIGMA = (-0.5, 0.2), (0.9, 1.2)
 
@@ -39,6 +41,8 @@ class SelfiResult(Result):
 
 def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiResult:
     """Search `data`, which is `cube` or a copy of it in memory."""
+    if settings.threshold != Settings.model_fields["threshold"].default:
+        raise CubeflowError("threshold (--threshold) does not apply to --method selfi: give --false-alarm")
     sources = read_sources(settings.sources, Geometry.of(cube))
     noise = measure_noise(data)
     for note in noise.notes:
@@ -48,6 +52,8 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
     planes = measure_planes(filtered)
     planes = planes.assign(mean=planes["mean"].clip(*_MEAN), sigma=planes["sigma"].clip(*_SIGMA))
     rates = {"false_alarm": settings.false_alarm, "false_discovery": settings.false_discovery}
+    if settings.posterior == "lines" and not any(rates.values()):
+        rates["false_alarm"] = _FALSE_ALARM
     test = max_test(
         whiten(filtered, planes=planes), exclude=bright_spaxels(noise), tile=settings.tile, **rates
     )

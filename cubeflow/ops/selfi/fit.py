@@ -70,7 +70,8 @@ class SelfiFit:
     def write(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Save everything as one FITS file, with an extension named after each attribute."""
         cards = {"CFSELFI": FORMAT_VERSION, "THRESH": self.threshold, "POSTERIO": self.posterior}
-        hdus = fits.HDUList([fits.PrimaryHDU(header=fits.Header(cards))])
+        hdus = fits.HDUList([fits.PrimaryHDU()])
+        hdus[0].header.update(cards)
         hdus += [fits.BinTableHDU(getattr(self, name), name=name) for name in _TABLES]
         hdus += [fits.ImageHDU(getattr(self, name), name=name) for name in _ARRAYS]
         hdus += [fits.ImageHDU(getattr(self, name), self.header, name) for name in _MAPS]

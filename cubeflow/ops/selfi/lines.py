@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from astropy.table import Table, vstack
-from scipy import ndimage, special
+from scipy import ndimage
 
 from cubeflow.kernels.maxtest import PEAK
-from cubeflow.kernels.reliability import gaussian_peaks, reliability
-from cubeflow.kernels.sampler.calibrate import fit_widening, log_odds, widened
-from cubeflow.kernels.sampler.search import SECURE, SHARE_SECURE, Fit, Model
-from cubeflow.kernels.sampler.summary import OBJECT
+from cubeflow.kernels.sampler.search import SECURE, SHARE_SECURE, Model
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
@@ -22,7 +19,8 @@ from cubeflow.ops.max_test import MaxTest
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.ops.optical.filters import SeeingFilters
+from cubeflow.ops.selfi.rate import pixels_of, rate_lines, rate_peaks, searched_voxels
 from cubeflow.ops.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.ops.selfi.seeds import read_sources, seed_rows
 from cubeflow.ops.selfi.tasks import sample_groups
@@ -30,7 +28,6 @@ from cubeflow.ops.whiten import measure_planes, whiten
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 
-_COUNT_SLOPE = 1.0
 _SPIKE = 5.0  # σ
 
 
@@ -72,37 +69,19 @@ def sample_lines(
     peaks = np.column_stack([test.peaks[name] for name in ("z", "y", "x", "snr")])
     peaks = peaks[(peaks[:, 3] > 0) | ~test.exclude[*peaks[:, 1:3].astype(int).T]]
     model = Model(posterior, 0, 0, axes_in_pixels(axes, noise), np.isfinite(noise.field).sum())
-    searched = float(noise.filled.sum() * noise.field.size)
     if posterior == "paper":
         result = _paper(cube, noise, test, _at(model, noise, noise.shape[0] // 2), white, listed)
-        result.objects["reliability"] = _rate_peaks(result.objects["snr"], peaks[:, 3], test, noise, searched)
+        rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
         return result
     secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
-    model = replace(model, intensity=(secure + 1) / SHARE_SECURE / searched)
+    model = replace(model, intensity=(secure + 1) / SHARE_SECURE / searched_voxels(noise))
     model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, SeeingFilters.of(noise, [1.0])), blank=noise.patchiness[None])
     cut, seeds = partial(_cut, scatter, noise.excess, middle.fwhm), seed_rows(peaks, listed, middle.widths)
     fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
     result = Sampled.of(fits, posterior, noise)
-    objects, widening = result.objects, _widening(fits, test.exclude, model.intensity)
-    snr = objects["snr"].data
-    odds = widened(snr, log_odds(snr, objects["probability"].data, model.intensity), widening)
-    objects["reliability"] = special.expit(odds)
-    faint = objects["reliability"][(snr > 5) & (snr < 5 * np.e)].sum()
-    objects.meta.update(line_density=float(faint + 0.5) / searched, widening=widening)
+    rate_lines(result.objects, fits, test.exclude, model.intensity, noise)
     return result
-
-
-def _widening(fits: list[Fit], exclude: np.ndarray, intensity: float) -> float:
-    """From the objects of both signs in blank sky."""
-    objects = np.concatenate([np.zeros(0, OBJECT), *(fit.objects for fit in fits)])
-    snr = objects["snr"] * np.repeat([1 - 2 * fit.negated for fit in fits], [len(fit.objects) for fit in fits])
-    blank = ~exclude[*_pixels(objects, exclude.shape)]
-    return fit_widening(snr[blank], log_odds(snr, objects["probability"], intensity)[blank])
-
-
-def _pixels(objects: Any, shape: tuple[int, ...]) -> np.ndarray:
-    return np.clip(np.round([objects["y"], objects["x"]]).astype(int).T, 0, np.subtract(shape, 1)).T
 
 
 def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
@@ -153,18 +132,10 @@ def _paper(
         hosts = Table(frozen)[objects.colnames]
         hosts["group"] = -1
         objects = vstack([objects, hosts])
-    pixel = _pixels(objects, classes.shape)
+    pixel = pixels_of(objects, noise)
     objects["z"], objects["snr"] = np.nan_to_num([test.argmax[*pixel], test.maximum[*pixel]])
     return replace(result, objects=objects[(objects["group"] >= 0) | (classes[*pixel] > 0)])
 
 
 def _cut_whole(read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
     return read(box), np.ones(1)
-
-
-def _rate_peaks(snr: Any, peaks: np.ndarray, test: MaxTest, noise: OpticalNoise, searched: float) -> np.ndarray:
-    """The paper's posterior keeps whatever is proposed, so the reliability is that of the filter's peak."""
-    threshold, signed = max(test.threshold, 3), np.concatenate([snr, peaks[peaks < 0]])
-    resels = searched / float(noise.moffat(noise.shape[0] // 2)[0]) ** 2 / TYPICAL_PLANES
-    predicted, index = gaussian_peaks(np.array([[resels]]), threshold), (np.zeros(len(signed), int),) * 2
-    return reliability(signed, index, threshold, predicted, np.ones((1, 1)), _COUNT_SLOPE)[: len(snr)]

@@ -67,10 +67,14 @@ class Sampled:
         samples["object"] += np.searchsorted(chains["group"], sample_groups)
         samples.rename_column("object", "state")
         planes = objects["z"] if stage == "lines" else noise.shape[0] // 2
-        radius = np.sqrt(objects["major"] * objects["minor"])
-        objects["size"] = np.hypot(noise.moffat(planes)[0], _FWHM_PER_RADIUS * radius)
+        objects["size"] = observed_size(objects, planes, noise)
         rows = [(stage, fit.moves[0].sum(), fit.burn, fit.converged, *fit.moves) for fit in fits]
         return cls(objects, parts, Table(np.array(rows, _GROUP)), chains, samples)
+
+
+def observed_size(objects: Any, planes: Any, noise: OpticalNoise) -> np.ndarray:
+    """The FWHM in pixels, with the seeing."""
+    return np.hypot(noise.moffat(planes)[0], _FWHM_PER_RADIUS * np.sqrt(objects["major"] * objects["minor"]))
 
 
 def axes_in_pixels(axes: Any, noise: OpticalNoise) -> tuple[float, float]:

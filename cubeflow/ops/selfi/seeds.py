@@ -38,7 +38,9 @@ def read_sources(sources: Any, geometry: Geometry) -> Table:
     except CubeflowError as error:
         raise error.about(sources) from None
     if not inside.all():
-        log.warning("%d of %d listed sources lie outside the cube, or have a gap", (~inside).sum(), len(table))
+        log.warning(
+            "%d of %d listed sources lie outside the cube, or have a gap", (~inside).sum(), len(table)
+        )
     listed["white"] = np.isnan(listed["z"])
     for name in table.colnames:
         if name.lower() in ("white", "continuum"):

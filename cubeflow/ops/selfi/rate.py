@@ -1,0 +1,54 @@
+"""The reliability of sampled line emitters."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from scipy import ndimage, special
+
+from cubeflow.kernels.reliability import gaussian_peaks, reliability
+from cubeflow.kernels.sampler.calibrate import exposures, fit_excess, log_odds, lowered
+from cubeflow.kernels.sampler.search import Fit
+from cubeflow.kernels.sampler.summary import OBJECT
+from cubeflow.kernels.sky import sky_strength
+from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.filters import TYPICAL_PLANES
+from cubeflow.ops.selfi.sampled import observed_size
+
+_COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
+
+
+def searched_voxels(noise: OpticalNoise) -> float:
+    """How many voxels are not blank."""
+    return float(noise.filled.sum() * noise.field.size)
+
+
+def pixels_of(objects: Any, noise: OpticalNoise) -> np.ndarray:
+    """The rows and the columns in which objects are centred."""
+    places = np.round([objects["y"], objects["x"]]).astype(int)
+    return np.clip(places.T, 0, np.subtract(noise.shape[1:], 1)).T
+
+
+def rate_lines(
+    objects: Table, fits: list[Fit], bright: np.ndarray, intensity: float, noise: OpticalNoise
+) -> None:
+    """Add `reliability`, calibrated on the fits of both signs that are not on a `bright` continuum."""
+    both = np.concatenate([np.zeros(0, OBJECT), *(fit.objects for fit in fits)])
+    negated = np.concatenate([np.zeros(0, bool), *(np.full(len(fit.objects), fit.negated) for fit in fits)])
+    strength = ndimage.maximum_filter1d(sky_strength(noise.sigma), 3)
+    extent = (observed_size(both, both["z"], noise) / noise.moffat(both["z"])[0]) ** 2
+    exposure = exposures(extent, noise.sampling.at(strength / (1 + strength), both["z"]))
+    snr, blank = np.where(negated, -both["snr"], both["snr"]), ~bright[*pixels_of(both, noise)]
+    odds = log_odds(snr, both["probability"], intensity)
+    excess = fit_excess(snr[blank], odds[blank], exposure[:, blank])
+    objects["reliability"] = special.expit(lowered(snr, odds, excess @ exposure))[~negated]
+    objects.meta["excess"] = excess.tolist()
+
+
+def rate_peaks(objects: Table, troughs: np.ndarray, threshold: float, noise: OpticalNoise) -> None:
+    """The paper's posterior keeps whatever is proposed, so the reliability is that of the filter's peak."""
+    signed = np.concatenate([objects["snr"], troughs])
+    resels = searched_voxels(noise) / float(noise.moffat(noise.shape[0] // 2)[0]) ** 2 / TYPICAL_PLANES
+    predicted, index = gaussian_peaks(np.array([[resels]]), threshold), (np.zeros(len(signed), int),) * 2
+    real = reliability(signed, index, threshold, predicted, np.ones((1, 1)), _COUNT_SLOPE)
+    objects["reliability"] = real[: len(objects)]
