@@ -154,10 +154,10 @@ def test_centres_are_unbiased():
         for y in (12, 36)
         for z in range(30, 330, 30)
     ]
-    sources = [{"x": x, "y": y, "z": z, "flux": 200, "dispersion": 70} for x, y, z in places]
+    sources = [{"x": x, "y": y, "z": z, "flux": 300, "dispersion": 70} for x, y, z in places]
     cube, truth = cubeflow.simulate_field((330, 50, 50), sources, seed=2, **STEADY)
-    assert 9 < np.median(truth["snr"]) < 14
     lines = search(cube.compute()).lines
+    assert 10 < np.median(lines["snr"].filled()) < 14
     offsets = np.array([[near(lines, true, 3, 3)[axis][0] - true[axis] for axis in "xy"] for true in truth])
     np.testing.assert_allclose(offsets.mean(0), 0, atol=0.1)
     assert np.quantile(np.hypot(*offsets.T), 0.8) < 0.5
@@ -202,7 +202,7 @@ def test_a_run_starts_from_a_list(cube, result):
 
 def test_lists_are_read_as_runs_and_people_write_them(cube, result, run, tmp_path, caplog):
     geometry = cubeflow.Geometry.of(cube)
-    for path in (run / "catalog.ecsv", run / "selfi.fits"):
+    for path in (run / "catalog.ecsv", result.selfi.objects):
         listed = read_sources(path, geometry)
         np.testing.assert_allclose(listed["x"], result.catalog["x"], atol=0.2)
         np.testing.assert_allclose(listed["channel"], result.catalog["z"].filled(np.nan), atol=0.01)

@@ -42,7 +42,7 @@ def summarize(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `OBJECT`s that a chain supports, and their `PART`s in the best state that holds each.
 
-    `widths` are a point source's FWHM along (z, y, x). Centres are posterior means. Without a `resolution`
+    `widths` are a point source's FWHM along (z, y, x). Centres are posterior medians. Without a `resolution`
     nothing is joined, and the objects are those of the best state, as in the paper.
     """
     burnt = chain.burnt
@@ -73,7 +73,7 @@ def summarize(
         names = [name for name, _ in _SHAPE]
         row[names] = own[names][samples[owner == chosen, AMPLITUDE].argmax()]
         if resolution is not None:
-            row["z"], row["y"], row["x"] = centres[members].mean(0)
+            row["z"], row["y"], row["x"] = np.median(centres[members], axis=0)
         row["z_err"], row["y_err"], row["x_err"] = centres[members].std(0)
         row["snr"], row["probability"], row["in_map"] = (
             snr[members].mean(),

@@ -28,6 +28,7 @@ from cubeflow.ops.whiten import measure_planes, whiten
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 
+_VOXELS_A_LINE = 1e6  # in a deep field; worth one line against those that the cube itself shows
 _SPIKE = 5.0  # σ
 
 
@@ -74,7 +75,7 @@ def sample_lines(
         rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
         return result
     secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
-    model = replace(model, intensity=(secure + 1) / SHARE_SECURE / searched_voxels(noise))
+    model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * searched_voxels(noise) + _VOXELS_A_LINE))
     model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, SeeingFilters.of(noise, [1.0])), blank=noise.patchiness[None])
     cut, seeds = partial(_cut, scatter, noise.excess, middle.fwhm), seed_rows(peaks, listed, middle.widths)
