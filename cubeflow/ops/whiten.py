@@ -10,6 +10,7 @@ import xarray as xr
 from cubeflow.kernels.whiten import clipped_planes, steady_planes
 from cubeflow.model.cube import as_cube, like
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.overlap import map_overlap
@@ -20,7 +21,7 @@ _MOST_PATCHES = 3  # along a side
 _SAMPLES = 2**15  # of a plane
 
 
-def measure_planes(cube: Any, *, clip: float = 3.0) -> xr.Dataset:
+def measure_planes(cube: Any, *, clip: float = 3.0, patch: int = _PATCH) -> xr.Dataset:
     """The σ-clipped `mean` and `sigma` of each plane, NaN where it is blank.
 
     They come from a fixed sample of the field. Differences between neighbouring planes that are no greater
@@ -31,9 +32,12 @@ def measure_planes(cube: Any, *, clip: float = 3.0) -> xr.Dataset:
     cube : cube
     clip : float
         Values further than this many σ from the mean are left out. At least 2.
+    patch : int
+        The side in pixels of the square that is read from each MUSE-sized field, of at most nine.
     """
     cube = as_cube(cube)
-    arguments, then = _reduction(cube.shape, clip)
+    check_count(patch, "patch", 8, _PATCH)
+    arguments, then = _reduction(cube.shape, clip, patch)
     mean, sigma = _finish(Voxels.of(cube.data).map(*arguments, then=then))
     return xr.Dataset({"mean": ("z", mean), "sigma": ("z", sigma)}, {"z": cube.z.values})
 
@@ -61,7 +65,7 @@ def whiten(
     """
     original, cube = cube, as_cube(cube)
     if planes is None:
-        arguments, then = _reduction(cube.shape, clip)
+        arguments, then = _reduction(cube.shape, clip, _PATCH)
         levels = Voxels.of(cube.data).defer(*arguments, then=then, finish=_finish)
     elif (
         isinstance(planes, xr.Dataset)
@@ -74,10 +78,10 @@ def whiten(
     return like(original, map_overlap(_whiten, cube, with_origin=True, units="", tile=tile, levels=levels))
 
 
-def _reduction(shape: tuple[int, ...], clip: float) -> tuple[tuple[Any, ...], Any]:
+def _reduction(shape: tuple[int, ...], clip: float, patch: int) -> tuple[tuple[Any, ...], Any]:
     if not 2 <= clip < math.inf:
         raise CubeflowError(f"clip must be a number of at least 2, not {clip!r}")
-    rows, columns = map(_patches, shape[1:])
+    rows, columns = (_patches(size, patch) for size in shape[1:])
     slabs = Box.whole(shape).split((even(shape[0], _PLANES), *shape[1:]))
     patches = [Box((0, y0, x0), (shape[0], y1, x1)) for y0, y1 in rows for x0, x1 in columns]
     stride = math.ceil(math.sqrt(len(patches) * math.prod(patches[0].shape[1:]) / _SAMPLES))
@@ -85,9 +89,9 @@ def _reduction(shape: tuple[int, ...], clip: float) -> tuple[tuple[Any, ...], An
     return ("whiten", partial(_sample, stride), boxes), (partial(_pool, clip), len(patches))
 
 
-def _patches(size: int) -> list[tuple[int, int]]:
+def _patches(size: int, patch: int) -> list[tuple[int, int]]:
     count = min(-(-size // _PATCH), _MOST_PATCHES)
-    side = min(size // count, _PATCH)
+    side = min(size // count, patch)
     starts = ((2 * at + 1) * size // (2 * count) - side // 2 for at in range(count))
     return [(start, start + side) for start in starts]
 

@@ -24,6 +24,7 @@ from cubeflow.pipelines.settings import Settings
 log = logging.getLogger("cubeflow")
 _TEMPLATE = {"size": 1.1, "width": 230}  # seeing discs and km/s: a typical faint emitter
 _FALSE_ALARM = 0.04  # above the paper's, since this posterior rejects the noise that is proposed
+_PATCH = 150  # pixels; a quarter of a field measures a plane's σ to 2%
 # The filter has measured its scatter below zero. A plane that departs further than this holds a nebula.
 _MEAN, _SIGMA = (-0.5, 0.2), (0.9, 1.2)
 
@@ -49,7 +50,7 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
         log.info(note)
     white = sample_continuum(data, noise, axes=settings.axes, sources=sources)
     filtered = matched_filter(data, noise, tile=settings.tile, **_TEMPLATE)
-    planes = measure_planes(filtered)
+    planes = measure_planes(filtered, patch=_PATCH).fillna({"mean": 0, "sigma": 1})
     planes = planes.assign(mean=planes["mean"].clip(*_MEAN), sigma=planes["sigma"].clip(*_SIGMA))
     rates = {"false_alarm": settings.false_alarm, "false_discovery": settings.false_discovery}
     if settings.posterior == "lines" and not any(rates.values()):
