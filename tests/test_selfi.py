@@ -189,6 +189,21 @@ def test_a_cosmic_ray_is_no_line():
     assert len(search(cube).lines) == 0
 
 
+def test_a_large_galaxys_wings_make_no_white_light_objects():
+    large = GALAXY | {"x": 30, "y": 40, "size": 1.4, "sersic": 2.5, "magnitude": 18.5, "pa": 90}
+    small = [{"kind": "star", "x": x, "y": y, "magnitude": 22} for x, y in ((68, 40), (30, 68))]
+    cube = cubeflow.simulate_field((200, 90, 90), [large, *small], seed=4, **STEADY)[0].compute()
+    objects = cubeflow.sample_continuum(cube, cubeflow.measure_noise(cube)).objects
+    objects = objects[objects["reliability"] > 0.5]
+    assert [len(near(objects, source, 0.5)) for source in (large, *small)] == [1, 1, 1]
+    assert len(objects) == 3
+
+
+def test_a_descending_axis_gives_the_same_lines(cube, result):
+    lines = search(cube.isel(z=slice(None, None, -1))).lines
+    np.testing.assert_allclose(np.sort(lines["wavelength"]), np.sort(result.lines["wavelength"]), atol=0.5)
+
+
 def test_a_run_starts_from_a_list(cube, result):
     noise = result.noise
     blind = cubeflow.max_test(np.random.default_rng(4).uniform(-1, 1, cube.shape))

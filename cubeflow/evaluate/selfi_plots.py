@@ -49,12 +49,14 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Figure:
     }
     rows = fit.objects
     pixel = rows.meta["PIXEL"]
-    axes = [2 * np.hypot(np.asarray(rows[name]) / pixel, _SEEN) for name in ("major", "minor")]
+    widths, heights = (2 * np.hypot(np.asarray(rows[name]) / pixel, _SEEN) for name in ("major", "minor"))
     for panel, (title, (image, style)) in zip(panels, maps.items(), strict=True):
         shown = panel.imshow(image, origin="lower", interpolation="nearest", **style)
-        bar = figure.colorbar(shown, shrink=0.85)
+        ticks = [0, 10 * spread, 100 * spread] if "norm" in style else None
+        bar = figure.colorbar(shown, shrink=0.85, ticks=ticks, format="%.4g" if ticks is None else "%.2g")
         ellipses = EllipseCollection(
-            *axes,
+            widths,
+            heights,
             np.asarray(rows["angle"]),
             units="xy",
             offsets=np.transpose([rows["x"], rows["y"]]),

@@ -12,9 +12,9 @@ from cubeflow.kernels.sampler.groups import reach
 from cubeflow.kernels.sampler.join import Resolution
 from cubeflow.kernels.sampler.profiles import moffat_mixture, psf_overlap
 from cubeflow.kernels.sampler.scene import MARKS, QUANTILES, SCALE, Prior, make_prior, make_scene
-from cubeflow.kernels.sampler.summary import PART, describe, summarize
+from cubeflow.kernels.sampler.summary import describe, summarize
 
-MISFIT = 0.1  # of a bright object's light in a voxel, which counts as noise
+_MISFIT = 0.1  # of a bright object's light in a voxel, which counts as noise
 SECURE = 6.0  # a seed this strong starts as an object
 # The S/N of lines follows a power law, as a mixture of half-normal laws of these scales.
 _SCALES = 4 * np.maximum(1 - QUANTILES, 1e-4) ** (-1 / 1.3)
@@ -75,9 +75,8 @@ def fit_group(
 ) -> Fit:
     """Sample a cutout that is given in units of its noise `sigma`.
 
-    `seeds` are rows of (z, y, x, snr, whether the user listed it).
-    The paper's posterior also takes the `frozen` objects, as `PART`s,
-    and the pixels of the `proposition` map that are above the threshold.
+    `seeds` are rows of (z, y, x, snr, whether the user listed it). The paper's posterior also takes the
+    `frozen` objects, as `PART`s, and the pixels of the `proposition` map that are above the threshold.
     """
     lines, paper = model.term == "lines", model.term == "paper"
     psf, known, strongest = moffat_mixture(model.fwhm, model.beta), np.isfinite(snr), seeds[:, 3].max()
@@ -89,7 +88,7 @@ def fit_group(
         sigma = sigma / np.median(sigma[sigma < np.inf]) if (sigma < np.inf).any() else sigma
         weights = sigma**-2.0
         if strongest > 2 * SECURE:
-            weights /= 1 + (MISFIT * ndimage.gaussian_filter(snr, model.widths / 4)) ** 2
+            weights /= 1 + (_MISFIT * ndimage.gaussian_filter(snr, model.widths / 4)) ** 2
         g, values = None if lines else _WHITE_G, snr * np.where(sigma < np.inf, sigma, 0)
         scene = make_scene(values, weights, psf, g=g, correlation=model.correlation, outside=model.outside)
     allowed, births = _proposals((len(snr) if lines else 1, *snr.shape[1:]), seeds, model, proposition)
@@ -98,7 +97,8 @@ def fit_group(
     if paper:
         log_count = special.gammaln(n + 1) + n * math.log(_PAPER_Q / allowed.sum())
     else:
-        log_count = n * math.log(max(model.intensity, (strongest > SECURE) * _COMPANIONS / allowed.sum()))
+        further = max(model.intensity, (strongest > SECURE) * _COMPANIONS / allowed.sum())
+        log_count = (n > 0) * (math.log(model.intensity) + (n - 1) * math.log(further))
     overlap = psf_overlap(psf, model.fwhm * (1 if paper else _RESOLVED))
     prior = make_prior(allowed, births, log_count, overlap, **_tables(model))
     secure = seeds[np.argsort(-seeds[:, 3], kind="stable")]
@@ -167,6 +167,6 @@ def _record(chain: Chain, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     states, step = np.arange(len(chain.trace)), max(len(chain.trace) // 100, 1)
     trace = np.rec.fromarrays(chain.trace[::step].T, dtype=TRACE).view(np.ndarray)
     owners = np.repeat(states, chain.trace[:, 2].astype(int))
-    samples: np.ndarray = describe(chain.samples[owners % step == 0], prior.tables).astype(PART)
+    samples = describe(chain.samples[owners % step == 0], prior.tables)
     samples["object"] = owners[owners % step == 0] // step
     return trace, samples

@@ -43,7 +43,7 @@ def describe_objects(
     in_white, in_lines = _nearest(catalog, white), len(white.objects) + _nearest(catalog, lines)
     pair = np.where([is_white, has_line], [in_white, in_lines], [in_lines, in_white])
     pair = np.where(both.objects["group"][pair] < 0, in_white, pair)  # a frozen object's line has no chain
-    chosen = np.where(both.objects["snr"][pair[0]] >= both.objects["snr"][pair[1]], *pair)
+    chosen = np.where(both.objects["snr"][pair[0]] >= both.objects["snr"][pair[1]], pair[0], pair[1])
     rows, pixel = both.objects[chosen], noise.sampling.pixel
     planes = np.where(chosen < len(white.objects), noise.shape[0] // 2, rows["z"])
     profiles, corners = _profiles(both.parts, chosen, rows, planes, noise)

@@ -100,9 +100,8 @@ def _cut(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The noise allows for sky residuals and for a bright continuum's roughness. Cosmic rays are blanked."""
     (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
-    inverse = np.where(inverse > 0, inverse, np.nan) / (excess[z] * scatter.local(z, y, x, size=0)).astype(
-        "float32"
-    )
+    inverse = np.where(inverse > 0, inverse, np.nan)
+    inverse /= excess[z] * scatter.local(z, y, x, size=0)
     snr = block * inverse
     if fwhm > 2.3 and (abs(snr) > _SPIKE).any():
         around = ndimage.median_filter(abs(np.nan_to_num(snr)), (1, 3, 3))

@@ -61,7 +61,7 @@ def _fit(cut: Cutter, read: Reader, box: Box, job: _Job) -> Fit:
     rng = np.random.default_rng(job.seeds[0, :3].astype(int).tolist())
     fit = fit_group(np.float32(sign) * snr, sigma, seeds, job.model, rng, job.frozen, job.proposition)
     objects, parts, samples = (_moved(rows, box, 1) for rows in (fit.objects, fit.parts, fit.samples))
-    owned = _inside(objects, job.core)
+    owned = _inside(objects, job.core) & ~_wings(objects, job)
     parts = parts[owned[parts["object"]]]
     parts["object"] = (np.cumsum(owned) - 1)[parts["object"]]
     kept = slice(
@@ -69,6 +69,14 @@ def _fit(cut: Cutter, read: Reader, box: Box, job: _Job) -> Fit:
     )  # most chains find nothing, and are not worth memory
     trace, samples = fit.trace[kept].copy(), samples[kept].copy()
     return fit._replace(objects=objects[owned], parts=parts, trace=trace, samples=samples, negated=sign < 0)
+
+
+def _wings(objects: np.ndarray, job: _Job) -> np.ndarray:
+    """Wide objects that no peak calls its own. They stand for the slope of a neighbour beyond the cutout."""
+    places = np.transpose([objects[axis] for axis in "zyx"])
+    distances = np.linalg.norm((places[:, None] - job.seeds[:, :3]) / job.model.widths, axis=2)
+    claimed = (distances <= distances[objects["probability"] > 0.5].min(0, initial=np.inf)).any(1)
+    return ~claimed & (objects["major"] > job.model.fwhm) & (job.model.term != "paper")
 
 
 def _inside(rows: np.ndarray, corners: Box | np.ndarray, first: int = 0) -> np.ndarray:
