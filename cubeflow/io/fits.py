@@ -1,49 +1,32 @@
 """Read FITS cubes lazily."""
 
-import bz2
 import copy
-import gzip
 import lzma
 import math
 import os
-import shutil
-import tempfile
 import threading
-import warnings
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from pathlib import Path
-from typing import IO, Any, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
 from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
+from cubeflow.io.location import Location
+from cubeflow.io.opening import DECOMPRESSORS, checked_hdus, open_hdus, unpacked
+from cubeflow.io.ranges import fetch
+from cubeflow.io.store import out_of_sight
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import header_text, interpret
 from cubeflow.model.seeing import FSF_CARD
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "lzma": lzma.open}
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _MAPPED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
 _unpacking = threading.Lock()
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[fits.HDUList]:
-    try:
-        with warnings.catch_warnings(action="ignore"), fits.open(path, do_not_scale_image_data=True) as hdus:
-            yield hdus
-    except CubeflowError:
-        raise
-    except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
-        cause = getattr(error, "strerror", None) or str(error).split(". ")[0]
-        raise CubeflowError(f"not a readable FITS file ({cause})") from None
 
 
 class FitsSource(Source):
@@ -66,10 +49,10 @@ class FitsSource(Source):
     power = 1
 
     def __init__(
-        self, path: Path, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
+        self, path: Location, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
     ) -> None:
-        self.path, self.notes = path.resolve(), list[str]()
-        with _open(path) as hdus:
+        self.path, self.notes = path, list[str]()
+        with checked_hdus(path) as hdus:
             self.index = _choose_hdu(hdus, hdu)
             image = hdus[self.index]
             if hdu is None and self.index:
@@ -77,6 +60,7 @@ class FitsSource(Source):
             header = image.header.copy()
             self.file_shape = image.shape
             self.compression = image.fileinfo()["file"].compression
+            self.version = str(path.stamp())
             edit(header)
             self._point_at(hdus, self.index, header)
             self.text = header_text(_without_fsf(header))
@@ -87,7 +71,7 @@ class FitsSource(Source):
             self.beams = _beam_table(hdus, self.shape[0], stokes or 0) if has_table else None
             if interpret(self.text).is_optical:
                 self._add_companions(hdus, header)
-        if self.compression and self.compression not in _DECOMPRESSORS:
+        if self.compression and self.compression not in DECOMPRESSORS:
             raise CubeflowError(f"{self.compression} archives are not read: unpack it first")
         for source in (self, self.variance, self.flags):
             if source is not None and not source.compression and not source.tiled:
@@ -131,23 +115,29 @@ class FitsSource(Source):
                 )
         return plane
 
-    def _check_size(self, path: Path) -> None:
+    def _check_size(self, path: Location) -> None:
         needed = self.offset + math.prod(self.file_shape) * self.file_dtype.itemsize
-        if (size := path.stat().st_size) < needed:
+        if (size := path.stamp()["bytes"]) < needed:
             raise CubeflowError(
                 f"the file is truncated: its header promises {needed} bytes, and it has {size}"
             )
 
-    def _plain_path(self) -> Path:
+    @property
+    def is_remote(self) -> bool:
+        return not self.path.is_local and not self.compression
+
+    def _plain_path(self) -> Location:
         if not self.compression:
             return self.path
         try:
             with _unpacking:
-                plain = Path(_unpacked(self.path, self.compression, self.path.stat().st_mtime_ns).name)
+                plain = Location(unpacked(self.path, self.compression, self.version).name)
             if not self.tiled:
                 self._check_size(plain)
+        except FileNotFoundError:
+            raise out_of_sight(self.path) from None
         except (OSError, EOFError, zlib.error, lzma.LZMAError, CubeflowError) as error:
-            raise CubeflowError(f"{self.path}: cannot unpack it ({error})") from None
+            raise CubeflowError(f"{self.path}: cannot unpack it ({self.path.censor(str(error))})") from None
         return plain
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
@@ -167,14 +157,27 @@ class FitsSource(Source):
         with np.errstate(divide="ignore", over="ignore"):
             return block if self.power == 1 else block**self.power
 
-    def _raw(self, path: Path, index: tuple[Any, ...]) -> np.ndarray:
-        if not self.tiled:
-            return np.memmap(path, self.file_dtype, "r", self.offset, self.file_shape)[index]
+    def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            with fits.open(path, do_not_scale_image_data=True) as hdus:
+            if self.tiled:
+                return path.call(lambda *_: self._section(path, index))
+            if path.is_local:
+                return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
+            return fetch(path, self.offset, self.file_dtype, self.file_shape, index)
+        except FileNotFoundError:
+            raise out_of_sight(self.path) from None
+        except (OSError, EOFError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise CubeflowError(f"{self.path}: cannot read it ({cause})") from None
+
+    def _section(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
+        try:
+            with open_hdus(path) as hdus:
                 return hdus[self.index].section[index]
+        except OSError:
+            raise
         except Exception as error:  # the codecs raise types of their own
-            raise CubeflowError(f"{self.path}: cannot decompress it ({error})") from None
+            raise CubeflowError(f"{self.path}: cannot decompress it ({path.censor(str(error))})") from None
 
     def _decode(self, raw: np.ndarray, out: np.ndarray) -> None:
         out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
@@ -184,16 +187,6 @@ class FitsSource(Source):
 
 def _without_fsf(header: fits.Header) -> fits.Header:
     return fits.Header([card for card in header.cards if not FSF_CARD.match(card.keyword)])
-
-
-@lru_cache(maxsize=4)
-def _unpacked(path: Path, compression: str, version: int) -> IO[bytes]:
-    """A temporary plain copy, since a compressed stream cannot be read out of order."""
-    plain = tempfile.NamedTemporaryFile(prefix="cubeflow-", suffix=".fits")  # noqa: SIM115
-    with _DECOMPRESSORS[compression](path) as packed:
-        shutil.copyfileobj(packed, plain, 2**22)
-    plain.flush()
-    return plain
 
 
 def _choose_hdu(hdus: fits.HDUList, name: int | str | None) -> int:
@@ -238,13 +231,17 @@ def _beam_table(hdus: fits.HDUList, channels: int, stokes: int) -> np.ndarray | 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
     """The data of a FITS file whose first image is a single plane; None for anything else."""
-    if not (file := Path(path).expanduser()).is_file():
-        return None
+    file = Location(path)
     try:
-        with _open(file) as hdus:
+        if not file.is_file():
+            return None
+        with checked_hdus(file) as hdus:
             index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
             if index is None or math.prod(hdus[index].shape[:-2]) > 1:
                 return None
-            return fits.getdata(file, index).astype("float32").reshape(hdus[index].shape[-2:])
+        with checked_hdus(file, scale=True) as hdus:
+            return hdus[index].data.astype("float32").reshape(hdus[index].shape[-2:])
+    except OSError as error:
+        raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:
-        raise error.about(path) from None
+        raise error.about(file) from None
