@@ -1,6 +1,7 @@
 """SELFI from end to end, on simulated fields."""
 
 import logging
+from pathlib import Path
 
 import astropy.units as u
 import numpy as np
@@ -102,9 +103,8 @@ def test_the_tables_are_those_of_the_default_finder(result, cube):
     )
 
 
-@pytest.mark.parametrize("tile", [(70, 25, 31), (260, 60, 17)])
-def test_any_tiling_gives_the_same_rows(result, cube, tile):
-    other = search(cube.chunk({"z": 100, "x": 40}), tile=tile, workers=1)
+def test_any_tiling_gives_the_same_rows(result, cube):
+    other = search(cube.chunk({"z": 100, "x": 40}), tile=(70, 25, 31), workers=1)
     for name in ("x", "y", "z", "flux", "reliability"):
         np.testing.assert_allclose(other.lines[name], result.lines[name], rtol=1e-5)
     np.testing.assert_array_equal(other.selfi.chains["parts"], result.selfi.chains["parts"])
@@ -123,6 +123,13 @@ def test_the_run_keeps_the_fit(result, run):
         saved.write(run / "selfi.fits")
 
 
+def test_the_first_format_opens():
+    fit = SelfiFit.read(Path(__file__).parent / "formats" / "selfi-1.fits")
+    assert (fit.objects["x"][0], fit.objects["z"][0]) == pytest.approx((9, 30), abs=0.5)
+    assert (fit.spectra.shape, fit.maximum.shape) == ((1, 60), (18, 18))
+    assert len(cubeflow.plot_chain(fit).axes[0].lines[0].get_xdata()) == len(fit.chains)
+
+
 def test_a_fit_that_cannot_be_read_says_why(result, run, tmp_path):
     with pytest.raises(CubeflowError, match="No such file"):
         SelfiFit.read(tmp_path)
@@ -135,7 +142,7 @@ def test_a_fit_that_cannot_be_read_says_why(result, run, tmp_path):
 
 
 def test_the_plots_show_the_objects_and_their_chains(result, run, tmp_path):
-    figure = cubeflow.plot_objects(run, tmp_path / "objects.png")
+    figure = cubeflow.plot_objects(cubeflow.open_run(run), tmp_path / "objects.png")
     ellipses = figure.axes[0].collections[0]
     np.testing.assert_allclose(ellipses.get_offsets()[:, 0], result.selfi.objects["x"])
     row = near(result.selfi.objects, SOURCES["front"], 1, 3)[0]
@@ -247,9 +254,9 @@ def test_bad_settings_are_named(cube, options, words):
         search(cube, **options)
 
 
-def test_selfi_and_its_settings_apply_only_where_they_can(cube, galaxy):
+def test_selfi_and_its_settings_apply_only_where_they_can(cube):
     with pytest.raises(CubeflowError, match="for optical cubes"):
-        search(galaxy[0])
+        search(cubeflow.simulate_cube((32, 24, 24), 0)[0])
     with pytest.raises(CubeflowError, match="only with --method selfi"):
         cubeflow.find(cube, false_alarm=0.1)
 

@@ -71,4 +71,4 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
         refine=False,
     )
     fit = describe_objects(data, noise, catalog, test, white, emitters, posterior)
-    return SelfiResult(catalog, cube, noise, None, lines, selfi=fit)
+    return SelfiResult(catalog, cube, noise, None, lines, peak_snr=test.peaks["snr"].data, selfi=fit)

@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.colors import AsinhNorm, ListedColormap
-from matplotlib.figure import Figure
 
 from cubeflow.kernels.sampler.moves import MOVES
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.selfi.fit import SelfiFit
+from cubeflow.report.plots import Plot
 
 PathLike = str | os.PathLike[str]
 _SEEN = 1.5  # pixels added to each drawn semi-axis, so that a point shows
 
 
-def plot_objects(fit: Any, path: PathLike | None = None) -> Figure:
+def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
     """Draw the ellipses over the white-light image and the max, argmax and proposition maps.
 
     Objects seen in white light are orange, and the others blue.
@@ -30,7 +30,7 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Figure:
         Where to save the figure; its suffix gives the format.
     """
     fit = _fit_of(fit)
-    figure = Figure((11, 9.4), layout="constrained")
+    figure = Plot((11, 9.4), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
     spread = float(np.nanmedian(abs(fit.white - np.nanmedian(fit.white)))) or 1.0
     lines = np.interp(fit.argmax, np.arange(len(fit.wavelength)), fit.wavelength)
@@ -68,10 +68,10 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Figure:
         panel.set(title=title, xlabel="x", ylabel="y")
         panel.label_outer()
     bar.set_ticks([0, 1, 2], labels=["noise", "above", "peak"])
-    return _saved(figure, path)
+    return figure.saved(path)
 
 
-def plot_chain(fit: Any, source: int | None = None, path: PathLike | None = None) -> Figure:
+def plot_chain(fit: Any, source: int | None = None, path: PathLike | None = None) -> Plot:
     """Draw the chain that found a source: its posterior, its parts, their centres, and its moves.
 
     Parameters
@@ -90,7 +90,7 @@ def plot_chain(fit: Any, source: int | None = None, path: PathLike | None = None
     group = fit.groups[row["group"]]
     states = np.flatnonzero(fit.chains["group"] == row["group"])
     chain, samples = fit.chains[states], fit.samples[np.isin(fit.samples["state"], states)]
-    figure = Figure((11, 6.5), layout="constrained")
+    figure = Plot((11, 6.5), layout="constrained")
     (posterior, centres), (count, moves) = figure.subplots(2, 2)
     figure.suptitle(f"source {row['id']}: probability {row['probability']:.2f}, {group['stage']} stage")
     posterior.plot(chain["iteration"], chain["log_posterior"] - chain["log_posterior"].max())
@@ -105,7 +105,7 @@ def plot_chain(fit: Any, source: int | None = None, path: PathLike | None = None
     centres.set(xlabel="x", ylabel="y", aspect="equal", adjustable="datalim")
     figure.colorbar(dots, label="iteration")
     _draw_moves(moves, group["proposed"], group["accepted"])
-    return _saved(figure, path)
+    return figure.saved(path)
 
 
 def _draw_moves(panel: Axes, proposed: np.ndarray, accepted: np.ndarray) -> None:
@@ -116,16 +116,9 @@ def _draw_moves(panel: Axes, proposed: np.ndarray, accepted: np.ndarray) -> None
 
 
 def _fit_of(fit: Any) -> SelfiFit:
+    if not hasattr(fit, "selfi") and (folder := getattr(fit, "folder", None)) is not None:
+        fit = folder.url
     fit = SelfiFit.read(fit) if isinstance(fit, str | os.PathLike) else getattr(fit, "selfi", fit)
     if not isinstance(fit, SelfiFit):
         raise CubeflowError(f"fit must come from a search with method='selfi', and is a {type(fit).__name__}")
     return fit
-
-
-def _saved(figure: Figure, path: PathLike | None) -> Figure:
-    if path is not None:
-        try:
-            figure.savefig(path, dpi=130)
-        except (OSError, ValueError) as error:
-            raise CubeflowError(f"{path}: cannot save the plot ({error})") from None
-    return figure
