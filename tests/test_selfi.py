@@ -123,6 +123,14 @@ def test_the_run_keeps_the_fit(result, run):
         saved.write(run / "selfi.fits")
 
 
+def test_mpdaf_sources_hold_the_fit_and_serve_as_a_list(cube, result, tmp_path):
+    cubeflow.export(result.select([0, 1]), tmp_path / "sources", format="mpdaf")
+    first = sorted((tmp_path / "sources").glob("*.fits"))[0]
+    assert fits.getdata(first, "TAB_SELFI")["major"][0] == pytest.approx(result.selfi.objects["major"][0])
+    listed = read_sources(tmp_path / "sources", cubeflow.Geometry.of(cube))
+    np.testing.assert_allclose(listed["x"], result.catalog["x"][:2], atol=0.01)
+
+
 def test_the_first_format_opens():
     fit = SelfiFit.read(Path(__file__).parent / "formats" / "selfi-1.fits")
     assert (fit.objects["x"][0], fit.objects["z"][0]) == pytest.approx((9, 30), abs=0.5)
