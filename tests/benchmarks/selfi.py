@@ -59,7 +59,9 @@ def blends(seed, fluxes=(250, 500, 1000, 4000)):
     for name, members in BLENDS.items():
         cases, sources = [], []
         for step, row, column in np.ndindex(2 * len(fluxes), 2, 3):
-            x, y, z = 22 + 40 * column + rng.random(), 22 + 40 * row + rng.random(), 50 + 83 * step
+            # No two cases share a line of sight, where their lines could pass for one redshift's.
+            x, y = 14 + 40 * np.array([column, row]) + 8 * np.array(divmod(step, 3)) + rng.random(2)
+            z = 50 + 83 * step
             angle, flux = np.pi * rng.random(), fluxes[step // 2]
             own = [
                 {"x": x + SEEING * at * np.cos(angle), "y": y + SEEING * at * np.sin(angle), "z": z + dz}
@@ -76,7 +78,7 @@ def blends(seed, fluxes=(250, 500, 1000, 4000)):
         for flux in fluxes:
             right, errors, snr = 0, [], []
             for _, x, y, z, own in (case for case in cases if case[0] == flux):
-                rows = lines[(np.hypot(lines["x"] - x, lines["y"] - y) < 12) & (abs(lines["z"] - z) < 20)]
+                rows = lines[(np.hypot(lines["x"] - x, lines["y"] - y) < 8) & (abs(lines["z"] - z) < 20)]
                 if len(set(rows["source"])) == len(rows) == len(own):
                     right += 1
                     errors += [np.hypot(rows["x"] - one["x"], rows["y"] - one["y"]).min() for one in own]
