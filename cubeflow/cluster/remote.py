@@ -1,7 +1,7 @@
 """Join a running cluster, and check that it can do the work."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
@@ -26,7 +26,8 @@ def join(address: str) -> Any:
         if not Path(options["scheduler_file"]).is_file():  # Dask would wait for it for ever
             raise CubeflowError(f"{address}: no such scheduler file")
     try:
-        return Client(**options or {"address": address})
+        # A default client that fails to connect stays the default, and every later computation hangs.
+        return Client(**options or {"address": address}, set_as_default=False)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         hint = "; a tls:// address needs Dask's distributed.comm.tls settings" * address.startswith("tls:")
@@ -70,19 +71,20 @@ def owning_client(cluster: Any, folder: Any = None) -> Any:
     """A client that takes its cluster, and a temporary folder, with it when it is closed."""
     from distributed import Client
 
+    owned = ExitStack()
+    if folder is not None:
+        owned.callback(folder.cleanup)
+    owned.callback(cluster.close)
+
     class Owner(Client):
         def close(self, *arguments: Any, **options: Any) -> None:
-            try:
+            with owned:
                 super().close(*arguments, **options)
-            finally:
-                cluster.close()
-                if folder is not None:
-                    folder.cleanup()
 
     try:
         return Owner(cluster)
     except BaseException:
-        cluster.close()
+        owned.close()
         raise
 
 

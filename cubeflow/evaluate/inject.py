@@ -2,7 +2,7 @@
 
 import logging
 import os
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,17 @@ from tqdm.auto import tqdm
 
 from cubeflow.evaluate.completeness import PROPERTIES, Completeness
 from cubeflow.evaluate.pairing import pair
-from cubeflow.evaluate.placing import deal, free_places
-from cubeflow.evaluate.probes import Discs, Range
+from cubeflow.evaluate.placing import deal, free_places, is_free
+from cubeflow.evaluate.probes import Discs, Lines, Range
 from cubeflow.evaluate.score_setup import listed
+from cubeflow.io.location import Location
 from cubeflow.io.open import open_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.quantities import positive
 from cubeflow.pipelines.find import find
 from cubeflow.pipelines.folder import RECORD
+from cubeflow.pipelines.job import PathLike
 from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.settings import READING, Settings
 from cubeflow.pipelines.sources import SEED_RELIABILITY
@@ -30,14 +32,14 @@ from cubeflow.simulate.added import with_light
 log = logging.getLogger("cubeflow")
 MOST_SOURCES = 100_000
 _SAME_PLACE = np.array(2.0), np.array(3.0)  # pixels and channels
-PathLike = str | os.PathLike[str]
+_SURE = 0.99
 
 
 def inject(
     cube: Any,
     output: PathLike | None = None,
     *,
-    sources: int = 300,
+    count: int = 300,
     flux_range: Any = None,
     width_range: Any = None,
     size_range: Any = None,
@@ -59,8 +61,8 @@ def inject(
         Or a run's folder, whose search is repeated with its settings.
     output : path, optional
         A folder for the tables and the plot; it may be a run's own. Without it, nothing is written.
-    sources : int
-        How many to add in all.
+    count : int
+        How many sources to add in all.
     flux_range : (low, high), optional
         In Jy Hz, or 10⁻²⁰ erg/s/cm² for an optical cube, unless they have a unit. Fluxes are even in their
         logarithm; by default around the limit that the noise implies.
@@ -76,12 +78,12 @@ def inject(
     -------
     Completeness
     """
-    if not isinstance(sources, int | np.integer) or not 1 <= sources <= MOST_SOURCES:
-        raise CubeflowError(f"sources must be from 1 to {MOST_SOURCES:,}, not {sources!r}")
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
+        raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
     source, options = _search_of(cube, options)
-    settings = Settings.of(options, None if config is None else Path(config))
+    settings = Settings.of(options, config)
     geometry = Geometry.of(open_cube(source, **settings.reading))
-    kind = Discs
+    kind: Any = Lines if geometry.is_optical else Discs
     given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
     spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in given)
     try:
@@ -89,32 +91,35 @@ def inject(
     except CubeflowError as error:
         raise error.about(source) from None
     if output is not None:
-        Completeness.prepare(Path(output).expanduser(), overwrite)
+        Completeness.prepare(output, overwrite)
 
-    cut, chosen = (
-        settings.min_reliability,
-        {name: getattr(settings, name) for name in settings.model_fields_set},
-    )
+    cut = settings.min_reliability
+    chosen = {name: getattr(settings, name) for name in settings.model_fields_set}
     chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
     plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
     before, rng = kind.detections(plain), np.random.default_rng(seed)
-    cube = plain.cube
-    places = free_places(cube, before[before["reliability"] >= cut], sources, rng)
-    probes = kind(plain, places, spans, population, rng)
-    rounds = deal(places, probes.extent, cube.shape)
-    log.info("adding %d sources, in %d more search%s", sources, len(rounds), "es" * (len(rounds) > 1))
+    cube, free = plain.cube, partial(is_free, plain.cube, partial(kind.taken, plain, cut))
+    places = free_places(cube.shape, free, count, rng)
+
+    def draw() -> Any:
+        """The same sources each time, since only a source's channel bears on its shape."""
+        return kind(plain, places, spans, population, np.random.default_rng([seed, 1]))
+
+    rounds, probes = deal(places, draw().extent, cube.shape, free, rng), draw()
+    log.info("adding %d sources, in %d more search%s", count, len(rounds), "es" * (len(rounds) > 1))
     again = {name: value for name, value in chosen.items() if name not in (*READING, "primary_beam")}
     if settings.primary_beam is not None and settings.weights is None:
         again["gain"] = settings.primary_beam  # the first search has divided the cube by it
     table = probes.truth
-    table["round"], table["found"] = 0, False
+    table["round"], table["found"], table["merged"] = 0, False, False
     for name in ("reliability", *(f"measured_{key}" for key in PROPERTIES)):
         unit = table[name.removeprefix("measured_")].unit if name != "reliability" else None
-        table[name] = MaskedColumn(np.zeros(sources), mask=True, unit=unit)
+        table[name] = MaskedColumn(np.zeros(count), mask=True, unit=unit)
     for number, rows in enumerate(tqdm(rounds, "inject", unit="search", disable=not progress), 1):
-        after = kind.detections(_quiet_find(with_light(cube, probes.light(rows)), again))
+        run = _quiet_find(with_light(cube, probes.light(rows)), again)
         table["round"][rows] = number
-        _record(table, rows, probes.reach[rows], before, after, cut)
+        _record(table, rows, probes.reach[rows], before, kind.detections(run), cut)
+        table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
     result = Completeness.of(table, min_reliability=cut, method=settings.method, seed=int(seed))
     if output is not None:
         result.save(output, overwrite=overwrite)
@@ -123,7 +128,8 @@ def inject(
 
 def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The cube and the options; for a run, its own, with those given taking precedence."""
-    if not isinstance(source, str | os.PathLike) or not Path(source, RECORD).expanduser().is_file():
+    source = Location(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(source, Location) or not (source / RECORD).is_file():
         return source, options
     run = open_run(source)
     if run.cube is None:
@@ -132,7 +138,7 @@ def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any
         name: value.get("path", value) if isinstance(value, dict) and name != "cards" else value
         for name, value in run.record["settings"].items()
         if name in Settings.model_fields
-        and name not in READING
+        and name not in (*READING, "scheduler", "workers")
         and value != Settings.model_fields[name].default
     }
     if (beam := stored.pop("primary_beam", None)) is not None and "weights" not in stored:

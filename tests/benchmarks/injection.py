@@ -17,25 +17,26 @@ import cubeflow
 
 
 def radio(seed, sources):
-    cube, truth = cubeflow.simulate_cube(
-        (500, 240, 240), 50, seed=seed, population=cubeflow.Population(), flux_range=(17, 400)
-    )
+    shape, rng = (500, 240, 240), np.random.default_rng([seed, 9])
+    places = [dict(zip("zyx", rng.random(3) * shape - 0.5, strict=True)) for _ in range(50)]
+    options = {"seed": 100 + seed, "population": cubeflow.Population(), "flux_range": (17, 400)}
+    cube, truth = cubeflow.simulate_cube(shape, places, **options)
     cube = cube.compute()
     matches = cubeflow.match_sources(cubeflow.find(cube, progress=False).catalog, truth)
     found = np.isin(np.arange(len(truth)), matches["truth_row"].compressed())
     return (
-        cubeflow.inject(cube, sources=sources, seed=seed, progress=False),
+        cubeflow.inject(cube, count=sources, seed=seed, progress=False),
         found,
         [truth[name] for name in ("flux", "w20", "hi_size")],
     )
 
 
 def optical(seed, sources):
-    cube, truth = cubeflow.simulate_field((3681, 120, 120), seed=seed, densities={"lya": 900})
+    cube, truth = cubeflow.simulate_field((2000, 120, 120), seed=seed, densities={"lya": 1500})
     cube = cube.compute()
     matches = cubeflow.score(cubeflow.find(cube, progress=False), truth).matches
     found, lya = np.isin(np.arange(len(truth)), matches["truth_row"].compressed()), truth["kind"] == "lya"
-    result = cubeflow.inject(cube, sources=sources, seed=seed, population="lya", progress=False)
+    result = cubeflow.inject(cube, count=sources, seed=seed, population="lya", progress=False)
     return result, found[lya], [truth["flux"][lya]]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from scipy import special
+from scipy import spatial, special
 
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
@@ -16,6 +16,7 @@ from cubeflow.ops.optical.spectra import extract_spectra
 from cubeflow.ops.optical.tables import build_tables
 from cubeflow.ops.optical.white import find_continuum_sources, line_rate
 
+_BRIGHT_SNR = 300  # in white light
 _WORTH_A_LOOK = 0.04  # other lines seldom lift a less reliable peak
 
 
@@ -58,6 +59,9 @@ def measure_lines(
     seeing = noise.moffat(peaks["z"])[0]
     peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
     peaks["host"], rate = line_rate(continuum, peaks)
+    # On a bright galaxy the roughness favours small templates, so its own size is the better guess.
+    wide = np.append(np.where(continuum["snr"] > _BRIGHT_SNR, continuum["size"], 0), 0)[peaks["host"]]
+    peaks["size"] = np.maximum(peaks["size"], np.minimum(wide, 2 * seeing) * (peaks["snr"] > 15) * refine)
     rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
     peaks["tie"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
     worth = peaks["reliability"] * np.exp(peaks["tie"]) >= min(_WORTH_A_LOOK, min_reliability)
@@ -70,7 +74,8 @@ def measure_lines(
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
     measured = measure_emitters(cube, noise, kept, [grouper.spectrum(e.peak) for e in kept], refine)
-    listed = [at for at, e in enumerate(kept) if special.expit(e.lines[0].odds) >= min_reliability]
+    distinct = _distinct([rows[0] for rows in measured], noise) if refine else range(len(kept))
+    listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(
         [kept[at] for at in listed],
         [measured[at] for at in listed],
@@ -79,3 +84,22 @@ def measure_lines(
         Geometry.of(cube),
         min_reliability,
     )
+
+
+def _distinct(leaders: list[dict[str, float]], noise: OpticalNoise) -> list[int]:
+    """Without the knots of a nebula whose fits have run into a stronger one's."""
+    x, y, z, size, fwhm = (
+        np.array([[row[name] for name in ("x", "y", "z", "size", "fwhm")] for row in leaders])
+        .reshape(-1, 5)
+        .T
+    )
+    near = spatial.KDTree(np.column_stack([x, y])).query_ball_point(np.column_stack([x, y]), 0.3 * size)
+    planes = fwhm / abs(noise.sampling.at(noise.sampling.step, z))
+    return [
+        at
+        for at, others in enumerate(near)
+        if not any(
+            k < at and abs(z[k] - z[at]) < planes[at] and np.hypot(x[k] - x[at], y[k] - y[at]) < 0.3 * size[k]
+            for k in others
+        )
+    ]
