@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from scipy import ndimage, special
+from scipy import special
 
 from cubeflow.kernels.reliability import gaussian_peaks, reliability
 from cubeflow.kernels.sampler.calibrate import exposures, fit_excess, log_odds, lowered
 from cubeflow.kernels.sampler.search import Fit
 from cubeflow.kernels.sampler.summary import OBJECT
-from cubeflow.kernels.sky import sky_strength
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.filters import TYPICAL_PLANES
 from cubeflow.ops.selfi.sampled import observed_size
@@ -35,9 +34,8 @@ def rate_lines(
     """Add `reliability`, calibrated on the fits of both signs that are not on a `bright` continuum."""
     both = np.concatenate([np.zeros(0, OBJECT), *(fit.objects for fit in fits)])
     negated = np.concatenate([np.zeros(0, bool), *(np.full(len(fit.objects), fit.negated) for fit in fits)])
-    strength = ndimage.maximum_filter1d(sky_strength(noise.sigma), 3)
     extent = (observed_size(both, both["z"], noise) / noise.moffat(both["z"])[0]) ** 2
-    exposure = exposures(extent, noise.sampling.at(strength / (1 + strength), both["z"]))
+    exposure = exposures(extent, noise.sampling.at(noise.strength / (1 + noise.strength), both["z"]))
     snr, blank = np.where(negated, -both["snr"], both["snr"]), ~bright[*pixels_of(both, noise)]
     odds = log_odds(snr, both["probability"], intensity)
     excess = fit_excess(snr[blank], odds[blank], exposure[:, blank])
