@@ -163,14 +163,12 @@ def test_the_plots_show_the_objects_and_their_chains(result, run, tmp_path):
 
 def test_centres_are_unbiased():
     rng = np.random.default_rng(2)
+    cells = list(np.ndindex(6, 6))
     places = [
-        (x + rng.random(), y + rng.random(), z)
-        for x in (12, 36)
-        for y in (12, 36)
-        for z in range(30, 330, 30)
+        (8 + 9 * i + rng.random(), 8 + 9 * j + rng.random(), 30 + 30 * ((i + 3 * j) % 10)) for i, j in cells
     ]
     sources = [{"x": x, "y": y, "z": z, "flux": 300, "dispersion": 70} for x, y, z in places]
-    cube, truth = cubeflow.simulate_field((330, 50, 50), sources, seed=2, **STEADY)
+    cube, truth = cubeflow.simulate_field((330, 62, 62), sources, seed=2, **STEADY)
     lines = search(cube.compute()).lines
     assert 10 < np.median(lines["snr"].filled()) < 14
     offsets = np.array([[near(lines, true, 3, 3)[axis][0] - true[axis] for axis in "xy"] for true in truth])
