@@ -167,7 +167,7 @@ def test_centres_are_unbiased():
     places = [
         (8 + 9 * i + rng.random(), 8 + 9 * j + rng.random(), 30 + 30 * ((i + 3 * j) % 10)) for i, j in cells
     ]
-    sources = [{"x": x, "y": y, "z": z, "flux": 300, "dispersion": 70} for x, y, z in places]
+    sources = [{"x": x, "y": y, "z": z, "flux": 250, "dispersion": 70} for x, y, z in places]
     cube, truth = cubeflow.simulate_field((330, 62, 62), sources, seed=2, **STEADY)
     lines = search(cube.compute()).lines
     assert 10 < np.median(lines["snr"].filled()) < 14
