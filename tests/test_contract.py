@@ -44,6 +44,11 @@ def with_null(cube):
     return lambda cube, **options: cubeflow.joint_likelihood(cube, null, window=6, **options)
 
 
+def with_planes(cube):
+    planes = cubeflow.measure_planes(cube)
+    return lambda cube, **options: cubeflow.whiten(cube, planes=planes, **options)
+
+
 def as_is(operation, **fixed):
     return lambda _: lambda cube, **options: operation(cube, **fixed, **options)
 
@@ -56,6 +61,7 @@ OPERATIONS = {
     "normalize": (with_noise(cubeflow.normalize), ""),
     "matched_filter": (with_noise(cubeflow.matched_filter, size=1.5, width=60), ""),
     "denoise": (with_wavelet_noise(k=2, scales=2, levels=2), "Jy/beam"),
+    "whiten": (with_planes, ""),
     "joint_likelihood": (with_null, ""),
     "optical remove_continuum": (with_noise(cubeflow.remove_continuum), None),
     "optical remove_sky": (with_noise(cubeflow.remove_sky), None),

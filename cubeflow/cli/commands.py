@@ -84,7 +84,7 @@ def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
 @click.option(
     "--min-reliability", metavar="P", help="List sources at least this likely to be real.  [default: 0.5]"
 )
-@click.option("--method", metavar="auto|matched|lisa", help="The finder.  [default: auto]")
+@click.option("--method", metavar="auto|matched|lisa|selfi", help="The finder.  [default: auto]")
 @click.argument("cube")
 @reading_options
 @click.option("--weights", type=PLACE, help="A cube or map proportional to the inverse variance.")
@@ -101,6 +101,11 @@ def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
 @click.option("--likelihood-threshold", metavar="T", help="lisa: in -log10.  [default: 99.7% of noise fails]")
 @click.option("--domains", metavar="N", help="lisa: parts to cut the sky into.  [default: from memory]")
 @click.option("--border", metavar="PIXELS", help="lisa: their least overlap.  [default: what is needed]")
+@click.option("--false-alarm", metavar="P", help="selfi: the share of empty spectra to try.  [default: 0.04]")
+@click.option("--false-discovery", metavar="P", help="selfi: instead, the empty share of those tried.")
+@click.option("--axes", metavar="MIN,MAX", help="selfi: half-light radii in arcsec.  [default: 0.04,1.5]")
+@click.option("--posterior", type=click.Choice(["lines", "paper"]), help="selfi: its kind.  [default: lines]")
+@click.option("--sources", type=PATH, help="selfi: a table of sources to start from.")
 @click.option("--tile", metavar="Z,Y,X", help="The tile's shape.  [default: from the memory available]")
 @click.option("--workers", metavar="N", help="Threads to use.  [default: one for each core]")
 @click.option("--scheduler", metavar="ADDRESS", help="A running Dask cluster: its address or scheduler file.")

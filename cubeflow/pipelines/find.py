@@ -70,7 +70,7 @@ def find(
         From a report; by default `marks.csv` in `output`, if it is there. Rejected sources are left out.
     progress : bool
         Show a bar for each stage that takes a while.
-    method : {"auto", "matched", "lisa"}
+    method : {"auto", "matched", "lisa", "selfi"}
     min_reliability : float, default 0.5
         List the sources that are at least this likely to be real.
     min_width, threshold : float
@@ -89,6 +89,10 @@ def find(
         For "lisa": the `joint_likelihood` to exceed; by default the one that rejects 99.7% of noise.
     domains, border : int
         For "lisa": as for `find_islands`. They do not change the catalogue.
+    false_alarm, false_discovery : float
+        For "selfi": as for `max_test`.
+    posterior, axes, sources
+        For "selfi": as for `sample_lines`.
     weights, gain, continuum
         As for `measure_noise`.
     primary_beam : path, cube or (y, x) array
@@ -187,6 +191,8 @@ def _corrected(cube: xr.DataArray, settings: Settings) -> xr.DataArray:
 def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
     if Geometry.of(cube).is_optical:
         return search_optical(cube, cube.compute() if load else cube, settings)
+    if settings.method == "selfi":
+        raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
     gain = settings.gain
     if settings.primary_beam is not None:
         if gain is not None:

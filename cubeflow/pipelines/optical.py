@@ -12,6 +12,7 @@ from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.optical.measure import measure_lines
 from cubeflow.ops.optical.search import find_lines
 from cubeflow.pipelines.result import Result
+from cubeflow.pipelines.selfi import selfi
 from cubeflow.pipelines.settings import Settings
 
 log = logging.getLogger("cubeflow")
@@ -41,6 +42,8 @@ def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -
         log.warning(
             "the unit is no flux density: fluxes are masked, and voxel_sum stands (--unit supplies it)"
         )
+    if settings.method == "selfi":
+        return selfi(cube, data, settings)
     noise = measure_noise(data)
     for note in noise.notes:
         log.info(note)

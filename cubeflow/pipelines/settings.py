@@ -13,7 +13,8 @@ from cubeflow.model.errors import CubeflowError
 
 READING = ("hdu", "stokes", "beam", "seeing", "rest_frequency", "unit", "cards")
 _LISA_ONLY = {"denoise_k", "null_model", "likelihood_threshold", "domains", "border"}
-_PATHS = ("weights", "gain", "primary_beam", "models")
+_SELFI_ONLY = {"false_alarm", "false_discovery", "axes", "posterior", "sources"}
+_PATHS = ("weights", "gain", "primary_beam", "models", "sources")
 _WHERE = {"workers", "scheduler", "tile"}  # these do not change the catalogue
 
 
@@ -42,7 +43,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    method: Literal["auto", "matched", "lisa"] = "auto"
+    method: Literal["auto", "matched", "lisa", "selfi"] = "auto"
     min_reliability: float = Field(0.5, ge=0, le=1)
     min_width: float | None = Field(None, gt=0)
     threshold: float = Field(4.3, ge=3.5, le=8)
@@ -52,6 +53,11 @@ class Settings(BaseModel):
     likelihood_threshold: float | None = Field(None, gt=0)
     domains: int | None = Field(None, ge=1)
     border: int = Field(0, ge=0)
+    false_alarm: float | None = Field(None, gt=0, le=0.5)
+    false_discovery: float | None = Field(None, gt=0, le=0.5)
+    axes: Any = None
+    posterior: Literal["lines", "paper"] = "lines"
+    sources: Any = None
     continuum: bool = True
     networks: bool = True
     models: Annotated[Any, BeforeValidator(_folder)] = None
@@ -90,8 +96,10 @@ class Settings(BaseModel):
             raise CubeflowError(
                 f"{place}{option} cannot be {(stored | options)[name]!r}: {text[0].lower()}{text[1:]}"
             ) from None
-        if settings.method != "lisa" and (idle := sorted(settings.model_fields_set & _LISA_ONLY)):
-            raise CubeflowError(f"{idle[0]} (--{idle[0].replace('_', '-')}) applies only with --method lisa")
+        for method, names in (("lisa", _LISA_ONLY), ("selfi", _SELFI_ONLY)):
+            if settings.method != method and (idle := sorted(settings.model_fields_set & names)):
+                option = f"{idle[0]} (--{idle[0].replace('_', '-')})"
+                raise CubeflowError(f"{option} applies only with --method {method}")
         if settings.scheduler is not None and settings.workers is not None:
             raise CubeflowError("workers (--workers) counts threads here, so it does not go with --scheduler")
         return settings
