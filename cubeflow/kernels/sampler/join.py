@@ -47,8 +47,9 @@ def _light(row: np.ndarray, x: float, y: float, tables: np.ndarray, sersic: np.n
 
 @jit
 def _one_line(one: np.ndarray, other: np.ndarray, tables: np.ndarray, planes: float) -> bool:
-    widths = value(tables[SIGMA], one[SIGMA]) + value(tables[SIGMA], other[SIGMA])
-    return abs(one[Z] - other[Z]) < max(planes, 1.5 * widths)
+    """The narrower part decides, or a nucleus's broad Hα would tie the narrow Hα to [NII]."""
+    sigma = value(tables[SIGMA], min(one[SIGMA], other[SIGMA]))
+    return abs(one[Z] - other[Z]) < max(planes, 3 * sigma)
 
 
 @jit

@@ -52,8 +52,7 @@ def summarize(
     roots = np.arange(len(samples)) if resolution is None else join(samples, counts, tables, resolution)
     heads, owner = np.unique(roots, return_inverse=True)
     power = samples[:, AMPLITUDE] ** 2 + 1e-9
-    centres = np.transpose([np.bincount(owner, power * samples[:, axis]) for axis in (Z, Y, X)])
-    centres = centres / np.bincount(owner, power)[:, None]
+    centres = _centres(samples, owner, power, np.inf if resolution is None else resolution.planes)
     snr, states, best = (
         np.sqrt(np.bincount(owner, power / samples[:, ERROR] ** 2)),
         states[heads],
@@ -83,6 +82,14 @@ def summarize(
         objects.append(row)
         parts.append(own)
     return np.concatenate(objects), np.concatenate(parts)
+
+
+def _centres(samples: np.ndarray, owner: np.ndarray, power: np.ndarray, planes: float) -> np.ndarray:
+    """The (z, y, x) of each object's strongest line: the mean of two lines is where neither lies."""
+    strongest = np.lexsort((power, owner))[np.cumsum(np.bincount(owner)) - 1]
+    power = power * (abs(samples[:, Z] - samples[strongest[owner], Z]) <= planes)
+    sums = np.transpose([np.bincount(owner, power * samples[:, axis]) for axis in (Z, Y, X)])
+    return sums / np.bincount(owner, power)[:, None]
 
 
 def _follow(
