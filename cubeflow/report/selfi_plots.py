@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
-from matplotlib.colors import AsinhNorm, ListedColormap
+from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import LogFormatter
 
 from cubeflow.kernels.sampler.moves import MOVES
 from cubeflow.model.errors import CubeflowError
@@ -33,6 +35,7 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
     figure = Plot((11, 9.4), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
     spread = float(np.nanmedian(abs(fit.white - np.nanmedian(fit.white)))) or 1.0
+    brightest = max(float(np.nanmax(fit.maximum)), 10)
     lines = np.interp(fit.argmax, np.arange(len(fit.wavelength)), fit.wavelength)
     classes = {"cmap": ListedColormap(["white", "silver", "black"]), "vmin": -0.5, "vmax": 2.5}
     maps: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
@@ -42,7 +45,7 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
         ),
         "greatest S/N": (
             fit.maximum,
-            {"cmap": "Greys", "vmin": fit.threshold - 2, "vmax": fit.threshold + 6},
+            {"cmap": "Greys", "norm": LogNorm(max(fit.threshold / 2, 1), brightest)},
         ),
         "its wavelength (Å)": (np.where(fit.proposition > 0, lines, np.nan), {"cmap": "viridis"}),
         f"proposition map, above {fit.threshold:.2f}": (fit.proposition, classes),
@@ -52,8 +55,10 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
     widths, heights = (2 * np.hypot(np.asarray(rows[name]) / pixel, _SEEN) for name in ("major", "minor"))
     for panel, (title, (image, style)) in zip(panels, maps.items(), strict=True):
         shown = panel.imshow(image, origin="lower", interpolation="nearest", **style)
-        ticks = [0, 10 * spread, 100 * spread] if "norm" in style else None
-        bar = figure.colorbar(shown, shrink=0.85, ticks=ticks, format="%.4g" if ticks is None else "%.2g")
+        ticks = [0, 10 * spread, 100 * spread] if image is fit.white else None
+        bar = figure.colorbar(shown, shrink=0.85, ticks=ticks, format="%.4g" if ticks is None else "%.3g")
+        if image is fit.maximum:
+            bar.minorformatter = LogFormatter(minor_thresholds=(2, 1))
         ellipses = EllipseCollection(
             widths,
             heights,
@@ -63,6 +68,7 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
             offset_transform=panel.transData,
             facecolors="none",
             edgecolors=np.where(rows["white"], "tab:orange", "tab:blue"),
+            path_effects=[withStroke(linewidth=2.5, foreground="white")],
         )
         panel.add_collection(ellipses, autolim=False)
         panel.set(title=title, xlabel="x", ylabel="y")
