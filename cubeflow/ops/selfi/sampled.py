@@ -14,6 +14,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
 
 AXES_ARCSEC = (0.04, 1.5)
+_POINT_PIXELS = 0.2  # in the narrow-field mode, 0.04 arcsec is resolved
 _MOST_PIXELS = 50
 _FWHM_PER_RADIUS = 1.45
 _GROUP = np.dtype(
@@ -81,7 +82,7 @@ def axes_in_pixels(axes: Any, noise: OpticalNoise) -> tuple[float, float]:
     """Validate a user's limits on the half-light semi-axes."""
     pixel = noise.sampling.pixel
     if axes is None:
-        return AXES_ARCSEC[0] / pixel, min(AXES_ARCSEC[1] / pixel, _MOST_PIXELS)
+        return min(AXES_ARCSEC[0] / pixel, _POINT_PIXELS), min(AXES_ARCSEC[1] / pixel, _MOST_PIXELS)
     try:
         limits = axes.split(",") if isinstance(axes, str) else axes
         low, high = (u.Quantity(limit, u.arcsec).value / pixel for limit in limits)

@@ -30,7 +30,8 @@ def sample_continuum(cube: Any, noise: OpticalNoise, *, axes: Any = None, source
     cube : cube
     noise : OpticalNoise
     axes : (least, greatest), default (0.04, 1.5)
-        The limits of the half-light semi-axes in arcsec, before the seeing.
+        The limits of the half-light semi-axes in arcsec, before the seeing. By default the least is at
+        most 0.2 pixels.
     sources : table or path, optional
         Further places to start from: `ra dec` or `x y`. Rows with a `wavelength` or a plane `z` count
         only if their `white` or `continuum` is true.
