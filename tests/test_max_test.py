@@ -128,3 +128,13 @@ def test_the_proposition_map_has_three_classes():
 def test_bad_arguments_are_named(call, words):
     with pytest.raises(CubeflowError, match=words):
         call(smooth_noise((5, 8, 8), 10))
+
+
+@pytest.mark.parametrize("rate", ["false_alarm", "false_discovery"])
+def test_a_ceiling_lets_a_line_past_deep_troughs(rate):
+    cube = np.random.default_rng(0).normal(size=(50, 20, 20))
+    cube[10, :, :3], cube[30, 12, 12] = -20, 8
+    assert not max_test(cube, **{rate: 0.05}).proposition.any()
+    assert np.argwhere(max_test(cube, ceiling=6, **{rate: 0.05}).proposition).tolist() == [[12, 12]]
+    with pytest.raises(CubeflowError, match="ceiling"):
+        max_test(cube, ceiling=np.nan)

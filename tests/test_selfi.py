@@ -300,3 +300,42 @@ def test_odds_beyond_the_chains_count_rise_with_the_signal():
     odds = log_odds(np.array([9.0, 5.0, 7.0, 9.0]), np.array([0.5, 1, 1, 1]), 1e-6)
     assert odds[0] == 0
     assert (np.diff(odds) > 3).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"false_discovery": 0.001}])
+def test_an_oversubtracted_slice_hides_no_line(options):
+    line = {"x": 20, "y": 20, "z": 60, "flux": 250}
+    cube = cubeflow.simulate_field((160, 36, 36), [line], seed=3, **STEADY)[0].compute()
+    cube[120:123, :, :4] -= 12 * float(cube[120].std())
+    assert len(near(search(cube, **options).lines, line, 1, 2)) == 1
+
+
+def test_a_run_starts_from_the_folder_of_another(result, run, cube, caplog):
+    with caplog.at_level(logging.WARNING, "cubeflow"):
+        other = search(cube[60:110, :28, 30:], sources=run)
+    assert f"of {len(result.catalog)} listed sources lie outside" in caplog.text
+    assert len(near(other.lines, {"x": 14.3, "y": 14.4, "z": 20}, 1, 2)) == 1
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_broad_nucleus_does_not_tie_halpha_to_nii(seed):
+    cube = cubeflow.simulate_field((160, 30, 30), 0, seed=seed, **STEADY)[0].compute()
+    z, y, x = np.ogrid[:160, :30, :30]
+    unit = float(cube.std())
+    for peak, centre, planes, pixels in ((8, 78, 1.8, 3.5), (9, 96, 1.8, 3.5), (10, 79, 12, 1.5)):
+        squares = ((z - centre) / planes) ** 2 + ((y - 15) ** 2 + (x - 15) ** 2) / pixels**2
+        cube += (unit * peak * np.exp(-squares / 2)).astype("float32")
+    noise = cubeflow.measure_noise(cube)
+    objects = cubeflow.sample_lines(
+        cube, noise, cubeflow.max_test(cubeflow.matched_filter(cube, noise))
+    ).objects
+    likely = objects[(objects["probability"] > 0.5) & (objects["snr"] > 20)]
+    np.testing.assert_allclose(np.sort(likely["z"]), [78, 96], atol=3)
+
+
+def test_a_star_is_a_point_in_the_narrow_field_mode():
+    star = {"kind": "star", "x": 15, "y": 15, "magnitude": 20}
+    cube = cubeflow.simulate_field((100, 30, 30), [star], pixel=0.025, seeing=0.08, **STEADY)[0].compute()
+    objects = cubeflow.sample_continuum(cube, cubeflow.measure_noise(cube)).objects
+    (found,) = near(objects, star)
+    assert found["major"] < 0.5

@@ -1,5 +1,6 @@
 """SELFI's max-test, and the proposition map that follows from it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,6 +34,7 @@ class MaxTest:
     false_discovery: float | None
     exclude: np.ndarray
     tile: Any
+    ceiling: float = math.inf
 
     def __repr__(self) -> str:
         return f"<MaxTest of a cube of {self.cube.shape}>"
@@ -83,8 +85,8 @@ class MaxTest:
     def threshold(self) -> float:
         """What a spectrum's maximum must exceed."""
         if self.false_discovery is not None:
-            return discovery_threshold(self.maximum, self.null, self.false_discovery)
-        return float(np.quantile(self.null, 1 - self.false_alarm))
+            return min(discovery_threshold(self.maximum, self.null, self.false_discovery), self.ceiling)
+        return min(float(np.quantile(self.null, 1 - self.false_alarm)), self.ceiling)
 
     @property
     def proposition(self) -> np.ndarray:
@@ -104,6 +106,7 @@ def max_test(
     false_alarm: float | None = None,
     false_discovery: float | None = None,
     exclude: Any = None,
+    ceiling: float = math.inf,
     tile: Any = None,
 ) -> MaxTest:
     """Test whether each spectrum of a filtered cube holds a line, lazily.
@@ -120,6 +123,9 @@ def max_test(
         Instead: the share of the passing spectra that may be empty.
     exclude : (y, x) array of bool, optional
         Spectra whose minima are not noise, such as those of stars. They are tested all the same.
+    ceiling : float, optional
+        A maximum above this passes at any rate. Without it, one over-subtracted patch can hide every line
+        that is fainter than the patch is deep.
     tile : (z, y, x), optional
 
     Examples
@@ -136,10 +142,12 @@ def max_test(
     for name, rate in (("false_alarm", false_alarm), ("false_discovery", false_discovery)):
         if rate is not None and not 0 < rate < 1:
             raise CubeflowError(f"{name} must be a probability between 0 and 1, not {rate!r}")
+    if not ceiling > 0:
+        raise CubeflowError(f"ceiling must be a positive S/N, not {ceiling!r}")
     exclude = np.zeros(cube.shape[1:], bool) if exclude is None else np.asarray(exclude, bool)
     if exclude.shape != cube.shape[1:]:
         raise CubeflowError(f"exclude must have the field's shape {cube.shape[1:]}, not {exclude.shape}")
-    return MaxTest(cube, false_alarm or FALSE_ALARM, false_discovery, exclude, tile)
+    return MaxTest(cube, false_alarm or FALSE_ALARM, false_discovery, exclude, tile, ceiling)
 
 
 def _scan_tile(read: Reader, box: Box, core: Box) -> _Scan:

@@ -1,7 +1,9 @@
 """SELFI: the white-light objects, the max-test, and then the line emitters."""
 
 import logging
+import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -18,12 +20,14 @@ from cubeflow.ops.selfi.lines import sample_lines
 from cubeflow.ops.selfi.seeds import read_sources
 from cubeflow.ops.selfi.white import bright_spaxels, sample_continuum
 from cubeflow.ops.whiten import measure_planes, whiten
+from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 
 log = logging.getLogger("cubeflow")
 _TEMPLATE = {"size": 1.1, "width": 230}  # seeing discs and km/s: a typical faint emitter
 _FALSE_ALARM = 0.04  # above the paper's, since this posterior rejects the noise that is proposed
+_CEILING = 5.0  # the S/N of a peak that is proposed however deep the troughs elsewhere in the field
 _PATCH = 150  # pixels; a quarter of a field measures a plane's σ to 2%
 # The filter has measured its scatter below zero. A plane that departs further than this holds a nebula.
 _MEAN, _SIGMA = (-0.5, 0.2), (0.9, 1.2)
@@ -44,7 +48,10 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
     """Search `data`, which is `cube` or a copy of it in memory."""
     if settings.threshold != Settings.model_fields["threshold"].default:
         raise CubeflowError("threshold (--threshold) does not apply to --method selfi: give --false-alarm")
-    sources = read_sources(settings.sources, Geometry.of(cube))
+    sources = settings.sources
+    if isinstance(sources, str | Path) and (of_run := Path(sources).expanduser() / CATALOG).is_file():
+        sources = of_run
+    sources = read_sources(sources, Geometry.of(cube))
     noise = measure_noise(data)
     for note in noise.notes:
         log.info(note)
@@ -53,12 +60,16 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
     planes = measure_planes(filtered, patch=_PATCH).fillna({"mean": 0, "sigma": 1})
     planes = planes.assign(mean=planes["mean"].clip(*_MEAN), sigma=planes["sigma"].clip(*_SIGMA))
     rates = {"false_alarm": settings.false_alarm, "false_discovery": settings.false_discovery}
-    if settings.posterior == "lines" and not any(rates.values()):
+    posterior = settings.posterior
+    if posterior == "lines" and not any(rates.values()):
         rates["false_alarm"] = _FALSE_ALARM
     test = max_test(
-        whiten(filtered, planes=planes), exclude=bright_spaxels(noise), tile=settings.tile, **rates
+        whiten(filtered, planes=planes),
+        exclude=bright_spaxels(noise),
+        ceiling=_CEILING if posterior == "lines" else math.inf,  # the paper's keeps all that is proposed
+        tile=settings.tile,
+        **rates,
     )
-    posterior = settings.posterior
     emitters = sample_lines(
         data, noise, test, posterior=posterior, white=white, axes=settings.axes, sources=sources
     )
