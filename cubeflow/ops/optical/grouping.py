@@ -8,6 +8,7 @@ import xarray as xr
 from astropy.table import Table
 from scipy import spatial, special
 
+from cubeflow.kernels.profiles import PLAIN
 from cubeflow.kernels.redshift import MEASURABLE
 from cubeflow.model.lines import form_of
 from cubeflow.model.optical import OpticalNoise
@@ -158,6 +159,8 @@ class Grouper:
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
+            if alone > 0 and form_of(name) == PLAIN and abs(self.z[peaks[0]] - fit.z) > 0.3 * within:
+                fit = fit._replace(z=self.z[peaks[0]])
             line = Line(name, fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
             if snr >= MEASURABLE or not guided:
                 emitter.lines.append(line)
