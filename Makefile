@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint integration
+.PHONY: demo test lint integration peers
 
 demo: .venv/installed
 	$(BIN)/cubeflow demo -o demo --overwrite
@@ -12,6 +12,10 @@ test: .venv/dev
 # Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
 integration: .venv/cluster .venv/servers/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q
+
+# Against a real browser and the programs that read our exports. Needs root on Debian.
+peers: .venv/peers
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q tests/peers/test_*.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -26,6 +30,12 @@ lint: .venv/dev
 
 .venv/cluster: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[s3,slurm,kubernetes]" pytest
+	touch $@
+
+.venv/peers: .venv/dev
+	command -v chromium && command -v fitsverify || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fitsverify; }
+	$(BIN)/pip install --quiet playwright sofia-image-pipeline
 	touch $@
 
 # conda-forge's Slurm cannot load its own plugins.

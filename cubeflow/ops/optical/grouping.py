@@ -148,6 +148,7 @@ class Grouper:
         """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
         leader, mine = emitter.lines[0], around.peaks[around.within & self.free[around.peaks]]
         trust, claimed = special.expit(leader.odds) * identity.probability, []
+        central = np.hypot(self.x[mine] - emitter.x, self.y[mine] - emitter.y) < 0.5 * emitter.size
         sought = np.flatnonzero(np.isfinite(identity.snr))
         apart = abs(identity.planes[sought, None] - self.z[mine])
         for row, index in enumerate(sought):
@@ -155,7 +156,8 @@ class Grouper:
             fit = Fit(identity.planes[index], identity.widths[index], form_of(name), identity.fluxes[index])
             within = max(0.7 * self._planes(fit), _CLAIM_KMS / self._kms(fit))
             # A peak that is much stronger where it lies than on this emitter is a neighbour's.
-            peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & (self.snr[mine] < 2.5 * snr + 3)]
+            own = central | (self.snr[mine] < 2.5 * snr + 3)
+            peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & own]
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
@@ -180,11 +182,13 @@ class Grouper:
         """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""
         leader, (peaks, distance, shares, within) = emitter.lines[0], around
         core = distance < 0.5 * emitter.size
-        for line in emitter.lines:
+        for line in (line for line in emitter.lines if line.odds > 0):
             same = _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""] / self._kms(
                 line.fit
             )
-            inside = core | (within & (self.snr[peaks] < shares * line.snr) & (line is not leader))
+            inside = (core & (self.snr[peaks] < 2.5 * line.snr)) | (
+                within & (self.snr[peaks] < shares * line.snr) & (line is not leader)
+            )
             self.free[
                 peaks[inside & (abs(self.z[peaks] - line.fit.z) < max(same, self._planes(line.fit)))]
             ] = False
