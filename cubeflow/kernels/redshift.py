@@ -73,11 +73,8 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
         for kind in range(len(expected)):
             if not expected[kind, line] > 0.15 * (seen < MEASURABLE):
                 continue
-            total, sure, low = (
-                _ABSENT * null * (0.03 if is_tied else 1),
-                0.0,
-                _below(start, expected[kind, line], dex[line]),
-            )
+            total, sure = _ABSENT * null * (0.03 if is_tied else 1), 0.0
+            low = _below(start, expected[kind, line], dex[line])
             for k in range(_BINS):
                 high = _below(start + (k + 1) * _STEP, expected[kind, line], dex[line])
                 total += (high - low) * likelihood[k]

@@ -28,7 +28,7 @@ _USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and it
 _SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
 _UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
 _EXTRAPOLATED = 0.3  # the error of the flux that the model puts beyond the data
-_WHOLE_SNR = 20
+_WHOLE_SNR = 20  # from here, a resolved line is fitted again in the whole galaxy's spectrum
 _INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
 _RIVAL_PLANES = 8
 
@@ -66,8 +66,7 @@ def measure_emitters(
         rivals = [near[abs(near[:, 0] - z) < _RIVAL_PLANES, 1:3] for z in planes]
         jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
         boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, radius, radius)).clip(whole))
-    lean = replace(noise, sky=None, continuum=None, patchiness=None, roughness=None)
-    return cleaned(cube, noise, "pair").map("measure", partial(_measure, lean, refine), boxes, jobs)
+    return cleaned(cube, noise, "pair").map("measure", partial(_measure, noise, refine), boxes, jobs)
 
 
 def edge_flag(y: float, x: float, size: float, shape: tuple[int, ...]) -> int:

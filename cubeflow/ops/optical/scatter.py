@@ -21,7 +21,7 @@ from cubeflow.tiles.graph import Reader
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
 _DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
-_UNDERSTATED = 2.0
+_UNDERSTATED = 2.0  # voxels that scatter this much more than their variance says have a wrong one
 _FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
 _ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
 
@@ -48,17 +48,12 @@ def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
         faint,
         filters.coverage(valid)[0],
     )
-    by_plane, by_pixel, products = (
-        np.zeros((2, len(edges))),
-        np.zeros((3, *cube.shape[1:])),
-        np.zeros((2, 3, _LAGS)),
-    )
-    for core, parts in zip(
-        cores, cleaned(cube, noise, "normalized").map("scatter", measure, boxes, cores), strict=True
-    ):
+    by_plane, by_pixel = np.zeros((2, len(edges))), np.zeros((3, *cube.shape[1:]))
+    results = cleaned(cube, noise, "normalized").map("scatter", measure, boxes, cores)
+    products = sum(parts[2] for parts in results)
+    for core, parts in zip(cores, results, strict=True):
         by_plane[:, core.coarsen((TYPICAL_PLANES, 1, 1)).slices[0]] += parts[0]
         by_pixel[:, *core.slices[1:]] += parts[1]
-        products += parts[2]
     if not by_plane[0].any():
         raise CubeflowError("the cube shows no noise: it is blank, constant or masked")
     noise = replace(noise, correlation=_correlation(*products))
