@@ -1,6 +1,7 @@
 """Plans, clusters' arguments, and cubes edited with xarray."""
 
 import tempfile
+import tomllib
 from pathlib import Path
 
 import dask
@@ -10,6 +11,7 @@ import xarray as xr
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 import cubeflow
 from cubeflow import CubeflowError
@@ -134,3 +136,10 @@ def test_the_job_and_the_cluster_have_the_same_pods_of_this_version():
     for part in ("scheduler", "worker"):
         assert cluster[part]["spec"] == job["cluster"]["spec"][part]["spec"]
     assert job["job"]["spec"]["containers"][0]["image"] == f"cubeflow:{cubeflow.__version__}"
+
+
+def test_the_image_pins_every_dependency():
+    project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
+    pins = dict(line.split("==") for line in (DEPLOY / "constraints.txt").read_text().splitlines()[1:])
+    for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["s3"]):
+        assert pins[need.name] in need.specifier
