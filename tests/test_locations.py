@@ -96,6 +96,10 @@ def test_mistakes_are_named(tmp_path, hdu):
     for source, message in (
         (Path("s3://survey/a.fits"), "both slashes"),
         ("s3://key:secret@survey/a.fits", r"^s3://survey/a\.fits: give the keys as AWS"),
+        ("s3a://key:secret@survey/a.fits", r"^s3a://survey/a\.fits: give the keys as AWS"),
+        ("memory://ann:se@cr/et@survey/a.fits", "^it is not clear where this URL's password ends"),
+        ("s3://", "needs a bucket"),
+        ("s3:///runs/field", "needs a bucket"),
         ("s4://survey/a.fits", "Protocol not known"),
         (ROOT / "none.fits", "memory://survey/none.fits: no such file"),
     ):
@@ -108,6 +112,24 @@ def test_mistakes_are_named(tmp_path, hdu):
         cubeflow.convert(hdu, ROOT, overwrite=True)
     with pytest.raises(CubeflowError, match="cannot hold"):
         cubeflow.find(hdu, ROOT / "run*")
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+def test_wrong_keys_are_named_by_every_command(hdu, monkeypatch, tmp_path, over_http):
+    def refuse(*_, **__):
+        answer = ConnectionError()
+        answer.status = 403
+        raise (FileNotFoundError() if over_http else PermissionError()) from (answer if over_http else None)
+
+    monkeypatch.setattr(MemoryFileSystem, "info", refuse)
+    for command in (
+        lambda: cubeflow.open_cube(ROOT / "a.fits"),
+        lambda: cubeflow.find(hdu, ROOT / "run"),
+        lambda: cubeflow.measure(hdu, ROOT / "list.csv"),
+        lambda: cubeflow.inject(ROOT / "run"),
+    ):
+        with pytest.raises(CubeflowError, match=r"memory://survey/.*check the keys"):
+            command()
 
 
 def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):

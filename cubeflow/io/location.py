@@ -20,7 +20,9 @@ from cubeflow.tiles.run import seconds
 
 PARTIAL = ".partial"  # starts the name of whatever is still being written
 _SECRET = re.compile(r"(?<=://)(?:[^/]*|[^/@:]+:(?!\d+/)[^@]*)@|\?.*")
+_UNCLEAR = re.compile(r"://[^/@:]+:(?!\d+/)[^@]*@[^/]*/[^?]*@")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
+_KEYS = "check the keys, on any workers too"
 _FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError)
 
 
@@ -36,7 +38,8 @@ class _Server:
 class Location(str):
     """A path or a URL. As a string it has no password or query, so it is safe in a message or a record.
 
-    Failures are `OSError`. Once a server has answered, requests to it are repeated through an outage.
+    Failures are `OSError`, except in `exists` and `is_file`, which raise `CubeflowError`. Once a server has
+    answered, requests to it are repeated through an outage.
     """
 
     url: str  # in full; absolute for a local path
@@ -51,8 +54,14 @@ class Location(str):
             if ":/" in text and text.partition(":/")[0] in fsspec.available_protocols():
                 raise CubeflowError("give a URL as a string with both slashes: pathlib drops one")
             return cls._make(text, str(Path(text).expanduser().resolve()), True, _Server())
+        protocol, _, rest = text.partition("://")
+        is_s3 = protocol in ("s3", "s3a")
+        if not rest.strip("/") or (is_s3 and rest.startswith("/")):  # as a shell makes of an unset variable
+            raise CubeflowError(f"a URL needs a bucket or a host after {protocol}://")
+        if _UNCLEAR.search(text):
+            raise CubeflowError("it is not clear where this URL's password ends: write any other @ as %40")
         place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, _Server())
-        if text.startswith("s3://") and _SECRET.match(text, len("s3://")):
+        if is_s3 and _SECRET.match(text, len(text) - len(rest)):
             raise CubeflowError(f"{place}: give the keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
         return place
 
@@ -92,6 +101,8 @@ class Location(str):
             except ImportError as error:
                 raise CubeflowError(f"{self}: {error}; for s3://, install cubeflow's extra [s3]") from None
             except Exception as error:  # the clients of object stores share no base class
+                if getattr(error.__cause__, "status", None) in (401, 403):  # which fsspec calls not found
+                    raise self._plain(PermissionError("Forbidden")) from None
                 if isinstance(error, _FINAL) or not self._server.answered or time.monotonic() > deadline:
                     self._server.answered |= isinstance(error, FileNotFoundError)
                     raise self._plain(error) from None
@@ -102,8 +113,11 @@ class Location(str):
 
     def _plain(self, error: Exception) -> OSError:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
-        codes: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
-        return OSError(codes.get(type(error), errno.EIO), self.censor(cause))
+        if isinstance(error, PermissionError):
+            return PermissionError(errno.EACCES, f"{self.censor(cause).rstrip('.')}; {_KEYS}")
+        return OSError(
+            errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EIO, self.censor(cause)
+        )
 
     def censor(self, message: str) -> str:
         """A library's message without the secret parts of the URL."""
@@ -120,10 +134,16 @@ class Location(str):
             return None
 
     def exists(self) -> bool:
-        return self.info() is not None
+        return self._kind() is not None
 
     def is_file(self) -> bool:
-        return (info := self.info()) is not None and info["type"] != "directory"
+        return self._kind() not in (None, "directory")
+
+    def _kind(self) -> str | None:
+        try:
+            return (self.info() or {}).get("type")
+        except OSError as error:
+            raise CubeflowError(f"{self}: cannot reach it ({error.strerror})") from None
 
     def stamp(self) -> dict[str, Any]:
         """Enough of a file to tell later whether it has changed."""
