@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
 import dask
@@ -121,8 +122,32 @@ def test_an_input_that_changes_during_a_search_is_an_error(hdu, monkeypatch, cha
     fits.writeto("weights.fits", np.ones(hdu.shape[1:]))
     run = stages.Stage.run
     monkeypatch.setattr(stages.Stage, "run", lambda stage: (os.utime(changed, (1, 1)), run(stage))[1])
-    with pytest.raises(CubeflowError, match="changed during the search"):
+    with pytest.raises(CubeflowError, match=r"changed (during the search|since it was opened)"):
         cubeflow.find("cube.fits", weights="weights.fits")
+
+
+def redo(hdu):
+    """Replace the file by one whose longer header moves the voxels."""
+    fits.writeto("cube.fits", hdu.data, hdu.header + fits.Header([("HISTORY", "x")] * 99), overwrite=True)
+
+
+def test_an_input_that_changes_while_a_run_waits_for_workers_spoils_no_store(search, hdu, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(CubeflowError, match="changed since"):
+        patch.setitem(cubeflow.find.__globals__, "scheduler", lambda *_: nullcontext(redo(hdu)))
+        search()
+    search()
+    np.testing.assert_array_equal(cubeflow.open_cube("run/cube.zarr"), hdu.data)
+
+
+@pytest.mark.parametrize("use", [np.asarray, cubeflow.measure_noise, partial(cubeflow.convert, store="a")])
+@pytest.mark.parametrize("name", ["cube.fits", "cube.zarr"])
+def test_an_open_cube_is_not_read_through_an_old_header(hdu, use, name):
+    cubeflow.convert("cube.fits", "cube.zarr")
+    cube = 2 * cubeflow.open_cube(name)[1:]
+    redo(hdu)
+    cubeflow.convert(-cubeflow.open_cube("cube.fits"), "cube.zarr", overwrite=True)
+    with pytest.raises(CubeflowError, match=f"{name}: it has changed since"):
+        use(cube)
 
 
 def test_a_conversion_resumes_and_rewrites_a_cut_chunk(search, hdu, tmp_path):

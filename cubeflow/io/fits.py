@@ -51,7 +51,7 @@ class FitsSource(Source):
     def __init__(
         self, path: Location, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
     ) -> None:
-        self.path, self.notes = path, list[str]()
+        self.path, self.version, self.notes = path, str(path.stamp()), list[str]()
         with checked_hdus(path) as hdus:
             self.index = _choose_hdu(hdus, hdu)
             image = hdus[self.index]
@@ -60,7 +60,6 @@ class FitsSource(Source):
             header = image.header.copy()
             self.file_shape = image.shape
             self.compression = image.fileinfo()["file"].compression
-            self.version = str(path.stamp())
             edit(header)
             self._point_at(hdus, self.index, header)
             self.text = header_text(_without_fsf(header))
@@ -121,6 +120,9 @@ class FitsSource(Source):
             raise CubeflowError(
                 f"the file is truncated: its header promises {needed} bytes, and it has {size}"
             )
+
+    def changed(self) -> str | None:
+        return None if str(self.path.stamp()) == self.version else self.path
 
     @property
     def is_remote(self) -> bool:

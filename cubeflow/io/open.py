@@ -113,10 +113,10 @@ def _open_store(path: Location) -> xr.DataArray:
     dataset = open_dataset(path)
     if mark is None or VARIABLE not in dataset:
         return as_cube(dataset.chunk("auto"))
-    stored = dataset[VARIABLE]
+    stored, job = dataset[VARIABLE], mark.get("job")
 
     def lazy(name: str) -> Any:
-        return _lazy(StoreSource(path, stored.shape, stored.encoding["chunks"], name), "read-zarr")
+        return _lazy(StoreSource(path, stored.shape, stored.encoding["chunks"], name, job), "read-zarr")
 
     coords = stored.coords.to_dataset().drop_vars(VARIANCE, errors="ignore").load().coords
     cube = xr.DataArray(lazy(VARIABLE), coords, stored.dims, VARIABLE, stored.attrs)

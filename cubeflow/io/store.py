@@ -63,10 +63,16 @@ def out_of_sight(path: Location) -> CubeflowError:
 
 
 class StoreSource(Source):
-    """The voxels of a store that `convert` wrote."""
+    """The voxels of a store that `convert` wrote, in the conversion `job` if that is known."""
 
-    def __init__(self, path: Location, shape: Triple, chunk: Triple, name: str = VARIABLE) -> None:
-        self.path, self.shape, self.chunk, self.name = path, shape, chunk, name
+    def __init__(
+        self, path: Location, shape: Triple, chunk: Triple, name: str = VARIABLE, job: str | None = None
+    ) -> None:
+        self.path, self.shape, self.chunk, self.name, self.job = path, shape, chunk, name, job
+
+    def changed(self) -> str | None:
+        mark = read_mark(self.path) if self.job else None
+        return None if mark is None or mark.get("job") == self.job else self.path
 
     @property
     def is_remote(self) -> bool:

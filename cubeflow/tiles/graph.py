@@ -95,6 +95,7 @@ class Voxels:
         A run can resume from results made of numbers, text, arrays, tuples, lists, dicts and
         cubeflow's own dataclasses.
         """
+        self.source.check()
         tasks, work = self._map(label, function, boxes, items, then)
         graph = HighLevelGraph.from_collections(_unique(label), tasks, self.arrays)
         recipe = None if self.arrays else (self.source, function, then)
@@ -181,6 +182,7 @@ def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
 
 def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
     shared.check()
+    shared.source.check()
     return shared.source.read(pairs[0][0], chunks)
 
 

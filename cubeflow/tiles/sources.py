@@ -6,6 +6,7 @@ summed halos from the first, so the whole chain is one task.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,22 @@ class Source(ABC):
     def keys(self, box: Box) -> set[Any]:
         """The Dask chunks that `read` needs."""
         return set()
+
+    def changed(self) -> str | None:
+        """The name of the file or store that this source itself reads, if it is no longer as opened."""
+        return None
+
+    def check(self) -> None:
+        """Refuse to read new voxels, here or further down the chain, by an old header."""
+        chain: list[Source] = [self]
+        for source in chain:
+            with suppress(OSError):  # reading will say what is wrong
+                if name := source.changed():
+                    raise CubeflowError(f"{name}: it has changed since it was opened: start again")
+            for value in vars(source).values():
+                for each in value if isinstance(value, list | tuple) else [value]:
+                    if isinstance(each, Source) and not any(each is known for known in chain):
+                        chain.append(each)
 
     @property
     def halo(self) -> Triple:
