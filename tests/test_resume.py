@@ -265,3 +265,30 @@ def test_a_run_that_lost_its_folder_saves_nothing(tmp_path):
     with pytest.raises(CubeflowError, match="took the folder over"):
         cubeflow.find(cubeflow.map_overlap(stall, cubeflow.open_cube("cube.fits")), "run")
     assert not (tmp_path / "run/catalog.ecsv").exists()
+
+
+def test_a_run_keeps_the_other_files_in_its_folder(search, tmp_path):
+    search()
+    written = {file.name for file in (tmp_path / "run").iterdir() if file.is_file()}
+    assert len(written) > 3
+    for name in written | {"lines.ecsv", "peaks.npz"}:
+        (Location(f"with-{name}") / name).write_bytes(b"mine")
+        with pytest.raises(CubeflowError, match="give --overwrite"):
+            search(output=f"with-{name}")
+    kept = [Location("run") / name for name in (".checkpoints/model.pt", ".partial-notes")]
+    for file in kept:
+        file.write_bytes(b"mine")
+    search(overwrite=True)
+    assert [file.read_bytes() for file in kept] == [b"mine"] * 2
+    assert Location("run/.checkpoints").names() == ["model.pt"]
+
+
+def test_replacing_a_store_loses_nothing_else(search):
+    cubeflow.convert("cube.fits", "a.zarr")
+    for output in ("a.zarr", "a.zarr/run"):
+        with pytest.raises(CubeflowError, match="within, its store"):
+            search(output=output, store="a.zarr", overwrite=True)
+    (file := Location("a.zarr/run/catalog.ecsv")).write_bytes(b"mine")
+    with pytest.raises(CubeflowError, match=r"a\.zarr/run is no part of the store"):
+        cubeflow.convert("cube.fits", "a.zarr", overwrite=True)
+    assert file.read_bytes() == b"mine"

@@ -103,7 +103,11 @@ def _check_place(path: Location, overwrite: bool) -> bool:
         raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path")
     if mark is not None and mark.get("complete") and not overwrite:
         raise CubeflowError(f"{path} exists: give --overwrite to replace it")
-    return bool(mark and mark.get("complete"))
+    is_whole = bool(mark and mark.get("complete"))
+    for name in path.names() if is_whole else ():
+        if name != ROOT and not name.startswith(".") and not (path / name / ROOT).is_file():
+            raise CubeflowError(f"{path / name} is no part of the store, and would be lost with it: move it")
+    return is_whole
 
 
 def _set_mark(path: Location, **mark: Any) -> None:

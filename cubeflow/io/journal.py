@@ -2,17 +2,19 @@
 
 import hashlib
 import logging
+import re
 import time
 import uuid
 from typing import Any
 
-from cubeflow.io.location import Location
+from cubeflow.io.location import PARTIAL, Location
 from cubeflow.io.packing import pack, unpack
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.digest import Digester
 
 log = logging.getLogger("cubeflow")
 _MAGIC = b"cubeflow checkpoint 1\n"
+_NAME = re.compile(rf"[0-9a-f]{{16}}-[0-9a-f]{{32}}-[0-9a-f]{{12}}|\{PARTIAL}-[0-9a-f]{{32}}")
 _LONGEST_GAP = 30  # seconds between writes
 
 
@@ -62,6 +64,14 @@ class Journal:
                 except OSError as error:
                     raise cannot_write(self.folder, "a checkpoint", error) from None
         self._written = time.monotonic()
+
+
+def discard(folder: Location) -> None:
+    """Remove the checkpoints, and their folder unless another program keeps files there too."""
+    names = folder.names()
+    ours = list(filter(_NAME.fullmatch, names))
+    for place in [folder] if ours == names else [folder / name for name in ours]:
+        place.remove()
 
 
 def cannot_write(place: str, what: str, error: OSError) -> CubeflowError:

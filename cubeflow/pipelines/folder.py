@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.io.convert import convert
-from cubeflow.io.journal import cannot_write
+from cubeflow.io.journal import cannot_write, discard
 from cubeflow.io.location import PARTIAL, Location
 from cubeflow.io.lock import locked
 from cubeflow.io.open import open_cube
@@ -27,6 +28,7 @@ from cubeflow.tiles.digest import Digester
 FORMAT_VERSION = 1
 CATALOG, RECORD, STORE = "catalog.ecsv", "run.json", "cube.zarr"
 CHECKPOINTS, SCRATCH = ".checkpoints", ".scratch.zarr"
+_BESIDE = {"lines.ecsv", "masks.npz", "noise.npz", "peaks.npz", "cube.json"}  # the rest of a result
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
@@ -45,6 +47,8 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool) -> None:
     # A record with no catalogue is what a kill leaves while a result is being moved into place.
     if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
         raise CubeflowError(f"{folder} already holds a result: give --overwrite to replace it")
+    if not overwrite and RECORD not in names and (taken := _BESIDE.intersection(names)):
+        raise CubeflowError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
 
 
 @contextmanager
@@ -141,8 +145,9 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
         for name in sorted([RECORD, *files], key=CATALOG.__eq__):
             (staged / name).move(folder / name)
         for name in folder.names():
-            if name.startswith(PARTIAL) or name == CHECKPOINTS:
+            if re.fullmatch(rf"\{PARTIAL}(-[0-9a-f]{{32}})?", name):
                 (folder / name).remove()
+        discard(folder / CHECKPOINTS)
     except OSError as error:
         raise cannot_write(folder, "the result", error) from None
 

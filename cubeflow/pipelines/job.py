@@ -43,6 +43,8 @@ class Job:
         """From the arguments of `find`."""
         source = Location(source) if isinstance(source, str | os.PathLike) else source
         run, place = (None if each is None else Location(each) for each in (output, store))
+        if run is not None and place is not None and f"{run.url}/".startswith(f"{place.url}/"):
+            raise CubeflowError(f"{run}: a run's folder cannot be, or lie within, its store")
         settings = Settings.of(options, config)
         cube = open_cube(source, **settings.reading)
         try:

@@ -92,7 +92,10 @@ def test_mistakes_with_s3_are_named(s3, cube, find):
     with pytest.raises(CubeflowError, match=r"s3://no-bucket/run: cannot write.*bucket does not exist"):
         cubeflow.find(cube, "s3://no-bucket/run")
     log = find(FIELD, "-o", "run", AWS_SECRET_ACCESS_KEY="a-wrong-key").wait(code=1)
-    assert log == f"cubeflow: error: {FIELD}: cannot read it (Forbidden)\n"
+    cause = "Forbidden; check the keys, on any workers too"
+    assert log == f"cubeflow: error: {FIELD}: cannot read it ({cause})\n"
+    log = find(cube, "-o", "s3://survey/run", AWS_SECRET_ACCESS_KEY="a-wrong-key").wait(code=1)
+    assert log.startswith("cubeflow: error: s3://survey/run") and cause in log
 
 
 def test_a_changed_object_is_not_taken_for_the_old_one(s3, cube, tmp_path):
