@@ -56,7 +56,7 @@ def test_a_store_on_s3_is_plain_zarr_and_can_replace_itself(s3, cube):
     data = fits.getdata(cube)[:70]
     stored = cubeflow.convert(cubeflow.open_cube(FIELD)[:70], "s3://survey/a.zarr")
     np.testing.assert_array_equal(stored[3:, 100:, 7:150].values, data[3:, 100:, 7:150])
-    cubeflow.convert(stored * 2, "s3://survey/a.zarr", overwrite=True)
+    stored = cubeflow.convert(stored * 2, "s3://survey/a.zarr", overwrite=True)
     np.testing.assert_array_equal(xr.open_zarr("s3://survey/a.zarr", consolidated=False)["data"], 2 * data)
     assert "a.zarr.partial" not in Location("s3://survey").names()
     (Location("s3://survey/a.zarr") / "data/c/1/0/1").write_bytes(b"short")
