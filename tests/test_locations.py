@@ -154,3 +154,11 @@ def test_a_file_of_no_known_version_is_the_same_within_one_run_only(monkeypatch)
     monkeypatch.setattr(MemoryFileSystem, "info", lambda *_, **__: {"size": 1, "type": "file"})
     first, second = Location("memory://other"), Location("memory://other")
     assert (first / "a").stamp() == (first / "a").stamp() != (second / "a").stamp()
+
+
+@pytest.mark.parametrize("command", ["score {0} truth.csv", "simulate -o {0}", "roc cube.fits {0} -o out"])
+def test_a_url_where_a_path_is_needed_is_refused_and_not_repeated(cli, command):
+    code, _, errors = cli(command.format("memory://bucket/x?signature=SECRET"))
+    assert code == 2
+    assert "not a URL" in errors
+    assert "SECRET" not in errors

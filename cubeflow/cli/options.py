@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+
+class _LocalPath(click.Path):
+    def convert(self, value: Any, *where: Any) -> Any:
+        if "://" in str(value):  # the URL is not repeated, since it may hold a key
+            self.fail("it must be on this machine, and not a URL", *where)
+        return super().convert(value, *where)
+
+
+PATH = _LocalPath(path_type=Path)
 PLACE = click.Path()  # a path or a URL, which pathlib would spoil
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
 

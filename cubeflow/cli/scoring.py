@@ -1,4 +1,4 @@
-"""The commands that score and export a catalogue."""
+"""The command that scores a catalogue."""
 
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,3 @@ def score(catalog: Path, truth: Path, output: Path | None, overwrite: bool, **op
     click.echo(result)
     if saved:
         click.echo(f"\nwrote {', '.join(path.name for path in saved)} in {output}")
-
-
-@click.command()
-@click.argument("catalog", metavar="DIR", type=PATH)
-@click.option("--format", metavar="sdc2", required=True, help="sdc2: an SKA Data Challenge 2 submission.")
-@click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
-@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
-def export(catalog: Path, output: Path, **options: Any) -> None:
-    """Write the catalogue of the run in DIR in another format."""
-    click.echo(f"wrote {cubeflow.export(catalog, output, **options)}")
