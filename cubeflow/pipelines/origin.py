@@ -31,7 +31,7 @@ class Origin:
         if not isinstance(source := Voxels.of(cube.data).source, FitsSource | StoreSource):
             return None
         header = parse_header(cards_of(cube))
-        cards = {key: v for key, v in header.items() if is_read(key) and isinstance(v, str | int | float)}
+        cards = {key: v for key in filter(is_read, header) if isinstance(v := header[key], str | int | float)}
         settings = {"cards": cards | {"BUNIT": cube.attrs.get("units", "")}, "seeing": header.get(OVERRIDE)}
         if isinstance(source, FitsSource):
             settings |= {"hdu": source.index, "stokes": max(source.plane)}
