@@ -224,3 +224,12 @@ def test_optical_errors_are_right_in_blank_sky():
     for catalog in (result.catalog, measure(cube, mask=blocks).catalog):
         assert (catalog["snr"].mean(), catalog["snr"].std()) == pytest.approx((0, 1), abs=0.13)
     assert (abs(result.mean["mean"]) < 4 * result.mean["error"]).all()
+
+
+def test_the_aperture_holds_a_diffuse_disc_and_the_window_follows_w50():
+    cube, _ = cubeflow.simulate_cube((100, 100, 100), 0)
+    z, y, x = np.ogrid[-50:50, -50:50, -50:50]
+    light = np.exp(-4 * np.log(2) * (x**2 + y**2) / 15**2) * (abs(z) < 28)  # 42 arcsec and 450 km/s wide
+    cube = cube + (3e4 / JY_HZ_PER_VOXEL * light / light.sum()).astype("f4")
+    listed = {"x": [50], "y": [50], "z": [50], "hi_size": [20], "major": [41.4], "w50": [450]}
+    assert measure(cube, listed, continuum=False).catalog["flux"][0] == pytest.approx(3e4, rel=0.1)

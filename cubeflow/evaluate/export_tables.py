@@ -117,11 +117,13 @@ def _for_fits(values: Any) -> Any:
 
 
 def to_csv(result: Result) -> bytes:
-    """UTF-8, with gaps left empty. CSV has no units, so the one that depends on the cube gets a column."""
+    """UTF-8, with gaps left empty. CSV has no units, so what depends on the cube gets a column."""
     table = result.catalog
     columns = {name: table[name].tolist() for name in table.colnames}
     if "flux" in columns:
         columns["flux_unit"] = [unit_label(table["flux"].unit)] * len(table)
+    if "ra" in columns and table.meta.get("sky_frame"):
+        columns["sky_frame"] = [table.meta["sky_frame"]] * len(table)
     writer = csv.writer(text := StringIO())
     for row in (columns, *zip(*columns.values(), strict=True)):
         writer.writerow(as_text(value) if isinstance(value, str) else value for value in row)

@@ -14,6 +14,7 @@ from astropy.coordinates import ICRS, Angle, Galactic, SkyCoord
 from astropy.table import Column, Table
 from scipy.interpolate import make_interp_spline
 
+from cubeflow.io.frames import frame_of
 from cubeflow.io.mpdaf import read_sources
 from cubeflow.io.tables import read_table
 from cubeflow.model.columns import columns_of, named_frame, numbers_in
@@ -44,7 +45,7 @@ def locate_sources(table: Table, geometry: Geometry, line: str | None = None) ->
     pixels = {"x", "y"} <= set(columns)
     sky = next((pair for pair in (("ra", "dec"), ("l", "b")) if set(pair) <= set(columns)), None)
     if sky and geometry.wcs.has_celestial:
-        x, y = sky_to_pixels(geometry, _sky(columns, sky, table.meta))
+        x, y = sky_to_pixels(geometry, sky_of(table, sky))
     elif pixels:
         sky, (x, y) = None, (numbers_in(columns[axis], axis, u.pix, gaps=True) for axis in "xy")
     elif sky:
@@ -95,12 +96,13 @@ class _Unconvertible(CubeflowError):
     """Another column may serve."""
 
 
-def _sky(columns: Mapping[str, Any], names: tuple[str, str], meta: Mapping[str, Any]) -> SkyCoord:
-    lon, lat = (_degrees(columns[name], name) for name in names)
+def sky_of(table: Table, names: tuple[str, str]) -> SkyCoord:
+    """The positions in the columns `ra dec` or `l b`, in the frame that the table states."""
+    lon, lat = (_degrees(columns_of(table)[name], name) for name in names)
     if len(wrong := np.flatnonzero((abs(lat) > 90) | (abs(lon) > 360))):
         place = f"{lon[wrong[0]]:g}, {lat[wrong[0]]:g}"
         raise CubeflowError(f"source {wrong[0] + 1} is at {place} degrees, which is not on the sky")
-    frame = Galactic() if names[0] == "l" else named_frame(str(meta.get("sky_frame") or ""))
+    frame = Galactic() if names[0] == "l" else named_frame(frame_of(table))
     return SkyCoord(lon, lat, unit=u.deg, frame=ICRS() if frame is None else frame)
 
 

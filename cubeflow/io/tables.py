@@ -3,8 +3,10 @@
 import csv
 import os
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from astropy.table import MaskedColumn, Table
 from astropy.utils.data import get_readable_fileobj
 from python_calamine import CalamineError, CalamineWorkbook
 
+from cubeflow.io.frames import frame_of, read_votable
 from cubeflow.io.location import Location
 from cubeflow.model.columns import known_as
 from cubeflow.model.errors import CubeflowError
@@ -44,13 +47,21 @@ def read_table(path: str | os.PathLike[str]) -> Table:
 
     In the last two, the row with the most known column names heads the table.
     """
-    place = Location(path)
+    if frame := frame_of(table := _read(Location(path))):
+        table.meta["sky_frame"] = frame
+    return table
+
+
+def _read(place: Location) -> Table:
     suffixes = [suffix.lower() for suffix in Path(str(place)).suffixes]
     try:
         with get_readable_fileobj(BytesIO(place.read_bytes()), encoding="binary") as file:  # undoes gzip
             content = file.read()
         if formats := [_ASTROPY[suffix] for suffix in suffixes if suffix in _ASTROPY]:
-            return Table.read(BytesIO(content), format=formats[-1])
+            with warnings.catch_warnings(action="ignore", category=u.UnitsWarning):  # of erg and Å
+                warnings.filterwarnings("ignore", "hdu= was not specified")  # the first table is meant
+                read = read_votable if formats[-1] == "votable" else partial(Table.read, format=formats[-1])
+                return read(BytesIO(content))
         if _SHEETS & set(suffixes):
             book = CalamineWorkbook.from_filelike(BytesIO(content))
             sheets = [

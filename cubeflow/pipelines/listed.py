@@ -30,7 +30,8 @@ MOST_ROWS = 1_000_000
 _WIDTH_KMS, _LINE_KMS = 300.0, 600.0
 _WIDEST_KMS = 30_000
 _BOX = ("x_min", "x_max", "y_min", "y_max")
-_ANGLES, _WIDTHS = ("radius", "size", "hi_size"), ("width", "w20")
+_ANGLES, _WIDTHS = ("radius", "size", "hi_size", "major"), ("width", "w20", "w50")
+_W20_BEYOND_W50 = 30.0  # km/s, as in a typical galaxy
 
 
 def read_list(source: Any, geometry: Geometry, line: str | None, **given: float | None) -> Table:
@@ -42,11 +43,13 @@ def read_list(source: Any, geometry: Geometry, line: str | None, **given: float 
         listed, columns = locate_sources(table, geometry, line), columns_of(table)
         for name in (*_ANGLES, *_WIDTHS):
             applies = name in columns and (name in _WIDTHS or (name == "size") == geometry.is_optical)
+            applies &= name != "major" or "hi_size" in columns  # other catalogues mean other things by it
             listed[name] = np.full(len(table), given.get(name) or np.nan)
             if applies and not given.get(name):
                 listed[name] = _sizes(columns[name], name, geometry, np.asarray(listed["z"]))
             if name in given and len(wrong := np.flatnonzero(listed[name] <= 0)):
                 raise CubeflowError(f"the {name} of source {wrong[0] + 1} must be positive, or left empty")
+        listed["w20"] = _first(_positive(listed, "w20"), _positive(listed, "w50") + _W20_BEYOND_W50, np.nan)
         listed["extent"] = _extent(columns, len(table))
         if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
             raise CubeflowError(f"a width must be below {_WIDEST_KMS:,} km/s: is it in another unit?")
@@ -117,7 +120,9 @@ def measure_list(
         pixel = 1 if geometry.arcsec_per_pixel is None else np.linalg.norm(geometry.arcsec_per_pixel, 2)
         name, beam = "radius", pixel * fwhm_axes(noise.beam_covariance)[1]
         boxed = np.fmax(pixel * column(listed, "extent"), beam)
-        size = _first(column(listed, "radius"), np.hypot(beam, 0.7 * _positive(listed, "hi_size")), boxed)
+        # A diffuse disc reaches far beyond its `hi_size`, which is where it falls to 1 M☉/pc².
+        disc = np.maximum(0.7 * _positive(listed, "hi_size"), np.nan_to_num(column(listed, "major")))
+        size = _first(column(listed, "radius"), np.hypot(beam, disc), boxed)
         spectra, flags = aperture_spectra(cube, noise, places[inside], size[inside], reach)
     sums, lags = np.tile([np.nan, np.nan, 0, 0], (len(listed), 1)), correlation_of(noise)
     for at, spectrum, channels, flag in zip(inside, spectra, half, flags, strict=True):
