@@ -3,6 +3,7 @@
 # ruff: noqa: F811 (fixtures are imported from runs.py)
 
 import csv
+import shutil
 from io import StringIO
 from pathlib import Path
 
@@ -201,7 +202,7 @@ def test_each_mark_finds_its_own_source_in_another_frame(seed):
         {"id": np.arange(60), "ra": found.ra.deg, "dec": found.dec.deg, "freq": (freq + 0.05) * u.MHz}
     )
     catalog.meta = {"sky_frame": "FK4 1950", "beam_arcsec": 7}
-    assert sorted(apply_marks(catalog[order], marks)["id"]) == list(np.flatnonzero(~rejected))
+    assert sorted(apply_marks(catalog[order], marks)[0]["id"]) == list(np.flatnonzero(~rejected))
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_marks_as_a_spreadsheet_saves_them(tmp_path, text, encoding):
 def test_a_mark_takes_only_the_nearest_source():
     catalog = Table({"id": [1, 2, 3], "x": [10.0, 11.5, 10], "y": [5.0, 5, 5], "z": [20.0, 20, 60]})
     marks = Table({"mark": ["reject"], "x": [11], "y": [5], "z": [21]})
-    assert list(apply_marks(catalog, marks)["id"]) == [1, 3]
+    assert list(apply_marks(catalog, marks)[0]["id"]) == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -228,7 +229,7 @@ def test_a_mark_takes_only_the_nearest_source():
         ("", "empty"),
         ("verdict,ra,dec\nreject,1,2", "need the columns mark"),
         ("mark,ra,dec\nmaybe,1,2", "mark 1 must be accept, reject or empty"),
-        ("mark,ra,dec\nreject,here,2", "ra of source 1 must be a finite number"),
+        ("mark,ra,dec\nreject,here,2", "ra of source 1 must be an angle"),
         ("mark,ra,dec,freq\nreject,1,2,1420", "name its unit"),
         ("mark,ra,dec\nreject,,2", "mark 1 has no position"),
         ("mark,ra,dec,version\nreject,1,2,2", "newer cubeflow"),
@@ -238,3 +239,19 @@ def test_bad_marks_are_refused(tmp_path, text, message):
     (tmp_path / "marks.csv").write_text(text)
     with pytest.raises(CubeflowError, match=f"marks.csv: .*{message}"):
         cubeflow.open_run(STORED / "run-1").marked(tmp_path / "marks.csv")
+
+
+def test_a_moved_cube_is_not_written_over(saved_run, tmp_path):
+    search(shutil.copy(saved_run / "cube.fits", tmp_path), tmp_path / "run")
+    (moved := tmp_path / "moved").mkdir()
+    run, cube = ((tmp_path / name).rename(moved / name) for name in ("run", "cube.fits"))
+    with pytest.raises(CubeflowError, match="own files or inputs"):
+        cubeflow.export(run, cube, overwrite=True)
+    cube = cube.rename(tmp_path / "renamed.fits")
+    for write in (cubeflow.export, cubeflow.write_report):
+        for source, options in ((run, {"cube": cube}), (cubeflow.open_run(run, cube), {})):
+            with pytest.raises(CubeflowError, match="own files or inputs"):
+                write(source, cube, overwrite=True, **options)
+    assert cube.read_bytes() == (saved_run / "cube.fits").read_bytes()
+    measured = cubeflow.measure(cube, mask=run, progress=False).catalog
+    assert list(measured["n_voxels"]) == list(cubeflow.open_run(run).catalog["n_voxels"])

@@ -155,7 +155,8 @@ def test_rejecting_a_line_spares_the_galaxy_behind_it():
         ({"x": 40, "wavelength": 0}, [1]),
     ):
         assert (
-            list(apply_marks(catalog, Table([mark | {"mark": "reject", "y": 5}]), lines=lines)["id"]) == kept
+            list(apply_marks(catalog, Table([mark | {"mark": "reject", "y": 5}]), lines=lines)[0]["id"])
+            == kept
         )
 
 

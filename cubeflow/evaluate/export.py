@@ -80,7 +80,7 @@ def export(
     if kind == "sdc2" and result.lines is not None:
         raise CubeflowError("the sdc2 format is for radio runs, and this is optical")
     if kind in _FILES:
-        check_file(result, place, overwrite, marks)
+        check_file(result, place, overwrite, marks, cube)
     result = chosen(result, marks, only_accepted, ids)
     if cosmology is not None or frame is not None:
         result = replace(result, catalog=hi_mass(result.catalog, cosmology, frame=frame))

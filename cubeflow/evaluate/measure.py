@@ -194,7 +194,8 @@ def _is_run(source: Any) -> bool:
 
 def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: Settings) -> Masks:
     if _is_run(mask):
-        mask = open_run(mask)
+        run = open_run(mask)
+        mask = run if run.cube is not None else open_run(mask, cube)  # which must then be on the same voxels
     if isinstance(mask, Result):
         return read_masks(cube, mask.mask, split=False)
     return read_masks(cube, mask, split=split, cards=settings.cards)

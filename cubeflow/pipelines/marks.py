@@ -9,9 +9,10 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Column, Table
+from astropy.table import Column, Table, vstack
 
 from cubeflow.io.location import Location
+from cubeflow.io.positions import sky_of
 from cubeflow.io.tables import read_table
 from cubeflow.model.columns import columns_of, numbers_in
 from cubeflow.model.errors import CubeflowError
@@ -113,25 +114,36 @@ def _checked(table: Table) -> Table:
     marks = Table(
         {"mark": np.array([_SPELLINGS[word.lower()] for word in words], "U6"), "name": np.array(names, str)}
     )
+    if {"ra", "dec"} <= set(columns):
+        sky = sky_of(table, ("ra", "dec")).icrs
+        columns |= {"ra": sky.ra, "dec": sky.dec}
+    if "z" in columns and not {"x", "y"} <= set(columns):
+        columns.setdefault("redshift", columns.pop("z"))
     for name, (_, unit, _) in (PLACE | {"version": ("", u.one, 0)}).items():
         marks[name] = (
             numbers_in(columns[name], name, unit, gaps=True)
             if name in columns
             else np.full(len(marks), np.nan)
         )
+    if "redshift" in columns:
+        speeds = C_KMS * numbers_in(columns["redshift"], "redshift", u.one, gaps=True)
+        marks["velocity"] = np.where(np.isnan(marks["velocity"]), speeds, marks["velocity"])
     if "freq" in columns and columns["freq"].unit is None:  # as in a catalogue
         marks["freq"] *= u.Hz.to(u.MHz)
+    for name, (_, unit, _) in PLACE.items():
+        marks[name].unit = unit  # so that they can be read again
     if (marks["version"] > FORMAT_VERSION).any():
         raise CubeflowError("these marks need a newer cubeflow")
     faults = {
         "has no position": ~np.isfinite(marks["ra"] + marks["dec"]) & ~np.isfinite(marks["x"] + marks["y"]),
-        "has a dec beyond 90 degrees": abs(marks["dec"]) > 90,
         "has a freq below 1 MHz: name its unit, as in freq_mhz": marks["freq"] < 1,
         "needs a positive radius and width": (marks["radius"] <= 0) | (marks["width"] <= 0),
     }
     for fault, rows in faults.items():
         if len(wrong := np.flatnonzero(rows & (marks["mark"] != ""))):
             raise CubeflowError(f"mark {wrong[0] + 1} {fault}")
+    marks.remove_column("version")
+    marks.meta["format_version"] = FORMAT_VERSION
     return marks[marks["mark"] != ""]
 
 
@@ -194,10 +206,43 @@ def _spectral_offsets(ours: Places, rows: np.ndarray, mark: dict[str, float]) ->
     return offsets
 
 
-def apply_marks(catalog: Table, marks: Any, only_accepted: bool = False, lines: Table | None = None) -> Table:
-    """The rows that are not rejected, with a column `mark` that says "accept" or is empty."""
+def match_anew(ours: Places, marks: Table, applied: Table | None) -> tuple[np.ndarray, Table]:
+    """As `match_marks`, for a catalogue to which marks were `applied` before. Also gives those applied now.
+
+    A mark that has removed its source is `spent`, or it would take the next nearest too.
+    """
+    spent = marks[:0] if applied is None else applied[applied["spent"]]
+    live = np.flatnonzero(~np.isin(_keys(marks), _keys(spent)))
+    matched, now = np.append(live, -1)[match_marks(ours, marks[live])], marks.copy()
+    now["spent"] = np.ones(len(now), bool)
+    now["spent"][live] = np.isin(live, matched) & (marks["mark"][live] == "reject")
+    earlier = spent[~np.isin(_keys(spent), _keys(marks))]
+    return matched, vstack([now, earlier]) if len(earlier) else now
+
+
+def cells_of(places: Any) -> list[tuple[str, ...]]:
+    """Each place as a file of marks has it."""
+    columns = [
+        ["" if np.isnan(value) else f"{value:.{digits}f}" for value in np.asarray(places[name])]
+        for name, (_, _, digits) in PLACE.items()
+    ]
+    return list(zip(*columns, strict=True))
+
+
+def _keys(marks: Table) -> np.ndarray:
+    return np.array([",".join(cells) for cells in cells_of(marks)], str)
+
+
+def apply_marks(
+    catalog: Table,
+    marks: Any,
+    only_accepted: bool = False,
+    lines: Table | None = None,
+    applied: Table | None = None,
+) -> tuple[Table, Table]:
+    """The rows that are not rejected, with a column `mark` that says "accept" or is empty; and the marks."""
     table = read_marks(marks)
-    matched = match_marks(places_of(catalog, lines), table)
+    matched, applied = match_anew(places_of(catalog, lines), table, applied)
     verdicts = np.append(np.asarray(table["mark"]), "")[matched]
     accepted, rejected = ((verdicts == word).sum() for word in ("accept", "reject"))
     name = Location(marks) if isinstance(marks, str | os.PathLike) else "marks"
@@ -206,4 +251,4 @@ def apply_marks(catalog: Table, marks: Any, only_accepted: bool = False, lines: 
         log.warning("%s: no source lies at %d of the accepted positions", name, lost)
     catalog = catalog.copy()
     catalog["mark"] = Column(verdicts, description="accept, if the source was accepted by eye")
-    return catalog[verdicts == "accept" if only_accepted else verdicts != "reject"]
+    return catalog[verdicts == "accept" if only_accepted else verdicts != "reject"], applied

@@ -13,7 +13,8 @@ from cubeflow.io.write import whole_file
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG, RECORD
 from cubeflow.pipelines.marks import MARKS, marks_for
-from cubeflow.pipelines.reopen import open_run
+from cubeflow.pipelines.origin import Origin
+from cubeflow.pipelines.reopen import open_run, whereabouts
 from cubeflow.pipelines.result import LINES, Result
 
 
@@ -28,11 +29,17 @@ def result_of(run: Any, cube: Any = None) -> Result:
     return run
 
 
+def marks_of(result: Result, marks: Any) -> Any:
+    """The marks given, or those in the run's folder, or those that the result was made with; or None."""
+    found = marks_for(result.folder, marks)
+    return result.marks if found is None and marks is not False else found
+
+
 def chosen(result: Result, marks: Any, only_accepted: bool, ids: Sequence[int | str] | None) -> Result:
     """The sources with these `ids`, if any are given, that the marks keep."""
     rows = None if ids is None else sorted({result.row_of(each) for each in ids})
     wanted = None if rows is None else result.catalog["id"][rows]
-    if (marks := marks_for(result.folder, marks)) is not None:
+    if (marks := marks_of(result, marks)) is not None:
         result = result.marked(marks, only_accepted=only_accepted)
     elif only_accepted:
         raise CubeflowError(f"--only-accepted needs marks: give --marks, or put {MARKS} in the run's folder")
@@ -60,11 +67,15 @@ def written(place: Location) -> Any:
 def protect(result: Result, place: Location, *others: Any) -> None:
     """Refuse to write over the run itself, or over what it was made from."""
     named = [result.record.get("input"), *result.record.get("settings", {}).values()]
+    if result.cube is not None and (origin := Origin.of(result.cube)):
+        named.append(origin.record["input"])
     kept = [*others, *(each.get("path") for each in named if isinstance(each, dict))]
     if result.folder is not None:
         kept += [
             result.folder / name for name in (CATALOG, RECORD, LINES, MARKS, *result.record.get("files", ()))
         ]
+        if searched := result.record.get("input", {}).get("path"):
+            kept += [each for each in whereabouts(result.folder, str(searched)) if each.exists()][:1]
     target = Location(place.url).absolute
     if any(
         isinstance(each, str | os.PathLike) and Location(Location(each).url).absolute == target

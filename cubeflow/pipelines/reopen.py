@@ -26,7 +26,7 @@ from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.ops.weights import correct_primary_beam, relative_noise
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.origin import ORIGIN
-from cubeflow.pipelines.result import LINES, MASKS, NOISE, PEAKS, Result
+from cubeflow.pipelines.result import APPLIED, LINES, MASKS, NOISE, PEAKS, Result
 from cubeflow.pipelines.settings import READING
 
 log = logging.getLogger("cubeflow")
@@ -92,7 +92,8 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
         raise CubeflowError(f"{path} is not a run from `find`: {cause}")
     record = _load(path / folder.RECORD, _record) or {}
     lines = _load(path / LINES, _table) if "n_lines" in catalog.colnames else None
-    return Result(catalog, None, None, None, lines, path, record)
+    marks = _load(path / APPLIED, _table)
+    return Result(catalog, None, None, None, lines, path, record, marks=marks)
 
 
 def _load(path: Location, read: Any) -> Any:
@@ -128,6 +129,12 @@ def _belong(masks: Masks, catalog: Table) -> bool:
     return not (abs(masks.voxels[ids.astype(int) - 1] - column(catalog, "n_voxels")) > 0).any()
 
 
+def whereabouts(run: Location, path: str) -> list[Location]:
+    """Where a run's cube may be: where it was, in the run's folder, or beside that."""
+    name, parent = path.rpartition("/")[2], Location(run.url.rpartition("/")[0] + "/")
+    return [Location(path), run / name, parent / name]
+
+
 def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
     """The store, which is quicker to cut from, or else the file, also if it has moved with the run."""
     given = record.get("input", {})
@@ -137,11 +144,7 @@ def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
             return open_cube(store)
     if "path" not in given:
         raise CubeflowError("the cube that was searched was not a file")
-    name, parent = given["path"].rpartition("/")[2], Location(run.url.rpartition("/")[0] + "/")
-    found = next(
-        (each for each in (Location(given["path"]), run / name, parent / name) if each.exists()), None
-    )
-    if found is None:
+    if (found := next((each for each in whereabouts(run, given["path"]) if each.exists()), None)) is None:
         raise CubeflowError(f"{given['path']} is no longer there")
     if found.is_file() and folder.identify(found) != given | {"path": found.absolute}:
         log.warning("%s has been modified or copied since the search; products show it as it is now", found)

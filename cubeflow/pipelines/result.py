@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
+APPLIED = "applied_marks.ecsv"
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,6 +50,8 @@ class Result:
         Why `cube` is None.
     peak_snr : array or None
         The signed signal-to-noise ratio of every peak of the search, the negative ones included.
+    marks : astropy.table.Table or None
+        Those that were applied, by `find` or `marked`.
     """
 
     catalog: Table
@@ -60,6 +63,7 @@ class Result:
     record: dict[str, Any] = field(default_factory=dict)
     absent: str = ""
     peak_snr: np.ndarray | None = None
+    marks: Table | None = None
 
     def __post_init__(self) -> None:
         if self.peak_snr is None and self.masks is not None:
@@ -78,6 +82,7 @@ class Result:
         files = {
             CATALOG: self.catalog,
             LINES: self.lines,
+            APPLIED: self.marks,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
             NOISE: self.noise if self.noise is None else Archive(self.noise),
             PEAKS: None
@@ -128,9 +133,8 @@ class Result:
         only_accepted : bool
             Leave out unmarked sources too.
         """
-        return replace(self, catalog=apply_marks(self.catalog, marks, only_accepted, self.lines)).select(
-            slice(None)
-        )
+        catalog, applied = apply_marks(self.catalog, marks, only_accepted, self.lines, self.marks)
+        return replace(self, catalog=catalog, marks=applied).select(slice(None))
 
     def row_of(self, source: int | str) -> int:
         """The row of the source with this `id` or `name`."""

@@ -16,7 +16,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, need_columns, sky_names
 from cubeflow.pipelines import marks as marking
 from cubeflow.pipelines.optical_products import Optical
-from cubeflow.pipelines.outputs import check_file, destination, put, result_of, written
+from cubeflow.pipelines.outputs import check_file, destination, marks_of, put, result_of, written
 from cubeflow.pipelines.result import Result
 from cubeflow.report import overview, thumbnails
 from cubeflow.report.display import TEMPLATES
@@ -59,8 +59,8 @@ def write_report(
     result = result_of(run, cube)
     need_columns(result.catalog, ("id", "name"), "a report")
     path = destination(result, output, REPORT)
-    check_file(result, path, overwrite or output is None, marks)
-    verdicts, catalog = _marks(result, marking.marks_for(result.folder, marks)), result.catalog
+    check_file(result, path, overwrite or output is None, marks, cube)
+    verdicts, catalog = _marks(result, marks_of(result, marks)), result.catalog
     with progress_bars(progress):
         pictures, warning = _pictures(result)
     if warning:
@@ -162,7 +162,7 @@ def _marks(result: Result, source: Any) -> dict[str, Any]:
     places, initial, others = marking.places_of(catalog, result.lines), [""] * len(catalog), []
     if source is not None:
         earlier = marking.read_marks(source)
-        matched = marking.match_marks(places, earlier)
+        matched, _ = marking.match_anew(places, earlier, result.marks)
         initial = np.append(np.asarray(earlier["mark"]), "")[matched].tolist()
         rest = earlier[~np.isin(np.arange(len(earlier)), matched)]
         others = [mark + line for mark, line in zip(rest["mark"], _lines(rest["name"], rest), strict=True)]
@@ -171,11 +171,7 @@ def _marks(result: Result, source: Any) -> dict[str, Any]:
 
 
 def _lines(names: Any, places: Any) -> list[str]:
-    columns = [
-        ["" if np.isnan(value) else f"{value:.{digits}f}" for value in np.asarray(places[name])]
-        for name, (_, _, digits) in marking.PLACE.items()
-    ]
     writer = csv.writer(text := StringIO(), lineterminator="\n")
-    for name, *cells in zip(names, *columns, strict=True):
+    for name, cells in zip(names, marking.cells_of(places), strict=True):
         writer.writerow(["", marking.as_text(" ".join(str(name).split())), *cells, marking.FORMAT_VERSION])
     return text.getvalue().splitlines()
