@@ -155,7 +155,7 @@ def _rest(columns: Mapping[str, Any], line: str | None) -> Any:
     if line is None and "line" not in columns:
         raise _Unconvertible("a redshift needs a line: give --line, such as Halpha, or a column of that name")
     names = [line] if line is not None else columns["line"].tolist()
-    rests = {name: np.nan if name is None else rest_wavelength(str(name)) for name in set(names)}
+    rests = {name: rest_wavelength(str(name)) if name else np.nan for name in set(names)}
     return np.array([rests[name] for name in names])
 
 
