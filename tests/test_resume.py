@@ -150,6 +150,14 @@ def test_an_open_cube_is_not_read_through_an_old_header(hdu, use, name):
         use(cube)
 
 
+def test_a_run_does_not_reopen_a_store_that_was_read_another_way(search, hdu):
+    planes = [fits.ImageHDU(sign * hdu.data, hdu.header) for sign in (1, -1)]
+    fits.HDUList([fits.PrimaryHDU(), *planes]).writeto("two.fits")
+    search("two.fits", hdu=1)
+    search("two.fits", hdu=2, overwrite=True, kill=("noise", 0))
+    np.testing.assert_array_equal(cubeflow.open_run("run").cube, hdu.data)
+
+
 def test_a_conversion_resumes_and_rewrites_a_cut_chunk(search, hdu, tmp_path):
     search(kill=("convert", 1))
     chunks = sorted((tmp_path / "run/cube.zarr/data/c").glob("*/0/0"))

@@ -128,3 +128,9 @@ def test_a_spectral_cube_brings_its_mask_and_its_axis(use_dask):
         geometry.frequency(np.arange(10)), theirs.spectral_axis.to_value(u.Hz), rtol=1e-12
     )
     assert geometry.beam == theirs.beam
+
+
+def test_a_card_that_runs_over_two_lines_survives(hdu, tmp_path):
+    hdu.header["OBJECT"] = name = "a field with a very long name, " * 4 + "indeed"
+    cubeflow.write_fits(cubeflow.open_cube(hdu), tmp_path / "long.fits")
+    assert fits.getheader(tmp_path / "long.fits")["OBJECT"] == name

@@ -39,7 +39,9 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
     global_manager._ip = global_manager._ip or _LOOPBACK
     link = dask.config.get("distributed.dashboard.link").replace("{host}", _LOOPBACK)
     # The profiler samples every thread a hundred times a second, under the GIL.
-    with dask.config.set({"distributed.worker.profile.enabled": False, "distributed.dashboard.link": link}):
+    settings = {"distributed.worker.profile.enabled": False, "distributed.dashboard.link": link}
+    # A graph crosses no network here, so its size is no cause for a warning.
+    with dask.config.set(settings | {"distributed.admin.large-graph-warning-threshold": "2GB"}):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             cluster = LocalCluster(

@@ -9,6 +9,7 @@ import numpy as np
 from astropy.coordinates import FK5, Galactic, SkyCoord
 from astropy.table import Column, Table
 
+from cubeflow.io.location import Location
 from cubeflow.io.tables import read_table
 from cubeflow.model.columns import named_frame, numbers_in
 from cubeflow.model.errors import CubeflowError
@@ -41,6 +42,8 @@ Sources = dict[str, np.ndarray]  # a float array for each of SDC2_COLUMNS, NaN w
 
 def locate(source: str | os.PathLike[str]) -> Path:
     """The file that a path stands for: itself, or the table in a run's or a simulation's folder."""
+    if not (place := Location(source)).is_local:
+        raise CubeflowError(f"{place}: scoring reads files on this machine, and not URLs")
     path = Path(source).expanduser()
     if not path.is_dir():
         return path

@@ -1,7 +1,6 @@
 """Read a catalogue of the sources that a cube is known to hold."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import astropy.units as u
@@ -18,7 +17,7 @@ from cubeflow.model.geometry import Geometry
 def read_truth(truth: Any, geometry: Geometry, flux_unit: u.UnitBase) -> Table:
     """The `x y z flux` of a table or a file. Pixels come from `ra dec freq` if it has no `x y z`."""
     try:
-        table = read_table(Path(truth).expanduser()) if isinstance(truth, str | os.PathLike) else truth
+        table = read_table(truth) if isinstance(truth, str | os.PathLike) else truth
         if not isinstance(table, Table):
             raise CubeflowError(f"truth must be an astropy Table or a path, not {truth!r}")
         columns = columns_of(table)

@@ -19,7 +19,7 @@ from cubeflow.model.quantities import parse_unit
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.plan import plan_tile
-from cubeflow.tiles.run import progress_bars
+from cubeflow.tiles.run import progress_bars, writing_to
 
 _NARROW = {"bool": "u1", "uint8": "u1", "int16": "i2"}
 _STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "XTENSION", "PCOUNT", "GCOUNT", "END", "CRPIX")
@@ -95,7 +95,8 @@ def append_cube(
     boxes = [
         part for box in ([Box.whole(cube.shape)] if filled is None else rows) for part in box.split(tile)
     ]
-    voxels.map("write", partial(_write_rows, Path(file.name).resolve(), offset, cube.shape, dtype), boxes)
+    with writing_to(path := Path(file.name).resolve()):
+        voxels.map("write", partial(_write_rows, path, offset, cube.shape, dtype), boxes)
     file.seek(0, os.SEEK_END)
 
 

@@ -79,7 +79,7 @@ def header_text(header: fits.Header) -> str:
 
 def parse_header(text: str) -> fits.Header:
     """The inverse of `header_text`."""
-    return fits.Header.fromstring(text, sep="\n")
+    return fits.Header.fromstring("".join(line.ljust(80) for line in text.splitlines()))
 
 
 @lru_cache(maxsize=64)

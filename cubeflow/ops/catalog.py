@@ -10,7 +10,7 @@ from cubeflow.model.quantities import C_KMS
 from cubeflow.ops.choice import choose_measurements
 from cubeflow.ops.mass import hi_mass
 
-_SKY_NAMES = {"RA": ("ra", "dec"), "": ("ra", "dec"), "GLON": ("l", "b")}
+SKY_NAMES = {"RA": ("ra", "dec"), "": ("ra", "dec"), "GLON": ("l", "b")}
 _TEXTS = ("name", "measured_by")
 _INTEGERS = ("id", "flag", "n_voxels", "x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
 
@@ -34,10 +34,10 @@ def build_catalog(
     kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
     if rows:
         values |= _world(values, geometry)
-    values["name"] = _names(values, kind)
+    values["name"] = position_names(values, kind)
     units = dict.fromkeys(("flux", "flux_mask", "flux_net"), u.Jy * u.Hz if scale is None else scale.unit)
     units["voxel_sum"] = geometry.unit
-    lon, lat = _SKY_NAMES.get(kind, ("lon", "lat"))
+    lon, lat = SKY_NAMES.get(kind, ("lon", "lat"))
     catalog = Table(meta={"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)})
     catalog.meta["sky_frame"] = geometry.sky_frame if kind == "RA" else kind
     beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
@@ -82,7 +82,7 @@ def _world(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.nd
     return world
 
 
-def _names(values: dict[str, np.ndarray], kind: str) -> np.ndarray:
+def position_names(values: dict[str, np.ndarray], kind: str) -> np.ndarray:
     """Positions, truncated as the IAU asks, or pixels when there are none."""
     names = []
     for lon, lat, x, y, z in zip(*(values[key] for key in ("ra", "dec", "x", "y", "z")), strict=True):

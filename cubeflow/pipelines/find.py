@@ -19,7 +19,6 @@ from cubeflow.io.journal import Journal
 from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.ops.measure import measure_sources
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
@@ -28,6 +27,7 @@ from cubeflow.pipelines.lisa import lisa
 from cubeflow.pipelines.marks import marks_for
 from cubeflow.pipelines.matched import matched
 from cubeflow.pipelines.optical import search_optical
+from cubeflow.pipelines.restore import radio_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.graph import Voxels
@@ -67,7 +67,8 @@ def find(
     config : path, optional
         A TOML file of the options below. Those given here take precedence.
     marks : path or False, optional
-        From a report; by default `marks.csv` in `output`, if it is there. Rejected sources are left out.
+        From a report; by default `marks.csv` in `output`, if it is there. Rejected sources are left out,
+        and accepted ones stay though they fall below `min_reliability`.
     progress : bool
         Show a bar for each stage that takes a while.
     method : {"auto", "matched", "lisa", "selfi"}
@@ -140,7 +141,7 @@ def find(
         if run is not None and is_large:
             stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(settings.science))))
         try:
-            result = _search(readable, settings, load=job.is_small and current_client() is None)
+            result = _search(readable, settings, marks, load=job.is_small and current_client() is None)
         except CubeflowError as error:
             raise error.about(job.source) from None
         if readable is not cube:
@@ -188,9 +189,9 @@ def _corrected(cube: xr.DataArray, settings: Settings) -> xr.DataArray:
     return cube if settings.primary_beam is None else correct_primary_beam(cube, settings.primary_beam)
 
 
-def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
+def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> Result:
     if Geometry.of(cube).is_optical:
-        return search_optical(cube, cube.compute() if load else cube, settings)
+        return search_optical(cube, cube.compute() if load else cube, settings, marks)
     if settings.method == "selfi":
         raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
     gain = settings.gain
@@ -202,5 +203,5 @@ def _search(cube: xr.DataArray, settings: Settings, load: bool) -> Result:
     data = cube.compute() if load else cube
     noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)
     masks = (lisa if settings.method == "lisa" else matched)(data, noise, settings)
-    masks = masks.select(masks.peaks["reliability"] >= settings.min_reliability)
-    return Result(measure_sources(data, masks, noise), cube, noise, masks)
+    catalog, masks = radio_listed(data, masks, noise, settings.min_reliability, marks)
+    return Result(catalog, cube, noise, masks)

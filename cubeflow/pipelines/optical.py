@@ -1,6 +1,8 @@
 """The default optical finder."""
 
 import logging
+from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,6 +13,7 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.optical.measure import measure_lines
 from cubeflow.ops.optical.search import find_lines
+from cubeflow.pipelines.restore import optical_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.selfi import selfi
 from cubeflow.pipelines.settings import Settings
@@ -29,7 +32,7 @@ _RADIO_ONLY = (
 )
 
 
-def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> Result:
+def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> Result:
     """Search `data`, which is `cube` or a copy of it in memory."""
     if settings.method == "lisa":
         raise CubeflowError("--method lisa is for radio cubes, and this is an optical one")
@@ -43,10 +46,11 @@ def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -
             "the unit is no flux density: fluxes are masked, and voxel_sum stands (--unit supplies it)"
         )
     if settings.method == "selfi":
-        return selfi(cube, data, settings)
+        return selfi(cube, data, settings, marks)
     noise = measure_noise(data)
     for note in noise.notes:
         log.info(note)
     peaks = find_lines(data, noise, threshold=settings.threshold, tile=settings.tile)
-    catalog, lines = measure_lines(data, peaks, noise, min_reliability=settings.min_reliability)
+    tables = partial(measure_lines, data, peaks, noise)
+    catalog, lines = optical_listed(tables, settings.min_reliability, marks)
     return Result(catalog, cube, noise, None, lines, peak_snr=peaks.meta["peak_snr"])

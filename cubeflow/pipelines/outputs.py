@@ -16,6 +16,7 @@ from cubeflow.pipelines.marks import MARKS, marks_for
 from cubeflow.pipelines.origin import Origin
 from cubeflow.pipelines.reopen import open_run, whereabouts
 from cubeflow.pipelines.result import LINES, Result
+from cubeflow.tiles.run import writing_to
 
 
 def result_of(run: Any, cube: Any = None) -> Result:
@@ -132,7 +133,8 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
         with tempfile.TemporaryDirectory(
             dir=place.url if place.is_local else None, prefix=".writing-"
         ) as scratch:
-            yield Path(scratch)
+            with writing_to(scratch):
+                yield Path(scratch)
             for name in earlier:
                 (place / name).remove()
             for each in (each for each in Path(scratch).rglob("*") if each.is_file()):

@@ -140,7 +140,9 @@ def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
     given = record.get("input", {})
     for store in (run / folder.STORE, Location(record["store"])) if record.get("store") else ():
         mark = read_mark(store) or {}
-        if mark.get("complete") and given.items() <= (mark.get("origin") or {}).items():
+        origin, settings = mark.get("origin") or {}, record.get("settings", {})
+        is_read_alike = all(origin.get(name) == settings.get(name) for name in READING)
+        if mark.get("complete") and given.items() <= origin.items() and is_read_alike:
             return open_cube(store)
     if "path" not in given:
         raise CubeflowError("the cube that was searched was not a file")

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -18,6 +19,7 @@ from cubeflow.ops.selfi.lines import sample_lines
 from cubeflow.ops.selfi.seeds import read_sources
 from cubeflow.ops.selfi.white import bright_spaxels, sample_continuum
 from cubeflow.ops.whiten import measure_planes, whiten
+from cubeflow.pipelines.restore import optical_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 
@@ -40,7 +42,7 @@ class SelfiResult(Result):
         return super().files | {FILE: self.selfi}
 
 
-def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiResult:
+def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> SelfiResult:
     """Search `data`, which is `cube` or a copy of it in memory."""
     if settings.threshold != Settings.model_fields["threshold"].default:
         raise CubeflowError("threshold (--threshold) does not apply to --method selfi: give --false-alarm")
@@ -62,13 +64,7 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
     emitters = sample_lines(
         data, noise, test, posterior=posterior, white=white, axes=settings.axes, sources=sources
     )
-    catalog, lines = measure_lines(
-        data,
-        emitters.objects,
-        noise,
-        min_reliability=settings.min_reliability,
-        continuum=white.objects,
-        refine=False,
-    )
+    tables = partial(measure_lines, data, emitters.objects, noise, continuum=white.objects, refine=False)
+    catalog, lines = optical_listed(tables, settings.min_reliability, marks)
     fit = describe_objects(data, noise, catalog, test, white, emitters, posterior)
     return SelfiResult(catalog, cube, noise, None, lines, peak_snr=test.peaks["snr"].data, selfi=fit)

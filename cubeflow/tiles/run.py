@@ -1,5 +1,6 @@
 """Compute a graph on the current scheduler, with a progress bar."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -37,6 +38,14 @@ def current_client() -> Any:
 def runs_elsewhere() -> bool:
     """Whether tasks would leave this process for a cluster's workers."""
     return (client := current_client()) is not None and not client.scheduler.address.startswith("inproc:")
+
+
+@contextmanager
+def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
+    """For tasks that write to a new local path. They run here, unless there are workers and all see it."""
+    seen = current_client().run(os.path.exists, os.fspath(path)).values() if runs_elsewhere() else [True]
+    with dask.config.set({} if seen and all(seen) else {"scheduler": "threads"}):
+        yield
 
 
 @contextmanager

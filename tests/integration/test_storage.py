@@ -113,6 +113,15 @@ def test_a_path_that_workers_cannot_see_is_named(s3, pair, cube):
             cubeflow.find(source, output, scheduler=ADDRESS, progress=False)
 
 
+def test_files_are_written_where_workers_cannot_see(s3, pair, cube):
+    with Client(ADDRESS):
+        result = cubeflow.find(FIELD, "s3://survey/products", progress=False)
+        products = cubeflow.write_products(result, cube.parent / "products", progress=False)
+        copy = cubeflow.write_fits(result.cube, cube.parent / "copy.fits")
+    assert len(list((products / "sources").iterdir())) == len(result.catalog)
+    np.testing.assert_array_equal(fits.getdata(copy), fits.getdata(cube))
+
+
 def test_a_worker_killed(s3, pair, workers, find, expected):
     client, started = pair
     run = find(FIELD, "-o", "s3://survey/killed-worker", "--scheduler", ADDRESS)

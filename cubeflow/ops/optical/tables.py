@@ -12,7 +12,7 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.lines import REST, centroid_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.quantities import C_KMS
-from cubeflow.ops.catalog import _SKY_NAMES, _names
+from cubeflow.ops.catalog import SKY_NAMES, position_names
 from cubeflow.ops.optical.grouping import Emitter
 from cubeflow.ops.optical.photometry import edge_flag
 from cubeflow.ops.optical.white import hosts_of
@@ -89,7 +89,7 @@ def build_tables(
     catalog.rename_columns(
         *(
             [f"{n}{end}" for n in names for end in ("", "_err")]
-            for names in (("ra", "dec"), _SKY_NAMES.get(kind, ("lon", "lat")))
+            for names in (("ra", "dec"), SKY_NAMES.get(kind, ("lon", "lat")))
         )
     )
     table = _table(lines, _LINES, meta)
@@ -179,7 +179,7 @@ def _on_sky(sources: list[dict], noise: OpticalNoise, geometry: Geometry, kind: 
             "dec_err": error,
             "size": values["size"] * noise.sampling.pixel,
         }
-    world["name"] = _names(values | world, kind)
+    world["name"] = position_names(values | world, kind)
     return [
         source | {name: column[at] for name, column in world.items()} for at, source in enumerate(sources)
     ]
