@@ -78,7 +78,8 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
             held = (weight * kept).sum(1, keepdims=True)
             level = np.where(held > 0, (total * kept).sum(1, keepdims=True) / held, level)
     error = 1.1 * usual / np.sqrt(weight.sum(1))
-    most = 0.7 * (count[:, 0] >= _FEWEST_CELLS) + _MOST_RESIDUAL * strength
+    # Sky subtraction errs both ways, so the negative offsets show how large a positive one may be.
+    most = max(0.7, -np.percentile(level, 1)) * (count[:, 0] >= _FEWEST_CELLS) + _MOST_RESIDUAL * strength
     score = np.minimum(level[:, 0], np.maximum(2 * most - level[:, 0], 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
     for group in (strength > _SKY_LINE, strength <= _SKY_LINE):

@@ -129,9 +129,7 @@ def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: flo
     z, centres = np.arange(noise.shape[0]), (used + 0.5) * TYPICAL_PLANES - 0.5
     level, trend = (np.exp(np.interp(z, centres, each)) for each in (level, trend))
     trend = np.maximum(trend, 0.98)  # removing the continuum takes no more than this
-    assert noise.sky is not None
-    oversubtracted = ndimage.maximum_filter1d(-noise.sky.offsets.min((1, 2)) / noise.sigma, 5).clip(0)
-    return np.clip(level, trend, trend * (1.5 + 2 * noise.strength + 4 * oversubtracted))
+    return np.clip(level, trend, trend * (1.5 + 2 * noise.strength))
 
 
 def _by_pixel(
