@@ -1,0 +1,101 @@
+"""Each notebook runs in a real kernel, and what it finds is set against its simulated truth."""
+
+import json
+from pathlib import Path
+
+import nbformat
+import pytest
+from astropy.table import Table
+from nbclient import NotebookClient
+
+import cubeflow
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Execute a notebook in an empty folder; gives the value of `expression` after its last cell."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # PyTorch's threads spin while other tests hold the cores
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+
+    def run(name, expression, *, figures, replace=None):
+        notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+        nbformat.validate(notebook)
+        assert not any(cell.get("outputs") for cell in notebook.cells), "clear the outputs before committing"
+        for old, new in (replace or {}).items():
+            (cell,) = (cell for cell in notebook.cells if old in cell.source)
+            cell.source = cell.source.replace(old, new)
+        probe = f"import json\nprint(json.dumps(({expression}), default=lambda value: value.tolist()))"
+        notebook.cells.append(nbformat.v4.new_code_cell(probe))
+        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        shown = [output.data for output in outputs if "data" in output]
+        assert sum("image/png" in str(data) for data in shown) == figures
+        return json.loads("".join(output.text for output in notebook.cells[-1].outputs))
+
+    return run
+
+
+def test_hi_search(run, tmp_path):
+    link, found, chances = run(
+        "1-hi-search",
+        "client.dashboard_link, cubeflow.match_sources(result.catalog, truth)['best'].sum(), "
+        "completeness.probability([5, 500])",
+        figures=3,
+    )
+    assert link.startswith("http://127.0.0.1:")
+    assert found == 8
+    assert chances == pytest.approx([0, 1], abs=0.1)
+    catalog = cubeflow.open_run(tmp_path / "run-hi").catalog
+    assert len(Table.read(tmp_path / "run-hi/catalog.vot")) == len(catalog)
+    assert catalog["name"][0] in (tmp_path / "run-hi/report.html").read_text(encoding="utf-8")
+
+
+def test_lisa_by_hand_finds_and_measures_the_galaxies(run):
+    found, true = run(
+        "2-lisa",
+        "[sorted(each.iterrows('z', 'x', 'y', 'flux')) for each in (catalog, truth)]",
+        figures=5,
+    )
+    assert len(found) == len(true) == 6
+    for (*place, flux), (*true_place, true_flux) in zip(found, true, strict=True):
+        assert place == pytest.approx(true_place, abs=3)
+        assert flux == pytest.approx(true_flux, abs=20)
+
+
+def test_selfi_splits_the_pair_and_finds_every_line(run):
+    net, true_lines, pair, redshifts = run(
+        "3-muse-selfi",
+        "score.value, len(truth), sorted(catalog['x'][abs(catalog['wavelength'] - 7100).filled(9) < 2]), "
+        "catalog['redshift'][catalog['n_lines'] > 1]",
+        figures=4,
+    )
+    assert net == true_lines == 8
+    assert pair == pytest.approx([12, 16], abs=0.5)
+    assert redshifts == pytest.approx([0.43], abs=1e-3)
+
+
+def test_your_own_operation_removes_the_ripple_without_seams(run):
+    (rippled, cleaned), short_halo, full_halo = run(
+        "4-your-own-operation", "comparison['found'], seams[1].values.max(), seams[4].values.max()", figures=3
+    )
+    assert rippled < cleaned == 6
+    assert short_halo > 5 and full_halo < 1e-3
+
+
+def test_fine_tuning_moves_the_sizes_toward_the_survey(run):
+    # A sixth of the notebook's training shows the direction.
+    ratios = run("5-training", "ratios", figures=1, replace={"SAMPLES = 25_000": "SAMPLES = 4_200"})
+    assert ratios["shipped"] == pytest.approx(1 / 1.4, abs=0.08)
+    assert ratios["shipped"] + 0.01 < ratios["fine-tuned"] < 1.1
+
+
+def test_two_processes_give_the_catalogue_of_one(run):
+    workers, on_cluster, alone = run(
+        "6-cluster", "tasks['worker'].unique(), result.catalog['flux'], alone.catalog['flux']", figures=1
+    )
+    assert len(workers) == 2 and all(worker.startswith("tcp://127.0.0.1:") for worker in workers)
+    assert len(alone) == 6 and on_cluster == pytest.approx(alone, rel=1e-6)
