@@ -56,7 +56,7 @@ def test_a_store_on_s3_is_plain_zarr_and_can_replace_itself(s3, cube):
     data = fits.getdata(cube)[:70]
     stored = cubeflow.convert(cubeflow.open_cube(FIELD)[:70], "s3://survey/a.zarr")
     np.testing.assert_array_equal(stored[3:, 100:, 7:150].values, data[3:, 100:, 7:150])
-    cubeflow.convert(stored * 2, "s3://survey/a.zarr", overwrite=True)
+    stored = cubeflow.convert(stored * 2, "s3://survey/a.zarr", overwrite=True)
     np.testing.assert_array_equal(xr.open_zarr("s3://survey/a.zarr", consolidated=False)["data"], 2 * data)
     assert "a.zarr.partial" not in Location("s3://survey").names()
     (Location("s3://survey/a.zarr") / "data/c/1/0/1").write_bytes(b"short")
@@ -92,7 +92,10 @@ def test_mistakes_with_s3_are_named(s3, cube, find):
     with pytest.raises(CubeflowError, match=r"s3://no-bucket/run: cannot write.*bucket does not exist"):
         cubeflow.find(cube, "s3://no-bucket/run")
     log = find(FIELD, "-o", "run", AWS_SECRET_ACCESS_KEY="a-wrong-key").wait(code=1)
-    assert log == f"cubeflow: error: {FIELD}: cannot read it (Forbidden)\n"
+    cause = "Forbidden; check the keys, on any workers too"
+    assert log == f"cubeflow: error: {FIELD}: cannot read it ({cause})\n"
+    log = find(cube, "-o", "s3://survey/run", AWS_SECRET_ACCESS_KEY="a-wrong-key").wait(code=1)
+    assert log.startswith("cubeflow: error: s3://survey/run") and cause in log
 
 
 def test_a_changed_object_is_not_taken_for_the_old_one(s3, cube, tmp_path):
