@@ -18,6 +18,7 @@ def run(tmp_path, monkeypatch):
     """Execute a notebook in an empty folder; gives the value of `expression` after its last cell."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # PyTorch's threads spin while other tests hold the cores
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # eight processes import cubeflow
     monkeypatch.delenv("MPLBACKEND", raising=False)
 
     def run(name, expression, *, figures, replace=None):
@@ -29,7 +30,8 @@ def run(tmp_path, monkeypatch):
             cell.source = cell.source.replace(old, new)
         probe = f"import json\nprint(json.dumps(({expression}), default=lambda value: value.tolist()))"
         notebook.cells.append(nbformat.v4.new_code_cell(probe))
-        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+        folder = {"metadata": {"path": tmp_path}}
+        NotebookClient(notebook, timeout=600, shutdown_kernel="immediate", resources=folder).execute()
 
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
         shown = [output.data for output in outputs if "data" in output]
@@ -42,7 +44,7 @@ def run(tmp_path, monkeypatch):
 def test_hi_search(run, tmp_path):
     link, found, chances = run(
         "1-hi-search",
-        "client.dashboard_link, cubeflow.match_sources(result.catalog, truth)['best'].sum(), "
+        "link, cubeflow.match_sources(result.catalog, truth)['best'].sum(), "
         "completeness.probability([5, 500])",
         figures=3,
     )
