@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, PercentFormatter
 
 from cubeflow.evaluate.completeness import PROPERTIES, Completeness, binned
+from cubeflow.io.figure import Plot
 from cubeflow.model.axis import unit_label
 
 
-def plot_completeness(result: Completeness) -> Figure:
+def plot_completeness(result: Completeness) -> Plot:
     """Above, completeness against flux: of all, by width and by size. Below, each property's bias."""
-    sources, figure = result.sources, Figure((12, 6.6), layout="constrained")
+    sources, figure = result.sources, Plot((12, 6.6), layout="constrained")
     upper, lower = figure.subplots(2, 3, sharey="row")
     fluxes = np.geomspace(sources["flux"].min(), sources["flux"].max())
     _points(upper[0], result.by_flux, color="black", label="all, with 68% intervals")

@@ -4,13 +4,13 @@ import os
 
 import numpy as np
 from astropy.table import Table
-from matplotlib.figure import Figure
 
+from cubeflow.io.figure import Plot
 from cubeflow.model.axis import unit_label
 from cubeflow.model.errors import CubeflowError
 
 
-def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Figure:
+def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Plot:
     """Draw a panel for each flux range, with a curve for each kind of data.
 
     Parameters
@@ -23,7 +23,7 @@ def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Figur
     ranges = sorted({(float(row["flux_min"]), float(row["flux_max"])) for row in curves})
     if not ranges:
         raise CubeflowError("curves has no rows to plot")
-    figure = Figure((0.6 + 3 * len(ranges), 3.4), layout="constrained")
+    figure = Plot((0.6 + 3 * len(ranges), 3.4), layout="constrained")
     panels = figure.subplots(1, len(ranges), sharey=True, squeeze=False)[0]
     chance = np.geomspace(1e-3, 1)
     for panel, (low, high) in zip(panels, ranges, strict=True):
@@ -47,10 +47,10 @@ def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Figur
     return figure
 
 
-def plot_stack(stack: Table) -> Figure:
+def plot_stack(stack: Table) -> Plot:
     """Draw the mean spectrum of `measure`, with its 1σ error and the typical window."""
     velocity, flux, error = (np.ma.filled(stack[name].data, np.nan) for name in stack.colnames[:3])
-    figure, half = Figure((7, 3.8), layout="constrained"), stack.meta["window_kms"] / 2
+    figure, half = Plot((7, 3.8), layout="constrained"), stack.meta["window_kms"] / 2
     panel = figure.subplots()
     panel.axvspan(-half, half, color="C0", alpha=0.1, label="window")
     panel.fill_between(velocity, -error, error, step="mid", color="silver", label="±1σ")

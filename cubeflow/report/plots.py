@@ -1,14 +1,12 @@
 """The figure of a whole search, on WCS axes."""
 
-from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy.wcs import WCS
 from matplotlib.figure import Figure
 
-from cubeflow.model.errors import CubeflowError
+from cubeflow.io.figure import Plot
 from cubeflow.model.sky import column
 from cubeflow.pipelines.detection import patch_of
 from cubeflow.pipelines.result import Result
@@ -21,23 +19,6 @@ _SKY_LABELS = {
     "GLON": "Galactic longitude",
     "GLAT": "Galactic latitude",
 }
-
-
-class Plot(Figure):
-    """A figure that Jupyter shows without pyplot."""
-
-    def _repr_png_(self) -> bytes:
-        self.savefig(buffer := BytesIO(), format="png")
-        return buffer.getvalue()
-
-    def saved(self, path: Any) -> "Plot":
-        """Itself, once written to `path` if that is given."""
-        if path is not None:
-            try:
-                self.savefig(Path(path).expanduser(), dpi=150)
-            except (OSError, ValueError) as error:
-                raise CubeflowError(f"{path}: cannot save the plot ({error})") from None
-        return self
 
 
 def sky_panel(figure: Figure, cell: Any, wcs: WCS | None, title: str) -> Any:

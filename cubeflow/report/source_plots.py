@@ -80,7 +80,7 @@ def _draw_radio(figure: Figure, source: Detection) -> None:
         x, spectrum["flux_density"].value, where="mid", color=_TEAL, label="in the mask", linewidth=1.2
     )
     panel.margins(y=0.14)
-    panel.legend(frameon=False, fontsize="x-small", ncols=3, loc="upper center")
+    panel.legend(frameon=False, fontsize="x-small", ncols=2, loc="upper center")
 
 
 def _draw_optical(figure: Figure, source: OpticalDetection) -> None:

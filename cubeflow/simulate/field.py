@@ -24,7 +24,7 @@ from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
 
-_SQUARED = "10**(-40)*erg**2/s**2/cm**4/Angstrom**2"
+_SQUARED = "10**-40 Angstrom-2 cm-4 erg2 s-2"
 _LINES = {"source": int, "kind": str, "redshift": float, "name": str}
 _LINES |= dict.fromkeys(("x", "y", "z", "wavelength", "flux", "fwhm", "snr"), float)
 _UNITS = {
