@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from cubeflow.ops.selfi.seeds import read_sources
 from cubeflow.ops.selfi.white import bright_spaxels, sample_continuum
 from cubeflow.ops.whiten import measure_planes, whiten
 from cubeflow.pipelines.folder import CATALOG
+from cubeflow.pipelines.restore import optical_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
 
@@ -44,7 +46,7 @@ class SelfiResult(Result):
         return super().files | {FILE: self.selfi}
 
 
-def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiResult:
+def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> SelfiResult:
     """Search `data`, which is `cube` or a copy of it in memory."""
     if settings.threshold != Settings.model_fields["threshold"].default:
         raise CubeflowError("threshold (--threshold) does not apply to --method selfi: give --false-alarm")
@@ -73,13 +75,7 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings) -> SelfiRe
     emitters = sample_lines(
         data, noise, test, posterior=posterior, white=white, axes=settings.axes, sources=sources
     )
-    catalog, lines = measure_lines(
-        data,
-        emitters.objects,
-        noise,
-        min_reliability=settings.min_reliability,
-        continuum=white.objects,
-        refine=False,
-    )
+    tables = partial(measure_lines, data, emitters.objects, noise, continuum=white.objects, refine=False)
+    catalog, lines = optical_listed(tables, settings.min_reliability, marks)
     fit = describe_objects(data, noise, catalog, test, white, emitters, posterior)
     return SelfiResult(catalog, cube, noise, None, lines, peak_snr=test.peaks["snr"].data, selfi=fit)
