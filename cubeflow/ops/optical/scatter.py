@@ -50,7 +50,7 @@ def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     )
     by_plane, by_pixel = np.zeros((2, len(edges))), np.zeros((3, *cube.shape[1:]))
     results = cleaned(cube, noise, "normalized").map("scatter", measure, boxes, cores)
-    products = sum(parts[2] for parts in results)
+    products = np.sum([parts[2] for parts in results], axis=0)
     for core, parts in zip(cores, results, strict=True):
         by_plane[:, core.coarsen((TYPICAL_PLANES, 1, 1)).slices[0]] += parts[0]
         by_pixel[:, *core.slices[1:]] += parts[1]
