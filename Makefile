@@ -10,11 +10,14 @@ test: .venv/dev
 	$(BIN)/pytest -q -n 2
 
 # Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
-integration: .venv/cluster .venv/servers/installed
-	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q
+# Each part has a network of its own, so `make --jobs integration` runs them side by side.
+integration: integration-failures integration-kubernetes integration-slurm integration-storage
+integration-%: .venv/cluster .venv/programs .venv/servers/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q test_$*.py \
+		--basetemp "$${TMPDIR:-/tmp}/cubeflow-$*" -p no:cacheprovider
 
 # Against a real browser and the programs that read our exports. Needs root on Debian.
-peers: .venv/peers
+peers: .venv/peers .venv/programs
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q tests/peers/test_*.py
 
 lint: .venv/dev
@@ -33,15 +36,16 @@ lint: .venv/dev
 	touch $@
 
 .venv/peers: .venv/dev
-	command -v chromium && command -v fitsverify || { apt-get update -qq && \
-		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fitsverify; }
 	$(BIN)/pip install --quiet playwright sofia-image-pipeline
 	touch $@
 
-# conda-forge's Slurm cannot load its own plugins.
+# From Debian, since conda-forge's Slurm cannot load its own plugins.
+.venv/programs: | .venv/installed
+	which ip slurmctld slurmd chromium fitsverify || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client chromium fitsverify; }
+	touch $@
+
 .venv/servers/installed: | .venv/installed
-	command -v ip && command -v slurmctld && command -v slurmd || { apt-get update -qq && \
-		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client; }
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --override-channels --channel conda-forge \
 		etcd kubernetes-server minio-server
 	touch $@
@@ -49,6 +53,6 @@ lint: .venv/dev
 # PyTorch's default build for Linux brings several GB of CUDA; set TORCH to choose another.
 TORCH ?= torch==2.13.0
 .venv/dev: .venv/installed
-	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --no-compile $(TORCH)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
