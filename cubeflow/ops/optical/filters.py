@@ -40,6 +40,10 @@ class SeeingFilters:
         """How far, in pixels, the largest filter looks."""
         return self.terms[0][0].shape[1] // 2 + sum(len(taps) // 2 for taps in self.cascade)
 
+    def nearest_size(self, size: float) -> int:
+        """The index in LINE_SIZES that suits a source with this FWHM in pixels."""
+        return int(abs(LINE_SIZES - size / self.fwhm).argmin())
+
     def apply(self, block: np.ndarray, planes: np.ndarray) -> Iterator[np.ndarray]:
         """The block after each size's filter. `planes`, which rise, say where its planes lie in the band."""
         filtered, edges = np.empty_like(block), np.searchsorted(planes, self.starts)

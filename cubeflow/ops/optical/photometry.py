@@ -15,10 +15,10 @@ from cubeflow.model.catalog import Flag
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import LINE_SIZES, SeeingFilters
+from cubeflow.ops.optical.filters import SeeingFilters
 from cubeflow.ops.optical.grouping import Emitter, Line
 from cubeflow.ops.optical.identify import Fit
-from cubeflow.ops.optical.spectra import half_light_radius, sky_scatter
+from cubeflow.ops.optical.spectra import FWHM_PER_RADIUS, half_light_radius, sky_scatter
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader
 
@@ -61,7 +61,7 @@ def measure_emitters(
         y, x = np.clip(np.round([emitter.y, emitter.x]).astype(int), 0, np.subtract(cube.shape[1:], 1))
         radius = round(emitter.size * (2.6 + 0.7 * np.log(max(emitter.lines[0].snr / 10, 1))))
         near = sure[tree.query_ball_point((y, x), 2 * radius)]
-        near, size = near[near[:, 3] != at], int(abs(LINE_SIZES - emitter.size / filters.fwhm).argmin())
+        near, size = near[near[:, 3] != at], filters.nearest_size(emitter.size)
         planes = [min(max(round(line.fit.z), 0), cube.shape[0] - 1) for line in emitter.lines]
         rivals = [near[abs(near[:, 0] - z) < _RIVAL_PLANES, 1:3] for z in planes]
         jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
@@ -175,7 +175,10 @@ def _on_sky(
     emitter, line = job.emitter, job.emitter.lines[at]
     fwhm, beta = (float(value) for value in noise.moffat(line.fit.z))
     # Under a guessed seeing, the data must say how sharp a source is.
-    usual, fwhm = np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / 1.45) * fwhm, fwhm * noise.sharpest
+    usual, fwhm = (
+        np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm,
+        fwhm * noise.sharpest,
+    )
     largest = np.log(0.35 * min(noise.shape[1:]) + fwhm)
     y, x = np.indices(image.shape) + np.reshape(stamp.start[1:], (2, 1, 1))
     distance = np.hypot(y - emitter.y, x - emitter.x)
@@ -220,7 +223,7 @@ def _on_sky(
     wider = np.hypot((aperture(p + errors * (0, 0, 1)) * data).sum() - flux, _EXTRAPOLATED * beyond * flux)
     unit, size = (
         float(np.median(noise.sigma)),
-        np.hypot(fwhm, 1.45 * max(np.exp(min(p[2], largest)) - soft, 0)),
+        np.hypot(fwhm, FWHM_PER_RADIUS * max(np.exp(min(p[2], largest)) - soft, 0)),
     )
     return {
         **{"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size},

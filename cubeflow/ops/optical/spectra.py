@@ -13,14 +13,14 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import LINE_SIZES, SeeingFilters
+from cubeflow.ops.optical.filters import SeeingFilters
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader
 
 _CELL = (960, 128, 128)
 _REACH = 1.4  # of a source's FWHM
 _WIDEST = 6  # seeing discs
-_FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
+FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
 
 
 def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum: bool = False) -> xr.Dataset:
@@ -74,7 +74,7 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
     for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, size, strict=True):
         # A run of planes shares one image, and the flux that it gives goes as 1 / the true width.
         spectrum *= np.sqrt((own**2 - filters.fwhm**2 + fwhm**2) / (own**2 - filters.fwhm**2 + stepped**2))
-        index = int(abs(LINE_SIZES - own / filters.fwhm).argmin())
+        index = filters.nearest_size(own)
         spectrum[1] *= sky_scatter(noise, scatter, index, planes, row, column)
     variables = {
         name: (("source", "z"), v, cube.attrs) for name, v in zip(("flux", "error"), spectra, strict=True)
@@ -86,7 +86,7 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
 
 def half_light_radius(size: Any, seeing: Any) -> Any:
     """Of a galaxy that the seeing widens to a FWHM of `size`."""
-    return np.sqrt(np.maximum(size**2 - seeing**2, 0)) / _FWHM_PER_RADIUS
+    return np.sqrt(np.maximum(size**2 - seeing**2, 0)) / FWHM_PER_RADIUS
 
 
 def sky_scatter(noise: OpticalNoise, scatter: Scatter, size: int, z: Any, y: int, x: int) -> np.ndarray:

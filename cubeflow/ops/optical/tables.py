@@ -12,6 +12,7 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.lines import REST, centroid_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.quantities import C_KMS
+from cubeflow.model.ratios import LYALPHA_SHIFT_KMS
 from cubeflow.ops.catalog import SKY_NAMES, position_names
 from cubeflow.ops.optical.grouping import Emitter
 from cubeflow.ops.optical.photometry import edge_flag
@@ -19,7 +20,8 @@ from cubeflow.ops.optical.white import hosts_of
 
 _EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0
-_SHIFT_KMS = {"Lyalpha": 250, "doublet": 20, "": 3}  # by which a line's centre may miss the galaxy's
+# By which a line's centre may miss the galaxy's.
+_SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
 # Name: (type or unit, description). A column `name_err` follows where there is an error.
 _LINES: dict[str, tuple[Any, str]] = {
     "source": (int, "The id of the object in the catalogue"),
