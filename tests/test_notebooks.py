@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from astropy.table import Table
 from nbclient import NotebookClient
@@ -21,13 +22,10 @@ def run(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # eight processes import cubeflow
     monkeypatch.delenv("MPLBACKEND", raising=False)
 
-    def run(name, expression, *, figures, replace=None):
+    def run(name, expression, *, figures):
         notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
         nbformat.validate(notebook)
         assert not any(cell.get("outputs") for cell in notebook.cells), "clear the outputs before committing"
-        for old, new in (replace or {}).items():
-            (cell,) = (cell for cell in notebook.cells if old in cell.source)
-            cell.source = cell.source.replace(old, new)
         probe = f"import json\nprint(json.dumps(({expression}), default=lambda value: value.tolist()))"
         notebook.cells.append(nbformat.v4.new_code_cell(probe))
         folder = {"metadata": {"path": tmp_path}}
@@ -88,11 +86,11 @@ def test_your_own_operation_removes_the_ripple_without_seams(run):
     assert short_halo > 5 and full_halo < 1e-3
 
 
-def test_fine_tuning_moves_the_sizes_toward_the_survey(run):
-    # A sixth of the notebook's training shows the direction.
-    ratios = run("5-training", "ratios", figures=1, replace={"SAMPLES = 25_000": "SAMPLES = 4_200"})
-    assert ratios["shipped"] == pytest.approx(1 / 1.4, abs=0.08)
-    assert ratios["shipped"] + 0.01 < ratios["fine-tuned"] < 1.1
+def test_default_fine_tuning_learns_the_surveys_sizes_and_keeps_the_fluxes(run):
+    flux = "catalog['flux_net'][matches['best']] / other_truth['flux'][matches['truth_row'][matches['best']]]"
+    ratios, fluxes = run("5-training", f"ratios, {flux}", figures=1)
+    assert ratios == pytest.approx({"shipped": 1 / 1.4, "fine-tuned": 1}, abs=0.07)
+    assert np.median([each for each in fluxes if each is not None]) == pytest.approx(1, abs=0.07)
 
 
 def test_two_processes_give_the_catalogue_of_one(run):

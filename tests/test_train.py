@@ -114,7 +114,7 @@ def test_training_on_the_simulator_learns(tmp_path):
     np.testing.assert_array_equal(telescope_examples(7, 3, tmp_path).fine, examples.fine)
     torch.manual_seed(0)
     network = Regressor()
-    fit(network, examples, 14_000, 1e-2, False, 0)
+    fit(network, examples, 5_000, 5e-3, False, 0)
     inputs = (
         examples.fine[examples.real] / SCALES,
         examples.coarse / SCALES,

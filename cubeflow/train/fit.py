@@ -1,6 +1,5 @@
 """The losses and the training loop."""
 
-import logging
 import math
 
 import numpy as np
@@ -14,8 +13,8 @@ from cubeflow.train.augment import ANGLE, Batch, augment
 from cubeflow.train.examples import SCALES, Examples
 from cubeflow.train.networks import Classifier
 
-log = logging.getLogger("cubeflow")
-BATCH = 256
+_BATCH, _SMALL_BATCH = 256, 64
+_WARM_UP = 50  # steps, or a tenth of a short training
 _IMPORTANCE = (2.0, 1.0, 1.0, 1.0, 0.7, 0.7, 0.7)  # of TARGETS
 _DIMMING = FEATURES.index("dimming")
 
@@ -53,13 +52,14 @@ def fit(
     """Train in place on `samples` augmented examples, on a GPU if there is one."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     half = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    rng, steps = np.random.default_rng(seed), max(samples // BATCH, 3)
+    size = _BATCH if samples >= 10 * _WARM_UP * _BATCH else _SMALL_BATCH  # a short training needs its steps
+    rng, steps = np.random.default_rng(seed), max(samples // size, 3)
     is_classifier, galaxies = isinstance(network, Classifier), np.flatnonzero(examples.real)
     if is_classifier:  # peaks that are certain anyway teach it little
         pool, chances = np.arange(len(examples.real)), np.where(examples.prior > 9, 0.15, 1)
     else:
         pool, chances = galaxies, balanced(examples.features[galaxies, _DIMMING])
-    draws = rng.choice(pool, (steps, BATCH), p=chances / chances.sum())
+    draws = rng.choice(pool, (steps, size), p=chances / chances.sum())
     optimizer = _Optimizer(network.to(device).train(), rate)
     with tqdm(draws, desc=type(network).__name__.lower(), unit="batch", delay=2, mininterval=10) as bar:
         mean = 0.0
@@ -82,7 +82,7 @@ def fit(
             network.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1 if is_classifier else 20)
-            optimizer.step(min((at + 1) / 50, 1, 1.4 * (1 - at / steps)))
+            optimizer.step(min((at + 1) / min(_WARM_UP, steps / 10), 1, 1.4 * (1 - at / steps)))
             mean += (shown.item() - mean) / min(at + 1, 500)
             bar.set_postfix(loss=f"{mean:.4f}", refresh=False)
     network.to("cpu").eval()
