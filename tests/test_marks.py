@@ -15,7 +15,7 @@ from test_export import write_marks
 from test_report import read
 
 import cubeflow
-from cubeflow.pipelines.marks import places_of
+from cubeflow.pipelines.places import places_of
 from cubeflow.pipelines.restore import optical_listed, radio_listed
 
 

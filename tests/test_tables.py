@@ -1,3 +1,4 @@
+import gzip
 import zipfile
 
 import astropy.units as u
@@ -49,7 +50,8 @@ def test_every_way_of_saving_a_list_gives_the_same_places(tmp_path, geometry, fo
     assert_clean(as_table(tmp_path / "list.csv"), geometry)
 
 
-def test_a_workbook_is_read_from_the_sheet_that_holds_the_list(tmp_path, geometry):
+@pytest.mark.parametrize("name", ["list.ods", "renamed.csv"])
+def test_a_workbook_is_read_from_the_sheet_that_holds_the_list(tmp_path, geometry, name):
     def sheet(name, rows):
         def cell(value):
             kind, key = ("string", "string-value") if isinstance(value, str) else ("float", "value")
@@ -59,12 +61,35 @@ def test_a_workbook_is_read_from_the_sheet_that_holds_the_list(tmp_path, geometr
         return f'<table:table table:name="{name}">{cells}</table:table>'
 
     rows = [["Targets"], ["name", "ra", "dec", "freq"], ["Müller 1", 150.01, -25.5, 1100.3]]
-    with zipfile.ZipFile(tmp_path / "list.ods", "w") as book:
+    with zipfile.ZipFile(tmp_path / name, "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         sheets = sheet("Notes", [["see next"]]) + sheet("List", [*rows, ["007", 149.99, -24.25, 1101.2]])
         book.writestr("content.xml", f"<office:document-content>{sheets}</office:document-content>")
-    assert_clean(as_table(tmp_path / "list.ods"), geometry)
+    assert_clean(as_table(tmp_path / name), geometry)
+
+
+def test_the_content_and_not_the_name_says_what_a_file_is(tmp_path, geometry):
+    (tmp_path / "cube.fits.csv").write_text(CLEAN, encoding="utf-8")
+    assert_clean(table := as_table(tmp_path / "cube.fits.csv"), geometry)
+    for format in ("fits", "votable", "ascii.ipac"):
+        table[1:].write(path := tmp_path / "list.tbl", format=format, overwrite=True)
+        (tmp_path / "list.tbl.gz").write_bytes(gzip.compress(path.read_bytes()))
+        for name in ("list.tbl", "list.tbl.gz"):
+            assert as_table(tmp_path / name)["dec"].tolist() == [-24.25]
+
+
+def test_a_cube_given_for_a_list_is_refused_unread(tmp_path):
+    with (tmp_path / "cube.fits").open("wb") as file:
+        file.truncate(10**11)
+    with pytest.raises(CubeflowError, match=r"cube\.fits: it is larger than"):
+        as_table(tmp_path / "cube.fits")
+
+
+def test_how_a_list_was_placed_is_said_once(geometry, caplog):
+    with caplog.at_level("INFO", "cubeflow"):
+        locate_sources(locate_sources(Table({"x": [1], "y": [2], "freq": [1100.3]}), geometry), geometry)
+    assert caplog.messages == ["placed by x, y, freq"]
 
 
 def test_names_in_any_script_survive(tmp_path):

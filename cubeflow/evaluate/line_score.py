@@ -13,11 +13,12 @@ from cubeflow.evaluate.saved import SavedTables
 from cubeflow.evaluate.score_input import load, locate
 from cubeflow.evaluate.score_tables import ranges, spread
 from cubeflow.evaluate.score_text import table_text
+from cubeflow.io.location import Location
+from cubeflow.io.tables import all_columns
 from cubeflow.model.columns import numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import LINE_FLUX
-from cubeflow.pipelines.folder import CATALOG
-from cubeflow.pipelines.result import LINES
+from cubeflow.pipelines.folder import CATALOG, LINES
 
 _SNR_EDGES = np.array([0, 3, 4, 5, 6, 7, 8, 10, 15, 30, np.inf])
 _RELIABILITY_EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.95, 1])
@@ -73,7 +74,7 @@ class LineScore(SavedTables):
 
 def is_optical(truth: Table) -> bool:
     """Whether a truth lists emission lines."""
-    return "wavelength" in truth.colnames and not {"freq", "central_freq"} & set(truth.colnames)
+    return "wavelength" in (columns := all_columns(truth)) and "freq" not in columns
 
 
 def score_lines(run: Any, truth: Table) -> LineScore:
@@ -128,19 +129,21 @@ def score_lines(run: Any, truth: Table) -> LineScore:
 
 def _tables(run: Any) -> tuple[Table, Table | None]:
     if isinstance(run, str | os.PathLike):
-        path = locate(run)
-        is_run = path.name in (CATALOG, LINES) and path.with_name(CATALOG).exists()
-        return (load(path.with_name(LINES)), load(path.with_name(CATALOG))) if is_run else (load(path), None)
+        parent, _, name = (path := locate(run)).url.rpartition("/")
+        if name in (CATALOG, LINES) and ((folder := Location(f"{parent}/")) / CATALOG).exists():
+            return load(folder / LINES), load(folder / CATALOG)
+        return load(path), None
     return (run.lines, run.catalog) if getattr(run, "lines", None) is not None else (load(run), None)
 
 
 def _values(table: Table, role: str, needed: str, optional: str) -> dict[str, np.ndarray]:
-    if missing := [name for name in needed.split() if name not in table.colnames]:
+    columns = all_columns(table)
+    if missing := [name for name in needed.split() if name not in columns]:
         raise CubeflowError(f"no column {', '.join(missing)} in {role}, which an optical score needs")
     values = dict.fromkeys(optional.split(), np.full(len(table), np.nan))
-    for name in {*needed.split(), *optional.split()} & set(table.colnames):
+    for name in {*needed.split(), *optional.split()} & set(columns):
         gaps = role == "the lines" or name in values
-        values[name] = numbers_in(table[name], name, _UNITS.get(name, u.one), gaps=gaps)
+        values[name] = numbers_in(columns[name], name, _UNITS.get(name, u.one), gaps=gaps)
     return values
 
 

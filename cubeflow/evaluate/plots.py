@@ -39,12 +39,7 @@ def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Plot:
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("true positive rate")
     panels[0].legend()
-    if path is not None:
-        try:
-            figure.savefig(path, dpi=130)
-        except (OSError, ValueError) as error:
-            raise CubeflowError(f"{path}: cannot save the plot ({error})") from None
-    return figure
+    return figure.saved(path)
 
 
 def plot_stack(stack: Table) -> Plot:

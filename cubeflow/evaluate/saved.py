@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import fields
-from io import BytesIO, StringIO
-from pathlib import Path
+from io import BytesIO
 from typing import Any, ClassVar
 
 from astropy.table import Table
 
+from cubeflow.io.ecsv import ecsv_bytes
 from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
-from cubeflow.pipelines.folder import prepare
+from cubeflow.pipelines import derived
+from cubeflow.pipelines.folder import RECORD, prepare
+from cubeflow.pipelines.outputs import written
 
 FORMAT_VERSION = 1
 
@@ -36,8 +38,8 @@ class SavedTables:
             raise CubeflowError(f"{taken[0]} already exists: give --overwrite to replace it")
         return files
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Path]:
-        """Write each table, with the summary in its `meta`, and any plot. Gives the paths.
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Any]:
+        """Write each table, with the summary in its `meta`, and any plot. Gives paths, or URLs as text.
 
         Parameters
         ----------
@@ -45,22 +47,23 @@ class SavedTables:
             It may be a run's own.
         overwrite : bool
         """
-        written = []
+        saved = {}
         for name, file in self.prepare(folder, overwrite).items():
             try:
                 if getattr(self, name) is not None and (name != "plot" or self.has_plot):
-                    file.write_bytes(self._bytes(getattr(self, name)))
-                    written.append(Path(str(file)).expanduser())
+                    file.write_bytes(data := self._bytes(getattr(self, name)))
+                    saved[file] = len(data)
                 elif file.is_file():
                     file.remove()  # an earlier result's would pass for this one's
             except OSError as error:
                 raise CubeflowError(f"{file}: cannot write there ({error.strerror})") from None
-        return written
+        if ((place := Location(folder)) / RECORD).is_file():
+            derived.note(place, saved)
+        return [written(file) for file in saved]
 
     def _bytes(self, content: Any) -> bytes:
         if callable(content):
             content().savefig(image := BytesIO(), format="png", dpi=130)
             return image.getvalue()
         meta = {"format_version": FORMAT_VERSION, **content.meta, **self.summary}
-        Table(content, meta=meta).write(text := StringIO(), format="ascii.ecsv")
-        return text.getvalue().encode()
+        return ecsv_bytes(Table(content, meta=meta))

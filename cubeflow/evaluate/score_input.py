@@ -1,7 +1,6 @@
 """Bring a run's catalogue, a submission or a truth to the challenge's quantities, units and frame."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import astropy.units as u
@@ -10,8 +9,9 @@ from astropy.coordinates import FK5, Galactic, SkyCoord
 from astropy.table import Column, Table
 
 from cubeflow.io.location import Location
-from cubeflow.io.tables import read_table
-from cubeflow.model.columns import named_frame, numbers_in
+from cubeflow.io.positions import degrees_in
+from cubeflow.io.tables import all_columns, key_of, read_table
+from cubeflow.model.columns import known_as, named_frame, numbers_in
 from cubeflow.model.errors import CubeflowError
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.result import Result
@@ -40,14 +40,11 @@ _TRUTH_LIMITS = {
 Sources = dict[str, np.ndarray]  # a float array for each of SDC2_COLUMNS, NaN where unknown
 
 
-def locate(source: str | os.PathLike[str]) -> Path:
+def locate(source: str | os.PathLike[str]) -> Location:
     """The file that a path stands for: itself, or the table in a run's or a simulation's folder."""
-    if not (place := Location(source)).is_local:
-        raise CubeflowError(f"{place}: scoring reads files on this machine, and not URLs")
-    path = Path(source).expanduser()
-    if not path.is_dir():
-        return path
-    return path / (TRUTH if (path / TRUTH).exists() and not (path / CATALOG).exists() else CATALOG)
+    if (place := Location(source)).is_file() or not place.exists():
+        return place
+    return place / (TRUTH if (place / TRUTH).exists() and not (place / CATALOG).exists() else CATALOG)
 
 
 def load(source: Any) -> Table:
@@ -58,46 +55,43 @@ def load(source: Any) -> Table:
         return source.catalog
     if not isinstance(source, str | os.PathLike):
         raise CubeflowError(f"a catalogue must be an astropy Table or a path, not {type(source).__name__}")
-    try:
-        return read_table(locate(source))
-    except CubeflowError as error:
-        raise error.about(locate(source)) from None
+    return read_table(locate(source))
 
 
 def is_submission(table: Table) -> bool:
     """Whether a table names its columns as the challenge does."""
-    return SDC2_COLUMNS["flux"][0] in map(_key, table.colnames)
+    return SDC2_COLUMNS["flux"][0] in map(key_of, table.colnames)
 
 
 def sources_of(table: Table, *, is_truth: bool = False) -> Sources:
     """A table's values in the challenge's units, at J2000. A truth may have no gaps."""
-    galactic = {"l", "b"} <= (keys := set(map(_key, table.colnames))) and "ra" not in keys
-    names = {ours: {ours, theirs} for ours, (theirs, _) in SDC2_COLUMNS.items()}
+    columns = all_columns(table)
+    galactic = {"l", "b"} <= set(columns) and "ra" not in columns
+    names = {ours: list(dict.fromkeys([ours, theirs])) for ours, (theirs, _) in SDC2_COLUMNS.items()}
+    names["inclination"] += ["incl", "inc"]
     if galactic:
-        names |= {"ra": {"l"}, "dec": {"b"}}
-    found = {ours: [name for name in table.colnames if _key(name) in names[ours]] for ours in names}
-    if missing := [" or ".join(sorted(names[ours])) for ours in names if not found[ours]]:
+        names |= {"ra": ["l"], "dec": ["b"]}
+    if missing := [" or ".join(keys[:2]) for keys in names.values() if not set(keys) & set(columns)]:
         raise CubeflowError(
             f"no column {', '.join(missing)}; the columns read begin {table.colnames[:3]}. Text needs a "
             "line of names above its values"
         )
     sources = {}
-    for ours, (name, *others) in found.items():
-        if others:
-            raise CubeflowError(f"columns {name} and {others[0]} both give {ours}: keep one")
-        sources[ours] = _values(table[name], name, ours, is_truth)
+    for ours, keys in names.items():
+        if len(same := [name for name in table.colnames if key_of(name) in keys[:2]]) > 1:
+            raise CubeflowError(f"columns {same[0]} and {same[1]} both give {ours}: keep one")
+        key = next(key for key in keys if key in columns)
+        sources[ours] = _values(columns[key], same[0] if same else key, ours, is_truth)
     frame = Galactic() if galactic else named_frame(str(table.meta.get("sky_frame") or ""))
     return sources if frame is None else _to_j2000(sources, frame)
-
-
-def _key(name: str) -> str:
-    return name.strip().lower()
 
 
 def _values(column: Any, name: str, ours: str, is_truth: bool) -> np.ndarray:
     unit = SDC2_COLUMNS[ours][1]
     if column.ndim != 1:
         raise CubeflowError(f"{name} must hold one number for each source")
+    if ours in ("ra", "dec") and column.dtype.kind in "USO":
+        column = Column(degrees_in(column, "l" if known_as(name) == "l" else ours))
     if is_truth or column.dtype.kind not in "fiu":
         values = numbers_in(column, name, unit)
     else:

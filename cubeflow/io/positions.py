@@ -12,9 +12,9 @@ import astropy.units as u
 import numpy as np
 from astropy.coordinates import ICRS, Angle, Galactic, SkyCoord
 from astropy.table import Column, Table
-from scipy.interpolate import make_interp_spline
 
 from cubeflow.io.frames import frame_of
+from cubeflow.io.location import Location
 from cubeflow.io.mpdaf import read_sources
 from cubeflow.io.tables import read_table
 from cubeflow.model.columns import columns_of, named_frame, numbers_in
@@ -24,15 +24,18 @@ from cubeflow.model.lines import REST, centroid_of
 from cubeflow.model.quantities import C_KMS
 
 log = logging.getLogger("cubeflow")
+CATALOG = "catalog.ecsv"  # in a run's folder
 KMS = u.km / u.s
 _USUAL = {"oii": "oii3727", "oiii": "oiii5007", "nii": "nii6583"}
 _SPECTRAL = ("freq", "wavelength", "channel", "velocity", "v_rad", "redshift")  # the most direct first
 
 
 def as_table(source: Any) -> Table:
-    """From a file, a folder of MPDAF sources, a Table, a DataFrame, a dict of columns or a list of dicts."""
+    """From a file, a run, a folder of MPDAF sources, a Table, a DataFrame, or columns or rows as dicts."""
     if isinstance(source, str | os.PathLike):
-        return read_sources(path) if (path := Path(source).expanduser()).is_dir() else read_table(source)
+        if not (place := Location(source)).is_file() and (place / CATALOG).is_file():
+            return read_table(place / CATALOG)
+        return read_sources(place) if place.is_local and Path(place.url).is_dir() else read_table(place)
     try:
         return Table.from_pandas(source) if hasattr(source, "to_numpy") else Table(source, copy=False)
     except (TypeError, ValueError):
@@ -70,8 +73,9 @@ def locate_sources(table: Table, geometry: Geometry, line: str | None = None) ->
                 problems.append(problem)
     if problems and np.isnan(z).all():
         raise problems[0]
-    log.info("placed by %s", ", ".join([*(sky or "xy"), *used]))
-    return Table({"x": x, "y": y, "z": z})
+    if not table.meta.get("placed"):  # a list that has been through here has no more to say
+        log.info("placed by %s", ", ".join([*(sky or "xy"), *used]))
+    return Table({"x": x, "y": y, "z": z}, meta={"placed": True})
 
 
 def sky_to_pixels(geometry: Geometry, place: SkyCoord) -> tuple[np.ndarray, np.ndarray]:
@@ -84,6 +88,8 @@ def sky_to_pixels(geometry: Geometry, place: SkyCoord) -> tuple[np.ndarray, np.n
 
 def to_channels(axis: Callable[[np.ndarray], np.ndarray], values: np.ndarray, channels: int) -> np.ndarray:
     """Invert a spectral axis, and continue it straight beyond the band."""
+    from scipy.interpolate import make_interp_spline  # slow to import, and most searches need none
+
     z = np.arange(-1, channels + 1)
     if not np.isfinite(grid := axis(z)).all():
         raise _Unconvertible(
@@ -98,7 +104,7 @@ class _Unconvertible(CubeflowError):
 
 def sky_of(table: Table, names: tuple[str, str]) -> SkyCoord:
     """The positions in the columns `ra dec` or `l b`, in the frame that the table states."""
-    lon, lat = (_degrees(columns_of(table)[name], name) for name in names)
+    lon, lat = (degrees_in(columns_of(table)[name], name) for name in names)
     if len(wrong := np.flatnonzero((abs(lat) > 90) | (abs(lon) > 360))):
         place = f"{lon[wrong[0]]:g}, {lat[wrong[0]]:g}"
         raise CubeflowError(f"source {wrong[0] + 1} is at {place} degrees, which is not on the sky")
@@ -106,8 +112,8 @@ def sky_of(table: Table, names: tuple[str, str]) -> SkyCoord:
     return SkyCoord(lon, lat, unit=u.deg, frame=ICRS() if frame is None else frame)
 
 
-def _degrees(column: Any, name: str) -> np.ndarray:
-    """Sexagesimal right ascensions are in hours."""
+def degrees_in(column: Any, name: str) -> np.ndarray:
+    """A column of angles, NaN where it has a gap. Sexagesimal right ascensions are in hours."""
     if np.asarray(column).dtype.kind not in "USO":
         return numbers_in(column, name, u.deg, gaps=True)
     degrees = np.full(len(column), np.nan)

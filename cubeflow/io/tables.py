@@ -6,40 +6,32 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from functools import partial
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import astropy.units as u
-import charset_normalizer
-import numpy as np
-from astropy.table import MaskedColumn, Table
-from astropy.utils.data import get_readable_fileobj
+from astropy.table import Table
 from python_calamine import CalamineError, CalamineWorkbook
 
+from cubeflow.io.cells import decimal_mark, label_column, value_column
+from cubeflow.io.ecsv import ecsv_start, read_ecsv
 from cubeflow.io.frames import frame_of, read_votable
 from cubeflow.io.location import Location
-from cubeflow.model.columns import known_as
+from cubeflow.io.text import is_workbook, lines_of, read_content
+from cubeflow.model.columns import columns_of, known_as
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.quantities import parse_unit
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
-_ASTROPY = {".fits": "fits", ".fit": "fits", ".vot": "votable", ".xml": "votable", ".tbl": "ascii.ipac"}
-_SHEETS = {".xlsx", ".xls", ".ods"}
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is taken
+MOST_MB = 1000
 _DELIMITERS = "\t;,| "
 _PREAMBLE = 1000  # lines, among which the names are looked for
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009", "--   ")
-_GAPS = {"", "-", "--", "---", "\u2014", "...", "nan", "na", "n/a", "#n/a", "null", "none"}
 _UNIT = re.compile(r"(.+?)\s*(?:[(\[](.*)[)\]]|[_ ](deg|arcsec|arcmin|pix|[kmg]?hz|km/?s|nm))", re.IGNORECASE)
 _UNIT_SPELLINGS = {"kms": "km/s", "a": "Angstrom", "å": "Angstrom", "°": "deg", '"': "arcsec", "px": "pix"}
 _NOT_UNITS = re.compile(r"j?2000(\.0)?|icrs|fk5|h+\W?m+\W?s[s.]*|d+\W?m+\W?s[s.]*|-*", re.IGNORECASE)
 _TOTALS = re.compile(r"((grand |sub)?totals?|sum|mean|average|median):?", re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
-_DECIMAL = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand, or one
 
 
 def read_table(path: str | os.PathLike[str]) -> Table:
@@ -47,51 +39,52 @@ def read_table(path: str | os.PathLike[str]) -> Table:
 
     In the last two, the row with the most known column names heads the table.
     """
-    if frame := frame_of(table := _read(Location(path))):
+    place = Location(path)
+    try:
+        with warnings.catch_warnings(action="ignore", category=u.UnitsWarning):  # of erg and Å
+            warnings.filterwarnings("ignore", "hdu= was not specified")  # the first table is meant
+            table = _read(read_content(place, MOST_MB), place.lower())
+    except CubeflowError as error:
+        raise error.about(place) from None
+    except (OSError, ValueError, csv.Error, CalamineError) as error:
+        cause = str(error).partition("\n")[0]
+        raise CubeflowError(f"{place}: not a table that can be read ({cause})") from None
+    if frame := frame_of(table):
         table.meta["sky_frame"] = frame
     return table
 
 
-def _read(place: Location) -> Table:
-    suffixes = [suffix.lower() for suffix in Path(str(place)).suffixes]
-    try:
-        with get_readable_fileobj(BytesIO(place.read_bytes()), encoding="binary") as file:  # undoes gzip
-            content = file.read()
-        if formats := [_ASTROPY[suffix] for suffix in suffixes if suffix in _ASTROPY]:
-            with warnings.catch_warnings(action="ignore", category=u.UnitsWarning):  # of erg and Å
-                warnings.filterwarnings("ignore", "hdu= was not specified")  # the first table is meant
-                read = read_votable if formats[-1] == "votable" else partial(Table.read, format=formats[-1])
-                return read(BytesIO(content))
-        if _SHEETS & set(suffixes):
-            book = CalamineWorkbook.from_filelike(BytesIO(content))
-            sheets = [
-                book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
-                for name in book.sheet_names
-            ]
-            rows = [[(at, list(map(_typed, row))) for at, row in enumerate(sheet, 1)] for sheet in sheets]
-            return _table(max(rows, key=lambda sheet: _heading(sheet)[0]))
-        readings = charset_normalizer.from_bytes(content, threshold=np.inf, cp_isolation=_ENCODINGS)
-        text = min(
-            readings, key=lambda each: min(map(_ENCODINGS.index, each.could_be_from_charset)), default=""
-        )
-        lines = str(text).translate(_SIGNS).splitlines()
-        if any(line.startswith("# %ECSV") for line in lines[:1]):
-            return _ecsv(lines)
-        delimiter = max(_DELIMITERS, key=lambda each: _heading(_split(lines[:_PREAMBLE], each))[0])
-        return _table(_split(lines, delimiter), spaced=delimiter == " ")
-    except OSError as error:
-        raise CubeflowError(error.strerror or str(error)) from None
-    except CubeflowError:
-        raise
-    except (ValueError, csv.Error, CalamineError) as error:
-        raise CubeflowError(f"not a table that can be read ({str(error).splitlines()[0]})") from None
+def all_columns(table: Table) -> dict[str, Any]:
+    """`columns_of`, and the others by their names in lower case, with _ between words."""
+    return {key_of(name): table[name] for name in table.colnames} | columns_of(table)
 
 
-def _ecsv(lines: list[str]) -> Table:
-    try:
-        return Table.read(lines, format="ascii.ecsv")
-    except ValueError:
-        raise CubeflowError("its ECSV header is damaged, or does not list the columns below it") from None
+def key_of(name: str) -> str:
+    """A column's name as `all_columns` spells it."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def _read(content: bytes, name: str) -> Table:
+    """The content says what it is, since people save CSV as .xls and workbooks as .csv."""
+    if content.startswith(b"SIMPLE  ="):
+        return Table.read(BytesIO(content), format="fits")
+    if re.match(rb"(?s)\W*<.{0,9999}?VOTABLE", content):
+        return read_votable(BytesIO(content))
+    if is_workbook(content):
+        book = CalamineWorkbook.from_filelike(BytesIO(content))
+        sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in book.sheet_names]
+        rows = [
+            [(at, list(map(_typed, row))) for at, row in enumerate(sheet.to_python(False), 1)]
+            for sheet in sheets
+        ]
+        return _table(max(rows, key=lambda sheet: _heading(sheet)[0]))
+    if ecsv_start(lines := lines_of(content)) is not None:
+        return read_ecsv(lines)
+    if name.endswith((".tbl", ".tbl.gz")):
+        return Table.read(lines, format="ascii.ipac")
+    lines = [line if line.isascii() else line.translate(_SIGNS) for line in lines]
+    delimiter = max(_DELIMITERS, key=lambda each: _heading(_split(lines[:_PREAMBLE], each))[0])
+    return _table(_split(lines, delimiter), spaced=delimiter == " ")
 
 
 def _typed(value: Any) -> str:
@@ -143,7 +136,7 @@ def _unit(text: str) -> u.UnitBase | None:
 
 def _table(rows: list[Row], spaced: bool = False) -> Table:
     if not (rows := [row for row in rows if any(row[1])]):
-        raise CubeflowError("the file is empty, or is not text")
+        raise CubeflowError("the file is empty")
     heading = rows[at := _heading(rows)[1]][1]
     names, units = map(list, zip(*map(_name, heading), strict=True))
     rows = [row for row in rows[at + 1 :] if row[1] != heading]
@@ -161,13 +154,13 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
     columns = [[cells[at] if at < len(cells) else "" for _, cells in rows] for at in range(len(names))]
     labels = [known_as(name) in ("id", "name") for name in names]
     numbers = [cells for cells, label in zip(columns, labels, strict=True) if not label]
-    point = _decimal_mark(numbers) if any("," in "".join(cells) for cells in numbers) else "."
+    point = decimal_mark(numbers) if any("," in "".join(cells) for cells in numbers) else "."
     table = Table()
     for name, unit, cells, label in zip(names, units, columns, labels, strict=True):
         if name in table.colnames and known_as(name):
             raise CubeflowError(f"two columns are named {name}: keep one")
         if name and name not in table.colnames:
-            table[name] = _labels(cells) if label else _column(name, cells, point)
+            table[name] = label_column(cells) if label else value_column(name, cells, point)
             table[name].unit = _unit(unit)
     return table
 
@@ -177,52 +170,3 @@ def _are_units(cells: list[str]) -> bool:
     return len(units) == len(cells) and any(
         unit and not isinstance(unit, u.UnrecognizedUnit) for unit in units
     )
-
-
-def _decimal_mark(columns: Iterable[list[str]]) -> str:
-    """The one that the file's numbers show beyond doubt; empty if none or both do."""
-    marks = set()
-    for cell in (cell for cells in columns for cell in cells if not _EITHER.fullmatch(cell)):
-        if match := _DECIMAL.fullmatch(cell):
-            marks.add(match[1])
-        elif (match := _GROUPED.fullmatch(cell)) and match[3]:
-            marks.add(match[3][0])
-        if len(marks) > 1:
-            return ""
-    return "".join(marks)
-
-
-def _labels(cells: list[str]) -> MaskedColumn:
-    """Integers if each reads back as it was written, and text otherwise."""
-    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", cell) for cell in cells)
-    return MaskedColumn(np.array(cells, str).astype(int if whole else str), mask=[not cell for cell in cells])
-
-
-def _column(name: str, cells: list[str], point: str) -> MaskedColumn:
-    """Numbers if all are, and otherwise text in which those that are numbers are plain."""
-    gaps = [cell.lower() in _GAPS for cell in cells]
-    plain = ["nan" if gap else _plain(name, cell, point) for cell, gap in zip(cells, gaps, strict=True)]
-    try:
-        return MaskedColumn(np.array(plain, float), mask=gaps)
-    except ValueError:
-        return MaskedColumn(plain, mask=gaps)
-
-
-def _plain(name: str, cell: str, point: str) -> str:
-    if point == "." and cell.replace(".", "", 1).lstrip("-").isdigit():
-        return cell
-    if _EITHER.fullmatch(cell):
-        if "," in cell and not point and known_as(name):
-            raise CubeflowError(
-                f"the {name} {cell!r} may mean {cell.replace(',', '.')} or {cell.replace(',', '')}: write one"
-            )
-        if "," in cell:
-            return cell.replace(",", "." if point == "," else "")
-        if point == "," and known_as(name):
-            raise CubeflowError(
-                f"the {name} {cell!r} has a point, and other numbers a decimal comma: use one"
-            )
-        return cell
-    if match := _GROUPED.fullmatch(cell):
-        return cell.replace(match[1], "").replace(",", ".")
-    return cell.replace(",", ".") if _DECIMAL.fullmatch(cell) else cell

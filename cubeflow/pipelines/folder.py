@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -14,21 +15,28 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from astropy.table import Table
 
 from cubeflow.io.convert import convert
+from cubeflow.io.ecsv import ecsv_bytes
 from cubeflow.io.journal import cannot_write, discard
 from cubeflow.io.location import PARTIAL, Location
 from cubeflow.io.lock import locked
 from cubeflow.io.open import open_cube
+from cubeflow.io.positions import CATALOG
 from cubeflow.io.store import ROOT, read_mark
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.selfi.fit import FILE as SELFI
+from cubeflow.pipelines import derived
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.digest import Digester
 
 FORMAT_VERSION = 1
-CATALOG, RECORD, STORE = "catalog.ecsv", "run.json", "cube.zarr"
+RECORD, STORE = "run.json", "cube.zarr"
 CHECKPOINTS, SCRATCH = ".checkpoints", ".scratch.zarr"
-_BESIDE = {"lines.ecsv", "masks.npz", "noise.npz", "peaks.npz", "cube.json"}  # the rest of a result
+LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
+APPLIED, ORIGIN = "applied_marks.ecsv", "cube.json"
+_BESIDE = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # the rest of a result
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
@@ -70,9 +78,13 @@ def identify(source: Any) -> dict[str, Any]:
         return {"type": type(source).__name__, "shape": list(np.shape(source))}
     path = Location(source)
     try:
-        if not path.is_file() and (path / ROOT).exists():
+        if path.is_file():
+            return path.stamp()
+        if (path / ROOT).exists():
             return (path / ROOT).stamp() | {"path": path.absolute}
-        return path.stamp() if path.is_local or path.is_file() else {"path": path.absolute}
+        if path.is_local and not path.exists():
+            raise FileNotFoundError
+        return {"path": path.absolute}  # a folder's time tells of any file in it, the run's own included
     except FileNotFoundError:
         raise CubeflowError(f"{path}: no such file") from None
     except OSError as error:
@@ -131,17 +143,18 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
     }
     staged = folder / PARTIAL
+    named = [record.get("input"), *record.get("settings", {}).values()]
     try:
         check()
-        (staged / RECORD).write_bytes(f"{json.dumps(plain(record), indent=2)}\n".encode())
+        (staged / RECORD).write_bytes(b"")  # makes the folder
         with tempfile.TemporaryDirectory(dir=staged.url if folder.is_local else None) as scratch:
             for name, content in files.items():
-                content.write(Path(scratch, name))
-                (staged / name).write_bytes(Path(scratch, name).read_bytes())
-                Path(scratch, name).unlink()
+                (staged / name).write_bytes(data := _bytes(content, Path(scratch, name)))
+                if name == CATALOG:
+                    record["catalog_crc32"] = zlib.crc32(data)
+        (staged / RECORD).write_bytes(f"{json.dumps(plain(record), indent=2)}\n".encode())
         check()
-        for name in [CATALOG, *_earlier_files(folder)]:
-            (folder / name).remove()
+        _clear(folder, [each["path"] for each in named if isinstance(each, dict) and "path" in each])
         for name in sorted([RECORD, *files], key=CATALOG.__eq__):
             (staged / name).move(folder / name)
         for name in folder.names():
@@ -152,8 +165,25 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
         raise cannot_write(folder, "the result", error) from None
 
 
-def _earlier_files(folder: Location) -> list[str]:
+def _bytes(content: Any, scratch: Path) -> bytes:
+    if isinstance(content, Table):
+        return ecsv_bytes(content)
+    content.write(scratch)
+    data = scratch.read_bytes()
+    scratch.unlink()
+    return data
+
+
+def _clear(folder: Location, inputs: list[str]) -> None:
+    """Remove an earlier result, its catalogue first; or set it aside, if it was edited or put to use."""
+    names, listed, is_edited = folder.names(), [], False
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        listed = json.loads((folder / RECORD).read_bytes())["files"]
-        return [name for name in folder.names() if name in list(listed) and (folder / name).is_file()]
-    return []
+        record = json.loads((folder / RECORD).read_bytes())
+        listed = [name for name in names if name in list(record["files"]) and (folder / name).is_file()]
+        is_edited = record["catalog_crc32"] != zlib.crc32((folder / CATALOG).read_bytes())
+    made = derived.outdated(folder, inputs) if {CATALOG, RECORD, derived.LEDGER} & set(names) else []
+    own = [name for name in dict.fromkeys([CATALOG, *listed]) if name in names]
+    if made or is_edited:
+        derived.set_aside(folder, [*dict.fromkeys(own + made), *{RECORD} & set(names)])
+    for name in [*own, derived.LEDGER]:
+        (folder / name).remove()

@@ -16,7 +16,6 @@ from cubeflow.pipelines import folder
 from cubeflow.tiles.graph import Voxels
 
 FORMAT_VERSION = 1
-ORIGIN = "cube.json"
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """A run's folder as a `Result`."""
 
-import json
 import logging
 import os
 import re
+import tempfile
 from dataclasses import replace
-from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import astropy.units as u
@@ -17,16 +17,17 @@ from cubeflow.io.arrays import read_archive
 from cubeflow.io.location import Location
 from cubeflow.io.open import open_cube
 from cubeflow.io.store import read_mark
-from cubeflow.model import catalog as schema
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
-from cubeflow.model.sky import column, need_columns, sky_names
+from cubeflow.model.sky import column, sky_names
+from cubeflow.ops.selfi.fit import SelfiFit
 from cubeflow.ops.weights import correct_primary_beam, relative_noise
 from cubeflow.pipelines import folder
-from cubeflow.pipelines.origin import ORIGIN
-from cubeflow.pipelines.result import APPLIED, LINES, MASKS, NOISE, PEAKS, Result
+from cubeflow.pipelines.folder import MASKS, NOISE, ORIGIN, PEAKS, SELFI
+from cubeflow.pipelines.result import Result
+from cubeflow.pipelines.run_tables import open_tables, parse_record, read_part
 from cubeflow.pipelines.settings import READING
 
 log = logging.getLogger("cubeflow")
@@ -54,14 +55,16 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")
     result = open_tables(run)
     path, record = Location(run), result.record
-    masks, noise, peaks = (_load(path / name, read_archive) for name in (MASKS, NOISE, PEAKS))
+    masks, noise, peaks = (read_part(path / name, read_archive) for name in (MASKS, NOISE, PEAKS))
     if masks is not None and not _belong(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
         masks = noise = None
     result = replace(
         result, masks=masks, noise=noise, peak_snr=None if peaks is None else np.asarray(peaks["snr"])
     )
-    if "path" not in record.get("input", {}) and (origin := _load(path / ORIGIN, _record)):
+    if SELFI in record.get("files", ()):
+        result = replace(result, selfi=read_part(path / SELFI, _fit))
+    if "path" not in record.get("input", {}) and (origin := read_part(path / ORIGIN, parse_record)):
         record = record | {
             "input": origin["input"],
             "settings": record.get("settings", {}) | origin["settings"],
@@ -78,47 +81,13 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         return replace(result, absent=str(error))
 
 
-def open_tables(run: str | os.PathLike[str]) -> Result:
-    """A run's catalogue, lines and record alone."""
-    path = Location(run)
-    if (catalog := _load(path / folder.CATALOG, _table)) is None:
-        cause = (
-            "it is a file"
-            if path.is_file()
-            else f"it holds no {folder.CATALOG}"
-            if path.exists()
-            else "no such folder"
-        )
-        raise CubeflowError(f"{path} is not a run from `find`: {cause}")
-    record = _load(path / folder.RECORD, _record) or {}
-    lines = _load(path / LINES, _table) if "n_lines" in catalog.colnames else None
-    marks = _load(path / APPLIED, _table)
-    return Result(catalog, None, None, None, lines, path, record, marks=marks)
-
-
-def _load(path: Location, read: Any) -> Any:
-    try:
-        return read(BytesIO(path.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise CubeflowError(f"{path}: cannot read it: {cause}") from None
-
-
-def _table(file: Any) -> Table:
-    table = Table.read(file.read().decode("utf-8-sig").splitlines(), format="ascii.ecsv")
-    if table.meta.get("format_version", 1) > schema.FORMAT_VERSION:
-        raise CubeflowError("it needs a newer cubeflow")
-    need_columns(table, ("x", "y", "z"), "a run")
-    return table
-
-
-def _record(file: Any) -> dict[str, Any]:
-    record = json.load(file)
-    if not isinstance(record, dict) or record.get("format_version", 1) > folder.FORMAT_VERSION:
-        raise CubeflowError("it needs a newer cubeflow")
-    return record
+def _fit(file: Any) -> SelfiFit:
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, SELFI)).write_bytes(file.read())
+        try:
+            return SelfiFit.read(path)
+        except CubeflowError as error:
+            raise CubeflowError(str(error).removeprefix(f"{path}: ")) from None
 
 
 def _belong(masks: Masks, catalog: Table) -> bool:

@@ -12,7 +12,8 @@ from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
 from cubeflow.model.sky import column
 from cubeflow.ops.measure import measure_sources
-from cubeflow.pipelines.marks import match_marks, places_of, read_marks
+from cubeflow.pipelines.marks import read_marks
+from cubeflow.pipelines.places import match_marks, places_of
 from cubeflow.pipelines.sources import SEED_RELIABILITY
 
 log = logging.getLogger("cubeflow")

@@ -15,18 +15,16 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.sky import need_columns
 from cubeflow.ops.labels import label_cube
+from cubeflow.ops.selfi.fit import SelfiFit
 from cubeflow.pipelines.detection import Radio
-from cubeflow.pipelines.folder import CATALOG
+from cubeflow.pipelines.folder import APPLIED, CATALOG, LINES, MASKS, NOISE, ORIGIN, PEAKS, SELFI
 from cubeflow.pipelines.marks import apply_marks
 from cubeflow.pipelines.optical_detection import OpticalDetection
 from cubeflow.pipelines.optical_products import Optical
-from cubeflow.pipelines.origin import ORIGIN, Origin
+from cubeflow.pipelines.origin import Origin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
-APPLIED = "applied_marks.ecsv"
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +50,8 @@ class Result:
         The signed signal-to-noise ratio of every peak of the search, the negative ones included.
     marks : astropy.table.Table or None
         Those that were applied, by `find` or `marked`.
+    selfi : SelfiFit or None
+        Of a search with ``method="selfi"``: the sampler's objects, its chains and its maps.
     """
 
     catalog: Table
@@ -64,6 +64,7 @@ class Result:
     absent: str = ""
     peak_snr: np.ndarray | None = None
     marks: Table | None = None
+    selfi: SelfiFit | None = None
 
     def __post_init__(self) -> None:
         if self.peak_snr is None and self.masks is not None:
@@ -83,6 +84,7 @@ class Result:
             CATALOG: self.catalog,
             LINES: self.lines,
             APPLIED: self.marks,
+            SELFI: self.selfi,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
             NOISE: self.noise if self.noise is None else Archive(self.noise),
             PEAKS: None

@@ -2,19 +2,26 @@
 
 import difflib
 import os
-import tomllib
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 
 from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
+from cubeflow.pipelines.config import read_config
 
 READING = ("hdu", "stokes", "beam", "seeing", "rest_frequency", "unit", "cards")
 _LISA_ONLY = {"denoise_k", "null_model", "likelihood_threshold", "domains", "border"}
 _SELFI_ONLY = {"false_alarm", "false_discovery", "axes", "posterior", "sources"}
-_PATHS = ("weights", "gain", "primary_beam", "models", "sources")
+_ARGUMENTS = {"cube", "output", "store", "marks", "overwrite", "progress", "config", "dry_run"}
 _WHERE = {"workers", "scheduler", "tile"}  # these do not change the catalogue
 
 
@@ -57,7 +64,7 @@ class Settings(BaseModel):
     false_discovery: float | None = Field(None, gt=0, le=0.5)
     axes: Any = None
     posterior: Literal["lines", "paper"] = "lines"
-    sources: Any = None
+    sources: _Companion = None
     continuum: bool = True
     networks: bool = True
     models: Annotated[Any, BeforeValidator(_folder)] = None
@@ -75,10 +82,17 @@ class Settings(BaseModel):
     unit: Any = None
     cards: dict[str, Any] | None = None
 
+    @field_validator("min_reliability", "min_width", "denoise_k", "likelihood_threshold", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if value is True:  # which would pass for 1
+            raise ValueError("it takes a number")
+        return value
+
     @classmethod
     def of(cls, options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> Self:
         """From options that take precedence over those in a TOML file."""
-        stored = {} if config is None else _read(Location(config))
+        stored = {} if config is None else read_config(Location(config), cls.model_fields)
         try:
             settings = cls(**stored | options)
         except ValidationError as error:
@@ -86,20 +100,16 @@ class Settings(BaseModel):
             name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
             place = "" if name in options or config is None else f"{Location(config)}: "
             if problem["type"] == "extra_forbidden":
-                close = "".join(
-                    f"; did you mean {n}?" for n in difflib.get_close_matches(name, cls.model_fields, 1)
-                )
-                raise CubeflowError(f"{place}there is no setting {name!r}{close}") from None
+                raise CubeflowError(f"{place}there is no setting {name!r}; {_advice(name)}") from None
             if isinstance(cause := problem.get("ctx", {}).get("error"), CubeflowError):
                 raise cause from None
-            option = f"{name} (--{name.replace('_', '-')})" if name in options else name
+            option = _option(name) if name in options else name
             raise CubeflowError(
                 f"{place}{option} cannot be {(stored | options)[name]!r}: {text[0].lower()}{text[1:]}"
             ) from None
         for method, names in (("lisa", _LISA_ONLY), ("selfi", _SELFI_ONLY)):
             if settings.method != method and (idle := sorted(settings.model_fields_set & names)):
-                option = f"{idle[0]} (--{idle[0].replace('_', '-')})"
-                raise CubeflowError(f"{option} applies only with --method {method}")
+                raise CubeflowError(f"{_option(idle[0])} applies only with --method {method}")
         if settings.scheduler is not None and settings.workers is not None:
             raise CubeflowError("workers (--workers) counts threads here, so it does not go with --scheduler")
         return settings
@@ -115,21 +125,17 @@ class Settings(BaseModel):
         return {name: getattr(self, name) for name in READING}
 
 
-def _read(path: Location) -> dict[str, Any]:
-    try:
-        stored = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except OSError as error:
-        raise CubeflowError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise CubeflowError(f"{path}: a settings file must be saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise CubeflowError(f"{path}: not valid TOML: {error}") from None
-    stored = {name.replace("-", "_"): value for name, value in stored.items()}
-    return stored | {name: _beside(path, str(stored[name])) for name in _PATHS if name in stored}
+def _option(name: str) -> str:
+    return f"{name} (--{name.replace('_', '-')})"
 
 
-def _beside(file: Location, name: str) -> str:
-    """A path in a settings file is relative to that file."""
-    if "://" in name or name.startswith(("/", "~")):
-        return name
-    return str(Path(file).parent / name) if file.is_local else f"{file.url.rpartition('/')[0]}/{name}"
+def _advice(name: str) -> str:
+    """On a name that is no setting."""
+    if name in _ARGUMENTS:
+        return "give it to the command itself"
+    known = list(Settings.model_fields)
+    longer = [each for each in known if len(name) > 2 and name.lower() in each]
+    if close := difflib.get_close_matches(name.lower(), known, 1, 0.8) or longer:
+        return f"did you mean {' or '.join(close)}?"
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    return f"did you mean {close[0]}?" if close else "`cubeflow find --help` lists them"

@@ -14,9 +14,11 @@ import cubeflow
 from cubeflow.model.axis import SpectralAxis, unit_label
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, need_columns, sky_names
+from cubeflow.pipelines import derived
 from cubeflow.pipelines import marks as marking
 from cubeflow.pipelines.optical_products import Optical
 from cubeflow.pipelines.outputs import check_file, destination, marks_of, put, result_of, written
+from cubeflow.pipelines.places import PLACE, places_of
 from cubeflow.pipelines.result import Result
 from cubeflow.report import overview, thumbnails
 from cubeflow.report.display import TEMPLATES
@@ -93,6 +95,7 @@ def write_report(
         version=cubeflow.__version__,
     )
     put(path, (part.encode("utf-8", "replace") for part in page))
+    derived.note(result.folder, {path: (path.info() or {}).get("size", 0)})
     return written(path)
 
 
@@ -159,14 +162,14 @@ def _sky(result: Result) -> dict[str, Any]:
 def _marks(result: Result, source: Any) -> dict[str, Any]:
     """The lines of a file of marks, each without its verdict; and whole, those that match no source here."""
     catalog = result.catalog
-    places, initial, others = marking.places_of(catalog, result.lines), [""] * len(catalog), []
+    places, initial, others = places_of(catalog, result.lines), [""] * len(catalog), []
     if source is not None:
         earlier = marking.read_marks(source)
         matched, _ = marking.match_anew(places, earlier, result.marks)
         initial = np.append(np.asarray(earlier["mark"]), "")[matched].tolist()
         rest = earlier[~np.isin(np.arange(len(earlier)), matched)]
         others = [mark + line for mark, line in zip(rest["mark"], _lines(rest["name"], rest), strict=True)]
-    header = ",".join(["mark", "name", *(heading for heading, _, _ in marking.PLACE.values()), "version"])
+    header = ",".join(["mark", "name", *(heading for heading, _, _ in PLACE.values()), "version"])
     return {"header": header, "lines": _lines(catalog["name"], places), "initial": initial, "others": others}
 
 

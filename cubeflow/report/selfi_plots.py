@@ -10,10 +10,10 @@ from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import LogFormatter
 
+from cubeflow.io.figure import Plot
 from cubeflow.kernels.sampler.moves import MOVES
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.selfi.fit import SelfiFit
-from cubeflow.report.plots import Plot
 
 PathLike = str | os.PathLike[str]
 _SEEN = 1.5  # pixels added to each drawn semi-axis, so that a point shows
@@ -122,9 +122,7 @@ def _draw_moves(panel: Axes, proposed: np.ndarray, accepted: np.ndarray) -> None
 
 
 def _fit_of(fit: Any) -> SelfiFit:
-    if not hasattr(fit, "selfi") and (folder := getattr(fit, "folder", None)) is not None:
-        fit = folder.url
-    fit = SelfiFit.read(fit) if isinstance(fit, str | os.PathLike) else getattr(fit, "selfi", fit)
-    if not isinstance(fit, SelfiFit):
+    given = SelfiFit.read(fit) if isinstance(fit, str | os.PathLike) else getattr(fit, "selfi", fit)
+    if not isinstance(given, SelfiFit):
         raise CubeflowError(f"fit must come from a search with method='selfi', and is a {type(fit).__name__}")
-    return fit
+    return given

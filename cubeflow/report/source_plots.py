@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
+from cubeflow.io.figure import Plot
 from cubeflow.kernels.filters import FWHM
 from cubeflow.model.axis import SpectralAxis, unit_label
 from cubeflow.model.geometry import Geometry
 from cubeflow.pipelines.detection import Detection
 from cubeflow.pipelines.optical_detection import OpticalDetection
 from cubeflow.report import optical, overview
-from cubeflow.report.plots import Plot, sky_panel
+from cubeflow.report.plots import sky_panel
 from cubeflow.report.thumbnails import display_range
 
 _TEAL, _SECURE_SNR, _MOST_LINES = "#12a594", 3, 3

@@ -5,8 +5,8 @@ from typing import Any
 from astropy.table import Table
 
 from cubeflow.evaluate.score_input import load, sources_of
-from cubeflow.evaluate.truth import to_pixels
 from cubeflow.io.open import open_cube
+from cubeflow.io.positions import locate_sources
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import flux_scale
 from cubeflow.model.geometry import Geometry
@@ -28,9 +28,9 @@ def cube_examples(source: Any, catalog: Any, **overrides: Any) -> list[Examples]
             raise CubeflowError(
                 "training needs a cube whose fluxes are known: `cubeflow info` says what it lacks"
             )
-        truth["x"], truth["y"], truth["z"] = to_pixels(
-            geometry, *(truth[name].data for name in ("ra", "dec", "freq"))
-        )
+        if geometry.wcs.wcs.lngtyp.strip() != "RA":
+            raise CubeflowError("training needs a cube in equatorial coordinates")
+        truth.update(locate_sources(truth, geometry))
         truth = truth[(truth["z"] > -1) & (truth["z"] < cube.shape[0]) & (abs(truth["x"] + truth["y"]) < 1e9)]
         truth["inclination"] = 90 - abs(90 - truth["inclination"])
         examples = label_peaks(cube, truth, measure_noise(cube))

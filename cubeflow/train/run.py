@@ -65,9 +65,7 @@ def train_networks(
         As for `open_cube`.
     """
     if missing := [name for name in ("torch", "onnx", "onnxscript") if find_spec(name) is None]:
-        raise CubeflowError(
-            f'training needs {", ".join(missing)}: install the extra, with pip install ".[train]"'
-        )
+        raise CubeflowError(f"training needs {', '.join(missing)}: install cubeflow with its extra [train]")
     if (cube is None) != (truth is None):
         raise CubeflowError("give both cube and truth, or neither")
     if only not in (None, *OUTPUTS):
