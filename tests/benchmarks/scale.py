@@ -59,7 +59,8 @@ def peak_memory():
 
 def processes(count):
     quiet = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    return LocalCluster(count, threads_per_worker=1, host="127.0.0.1", silence_logs=logging.ERROR, **quiet)
+    quiet |= {"host": "127.0.0.1", "silence_logs": logging.ERROR}
+    return LocalCluster(n_workers=count, threads_per_worker=1, **quiet)
 
 
 def warm_up(**options):
