@@ -5,6 +5,7 @@ import logging
 import re
 import time
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from cubeflow.io.location import PARTIAL, Location
@@ -27,22 +28,23 @@ class Journal:
         self._pending: dict[str, dict[str, bytes]] = {}
         self._started = self._written = time.monotonic()
 
-    def recall(self, label: str, stage: str, names: list[str]) -> dict[str, Any]:
-        """The recorded results of a stage, by name. A damaged file counts as work still to do."""
-        known, wanted = dict[str, Any](), set(names)
+    def recall(self, label: str, stage: str, names: list[str]) -> Iterator[tuple[str, Any]]:
+        """The recorded results of a stage, each once, with its name. A damaged file is work still to do."""
+        wanted = set(names)
         for file in (name for name in self._files if name.startswith(f"{self._prefix}-{stage}-")):
             try:
                 data = (self.folder / file).read_bytes()
                 body = data[len(_MAGIC) + 32 :]
-                if data.startswith(_MAGIC + hashlib.sha256(body).digest()):
-                    known |= {
-                        name: unpack(each) for name, each in dict(unpack(body)).items() if name in wanted
-                    }
+                results = (
+                    dict(unpack(body)) if data.startswith(_MAGIC + hashlib.sha256(body).digest()) else {}
+                )
+                known = {name: unpack(each) for name, each in results.items() if name in wanted}
             except (OSError, ValueError, TypeError):
                 continue
-        if known:
-            log.info("resuming %s: %d of %d tasks are done", label, len(known), len(wanted))
-        return known
+            wanted -= known.keys()
+            yield from known.items()
+        if len(wanted) < len(names):
+            log.info("resuming %s: %d of %d tasks are done", label, len(names) - len(wanted), len(names))
 
     def record(self, stage: str, name: str, value: Any) -> None:
         try:

@@ -1,13 +1,14 @@
 """The Zarr store: its layout, and reading and writing its chunks.
 
-Chunks are uncompressed, because noise does not compress. A task can therefore map a chunk and
-touch only the rows it needs, where zarr-python would read all of it.
+Chunks are uncompressed, because noise does not compress. A task can therefore read only the
+rows that it needs of a chunk, where zarr-python would read all of it.
 """
 
+import errno
 import json
+import math
 import os
 import socket
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from cubeflow.tiles.sources import Chunks, Source
 FORMAT_VERSION = 1
 CHUNK = (64, 128, 128)
 VARIABLE, ROOT = "data", "zarr.json"
+Ranges = list[tuple[str, int, int]]  # a file within the store, and its first and last bytes
 
 
 def read_mark(path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -90,28 +92,41 @@ class StoreSource(Source):
             (f"/{self.file(index)}", *byte_range(part.within(held), strides))
             for (index, held), part in zip(cells, parts, strict=True)
         ]
-        for part, data in zip(parts, self._fetch(ranges), strict=True):
-            block[part.within(box)] = np.ndarray(part.shape, "<f4", data, 0, strides)
+        fill = self._fetch if self.is_remote else self._copy
+        try:
+            for at in range(0, len(parts), IN_FLIGHT):
+                batch = slice(at, at + IN_FLIGHT)
+                fill(ranges[batch], strides, block, [part.within(box) for part in parts[batch]])
+        except (FileNotFoundError, EOFError) as error:
+            raise self._damaged([name for name, *_ in ranges[batch]], error) from None
+        except OSError as error:
+            raise CubeflowError(f"{self.path}: cannot read it ({error.strerror})") from None
         return block
 
-    def _fetch(self, ranges: list[tuple[str, int, int]]) -> Iterator[Any]:
-        step = IN_FLIGHT if self.is_remote else 1
-        for batch in (ranges[at : at + step] for at in range(0, len(ranges), step)):
-            try:
-                yield from self.path.read_ranges(batch)
-            except (FileNotFoundError, EOFError) as error:
-                if read_mark(self.path) is None:
-                    raise out_of_sight(self.path) from None
-                size = 4 * Box.whole(self.chunk).size
-                names = (name for name, *_ in batch)
-                name = next(
-                    (n for n in names if (self.path.with_ending(n).info() or {}).get("size") != size), ""
-                )
-                index = ", ".join(name.split("/")[-3:])
-                cause = "truncated" if isinstance(error, EOFError) else "missing"
-                raise CubeflowError(f"{self.path}: chunk ({index}) is {cause}: convert again") from None
-            except OSError as error:
-                raise CubeflowError(f"{self.path}: cannot read it ({error.strerror})") from None
+    def _fetch(self, ranges: Ranges, strides: Triple, block: np.ndarray, places: list[Any]) -> None:
+        for place, data in zip(places, self.path.read_ranges(ranges), strict=True):
+            block[place] = np.ndarray(block[place].shape, "<f4", data, 0, strides)
+
+    def _copy(self, ranges: Ranges, strides: Triple, block: np.ndarray, places: list[Any]) -> None:
+        from cubeflow.kernels.reading import read_box  # numba is slow to import, and headers need none
+
+        for place, (name, offset, _) in zip(places, ranges, strict=True):
+            with open(self.path.url + name, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow here)
+                if os.fstat(file.fileno()).st_size != 4 * math.prod(self.chunk):
+                    raise EOFError
+                corner = tuple(cut.start for cut in place)
+                if not read_box(file.fileno(), offset, strides, block[place].shape, block, corner):
+                    raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def _damaged(self, names: list[str], error: Exception) -> CubeflowError:
+        if read_mark(self.path) is None:
+            return out_of_sight(self.path)
+        size = 4 * math.prod(self.chunk)
+        name = next((n for n in names if (self.path.with_ending(n).info() or {}).get("size") != size), "")
+        cause = "truncated or overwritten" if isinstance(error, EOFError) else "missing"
+        return CubeflowError(
+            f"{self.path}: chunk ({', '.join(name.split('/')[-3:])}) is {cause}: convert again"
+        )
 
     def write(self, box: Box, block: np.ndarray) -> None:
         """Write a box of whole chunks, blank ones too. A chunk has its full size only once it is whole."""

@@ -52,9 +52,11 @@ def fit_continuum(
 
 def first_axis_median(values: np.ndarray) -> np.ndarray:
     """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`."""
-    ordered, count = np.sort(values, axis=0), np.isfinite(values).sum(0, keepdims=True)
+    ordered = np.moveaxis(values, 0, -1).copy()  # contiguous rows sort with vector instructions
+    ordered.sort()
+    count = np.isfinite(values).sum(0)[..., None]
     low, high = (
-        np.take_along_axis(ordered, np.maximum(at, 0), 0)[0] for at in ((count - 1) // 2, count // 2)
+        np.take_along_axis(ordered, np.maximum(at, 0), -1)[..., 0] for at in ((count - 1) // 2, count // 2)
     )
     return (low + high) / 2
 
@@ -81,9 +83,9 @@ def _fit_long(
     scores, count, groups = abs(means / scatter), np.isfinite(means).sum(0), knot_groups(len(means))
     # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
     excess = (np.nanmean(np.minimum(scores, 2.5), 0) - 0.794) * np.sqrt(count) / 0.59
-    y, x = np.nonzero(
-        ndimage.maximum_filter((excess > _SIGNIFICANT) & (first_axis_median(scores) > 1), 2 * reach + 1)
-    )
+    found = excess > _SIGNIFICANT
+    found[found] = first_axis_median(scores[:, found]) > 1
+    y, x = np.nonzero(ndimage.maximum_filter(found, 2 * reach + 1))
     means, scatter = means[:, y, x], scatter[:, y, x]
     knots = np.array([first_axis_median(means[group]) for group in groups])
     knots = np.nan_to_num(np.where(np.isnan(knots), first_axis_median(knots), knots))

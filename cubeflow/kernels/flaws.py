@@ -29,12 +29,19 @@ def find_spikes(block: np.ndarray, levels: np.ndarray, extremes: np.ndarray, sha
     return found[:count]
 
 
+@jit
 def activity(block: np.ndarray) -> np.ndarray:
     """Sums of (step, steps) between a few pairs of channels, where neither is blank or zero."""
-    first = np.arange(len(block) - 1)[:: max(len(block) // 3, 1)]
-    steps = abs(block[first + 1] - block[first])
-    good = np.isfinite(steps) & (block[first] != 0)
-    return np.array([np.where(good, steps, 0).sum(0), good.sum(0)])
+    sums = np.zeros((2, block.shape[1], block.shape[2]), np.float32)
+    for z in range(0, len(block) - 1, max(len(block) // 3, 1)):
+        for y in range(block.shape[1]):
+            row, after, steps, count = block[z, y], block[z + 1, y], sums[0, y], sums[1, y]
+            for x in range(len(row)):
+                step = abs(after[x] - row[x])
+                good = (step < np.inf) & (row[x] != 0)
+                steps[x] += step if good else np.float32(0)
+                count[x] += np.float32(good)
+    return sums
 
 
 def dead_border(sums: np.ndarray, beam: float) -> np.ndarray:

@@ -113,11 +113,15 @@ def sample_grid(grid: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.n
     out = np.empty((len(rows), len(columns)), np.float32)
     left = columns.astype(np.int64)
     right, share = np.minimum(left + 1, grid.shape[1] - 1), (columns - left).astype(np.float32)
+    first, last = int(rows.min()), min(int(rows.max()) + 1, len(grid) - 1)
+    wide = np.empty((last + 1 - first, len(columns)), np.float32)
+    for y in range(len(wide)):
+        for x in range(len(columns)):
+            a = grid[first + y, left[x]]
+            wide[y, x] = a + share[x] * (grid[first + y, right[x]] - a)
     for y in range(len(rows)):
         low = int(rows[y])
-        below, above, part = grid[low], grid[min(low + 1, len(grid) - 1)], np.float32(rows[y] - low)
+        below, above, part = wide[low - first], wide[min(low + 1, last) - first], np.float32(rows[y] - low)
         for x in range(len(columns)):
-            a = below[left[x]] + part * (above[left[x]] - below[left[x]])
-            b = below[right[x]] + part * (above[right[x]] - below[right[x]])
-            out[y, x] = a + share[x] * (b - a)
+            out[y, x] = below[x] + part * (above[x] - below[x])
     return out

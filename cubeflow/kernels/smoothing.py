@@ -88,5 +88,10 @@ def _enlarge(image: np.ndarray, step: int, shape: tuple[int, ...]) -> np.ndarray
 def bin_map(image: np.ndarray, step: int) -> np.ndarray:
     """Sum cells of `step` × `step` along the last two axes; the last cells may be partial."""
     for axis in (-2, -1):
-        image = np.add.reduceat(image, np.arange(0, image.shape[axis], step), axis)
-    return image
+        lines = image.swapaxes(0, axis)
+        total = lines[::step].copy("K")
+        for first in range(1, min(step, len(lines))):
+            part = lines[first::step]
+            total[: len(part)] += part
+        image = total.swapaxes(0, axis)
+    return np.ascontiguousarray(image)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 
 from cubeflow.kernels.correlation import centred_transform, sky_power, taper
-from cubeflow.kernels.filters import fwhm_axes, gaussian_taps
+from cubeflow.kernels.filters import correlate, fwhm_axes, gaussian_taps
 
 SIZES = 2.0 ** (np.arange(6) / 2)  # FWHM in beams
 STRIDES = 2 ** (np.arange(len(SIZES)) // 2)  # pixels between samples
@@ -49,6 +49,12 @@ class SkyFilters:
         sigma = np.array([np.sqrt(np.mean((first * each) ** 2 * power)) for each in smoothing])
         plain_sigma = np.array([smoothed_sigma(covariance, taps) for taps in plain])
         return cls(rows.astype("float32"), columns.astype("float32"), cascade, sigma, plain, plain_sigma)
+
+    def apply(self, cells: np.ndarray, *sizes: np.ndarray) -> None:
+        """Fill one array for each size, on its own grid, with the filtered cells."""
+        correlate(cells, self.rows, self.columns, out=sizes[0])
+        for size, taps in enumerate(self.cascade):
+            correlate(sizes[size], taps, taps, STRIDES[size + 1] // STRIDES[size], out=sizes[size + 1])
 
     @property
     def reach(self) -> int:

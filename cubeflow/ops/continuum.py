@@ -54,11 +54,7 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
     patches = Box.whole(voxels.shape).split((channels, even(rows, _PATCH), even(columns, _PATCH)))
     tasks = -(-channels * patches[0].shape[1] * patches[0].shape[2] // _TASK_VOXELS)
     groups = np.array_split(starts, min(tasks, count))
-    boxes = [
-        Box.of((group[0], *patch.start[1:]), (group[-1] + length, *patch.stop[1:]))
-        for patch in patches
-        for group in groups
-    ]
+    boxes = [patch.planes(group[0], group[-1] + length) for patch in patches for group in groups]
     fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1), channels * channel_kms > WIDEST_LINE_KMS)
     found = voxels.map(
         "continuum", partial(_segments, length, offset), boxes, groups * len(patches), then=(fit, len(groups))
@@ -72,10 +68,9 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
 def _segments(
     length: int, offset: float, read: Reader, box: Box, starts: np.ndarray
 ) -> tuple[Box, np.ndarray]:
-    segments = (Box.of((start, *box.start[1:]), (start + length, *box.stop[1:])) for start in starts)
-    return box, np.array([segment_levels(read(segment)) for segment in segments]) - np.array(
-        [offset, 0], "float32"
-    )[:, None, None]
+    levels = np.array([segment_levels(read(box.planes(start, start + length))) for start in starts])
+    levels[:, 0] -= offset
+    return box, levels
 
 
 def _fit_patch(

@@ -19,7 +19,6 @@ from cubeflow.model.noise import Continuum, Noise, beam_pixels
 from cubeflow.ops.continuum import find_continuum, gross_offset
 from cubeflow.ops.levels import measure_levels
 from cubeflow.ops.normalize import normalized_voxels
-from cubeflow.ops.optical.noise import measure_optical_noise
 from cubeflow.ops.weights import relative_noise
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
@@ -56,6 +55,8 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     if geometry.is_optical:
         if weights is not None or gain is not None:
             raise CubeflowError("weights and gain apply to radio cubes; an optical cube takes its variance")
+        from cubeflow.ops.optical.noise import measure_optical_noise  # slow to import
+
         return measure_optical_noise(cube, geometry)
     covariance = geometry.beam_covariance
     beam = _GUESSED_BEAM if covariance is None else max(beam_pixels(covariance), 1)

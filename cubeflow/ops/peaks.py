@@ -1,5 +1,6 @@
 """Search a cube, and its negative, with the template bank."""
 
+import itertools
 import math
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
-from cubeflow.kernels.filters import FWHM, correlate
+from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH
 from cubeflow.kernels.peaks import DEPTH_UNITS, scan
 from cubeflow.kernels.smoothing import steady
@@ -21,7 +22,9 @@ from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Reader
 from cubeflow.tiles.plan import coarse_tile, plan_tile
 
-_BYTES_PER_CELL = 9  # the cells, one filtered copy, and a quarter-size one
+_BYTES_PER_CELL = 19  # the cells twice, and their filtered copies
+_SLABS = 10  # of a deep tile, of which a task holds one and its halo
+_DEEP = 64  # planes
 
 
 def find_peaks(
@@ -53,23 +56,27 @@ def find_peaks(
     bank = Bank.of(geometry, noise, threshold, min_width)
     grid, halo = bank.grid, _halo(bank)
     whole, steps = Box.whole(grid.shape), (1, int(STRIDES[-1]), int(STRIDES[-1]))
+    voxels = grid.voxels(cube, noise)
+    slabs = _SLABS if grid.shape[0] >= _DEEP and not voxels.source.halo[0] else 1
     if tile is None:
-        tile = plan_tile(
-            grid.shape, [(a + b) // 2 for a, b in zip(*halo, strict=True)], _BYTES_PER_CELL, steps
-        )
+        reach = [(a + b) // 2 for a, b in zip(*halo, strict=True)]
+        tile = plan_tile(grid.shape, reach, _BYTES_PER_CELL / min(slabs, 2), steps)
     else:
         tile = coarse_tile(tile, grid.factors)
     cores = whole.split(tile)
     boxes = [
         Box.of(np.subtract(c.start, halo[0]), np.add(c.stop, halo[1])).align(steps).clip(whole) for c in cores
     ]
-    results = grid.voxels(cube, noise).map("search", partial(_search, bank), boxes, cores)
     depths = np.zeros((len(SIZES), len(bank.widths), grid.shape[0], 2))
-    for core, (_, sums) in zip(cores, results, strict=True):
-        depths[:, :, core.slices[0]] += sums
+
+    def take(result: tuple[np.ndarray, int, np.ndarray]) -> np.ndarray:
+        rows, first, sums = result
+        depths[:, :, first : first + sums.shape[2]] += sums
+        return rows
+
+    rows = np.concatenate(voxels.map("search", partial(_search, bank, slabs), boxes, cores, take=take))
     areas = FWHM**2 * np.sqrt(np.linalg.det(grid.beam)) * (SIZES / STRIDES) ** 2
     excess = noise_excess(depths, bank.widths, bank.strides, areas)
-    rows = np.concatenate([rows for rows, _ in results])
     rows[:, 4] /= excess[*rows[:, [5, 3, 0]].T.astype(int)]
     peaks, _ = bank.table(rows, _searched_share(depths, grid) * math.prod(noise.shape))
     peaks.meta["noise_excess"] = excess
@@ -82,26 +89,43 @@ def _halo(bank: Bank) -> tuple[Triple, Triple]:
     return (stride, sky, sky), (int(bank.widths[-1]) + stride - 1, sky, sky)
 
 
-def _search(bank: Bank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of (z, y, x, width index, snr, size index) in cells, and `scan`'s depths for each size."""
-    cells, filters, found, depths = read(box), bank.filters, [], []
-    filtered = correlate(cells, filters.rows, filters.columns)
-    for size, stride in enumerate(STRIDES):
-        if size:
-            taps, step = filters.cascade[size - 1], stride // STRIDES[size - 1]
-            filtered = correlate(filtered, taps, taps, step, out=filtered if step == 1 else None)
-        scale = np.array([1, stride, stride])
-        inner = -((np.array(box.start) - core) // scale)
-        gains = (bank.gains[:, box.slices[0]] / filters.sigma[size]).astype("float32")
-        rows, sums = scan(
-            filtered, inner, box.start // scale, bank.widths, bank.strides, gains, bank.threshold
-        )
-        places = rows[:, :3].astype(int) * scale
-        plain = bank.plain_snr(cells, box, places, rows[:, 3].astype(int), size)
-        rows = np.column_stack([places + box.start, rows[:, 3:], np.full(len(rows), size)])
-        found.append(rows[plain / rows[:, 4] > PLAIN_SHARE])
-        depths.append(sums)
-    return np.concatenate(found), np.array(depths)
+def _search(bank: Bank, slabs: int, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, int, np.ndarray]:
+    """Rows of (z, y, x, width index, snr, size index) in cells, the first plane, and `scan`'s depths.
+
+    A window slides along z, so that each plane is filtered once and a task's memory is reused.
+    """
+    (before, *_), (after, *_) = _halo(bank)
+    parts = core.pieces((max(-(-core.shape[0] // slabs), after), *core.shape[1:]))
+    room, results = min(parts[0].shape[0] + before + after, box.shape[0]), []
+    layers = [np.empty((room, *-(-np.array(box.shape[1:]) // step)), "float32") for step in (1, *STRIDES)]
+    first = stop = box.start[0]
+    for part in parts:
+        dropped = max(part.start[0] - before - first, 0)
+        first, start, stop = first + dropped, stop, min(part.stop[0] + after, box.stop[0])
+        for layer, z in itertools.product(layers, range(start - first)):
+            layer[z] = layer[z + dropped]
+        if start < stop:
+            new = [layer[start - first : stop - first] for layer in layers]
+            new[0][...] = read(box.planes(start, stop))
+            bank.filters.apply(*new)
+        window = [layer[: stop - first] for layer in layers]
+        results.append([_scan(bank, window, box.planes(first, stop), part, n) for n in range(len(SIZES))])
+    found = np.concatenate([rows for sizes in results for rows, _ in sizes])
+    return found, core.start[0], np.concatenate([[sums for _, sums in sizes] for sizes in results], axis=2)
+
+
+def _scan(bank: Bank, layers: list[np.ndarray], box: Box, core: Box, size: int) -> tuple[np.ndarray, ...]:
+    """The peaks and depths of one size, from the cells and their filtered copies."""
+    scale = np.array([1, STRIDES[size], STRIDES[size]])
+    inner = -((np.array(box.start) - core) // scale)
+    gains = (bank.gains[:, box.slices[0]] / bank.filters.sigma[size]).astype("float32")
+    rows, sums = scan(
+        layers[1 + size], inner, box.start // scale, bank.widths, bank.strides, gains, bank.threshold
+    )
+    places = rows[:, :3].astype(int) * scale
+    plain = bank.plain_snr(layers[0], box, places, rows[:, 3].astype(int), size)
+    rows = np.column_stack([places + box.start, rows[:, 3:], np.full(len(rows), size)])
+    return rows[plain / rows[:, 4] > PLAIN_SHARE], sums
 
 
 def noise_excess(

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,7 @@ from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.job import Job, PathLike
-from cubeflow.pipelines.lisa import lisa
 from cubeflow.pipelines.marks import marks_for
-from cubeflow.pipelines.matched import matched
-from cubeflow.pipelines.optical import search_optical
 from cubeflow.pipelines.restore import radio_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
@@ -190,7 +188,10 @@ def _corrected(cube: xr.DataArray, settings: Settings) -> xr.DataArray:
 
 
 def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> Result:
+    # Each finder brings its own kernels and parts of SciPy, which are slow to import.
     if Geometry.of(cube).is_optical:
+        from cubeflow.pipelines.optical import search_optical
+
         return search_optical(cube, cube.compute() if load else cube, settings, marks)
     if settings.method == "selfi":
         raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
@@ -202,6 +203,7 @@ def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> R
         gain = settings.primary_beam if settings.weights is None else None
     data = cube.compute() if load else cube
     noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)
-    masks = (lisa if settings.method == "lisa" else matched)(data, noise, settings)
+    method = "lisa" if settings.method == "lisa" else "matched"
+    masks = getattr(import_module(f"cubeflow.pipelines.{method}"), method)(data, noise, settings)
     catalog, masks = radio_listed(data, masks, noise, settings.min_reliability, marks)
     return Result(catalog, cube, noise, masks)

@@ -40,6 +40,10 @@ class Box(NamedTuple):
         """The slices that cut this box from an array that holds `outer`."""
         return tuple(slice(a - o, b - o) for a, b, o in zip(self.start, self.stop, outer.start, strict=True))
 
+    def planes(self, start: int, stop: int) -> "Box":
+        """The same part of the sky, over other channels."""
+        return Box.of((start, *self.start[1:]), (stop, *self.stop[1:]))
+
     def grow(self, halo: Sequence[int]) -> "Box":
         start = [a - h for a, h in zip(self.start, halo, strict=True)]
         return Box.of(start, [b + h for b, h in zip(self.stop, halo, strict=True)])

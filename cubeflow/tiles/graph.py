@@ -88,10 +88,12 @@ class Voxels:
         items: Sequence[Any] | None = None,
         *,
         then: tuple[Callable[[list[Any]], Any], int] | None = None,
+        take: Callable[[Any], Any] | None = None,
     ) -> list[Any]:
         """Compute `function(read, box, item)` for each box, where `read` gives any part of that box.
 
         Small boxes share a task. `then`, as (combine, count), reduces every `count` results to one.
+        `take(result)` runs here as each arrives, in any order, and only what it gives is kept.
         A run can resume from results made of numbers, text, arrays, tuples, lists, dicts and
         cubeflow's own dataclasses.
         """
@@ -99,7 +101,7 @@ class Voxels:
         tasks, work = self._map(label, function, boxes, items, then)
         graph = HighLevelGraph.from_collections(_unique(label), tasks, self.arrays)
         recipe = None if self.arrays else (self.source, function, then)
-        return [result for results in Stage(label, graph, work, recipe).run() for result in results]
+        return [result for results in Stage(label, graph, work, recipe).run(take) for result in results]
 
     def defer(
         self,

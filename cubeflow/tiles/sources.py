@@ -116,6 +116,10 @@ class Stack(Source):
     def __post_init__(self) -> None:
         self.shape = self.inputs[0].shape
 
+    @property
+    def is_remote(self) -> bool:
+        return self.inputs[0].is_remote
+
     def keys(self, box: Box) -> set[Any]:
         return set().union(*(source.keys(box) for source in self.inputs))
 

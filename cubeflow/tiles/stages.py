@@ -1,5 +1,6 @@
 """What happens around each pass over a cube: it is resumed from a journal, or only planned."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ class Journal(Protocol):
 
     digest: Digester
 
-    def recall(self, label: str, stage: str, names: list[str]) -> dict[str, Any]: ...
+    def recall(self, label: str, stage: str, names: list[str]) -> Iterator[tuple[str, Any]]: ...
 
     def record(self, stage: str, name: str, value: Any) -> None: ...
 
@@ -40,21 +41,29 @@ class Stage:
     def tasks(self) -> int:
         return len(self.graph)
 
-    def run(self) -> list[Any]:
-        """The value of each key."""
+    def run(self, take: Callable[[Any], Any] | None = None) -> list[Any]:
+        """The results of each key, each passed through `take`."""
         if _planning.get():
             raise _Planned(self)
         journal = _journal.get() if self.recipe is not None and self.work else None
         stage = journal and journal.digest(self.recipe)
         values: dict[Any, Any] = {}
         names: dict[Any, str] = {}
+
+        def hold(key: Any, value: list[Any]) -> None:
+            values[key] = list(map(take, value)) if take else value
+
         if journal and stage:
             names = {key: name for key, pairs in self.work.items() if (name := journal.digest(pairs))}
-            known = journal.recall(self.label, stage, list(names.values()))
-            values = {key: known[name] for key, name in names.items() if name in known}
+            keys = defaultdict(list)
+            for key, name in names.items():
+                keys[name].append(key)
+            for name, value in journal.recall(self.label, stage, list(keys)):
+                for key in keys[name]:
+                    hold(key, value)
 
         def keep(key: Any, value: list[Any]) -> None:
-            values[key] = value
+            hold(key, value)
             # A task that gives nothing is run for its effect, which a journal cannot repeat.
             if journal and stage and key in names and any(each is not None for each in value):
                 journal.record(stage, names[key], value)
