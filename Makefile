@@ -1,24 +1,18 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# PyTorch's default build for Linux brings several GB of CUDA; set TORCH to choose another.
+TORCH ?= torch==2.13.0
+# Python compiles each module when it is first imported, which is far fewer than pip would.
+INSTALL = $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint integration peers
+.PHONY: demo test lint integration peers plain wheel
 
 demo: .venv/installed
 	$(BIN)/cubeflow demo -o demo --overwrite
 
 test: .venv/dev
-	$(BIN)/pytest -q -n 2
-
-# Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
-# Each part has a network of its own, so `make --jobs integration` runs them side by side.
-integration: integration-failures integration-kubernetes integration-slurm integration-storage
-integration-%: .venv/cluster .venv/programs .venv/servers/installed
-	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q test_$*.py \
-		--basetemp "$${TMPDIR:-/tmp}/cubeflow-$*" -p no:cacheprovider
-
-# Against a real browser and the programs that read our exports. Needs root on Debian.
-peers: .venv/peers .venv/programs
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q tests/peers/test_*.py
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -26,33 +20,50 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
+# Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
+# Each part has a network of its own, so `make --jobs integration` runs them side by side.
+integration: integration-failures integration-kubernetes integration-slurm integration-storage
+integration-%: .venv/ci .venv/programs .venv/servers/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" tests/integration/run -q test_$*.py \
+		--basetemp "$${TMPDIR:-/tmp}/cubeflow-$*" -p no:cacheprovider
+
+# Against a real browser and the programs that read our exports. Needs root on Debian.
+peers: .venv/ci .venv/programs
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q tests/peers/test_*.py
+
+# A radio and an optical search with no extra installed. They leave the kernels compiled for the tests.
+plain: | $(BIN)/pip
+	$(PYTHON) -m venv --clear --without-pip .venv/plain
+	$(BIN)/pip --python .venv/plain install --quiet --no-compile --editable .
+	cd .venv/plain && bin/cubeflow demo && bin/cubeflow simulate --instrument muse --shape 300,40,40 -o field \
+		&& bin/cubeflow find field/simulated.fits -o lines && bin/cubeflow find field/simulated.fits -o selfi --method selfi
+
+# The demo from a read-only installation outside the checkout. FROM is wheel, git or oldest.
+wheel:
+	.ci/wheel $(PYTHON) $(FROM)
+
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable .
 	touch $@
 
-.venv/cluster: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[s3,slurm,kubernetes]" pytest
-	touch $@
+.venv/dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) $(TORCH) --editable ".[dev]"
+	touch .venv/installed $@
 
-.venv/peers: .venv/dev
-	$(BIN)/pip install --quiet playwright sofia-image-pipeline
-	touch $@
+.venv/ci: pyproject.toml | $(BIN)/pip
+	$(INSTALL) $(TORCH) --editable ".[ci]"
+	touch .venv/installed .venv/dev $@
 
 # From Debian, since conda-forge's Slurm cannot load its own plugins.
-.venv/programs: | .venv/installed
+.venv/programs: | $(BIN)/pip
 	which ip slurmctld slurmd chromium fitsverify || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client chromium fitsverify; }
 	touch $@
 
-.venv/servers/installed: | .venv/installed
+.venv/servers/installed: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --override-channels --channel conda-forge \
 		etcd kubernetes-server minio-server
-	touch $@
-
-# PyTorch's default build for Linux brings several GB of CUDA; set TORCH to choose another.
-TORCH ?= torch==2.13.0
-.venv/dev: .venv/installed
-	$(BIN)/pip install --quiet --no-compile $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

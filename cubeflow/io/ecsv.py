@@ -4,17 +4,27 @@ import csv
 import re
 from io import StringIO
 
-from astropy.table import Table
+import numpy as np
+from astropy.table import Column, Table
 
 from cubeflow.model.errors import CubeflowError
 
 _SIGNATURE = re.compile(r'[\s"]*#[\s",;]*%ECSV')
 _PREAMBLE = 20  # lines
+_ROWS = 10_000  # at a time
 
 
 def ecsv_bytes(table: Table) -> bytes:
-    """In UTF-8, whatever the locale."""
-    table.write(text := StringIO(), format="ascii.ecsv")
+    """In UTF-8, whatever the locale. astropy indexes a masked column cell by cell, so it is given text."""
+    are_plain = all(
+        isinstance(each, Column) and each.ndim == 1 and each.dtype.kind in "biufU"
+        for each in table.itercols()
+    )
+    (table[:0] if are_plain else table).write(text := StringIO(), format="ascii.ecsv")
+    for start in range(0, len(table) * are_plain, _ROWS):
+        columns = table[start : start + _ROWS].itercols()
+        cells = [np.where(np.ma.getmaskarray(each), "", np.asarray(each).astype(str)) for each in columns]
+        Table(cells).write(text, format="ascii.no_header")
     return text.getvalue().encode()
 
 

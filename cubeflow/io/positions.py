@@ -126,7 +126,7 @@ def degrees_in(column: Any, name: str) -> np.ndarray:
         unit = (u.hourangle if name == "ra" else u.deg) if parts else column.unit or u.deg
         try:
             with warnings.catch_warnings(action="ignore"):  # of 60.0 seconds
-                degrees[row] = Angle(text.replace(",", "."), unit).deg
+                degrees[row] = Angle(text.replace(",", ".").replace("’", "'"), unit).deg
         except (TypeError, ValueError):
             raise CubeflowError(f"the {name} of source {row + 1} must be an angle, and is {text!r}") from None
     return degrees

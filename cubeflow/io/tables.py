@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from io import BytesIO
+from itertools import pairwise
 from typing import Any
 
 import astropy.units as u
@@ -27,7 +28,7 @@ Row = tuple[int, list[str]]  # a line's number, and its cells
 MOST_MB = 1000
 _DELIMITERS = "\t;,| "
 _PREAMBLE = 1000  # lines, among which the names are looked for
-_SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009", "--   ")
+_SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009“”„", '--   """')
 _UNIT = re.compile(r"(.+?)\s*(?:[(\[](.*)[)\]]|[_ ](deg|arcsec|arcmin|pix|[kmg]?hz|km/?s|nm))", re.IGNORECASE)
 _UNIT_SPELLINGS = {"kms": "km/s", "a": "Angstrom", "å": "Angstrom", "°": "deg", '"': "arcsec", "px": "pix"}
 _NOT_UNITS = re.compile(r"j?2000(\.0)?|icrs|fk5|h+\W?m+\W?s[s.]*|d+\W?m+\W?s[s.]*|-*", re.IGNORECASE)
@@ -84,7 +85,17 @@ def _read(content: bytes, name: str) -> Table:
         return Table.read(lines, format="ascii.ipac")
     lines = [line if line.isascii() else line.translate(_SIGNS) for line in lines]
     delimiter = max(_DELIMITERS, key=lambda each: _heading(_split(lines[:_PREAMBLE], each))[0])
-    return _table(_split(lines, delimiter), spaced=delimiter == " ")
+    rows = _split(lines, delimiter)
+    _check_quotes(rows, delimiter)
+    return _table(rows, spaced=delimiter == " ")
+
+
+def _check_quotes(rows: list[Row], delimiter: str) -> None:
+    """A cell may run over several lines, but one that is left open swallows the rows below it."""
+    for (before, _), (number, cells) in pairwise([(0, []), *rows]):
+        below = [line for cell in cells for line in cell.split("\n")[1:]] if number > before + 1 else []
+        if any(line.count(delimiter) >= max(len(cells) - 1, 1) for line in below):
+            raise CubeflowError(f"line {before + 1} opens a quote and does not close it")
 
 
 def _typed(value: Any) -> str:

@@ -63,7 +63,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         result, masks=masks, noise=noise, peak_snr=None if peaks is None else np.asarray(peaks["snr"])
     )
     if SELFI in record.get("files", ()):
-        result = replace(result, selfi=read_part(path / SELFI, _fit))
+        result = replace(result, selfi=_fit(path / SELFI))
     if "path" not in record.get("input", {}) and (origin := read_part(path / ORIGIN, parse_record)):
         record = record | {
             "input": origin["input"],
@@ -81,13 +81,16 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         return replace(result, absent=str(error))
 
 
-def _fit(file: Any) -> SelfiFit:
+def _fit(file: Location) -> SelfiFit | None:
+    """The rest of the run serves without it."""
     with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, SELFI)).write_bytes(file.read())
         try:
+            (path := Path(scratch, SELFI)).write_bytes(file.read_bytes())
             return SelfiFit.read(path)
-        except CubeflowError as error:
-            raise CubeflowError(str(error).removeprefix(f"{path}: ")) from None
+        except (CubeflowError, OSError) as error:
+            cause = getattr(error, "strerror", None) or str(error).partition(": ")[2]
+            log.warning("%s is not used: %s", file, cause)
+            return None
 
 
 def _belong(masks: Masks, catalog: Table) -> bool:
