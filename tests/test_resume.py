@@ -121,7 +121,7 @@ def test_an_input_that_changes_during_a_conversion_is_an_error(monkeypatch):
 def test_an_input_that_changes_during_a_search_is_an_error(hdu, monkeypatch, changed):
     fits.writeto("weights.fits", np.ones(hdu.shape[1:]))
     run = stages.Stage.run
-    monkeypatch.setattr(stages.Stage, "run", lambda stage: (os.utime(changed, (1, 1)), run(stage))[1])
+    monkeypatch.setattr(stages.Stage, "run", lambda *given: (os.utime(changed, (1, 1)), run(*given))[1])
     with pytest.raises(CubeflowError, match=r"changed (during the search|since it was opened)"):
         cubeflow.find("cube.fits", weights="weights.fits")
 

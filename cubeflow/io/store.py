@@ -18,13 +18,12 @@ import xarray as xr
 from cubeflow.io.location import Location
 from cubeflow.io.ranges import IN_FLIGHT, byte_range, strides_of
 from cubeflow.model.errors import CubeflowError
-from cubeflow.tiles.boxes import Box, Triple
+from cubeflow.tiles.boxes import Box, Part, Triple
 from cubeflow.tiles.sources import Chunks, Source
 
 FORMAT_VERSION = 1
 CHUNK = (64, 128, 128)
 VARIABLE, ROOT = "data", "zarr.json"
-Ranges = list[tuple[str, int, int]]  # a file within the store, and its first and last bytes
 
 
 def read_mark(path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -70,7 +69,7 @@ class StoreSource(Source):
     def __init__(
         self, path: Location, shape: Triple, chunk: Triple, name: str = VARIABLE, job: str | None = None
     ) -> None:
-        self.path, self.shape, self.chunk, self.name, self.job = path, shape, chunk, name, job
+        self.path, self.shape, self.chunk, self.name, self.job = path, shape, tuple(chunk), name, job
 
     def changed(self) -> str | None:
         mark = read_mark(self.path) if self.job else None
@@ -85,38 +84,35 @@ class StoreSource(Source):
         return f"{self.name}/c/{index[0]}/{index[1]}/{index[2]}"
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        block, cells = np.empty(box.shape, self.dtype), list(box.cells(self.chunk))
-        strides = strides_of(self.chunk, 4)
-        parts = [held.clip(box) for _, held in cells]
-        ranges = [
-            (f"/{self.file(index)}", *byte_range(part.within(held), strides))
-            for (index, held), part in zip(cells, parts, strict=True)
-        ]
-        fill = self._fetch if self.is_remote else self._copy
+        block, parts = np.empty(box.shape, self.dtype), list(box.parts(self.chunk))
         try:
             for at in range(0, len(parts), IN_FLIGHT):
-                batch = slice(at, at + IN_FLIGHT)
-                fill(ranges[batch], strides, block, [part.within(box) for part in parts[batch]])
+                batch = parts[at : at + IN_FLIGHT]
+                (self._fetch if self.is_remote else self._copy)(batch, block)
         except (FileNotFoundError, EOFError) as error:
-            raise self._damaged([name for name, *_ in ranges[batch]], error) from None
+            raise self._damaged([f"/{self.file(part.index)}" for part in batch], error) from None
         except OSError as error:
             raise CubeflowError(f"{self.path}: cannot read it ({error.strerror})") from None
         return block
 
-    def _fetch(self, ranges: Ranges, strides: Triple, block: np.ndarray, places: list[Any]) -> None:
-        for place, data in zip(places, self.path.read_ranges(ranges), strict=True):
-            block[place] = np.ndarray(block[place].shape, "<f4", data, 0, strides)
+    def _fetch(self, parts: list[Part], block: np.ndarray) -> None:
+        strides = strides_of(self.chunk, 4)
+        ranges = [(f"/{self.file(part.index)}", *byte_range(part.in_cell, strides)) for part in parts]
+        for part, data in zip(parts, self.path.read_ranges(ranges), strict=True):
+            block[part.in_box] = np.ndarray(part.shape, "<f4", data, 0, strides)
 
-    def _copy(self, ranges: Ranges, strides: Triple, block: np.ndarray, places: list[Any]) -> None:
+    def _copy(self, parts: list[Part], block: np.ndarray) -> None:
         from cubeflow.kernels.reading import read_box  # numba is slow to import, and headers need none
 
-        for place, (name, offset, _) in zip(places, ranges, strict=True):
-            with open(self.path.url + name, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow here)
-                if os.fstat(file.fileno()).st_size != 4 * math.prod(self.chunk):
+        for part in parts:
+            file = os.open(f"{self.path.url}/{self.file(part.index)}", os.O_RDONLY)
+            try:
+                if os.fstat(file).st_size != 4 * math.prod(self.chunk):
                     raise EOFError
-                corner = tuple(cut.start for cut in place)
-                if not read_box(file.fileno(), offset, strides, block[place].shape, block, corner):
+                if not read_box(file, self.chunk, part.cell_start, part.shape, block, part.box_start):
                     raise OSError(errno.EIO, os.strerror(errno.EIO))
+            finally:
+                os.close(file)
 
     def _damaged(self, names: list[str], error: Exception) -> CubeflowError:
         if read_mark(self.path) is None:
@@ -131,15 +127,14 @@ class StoreSource(Source):
     def write(self, box: Box, block: np.ndarray) -> None:
         """Write a box of whole chunks, blank ones too. A chunk has its full size only once it is whole."""
         buffer = np.empty(self.chunk, "<f4")
-        for index, held in box.cells(self.chunk):
-            part = held.clip(box)
-            if part != held:
+        for part in box.parts(self.chunk):
+            if part.shape != buffer.shape:
                 buffer.fill(np.nan)
-            buffer[part.within(held)] = block[part.within(box)]
+            buffer[part.in_cell] = block[part.in_box]
             if self.is_remote:
-                (self.path / self.file(index)).write_bytes(buffer.tobytes())
+                (self.path / self.file(part.index)).write_bytes(buffer.tobytes())
                 continue
-            file = Path(self.path.url, self.file(index))
+            file = Path(self.path.url, self.file(part.index))
             file.parent.mkdir(parents=True, exist_ok=True)
             # Without truncating: a task that was given up for lost may still write the same bytes.
             with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.kernels.jit import jit
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 
 LONG_BAND = 16  # segments; from here on, a galaxy fills a minority of them
@@ -22,15 +23,38 @@ def knot_groups(segments: int) -> list[np.ndarray]:
     return np.array_split(np.arange(segments), min(segments // 12, 8))
 
 
+@jit
 def knot_basis(positions: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The (position, knot) weights of linear interpolation, continued beyond the outer knots."""
     basis = np.zeros((len(positions), len(knots)))
     if len(knots) == 1:
         return basis + 1
-    left = np.clip(np.searchsorted(knots, positions) - 1, 0, len(knots) - 2)
-    share = (positions - knots[left]) / (knots[left + 1] - knots[left])
-    basis[np.arange(len(positions)), left], basis[np.arange(len(positions)), left + 1] = 1 - share, share
+    for at, position in enumerate(positions):
+        left = 0
+        while left < len(knots) - 2 and knots[left + 1] < position:
+            left += 1
+        share = (position - knots[left]) / (knots[left + 1] - knots[left])
+        basis[at, left], basis[at, left + 1] = 1 - share, share
     return basis
+
+
+@jit
+def pixels_inside(
+    y: np.ndarray, x: np.ndarray, top: int, left: int, rows: int, columns: int
+) -> tuple[np.ndarray, ...]:
+    """Of pixels in row order: which lie in a block, and their rows and columns in it."""
+    first, last = np.searchsorted(y, top), np.searchsorted(y, top + rows)
+    entries = first + np.flatnonzero((x[first:last] >= left) & (x[first:last] < left + columns))
+    return entries, y[entries] - top, x[entries] - left
+
+
+@jit
+def subtract_baselines(block: np.ndarray, y: np.ndarray, x: np.ndarray, baselines: np.ndarray) -> None:
+    """Take (z, pixel) baselines from the spectra of some pixels. Flagged zeros stay zero."""
+    for z in range(len(block)):
+        for at in range(len(y)):
+            if block[z, y[at], x[at]] != 0:
+                block[z, y[at], x[at]] -= baselines[z, at]
 
 
 def fit_continuum(

@@ -83,7 +83,7 @@ def correlate(
 
     The block holds no NaN, and the taps have one odd length. `out` may be the block itself.
     """
-    rows, columns = np.atleast_2d(rows, columns)
+    rows, columns = rows.reshape(-1, rows.shape[-1]), columns.reshape(-1, rows.shape[-1])
     taps = np.zeros((2, len(rows), -(-rows.shape[1] // _UNROLL) * _UNROLL), "float32")
     taps[:, :, : rows.shape[1]] = rows, columns
     if out is None:

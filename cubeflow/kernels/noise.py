@@ -9,6 +9,7 @@ from cubeflow.kernels.jit import jit
 
 SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean depth of its negative half
 DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such depth
+Triple = tuple[int, ...]
 _CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore absorption
 
 
@@ -108,12 +109,19 @@ def scale_block(block: np.ndarray, channel_gains: np.ndarray, pixel_gains: np.nd
 
 
 @jit
-def sample_grid(grid: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Interpolate a map bilinearly at fractional rows and columns, which lie within it."""
+def _fractions(start: int, count: int, cell: int, cells: int) -> np.ndarray:
+    return np.minimum(np.maximum((start + np.arange(count) + 0.5) / cell - 0.5, 0), cells - 1)
+
+
+@jit
+def sample_grid(grid: np.ndarray, origin: Triple, shape: Triple, cell: Triple) -> np.ndarray:
+    """Interpolate a map of cells bilinearly at the pixels of a block."""
+    rows = _fractions(origin[1], shape[1], cell[1], grid.shape[0])
+    columns = _fractions(origin[2], shape[2], cell[2], grid.shape[1])
     out = np.empty((len(rows), len(columns)), np.float32)
     left = columns.astype(np.int64)
     right, share = np.minimum(left + 1, grid.shape[1] - 1), (columns - left).astype(np.float32)
-    first, last = int(rows.min()), min(int(rows.max()) + 1, len(grid) - 1)
+    first, last = int(rows[0]), min(int(rows[-1]) + 1, len(grid) - 1)
     wide = np.empty((last + 1 - first, len(columns)), np.float32)
     for y in range(len(wide)):
         for x in range(len(columns)):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from cubeflow.kernels.continuum import knot_basis
+from cubeflow.kernels.continuum import knot_basis, pixels_inside, subtract_baselines
 from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.noise import sample_grid, scale_block
 
@@ -31,17 +31,14 @@ class Continuum:
 
     def inside(self, origin: tuple[int, ...], shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
         """The (entries, rows, columns) of the pixels in a block."""
-        entries = np.arange(*np.searchsorted(self.y, [origin[1], origin[1] + shape[1]]))
-        entries = entries[(self.x[entries] >= origin[2]) & (self.x[entries] < origin[2] + shape[2])]
-        return entries, self.y[entries] - origin[1], self.x[entries] - origin[2]
+        return pixels_inside(self.y, self.x, int(origin[1]), int(origin[2]), int(shape[1]), int(shape[2]))
 
     def subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
         """Take the baselines from a block, in place. Flagged zeros stay zero."""
         entries, y, x = self.inside(origin, block.shape)
         if len(entries):
             basis = knot_basis(origin[0] + np.arange(len(block)), self.knots)
-            spectra = block[:, y, x]
-            block[:, y, x] = np.where(spectra == 0, 0, spectra - basis @ self.levels[entries].T)
+            subtract_baselines(block, y, x, basis @ self.levels[entries].T)
         return block
 
 
@@ -126,14 +123,11 @@ class Noise:
 
     def divide(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
         """Divide a float32 block by σ in place, leaving out `relative`. Flagged voxels become NaN."""
-        rows, columns = (
-            np.clip((origin[axis] + np.arange(block.shape[axis]) + 0.5) / self.cell[axis] - 0.5, 0, size - 1)
-            for axis, size in ((1, self.field.shape[1]), (2, self.field.shape[2]))
-        )
+        origin, cell = tuple(map(int, origin)), tuple(map(int, self.cell))
         entries, y, x = self.continuum.inside(origin, block.shape)
         start, stop = origin[0], origin[0] + len(block)
         for section in range(start // self.cell[0], -(-stop // self.cell[0])):
-            gains = sample_grid(self._field_gains[section], rows, columns)
+            gains = sample_grid(self._field_gains[section], origin, block.shape, cell)
             gains[y, x] /= self.continuum.inflation[entries]
             first, last = max(start, section * self.cell[0]), min(stop, (section + 1) * self.cell[0])
             scale_block(block[first - start : last - start], self._channel_gains[first:last], gains)

@@ -17,7 +17,7 @@ NARROWEST_BAND_KMS = 150  # one line can fill a narrower band from end to end
 WIDEST_LINE_KMS = 700
 _FEWEST_VOXELS = 2000
 _PATCH = 256
-_TASK_VOXELS = 2**24
+_TASK_VOXELS = 2**26
 
 
 def gross_offset(voxels: Voxels) -> float:

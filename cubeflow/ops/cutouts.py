@@ -27,6 +27,7 @@ from cubeflow.tiles.graph import Reader, Voxels
 
 _BRIGHT = 6.0  # stronger peaks are scaled down to this, as if the noise were lower
 _PLANE_KMS = 16
+_SEEN = [FEATURES.index(name) for name in ("neighbours", "is_hi", "density", "mass")]  # from the cutout
 _GROUP = (96, 96, 96)  # cells; crowded peaks within one share a read
 
 
@@ -95,16 +96,10 @@ class Camera:
         coarse: bool,
     ) -> tuple[list[Any], np.ndarray]:
         """`function` of the cutouts of groups of peaks, in the tasks. Also gives the order of the rows."""
-        rows = np.column_stack(
-            [
-                *(np.asarray(peaks[name], float) for name in ("z", "y", "x", "snr", "size", "width")),
-                _local_sigma(noise, peaks),
-            ]
-        )
+        rows = self._rows(noise, peaks)
         corners = self._corners(rows, COARSE if coarse else FINE)
-        cells = np.unique(rows[:, :3] // (np.array(_GROUP) * self.grid.factors), axis=0, return_inverse=True)[
-            1
-        ]
+        coarse_places = rows[:, :3] // (np.array(_GROUP) * self.grid.factors)
+        _, cells = np.unique(coarse_places, axis=0, return_inverse=True)
         groups: list[tuple[Box, np.ndarray]] = []
         for members in np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1]):
             union = Box.of(corners[members, 0].min(0), corners[members, 1].max(0))
@@ -149,33 +144,37 @@ class Camera:
         if coarse:
             taps = self.filters.cascade[1]
             wide = self._sample(correlate(cells, 1.5 * taps, taps, out=cells), good, box, rows, COARSE)[0]
-        z, snr, size, width, sigma = rows[:, 0].astype(int), *rows[:, 3:].T
-        dimming, step = np.maximum(snr / _BRIGHT, 1), abs(self.channel_kms[z])
+        dimming, flux_unit = rows[:, 3], rows[:, 4] / gains
         for pictures in (fine, wide)[: 1 + coarse]:
-            pictures[:, 0] = np.clip(pictures[:, 0] / dimming[:, None, None, None], -10, 10)
-        flux_unit = dimming * sigma / (gains * self.point_response)
-        flux, redshift = (
-            flux_unit * self.flux_scale[z],
-            np.where(self.redshift[z] > 0.002, self.redshift[z], np.nan),
-        )
+            pictures[:, 0] = np.minimum(np.maximum(pictures[:, 0] / dimming[:, None, None, None], -10), 10)
+        density, mass = rows[:, 5] - np.log(gains) / 2, rows[:, 6] - np.log10(gains)
+        is_hi = (density > -3) & (density < 0.8) & (mass > -2.2) & (mass < 1.8)  # and as in training
+        features = rows[:, 7:].astype("float32")
+        features[:, _SEEN] = np.transpose([3 * neighbours, is_hi, *np.where(is_hi, [density, mass], 0)])
+        return function(Cutouts(fine, wide, features, flux_unit))
+
+    def _rows(self, noise: Noise, peaks: Table) -> np.ndarray:
+        """What is known of each peak before its cutout is: z, y, x, its dimming, then its flux unit, log
+        density and log mass for a response of 1, then `FEATURES`."""
+        z, y, x, snr, size, width = (np.asarray(peaks[n], float) for n in (*"zyx", "snr", "size", "width"))
+        plane = z.astype(int)
+        dimming, step = np.maximum(snr / _BRIGHT, 1), abs(self.channel_kms[plane])
+        flux_unit = dimming * _local_sigma(noise, peaks) / self.point_response
+        flux = flux_unit * self.flux_scale[plane]
+        redshift = np.where(self.redshift[plane] > 0.002, self.redshift[plane], np.nan)
         density = np.log(SURFACE_DENSITY * (1 + redshift) ** 4 * flux / self.beam_arcsec**2) / 2
         mass = np.log10(flux * mass_per_flux(redshift)) - 8.3
-        is_hi = (density > -3) & (density < 0.8) & (mass > -2.2) & (mass < 1.8)  # and as in training
         features = {
             "snr": snr / dimming - 5,
             "dimming": np.log(dimming),
             "size": np.log(size / self.grid.factors[1] / beam_pixels(self.grid.beam)),
             "width": np.log(width * step / 150),
             "channel": np.log(np.maximum(step * self.grid.factors[0], 12) / 24),
-            "neighbours": 3 * neighbours,
             "beam_ratio": 2 * self.telescope[0],
             **{f"response_{n}": 3 * (value + 0.4 * n) for n, value in enumerate(self.telescope[1:], 1)},
-            "is_hi": is_hi,
-            "density": np.where(is_hi, density, 0),
-            "mass": np.where(is_hi, mass, 0),
         }
-        table = np.column_stack(np.broadcast_arrays(*(features[name] for name in FEATURES))).astype("float32")
-        return function(Cutouts(fine, wide, table, flux_unit))
+        known = (0 if at in _SEEN else features[name] for at, name in enumerate(FEATURES))
+        return np.column_stack(np.broadcast_arrays(z, y, x, dimming, flux_unit, density, mass, *known))
 
     def _sample(
         self, cells: np.ndarray, good: np.ndarray, box: Box, rows: np.ndarray, lattice: Lattice

@@ -28,6 +28,7 @@ from cubeflow.pipelines.marks import marks_for
 from cubeflow.pipelines.restore import radio_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
+from cubeflow.pipelines.sources import regressed
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import task_bytes
 from cubeflow.tiles.run import current_client, progress_bars, runs_elsewhere
@@ -205,5 +206,8 @@ def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> R
     noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)
     method = "lisa" if settings.method == "lisa" else "matched"
     masks = getattr(import_module(f"cubeflow.pipelines.{method}"), method)(data, noise, settings)
+    if marks is None:  # which may keep weaker ones
+        masks = masks.select(masks.peaks["reliability"] >= settings.min_reliability)
+    masks = regressed(data, masks, noise, settings)
     catalog, masks = radio_listed(data, masks, noise, settings.min_reliability, marks)
     return Result(catalog, cube, noise, masks)

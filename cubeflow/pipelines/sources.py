@@ -33,7 +33,6 @@ def sources_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Setting
     elif settings.networks:
         seeds = seeds[seeds["reliability"] >= _WORTH_A_LOOK * least]
         seeds = classify_peaks(cube, seeds, noise, models=settings.models)
-        seeds = regress_peaks(cube, seeds[seeds["reliability"] >= least], noise, models=settings.models)
     seeds = seeds[seeds["reliability"] >= least]
     masks = grow_masks(cube, seeds, noise, clip=settings.mask_clip, tile=settings.tile)
     # The many peaks of one large galaxy overstate how common sources are, so judge again without them.
@@ -43,3 +42,10 @@ def sources_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Setting
         distinct["reliability"][np.searchsorted(distinct["row"], best["row"])], best["evidence"]
     )
     return replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32"))
+
+
+def regressed(cube: xr.DataArray, masks: Masks, noise: Noise, settings: Settings) -> Masks:
+    """With the regressor's estimates among the columns of the peaks, if the networks are in use."""
+    if not settings.networks or unsuitable(Geometry.of(cube)):
+        return masks
+    return replace(masks, peaks=regress_peaks(cube, masks.peaks, noise, models=settings.models))

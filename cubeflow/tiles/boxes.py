@@ -8,6 +8,23 @@ from typing import Any, NamedTuple, Self
 Triple = tuple[int, ...]  # along (z, y, x)
 
 
+class Part(NamedTuple):
+    """What a box holds of one cell of a grid."""
+
+    index: Triple  # type: ignore[assignment]
+    cell_start: Triple
+    box_start: Triple
+    shape: Triple
+
+    @property
+    def in_cell(self) -> tuple[slice, ...]:
+        return tuple(slice(a, a + n) for a, n in zip(self.cell_start, self.shape, strict=True))
+
+    @property
+    def in_box(self) -> tuple[slice, ...]:
+        return tuple(slice(a, a + n) for a, n in zip(self.box_start, self.shape, strict=True))
+
+
 class Box(NamedTuple):
     """The voxels with start <= index < stop."""
 
@@ -26,7 +43,8 @@ class Box(NamedTuple):
 
     @property
     def shape(self) -> Triple:
-        return tuple(max(b - a, 0) for a, b in zip(self.start, self.stop, strict=True))
+        (z0, y0, x0), (z1, y1, x1) = self
+        return max(z1 - z0, 0), max(y1 - y0, 0), max(x1 - x0, 0)
 
     @property
     def size(self) -> int:
@@ -38,7 +56,8 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> tuple[slice, ...]:
         """The slices that cut this box from an array that holds `outer`."""
-        return tuple(slice(a - o, b - o) for a, b, o in zip(self.start, self.stop, outer.start, strict=True))
+        ((z0, y0, x0), (z1, y1, x1)), (z, y, x) = self, outer.start
+        return slice(z0 - z, z1 - z), slice(y0 - y, y1 - y), slice(x0 - x, x1 - x)
 
     def planes(self, start: int, stop: int) -> "Box":
         """The same part of the sky, over other channels."""
@@ -72,9 +91,24 @@ class Box(NamedTuple):
         for index in itertools.product(*map(range, *self.coarsen(cell))):
             yield index, Box(index, tuple(i + 1 for i in index)).scale(cell)
 
+    def _spans(self, cell: Sequence[int]) -> list[list[tuple[int, int]]]:
+        """For each axis, the start and the stop within each cell of a global grid."""
+        return [
+            [(max(at, a), min(at + n, b)) for at in range(a // n * n, b, n)]
+            for a, b, n in zip(self.start, self.stop, map(int, cell), strict=True)
+        ]
+
     def split(self, cell: Sequence[int]) -> list["Box"]:
         """Cut along a global grid."""
-        return [box.clip(self) for _, box in self.cells(cell)]
+        return [Box(*zip(*spans, strict=True)) for spans in itertools.product(*self._spans(cell))]
+
+    def parts(self, cell: Sequence[int]) -> Iterator[Part]:
+        """Likewise, with the place of each part in its cell and in this box."""
+        axes = [
+            [(*divmod(a, n), a - start, b - a) for a, b in spans]
+            for spans, start, n in zip(self._spans(cell), self.start, cell, strict=True)
+        ]
+        return (Part(*zip(*each, strict=True)) for each in itertools.product(*axes))
 
     def pieces(self, most: Sequence[int]) -> list["Box"]:
         """Cut into the fewest pieces of at most this shape."""

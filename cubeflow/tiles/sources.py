@@ -161,6 +161,8 @@ class Overlap(Source):
 
     def _boxes(self, box: Box) -> tuple[Box, Box]:
         """The box that the kernel sees, and the one to read for it."""
+        if not any(self.depth) and max(self.steps) == 1:
+            return box, box
         seen, whole = box.grow(self.depth).align(self.steps), Box.whole(self.shape)
         if self.boundary == "none":
             seen = seen.clip(whole)
