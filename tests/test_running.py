@@ -1,9 +1,11 @@
 """The command line, the run's folder and the cluster."""
 
+import http.client
 import json
 import logging
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import dask
 import numpy as np
@@ -119,7 +121,16 @@ def test_the_local_cluster_listens_on_loopback_only():
     with cubeflow.local_cluster(2) as client:
         listening = [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]
         assert client.scheduler.address.startswith("inproc://")
+        site = http.client.HTTPConnection("127.0.0.1", urlsplit(client.dashboard_link).port)
+        pages = []
+        for _ in range(2):  # the first visit starts the dashboard
+            site.request("GET", "/status")
+            pages.append((reply := site.getresponse(), reply.read()))
+        site.close()
     assert set(listening) == {"127.0.0.1"}
+    assert pages[0][0].headers["Location"] == "/status"
+    assert pages[1][0].status == 200
+    assert b"Bokeh" in pages[1][1]
 
 
 def test_an_existing_client_of_processes_is_used(hdu, tmp_path):

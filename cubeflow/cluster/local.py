@@ -14,6 +14,14 @@ from cubeflow.tiles.run import current_client, runs_elsewhere
 
 log = logging.getLogger("cubeflow")
 _LOOPBACK = "127.0.0.1"
+# What Dask does many times a second, under the GIL, and one worker in this process does not need.
+_CHORES = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.memory.monitor-interval": "500ms",
+}
 
 
 @contextmanager
@@ -31,28 +39,31 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
     ...     client.dashboard_link
     'http://127.0.0.1:.../status'
     """
-    from distributed import Client, LocalCluster  # slow to import, and a small cube does without
+    from distributed import (
+        Client,
+        Scheduler,
+        SpecCluster,
+        Worker,
+    )  # slow to import; a small cube does without
     from distributed.comm.inproc import global_manager
+
+    from cubeflow.cluster.dashboard import serve_on_demand
 
     # The scheduler has no socket, since whoever reaches one can run code. Left alone, Dask would
     # name it by probing the route to a public address, and put that name in the dashboard's link.
     global_manager._ip = global_manager._ip or _LOOPBACK
     link = dask.config.get("distributed.dashboard.link").replace("{host}", _LOOPBACK)
-    # The profiler samples every thread a hundred times a second, under the GIL.
-    settings = {"distributed.worker.profile.enabled": False, "distributed.dashboard.link": link}
-    # A graph crosses no network here, so its size is no cause for a warning.
-    with dask.config.set(settings | {"distributed.admin.large-graph-warning-threshold": "2GB"}):
+    shared = {"protocol": "inproc://", "dashboard": False}
+    head = {"cls": Scheduler, "options": shared | {"dashboard_address": f"{_LOOPBACK}:8787"}}
+    threads = {"nthreads": workers or CPU_COUNT, "memory_limit": 1.0, "dashboard_address": f"{_LOOPBACK}:0"}
+    with dask.config.set(_CHORES | {"distributed.dashboard.link": link}):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
-            cluster = LocalCluster(
-                n_workers=1,
-                threads_per_worker=workers or CPU_COUNT,
-                processes=False,
-                protocol="inproc://",
-                dashboard_address=f"{_LOOPBACK}:8787",
-                worker_dashboard_address=f"{_LOOPBACK}:0",
-                silence_logs=logging.CRITICAL,  # a task's error reaches the caller anyway
+            # A task's error reaches the caller anyway.
+            cluster = SpecCluster(
+                {0: {"cls": Worker, "options": shared | threads}}, head, silence_logs=logging.CRITICAL
             )
+        serve_on_demand(cluster.scheduler)
         with cluster, Client(cluster) as client:
             yield client
 

@@ -15,6 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.digest import code_digest
+from cubeflow.tiles.memory import reuse_freed_memory
 from cubeflow.tiles.recognise import edited_source
 from cubeflow.tiles.run import runs_elsewhere
 from cubeflow.tiles.sources import ArraySource, Chunks, DaskSource, Source
@@ -158,8 +159,9 @@ class _Shared:
     function: Any
     code: str | None
 
-    def check(self) -> None:
-        """A worker may join at any time, so each task asks."""
+    def prepare(self) -> None:
+        """A worker may join at any time, so each task does this."""
+        reuse_freed_memory()
         if self.code is not None and self.code != code_digest():
             raise CubeflowError(
                 f"a worker on {socket.gethostname()} has other cubeflow code ({code_digest()}) than the "
@@ -183,13 +185,13 @@ def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
 
 
 def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
-    shared.check()
+    shared.prepare()
     shared.source.check()
     return shared.source.read(pairs[0][0], chunks)
 
 
 def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
-    shared.check()
+    shared.prepare()
     return [shared.function(lambda part: shared.source.read(part, chunks), *pair) for pair in pairs]
 
 

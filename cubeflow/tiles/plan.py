@@ -59,7 +59,9 @@ def plan_tile(
     """The tile that fits `task_bytes` with its halo and reads the fewest voxels twice."""
     # A nominal halo, largest along x, keeps rows long and tiles compact where there is no real one.
     axes = [_cuts(*axis) for axis in zip(shape, halo, (2, 8, 24), multiple, strict=True)]
-    held, read = (math.prod(np.ix_(*(axis[row] for axis in axes))) for row in (1, 2))
+    held, read, count = (math.prod(np.ix_(*(axis[row] for axis in axes))) for row in (1, 2, 3))
+    team = 2 ** np.floor(np.log2(np.minimum(count, 8)))
+    read = read * np.ceil(count / team) * team / count  # two, four or eight threads wait for the last tile
     a_thread = max(math.prod(shape) / max(len(_shares()), 1), _LEAST_BYTES / bytes_per_voxel)  # none idles
     fits = held <= max(min(task_bytes() / bytes_per_voxel, a_thread), np.min(held))
     best = np.unravel_index(np.argmin(np.where(fits, read, np.inf)), np.shape(read))
@@ -67,13 +69,13 @@ def plan_tile(
 
 
 def _cuts(size: int, halo: int, nominal: int, multiple: int) -> np.ndarray:
-    """For each way to cut an axis: the step, the most that a tile holds, and what all tiles read."""
+    """For each way to cut an axis: the step, the most that a tile holds, what all tiles read, and their number."""
     least = min(max(multiple, halo // 2), size)
     limits = np.geomspace(size + multiple - 1, least, 2 + int(8 * math.log(size / least)))
     steps = np.unique([even(size, round(limit), multiple) for limit in limits])
     cuts = -(-size // steps) - 1
     held = np.minimum(steps + halo * np.minimum(cuts, 2), size)
-    return np.array([steps, held, size + cuts * (2 * halo + nominal)], float)
+    return np.array([steps, held, size + cuts * (2 * halo + nominal), cuts + 1], float)
 
 
 def coarse_tile(tile: Any, factors: Sequence[int]) -> Triple:
