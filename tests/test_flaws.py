@@ -36,6 +36,23 @@ def test_a_zero_level_offset(galaxy, clean, offset):
     assert row["flux"] == pytest.approx(clean["flux"][0], rel=0.08)
 
 
+@pytest.mark.parametrize("offset", [0, 0.3])
+def test_emission_that_fills_the_field_is_no_offset(offset):
+    cube = simulate((400, 24, 24), 0)
+    clouds = sum(np.exp(-(((cube.z - z) / 30) ** 2)) for z in (90, 200))
+    noise = cubeflow.measure_noise(cube + RMS * (offset + clouds))
+    assert noise.offset / RMS == pytest.approx(offset, abs=0.04)
+
+
+@pytest.mark.parametrize("value", [1.23456e38, -1e30, -1000, -32768, 5, np.inf])
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_border_of_one_value(galaxy, clean, value, width):
+    values = np.pad(galaxy[0].values, ((0, 0), (0, width), (width, width)), constant_values=value)
+    header = galaxy[0].cubeflow.header
+    header.update(NAXIS1=values.shape[2], NAXIS2=values.shape[1])
+    assert_the_galaxy(find(cubeflow.open_cube(values, header), min_reliability=0.9), clean)
+
+
 def test_a_channel_that_jumps(galaxy, clean):
     assert_the_galaxy(find(galaxy[0] + 3 * RMS * (galaxy[0].z == 9)), clean)
 

@@ -100,7 +100,9 @@ def test_a_dry_run_writes_nothing_and_foretells_the_run(cli, hdu, tmp_path, monk
         assert code == 0 and not (tmp_path / "run").exists()
         plan = cubeflow.plan("cube.fits", "run", tile=(48, 30, 60))
         monkeypatch.setattr(
-            stages.Stage, "run", lambda self: (tasks.setdefault(self.label, self.tasks), run(self))[1]
+            stages.Stage,
+            "run",
+            lambda self, take: (tasks.setdefault(self.label, self.tasks), run(self, take))[1],
         )
         cubeflow.find("cube.fits", "run", tile=(48, 30, 60))
     assert output == f"{plan}\n"

@@ -69,6 +69,8 @@ class Noise:
         Sorted (z, y, x) of single bad voxels.
     quantised : bool
         Whether the cube was stored as integers, so that a zero is data and not a flag.
+    fill : float or None
+        A value that stands for a blank, though the header does not say so.
     """
 
     shape: tuple[int, ...]
@@ -83,6 +85,7 @@ class Noise:
     offset: float = 0.0
     spikes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3), int))
     quantised: bool = False
+    fill: float | None = None
 
     def __repr__(self) -> str:
         low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
@@ -109,6 +112,8 @@ class Noise:
 
     def clean(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
         """Blank the spikes, and take the offset and the continuum from a block, in place."""
+        if self.fill is not None:
+            block[block == np.float32(self.fill)] = np.nan
         if self.quantised:
             block[block == 0] = 1e-30
         if self.offset:

@@ -20,20 +20,22 @@ _PATCH = 256
 _TASK_VOXELS = 2**26
 
 
-def gross_offset(voxels: Voxels) -> float:
+def gross_offset(voxels: Voxels, fill: float | None) -> float:
     """The level that both ends of the band share over the middle of the field, if it is plain to see."""
     middle, depth = np.array(voxels.shape[1:]) // 2, max(voxels.shape[0] // 20, 1)
     ends = [
         Box.of((z, *middle - _PATCH // 2), (z + min(depth, 8), *middle + _PATCH // 2))
         for z in (0, voxels.shape[0] - min(depth, 8))
     ]
-    first, last = voxels.map("offset", _plain_level, [box.clip(Box.whole(voxels.shape)) for box in ends])
+    first, last = voxels.map(
+        "offset", partial(_plain_level, fill or 0), [box.clip(Box.whole(voxels.shape)) for box in ends]
+    )
     return min(first, last, key=abs) * (first * last > 0)
 
 
-def _plain_level(read: Reader, box: Box, _: None) -> float:
+def _plain_level(fill: float, read: Reader, box: Box, _: None) -> float:
     block = read(box)
-    values = block[np.isfinite(block) & (block != 0)].astype(float)
+    values = block[np.isfinite(block) & (block != 0) & (block != np.float32(fill))].astype(float)
     if len(values) < _FEWEST_VOXELS:
         return 0.0
     low, median = np.percentile(values, [16, 50])

@@ -31,6 +31,19 @@ class _Sums(NamedTuple):
     spikes: np.ndarray
 
 
+def fill_value(voxels: Voxels) -> float | None:
+    """The number that fills a corner of the field for several channels, as noise never does."""
+    nz, ny, nx = voxels.shape
+    starts = [(nz // 2 - 3, y, x) for y in (0, ny - 2) for x in (0, nx - 2)]
+    boxes = [Box.of(start, np.add(start, (8, 2, 2))).clip(Box.whole(voxels.shape)) for start in starts]
+    return next(filter(None, voxels.map("corners", _only_value, boxes)), None)
+
+
+def _only_value(read: Reader, box: Box, _: None) -> float:
+    values = np.unique(read(box))
+    return float(values[0]) if len(values) == 1 and np.isfinite(values[0]) and box.size >= 8 else 0.0
+
+
 def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> tuple[Noise, list[Box]]:
     """The noise with its `channel`, `field` and `spikes`, and the blocks that hold the most data.
 

@@ -17,7 +17,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Continuum, Noise, beam_pixels
 from cubeflow.ops.continuum import find_continuum, gross_offset
-from cubeflow.ops.levels import measure_levels
+from cubeflow.ops.levels import fill_value, measure_levels
 from cubeflow.ops.normalize import normalized_voxels
 from cubeflow.ops.weights import relative_noise
 from cubeflow.tiles.boxes import Box
@@ -26,6 +26,7 @@ from cubeflow.tiles.overlap import map_overlap
 
 _SAMPLE_VOXELS = 2**22
 _CORRELATION_BEAMS = 8
+_PARTS = 8  # of the band
 _GUESSED_BEAM = 4.0  # pixels, until the noise has said otherwise
 
 
@@ -62,7 +63,8 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     beam = _GUESSED_BEAM if covariance is None else max(beam_pixels(covariance), 1)
     relative = relative_noise(cube, weights, gain)
     flat = Voxels.of((cube if relative is None else map_overlap(np.divide, cube, relative)).data)
-    gross = gross_offset(flat) if continuum else 0.0
+    fill = fill_value(flat)
+    gross = gross_offset(flat, fill) if continuum else 0.0
     baselines = (
         find_continuum(flat, geometry.typical_channel_kms, beam, gross) if continuum else Continuum.none()
     )
@@ -73,6 +75,7 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
         relative=relative,
         offset=gross,
         quantised=geometry.quantised,
+        fill=fill,
     )
     # A source is as wide as the beam, so its neighbours hold at least this share of its peak.
     sharpest = 0.02 if covariance is None else min(0.5 ** (1 + 0.72 / np.linalg.eigvalsh(covariance)[1]), 0.3)
@@ -114,22 +117,42 @@ def _correlations(
         if (voxels := voxels + samples[-1].size) >= _SAMPLE_VOXELS:
             break
     results = normalized.map("correlation", partial(_block_lags, beam, radius), samples)
-    total, everything, good, sky, spectral = (np.sum(column, axis=0) for column in zip(*results, strict=True))
+    planes, *columns = zip(*results, strict=True)
+    everything, good, sky, spectral = (np.sum(column, axis=0) for column in columns)
+    z, totals, counts = np.concatenate(planes, axis=1)
     if not spectral[0, 0] > 0:
         raise CubeflowError("the cube has too few good voxels to measure its noise")
-    mean, variance = total / spectral[1, 0], spectral[0, 0] / spectral[1, 0]
+    mean, variance = totals.sum() / spectral[1, 0], spectral[0, 0] / spectral[1, 0]
     sky = sky[0] / np.maximum(sky[1], 0.05 * sky[1].max()) / variance
     along = spectral_correlation(spectral[0], spectral[1], beam)
     error = 1.5 * beam * np.sqrt((2 * along[:-1].sum() - 1 + along[-1] * whole.shape[0]) / spectral[1, 0])
     if mean < 0:  # an interferometer's negative bowl only cancels the emission, and is no offset
         mean = max(mean, min(everything / good, 0))
+    else:
+        mean, error = _floor(z, totals, counts, error)
     wings = 0.3 * (1 - spectral[1, 0] / good)  # what a galaxy that fills the sample leaves outside its mask
     return mean * (abs(mean) > 3 * error + wings), variance, sky, along
+
+
+def _floor(z: np.ndarray, totals: np.ndarray, counts: np.ndarray, error: float) -> tuple[float, float]:
+    """The level that all parts of the band share, and its error, from planes and the error of their mean.
+
+    Emission that fills the field, as a molecular cloud's does, raises some parts only.
+    """
+    order = np.argsort(z, kind="stable")
+    part = (np.cumsum(counts[order]) - counts[order] / 2) * _PARTS // counts.sum()
+    totals, counts = (np.bincount(part.astype(int), each[order]) for each in (totals, counts))
+    levels, errors = totals / np.maximum(counts, 1), error * np.sqrt(counts.sum() / np.maximum(counts, 1))
+    kept = counts > 0
+    while (raised := kept & (levels - 3 * errors > (level := totals[kept].sum() / counts[kept].sum()))).any():
+        kept &= ~raised
+    return max(level, 0), error * np.sqrt(counts.sum() / counts[kept].sum())
 
 
 def _block_lags(beam: float, radius: int, read: Reader, box: Box, _: None) -> tuple[Any, ...]:
     block = read(box)
     free = source_free(block, beam)
-    total = block[free].sum(dtype=float)
-    lags = lag_sums(block - np.float32(total / max(free.sum(), 1)), free, radius)
-    return total, np.nansum(block, dtype=float), np.isfinite(block).sum(), *lags
+    totals, counts = np.where(free, block, 0).sum((1, 2), dtype=float), free.sum((1, 2))
+    lags = lag_sums(block - np.float32(totals.sum() / max(counts.sum(), 1)), free, radius)
+    planes = np.array([np.arange(box.start[0], box.stop[0]), totals, counts])
+    return planes, np.nansum(block, dtype=float), np.isfinite(block).sum(), *lags

@@ -69,7 +69,7 @@ def plan_tile(
 
 
 def _cuts(size: int, halo: int, nominal: int, multiple: int) -> np.ndarray:
-    """For each way to cut an axis: the step, the most that a tile holds, what all tiles read, and their number."""
+    """For each way to cut an axis: the step, the most that a tile holds, what all read, and their number."""
     least = min(max(multiple, halo // 2), size)
     limits = np.geomspace(size + multiple - 1, least, 2 + int(8 * math.log(size / least)))
     steps = np.unique([even(size, round(limit), multiple) for limit in limits])
