@@ -1,5 +1,7 @@
 """The matched finder against simulated truth."""
 
+from unittest import mock
+
 import astropy.units as u
 import dask
 import numpy as np
@@ -286,7 +288,8 @@ def test_runs_joined_across_a_face_label_as_scipy_does(seed, cut):
 def test_margins_are_a_dilation_that_takes_no_voxel_away(seed):
     mask = np.random.default_rng(seed).random((7, 14, 15)) < 0.01
     mask[3, 0, 14] = True
-    runs, labels = add_margins(*join_runs(to_runs(mask, (0, 0, 0)))[:2], 1, 2.3, mask.shape)
+    with mock.patch("cubeflow.kernels.masks._MOST_RUNS", 5):
+        runs, labels = add_margins(*join_runs(to_runs(mask, (0, 0, 0)))[:2], 1, 2.3, mask.shape)
     painted = np.full(mask.shape, -1, "int32")
     paint(runs, labels.astype("int32"), (0, 0, 0), painted)
     disc = np.hypot(*np.ogrid[-2:3, -2:3]) <= 2.3

@@ -4,9 +4,14 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow import CubeflowError
+from cubeflow.io.location import Location
+from cubeflow.io.store import StoreSource
+from cubeflow.tiles.boxes import Box
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +49,30 @@ def test_an_interrupted_conversion_does_not_pass_for_whole(tmp_path, large):
     assert cubeflow.convert(large, tmp_path / "a.zarr").shape == large.shape
 
 
-@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"short")])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_bytes(b"short"),
+        lambda path: path.write_bytes(path.read_bytes() + b"long"),
+    ],
+)
 def test_a_damaged_chunk_is_an_error(tmp_path, large, damage):
     stored = cubeflow.convert(large, tmp_path / "a.zarr")
     damage(tmp_path / "a.zarr/data/c/1/0/1")
     with pytest.raises(CubeflowError, match=r"a\.zarr: chunk \(1, 0, 1\)"):
         stored.compute()
+
+
+@given(st.integers(0, 2**32))
+def test_any_box_of_a_store_reads_as_numpy_slices_it(tmp_path_factory, seed):
+    rng = np.random.default_rng(seed)
+    shape, chunk = rng.integers(1, 12, (2, 3))
+    values, whole = rng.random(shape, "float32"), Box.whole(shape)
+    store = StoreSource(Location(tmp_path_factory.mktemp("store")), whole.stop, Box.whole(chunk).stop)
+    store.write(whole, values)
+    box = Box.of(start := rng.integers(0, shape), rng.integers(start, shape) + 1)
+    np.testing.assert_array_equal(store.read(box, {}), values[box.slices])
 
 
 def test_a_later_format_is_refused(tmp_path, large):

@@ -14,6 +14,18 @@ def fwhm_axes(covariance: np.ndarray) -> np.ndarray:
     return FWHM * np.sqrt(np.linalg.eigvalsh(covariance))
 
 
+def squared_distances(covariance: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """In σ² of a Gaussian, on the grid of these offsets."""
+    offsets = np.stack(np.meshgrid(rows, columns, indexing="ij"), -1)
+    return ((offsets @ np.linalg.inv(covariance)) * offsets).sum(-1)
+
+
+def gaussian_image(covariance: np.ndarray, radius: int) -> np.ndarray:
+    """A Gaussian of peak 1, at the centre of a square."""
+    offsets = np.arange(-radius, radius + 1)
+    return np.exp(-0.5 * squared_distances(covariance, offsets, offsets))
+
+
 def gaussian_taps(sigma: float, reach: float = 2.2) -> np.ndarray:
     """A Gaussian of unit sum, cut at `reach` σ."""
     radius = max(round(reach * sigma), 1)

@@ -1,10 +1,13 @@
 """Masks kept as runs: rows of (z, y, first x, last x + 1)."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from cubeflow.kernels.jit import jit
+
+_MOST_RUNS = 2**13  # widened at once; each takes 2 kB on the way
 
 
 def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
@@ -114,8 +117,20 @@ def add_margins(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Surround each mask with `radius` pixels and `planes` planes; a contested voxel goes to the lower label.
 
-    The new labels are 2 × label within the masks, and one more in their margins.
+    The new labels are 2 × label within the masks, and one more in their margins. `runs` are sorted.
     """
+    edges, parts = np.unique([0, *runs[_MOST_RUNS::_MOST_RUNS, 0], shape[0]]), []
+    for start, stop in itertools.pairwise(edges):
+        near = slice(*np.searchsorted(runs[:, 0], [start - planes, stop + planes]))
+        wider, claims = _widen(runs[near], labels[near], planes, radius, shape)
+        inside = (wider[:, 0] >= start) & (wider[:, 0] < stop)
+        parts.append((wider[inside], claims[inside]))
+    return np.concatenate([runs for runs, _ in parts]), np.concatenate([labels for _, labels in parts])
+
+
+def _widen(
+    runs: np.ndarray, labels: np.ndarray, planes: int, radius: float, shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
     reach = range(-int(radius), int(radius) + 1)
     on_sky = [(0, y, -(x := int(np.sqrt(radius**2 - y**2))), x) for y in reach]
     labels = 2 * labels

@@ -169,7 +169,8 @@ def nearby_dips(peaks: np.ndarray, snr: np.ndarray, reach: float) -> np.ndarray:
         for offset in around:
             other = head[cells[at] + offset]
             while other >= 0:
-                dz, dy, dx = peaks[other, :3] - peaks[at, :3]
+                dz = peaks[other, 0] - peaks[at, 0]
+                dy, dx = peaks[other, 1] - peaks[at, 1], peaks[other, 2] - peaks[at, 2]
                 if other != at and 2 * abs(dz) < peaks[at, 3] + peaks[other, 3] and np.hypot(dy, dx) < reach:
                     dips[at, 1] = max(dips[at, 1], min(dips[at, 0], -snr[other]))
                     dips[at, 0] = max(dips[at, 0], -snr[other])

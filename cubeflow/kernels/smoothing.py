@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.kernels.noise import sample_grid
+
 MAD_TO_SIGMA = 1.4826
 
 
@@ -67,22 +69,17 @@ def _fit(sums: np.ndarray, counts: np.ndarray, width: float) -> np.ndarray:
     step = max(int(width / 3), 1)  # wide kernels run on a coarser grid
 
     def blur(image: np.ndarray) -> np.ndarray:
-        small = bin_map(image, step)
-        small = ndimage.gaussian_filter(small, width / step, mode="constant")
-        return small if step == 1 else _enlarge(small, step, image.shape)
+        small = ndimage.gaussian_filter(bin_map(image, step), width / step, mode="constant")
+        return small if step == 1 else sample_grid(small, (0, 0, 0), (1, *image.shape), (1, step, step))
 
     weight = blur(counts)
     empty = weight < 1e-6 * weight.max()
-    fit = np.ones(sums.shape)
+    weight[empty], fit = 1, np.ones(sums.shape)
     for _ in range(3):
-        fit = fit * np.where(empty, 1, np.maximum(blur(sums / fit) / np.where(empty, 1, weight), 1e-30))
+        fit *= np.where(empty, 1, np.maximum(blur(sums / fit) / weight, 1e-30))
     if empty.any():
         fit = fit[tuple(ndimage.distance_transform_edt(empty, return_distances=False, return_indices=True))]
     return fit
-
-
-def _enlarge(image: np.ndarray, step: int, shape: tuple[int, ...]) -> np.ndarray:
-    return ndimage.zoom(image, step, order=1, mode="nearest", grid_mode=True)[: shape[0], : shape[1]]
 
 
 def bin_map(image: np.ndarray, step: int) -> np.ndarray:

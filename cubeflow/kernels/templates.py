@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 
 from cubeflow.kernels.correlation import centred_transform, sky_power, taper
-from cubeflow.kernels.filters import correlate, fwhm_axes, gaussian_taps
+from cubeflow.kernels.filters import correlate, fwhm_axes, gaussian_image, gaussian_taps
 
 SIZES = 2.0 ** (np.arange(6) / 2)  # FWHM in beams
 STRIDES = 2 ** (np.arange(len(SIZES)) // 2)  # pixels between samples
@@ -100,8 +100,7 @@ def _first_filter(
     shape = power.shape
     beam_fwhm = fwhm_axes(beam)[1]
     radius = min(max(round(_REACH_BEAMS * beam_fwhm), 3), shape[0] // 4)
-    offsets = np.moveaxis(np.mgrid[-radius : radius + 1, -radius : radius + 1], 0, -1)
-    template = centred_transform(np.exp(-0.5 * ((offsets @ np.linalg.inv(beam)) * offsets).sum(-1)), shape)
+    template = centred_transform(gaussian_image(beam, radius), shape)
     smooth_power = sky_power(covariance * taper(len(covariance) // 2, 1.3 * radius), shape)
     lags = np.arange(-radius, radius + 1) % shape[0]
     for floor in _FLOORS:

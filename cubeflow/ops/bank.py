@@ -57,16 +57,19 @@ class Bank:
 
         Also gives the row that each came from.
         """
-        (z, y, x, width, size), snr = rows[:, [0, 1, 2, 3, 5]].T.astype(int), rows[:, 4]
-        order = np.lexsort((size, width, x, y, z, -abs(snr)))
-        order = order[abs(snr[order]) > self.threshold]
-        factors, sizes = np.array(self.grid.factors), SIZES * self.beam_pixels
-        extent = np.column_stack([self.widths[width], np.ones((len(rows), 2), int)]) * factors
-        centre = np.minimum(rows[:, :3] * factors + (extent - 1) / 2, np.subtract(self.shape, 1))
-        shapes, dips = np.column_stack([centre, extent[:, 0], sizes[size] / FWHM]), np.zeros(0)
+        order = np.lexsort((*rows.T[[5, 3, 2, 1, 0]], -abs(rows[:, 4])))
+        order = order[abs(rows[order, 4]) > self.threshold]
+        snr, factors, sizes = rows[order, 4].astype(float), self.grid.factors, SIZES * self.beam_pixels
+        size, shapes, dips = rows[order, 5].astype("int8"), np.empty((len(order), 5)), np.zeros(0)
+        shapes[:, 3], shapes[:, 4] = self.widths[rows[order, 3].astype(int)] * factors[0], sizes[size] / FWHM
+        for axis, extent in enumerate((shapes[:, 3], *factors[1:])):
+            shapes[:, axis] = np.minimum(
+                rows[order, axis] * factors[axis] + (extent - 1) / 2, self.shape[axis] - 1
+            )
         if len(order):
-            order = order[strongest(shapes[order], snr[order], self.threshold)]
-            dips = nearby_dips(shapes[order], snr[order], _DIP_BEAMS * self.beam_pixels)
+            kept = strongest(shapes, snr, self.threshold)
+            order, snr, size, shapes = order[kept], snr[kept], size[kept], shapes[kept]
+            dips = nearby_dips(shapes, snr, _DIP_BEAMS * self.beam_pixels)
         meta = {
             "threshold": self.threshold,
             "factors": self.grid.factors,
@@ -75,5 +78,5 @@ class Bank:
             "channel_kms": self.channel_kms,
             "searched_voxels": searched_voxels,
         }
-        columns = (*centre[order, ::-1].T, snr[order], sizes[size[order]], extent[order, 0], dips)
+        columns = (*shapes[:, 2::-1].T, snr, sizes[size], shapes[:, 3].astype(int), dips)
         return Table(columns, names=("x", "y", "z", "snr", "size", "width", "nearby_dip"), meta=meta), order

@@ -17,7 +17,7 @@ from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 
 _BLOCK = (64, 256, 256)
-_MOST_CELLS = 2**19  # of the field, summed over blocks
+_MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in one map
 _MOST_SECTIONS = 8
 _STEEP = 4  # a field with more contrast than this is measured again, once divided out
 _MOST_PASSES = 5
@@ -52,7 +52,7 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
     nz, ny, nx = flat.shape
     depth = even(nz, _BLOCK[0])
     slabs = -(-nz // depth)
-    cell = max(round(beam / 2), 2, math.ceil(math.sqrt(slabs * ny * nx / _MOST_CELLS)))
+    cell = max(round(beam / 2), 2, math.ceil(math.sqrt(max(slabs, 4) * ny * nx / _MOST_CELLS)))
     boxes = Box.whole(flat.shape).split((depth, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
     section = depth * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
     field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)

@@ -12,7 +12,7 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.kernels.clip import dilate, smooth_and_clip
-from cubeflow.kernels.filters import FWHM, gaussian_taps
+from cubeflow.kernels.filters import FWHM, gaussian_taps, squared_distances
 from cubeflow.kernels.masks import add_margins, bounds, join_runs, to_runs
 from cubeflow.kernels.templates import SIZES, smoothed_sigma
 from cubeflow.model.errors import CubeflowError
@@ -140,8 +140,7 @@ def _footprint(peak: Any, grid: Grid, noise: Noise) -> np.ndarray:
         *(radius * np.sqrt(np.diag(shape)) + 0.5),
     ]
     box = Box.of(np.ceil(centre - reach), np.floor(centre + reach) + 1).clip(Box.whole(grid.shape))
-    offsets = np.moveaxis(np.mgrid[box.slices[1:]], 0, -1) - centre[1:]
-    distance2 = ((offsets @ np.linalg.inv(shape)) * offsets).sum(-1)
+    distance2 = squared_distances(shape, *(np.arange(box.start[n], box.stop[n]) - centre[n] for n in (1, 2)))
     inside = distance2 <= max(radius**2, distance2.min())
     return to_runs(np.broadcast_to(inside, box.shape), box.start)
 

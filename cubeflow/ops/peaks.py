@@ -110,7 +110,7 @@ def _search(bank: Bank, slabs: int, read: Reader, box: Box, core: Box) -> tuple[
             bank.filters.apply(*new)
         window = [layer[: stop - first] for layer in layers]
         results.append([_scan(bank, window, box.planes(first, stop), part, n) for n in range(len(SIZES))])
-    found = np.concatenate([rows for sizes in results for rows, _ in sizes])
+    found = np.concatenate([rows for sizes in results for rows, _ in sizes], dtype="float32")
     return found, core.start[0], np.concatenate([[sums for _, sums in sizes] for sizes in results], axis=2)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from cubeflow.cluster.local import scheduler
 from cubeflow.io.convert import chunk_shape, conversion_tiles
 from cubeflow.io.store import StoreSource
-from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.filters import FWHM, gaussian_image
 from cubeflow.model.cube import variance_of
 from cubeflow.model.noise import Noise
 from cubeflow.ops.continuum import find_continuum
@@ -154,7 +154,5 @@ def _nominal_noise(job: Job) -> Noise:
     """Noise that is correlated as the beam is."""
     beam = job.geometry.beam_covariance
     beam = np.eye(2) * (_GUESSED_BEAM / FWHM) ** 2 if beam is None else beam + np.eye(2) / 12
-    radius = math.ceil(4 * np.sqrt(beam.max()))
-    lags = np.moveaxis(np.mgrid[-radius : radius + 1, -radius : radius + 1], 0, -1)
-    correlation = np.exp(-0.5 * ((lags @ np.linalg.inv(beam)) * lags).sum(-1))
+    correlation = gaussian_image(beam, math.ceil(4 * np.sqrt(beam.max())))
     return Noise(job.cube.shape, np.ones(len(job.cube)), sky_correlation=correlation, beam_covariance=beam)

@@ -3,6 +3,7 @@
 python tests/benchmarks/scale.py graph       the challenge's graphs: time, tasks and memory
 python tests/benchmarks/scale.py large       memory and rate on a lazy 40 GB cube, beside a small one
 python tests/benchmarks/scale.py workers     two workers against one; needs two idle cores
+python tests/benchmarks/scale.py client      what the client's memory grows by, with and without sources
 python tests/benchmarks/scale.py project     costs measured here, projected to 16, 128 and 1,024 cores
 """
 
@@ -10,11 +11,11 @@ import argparse
 import collections
 import logging
 import math
-import pickle
 import sys
 import tempfile
 import threading
 import time
+import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -25,7 +26,8 @@ import psutil
 from distributed import Client, LocalCluster
 
 import cubeflow
-from cubeflow.io.location import Location
+from cubeflow.io.ranges import byte_range, strides_of
+from cubeflow.io.store import StoreSource
 from cubeflow.io.write import write_fits
 from cubeflow.pipelines.job import Job
 from cubeflow.pipelines.plan import planned_stages
@@ -34,13 +36,13 @@ from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import MOST_TASKS, Voxels
 from cubeflow.tiles.sources import Source
 
-CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
+CHALLENGE, SMALL, WIDE = (6668, 5851, 5851), (6668, 384, 384), (6668, 512, 512)
 SIMULATING = []  # CPU seconds
 SOURCE_STAGES = ("classifier", "regressor", "mask", "bridge", "measure")
 
 
-def sky(shape):
-    return cubeflow.simulate_cube(shape, "sky", seed=1)[0]
+def sky(shape, sources="sky"):
+    return cubeflow.simulate_cube(shape, sources, seed=1)[0]
 
 
 @contextmanager
@@ -99,8 +101,8 @@ class Repeated(Source):
         return values
 
 
-def stored_block(folder):
-    return cubeflow.convert(sky((SMALL[0], 192, 192)), Path(folder, "block.zarr"))
+def stored_block(folder, sources="sky"):
+    return cubeflow.convert(sky((SMALL[0], 192, 192), sources), Path(folder, "block.zarr"))
 
 
 def repeated(block, shape):
@@ -133,20 +135,43 @@ def large(arguments):
     print(f"the large cube runs at {small / wide:.0%} of the small one's rate")
 
 
+@contextmanager
+def warm_workers(count):
+    with processes(count) as cluster, Client(cluster) as client:
+        assert len(client.nthreads()) == count
+        client.gather([client.submit(warm_up_worker, workers=[at], pure=False) for at in client.nthreads()])
+        yield
+
+
 def workers(arguments):
     warm_up()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-        cube = cubeflow.convert(repeated(stored_block(folder), SMALL), Path(folder, "cube.zarr"))
-        seconds = {}
-        for count in (1, 2):
-            with processes(count) as cluster, Client(cluster) as client:
-                for address in client.nthreads():
-                    client.submit(warm_up_worker, workers=[address], pure=False).result()
+        cube = cubeflow.convert(repeated(stored_block(folder), WIDE), Path(folder, "cube.zarr"))
+        seconds = collections.defaultdict(list)
+        for count in (1, 2) * arguments.repeats:
+            with warm_workers(count):
                 started = time.perf_counter()
                 cubeflow.find(cube, progress=False)
-                seconds[count] = time.perf_counter() - started
-            print(f"{count} worker processes: {seconds[count]:.1f} s", flush=True)
-    print(f"two are {seconds[1] / seconds[2]:.2f} times as fast as one")
+                seconds[count].append(time.perf_counter() - started)
+            print(f"{count} worker processes: {seconds[count][-1]:.1f} s", flush=True)
+    print(f"two are {np.median(seconds[1]) / np.median(seconds[2]):.2f} times as fast as one")
+
+
+def client(arguments):
+    """The peak of what Python and NumPy allocate in the process of the client and the scheduler."""
+    warm_up()
+    for sources in ("sky", 0):
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, warm_workers(2):
+            block, measured = stored_block(folder, sources), []
+            for side in (576, 1152):
+                cube = repeated(block, (SMALL[0], side, side))
+                tracemalloc.start()
+                rows = len(cubeflow.find(cube, progress=False).catalog)
+                measured.append((cube.size / 1e9, rows, tracemalloc.get_traced_memory()[1] / 1e6))
+                tracemalloc.stop()
+                print("{:.1f} Gvoxel, {} rows: {:.0f} MB".format(*measured[-1]), flush=True)
+        gigavoxels, _, megabytes = np.diff(measured, axis=0)[0]
+        print(f"{megabytes / gigavoxels:.1f} MB more for each Gvoxel")
 
 
 def warm_up_worker():
@@ -170,28 +195,25 @@ def task_cost():
 
 
 def stage_costs(path, method):
-    """By stage: CPU seconds, bytes fetched as from an object store, and bytes returned. Then the rest."""
-    seconds, fetched, returned = (collections.Counter() for _ in range(3))
-    run_graph, read_ranges, current = stages.run_graph, Location.read_ranges, [None]
+    """By stage: CPU seconds, and bytes fetched as from an object store. Then the seconds of the rest."""
+    seconds, fetched = collections.Counter(), collections.Counter()
+    run_graph, read, current = stages.run_graph, StoreSource.read, [None]
 
-    def timed(label, graph, keys, keep):
-        def kept(key, value):
-            returned[label] += len(pickle.dumps(value))
-            keep(key, value)
-
+    def timed(label, *arguments):
         current[0], started = label, time.process_time()
-        run_graph(label, graph, keys, kept)
+        run_graph(label, *arguments)
         seconds[label] += time.process_time() - started
 
-    def counted(place, ranges):
-        fetched[current[0]] += sum(stop - start for _, start, stop in ranges)
-        return read_ranges(place, ranges)
+    def counted(store, box, chunks):
+        ranges = [byte_range(part.in_cell, strides_of(store.chunk, 4)) for part in box.parts(store.chunk)]
+        fetched[current[0]] += sum(stop - start for start, stop in ranges)
+        return read(store, box, chunks)
 
     warm_up(method=method)
     started = time.process_time()
-    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(Location, "read_ranges", counted):
+    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(StoreSource, "read", counted):
         cubeflow.find(path, path.with_suffix(".run"), method=method, progress=False)
-    return seconds, fetched, returned, time.process_time() - started - seconds.total()
+    return seconds, fetched, time.process_time() - started - seconds.total()
 
 
 def project(arguments):
@@ -200,13 +222,11 @@ def project(arguments):
     scale = math.prod(CHALLENGE) / math.prod(shape)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         write_fits(sky(shape), Path(folder, "cube.fits"))
-        seconds, fetched, returned, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
+        seconds, fetched, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
     fetched["convert"] = 2 * size  # read once, written once
-    print("stage        CPU s/Gvoxel   moved/cube   MB returned")
+    print("stage        CPU s/Gvoxel   moved/cube")
     for label, cost in seconds.items():
-        print(
-            f"{label:<13}{cost / gigavoxels:12.2f}{fetched[label] / size:13.2f}{returned[label] / 1e6:14.2f}"
-        )
+        print(f"{label:<13}{cost / gigavoxels:12.2f}{fetched[label] / size:13.2f}")
     print(f"client       {serial / gigavoxels:12.2f}")
     print(f"search alone {(seconds.total() - seconds['convert'] + serial) / gigavoxels:12.2f}")
     job = Job.of(cubeflow.simulate_cube(CHALLENGE, 0)[0], None, "never-written.zarr", None, {})
@@ -223,12 +243,13 @@ def project(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (graph, large, workers, project)}
+    parts = {part.__name__: part for part in (graph, large, workers, client, project)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gigabytes", type=float, default=40, help="of the large cube")
+    parser.add_argument("--repeats", type=int, default=3, help="of the part `workers`")
     parser.add_argument("--method", default="matched", help="the finder to project")
-    parser.add_argument("--folder", help="for up to 8 GB of temporary files")
+    parser.add_argument("--folder", help="for up to 9 GB of temporary files")
     parser.add_argument("--rate", type=float, default=100, help="assumed MB/s from storage to each core")
     parser.add_argument("--storage", type=float, default=20, help="assumed GB/s of the storage in all")
     arguments = parser.parse_args()
