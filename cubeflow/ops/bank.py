@@ -62,7 +62,7 @@ class Bank:
         snr, factors, sizes = rows[order, 4].astype(float), self.grid.factors, SIZES * self.beam_pixels
         size, shapes, dips = rows[order, 5].astype("int8"), np.empty((len(order), 5)), np.zeros(0)
         shapes[:, 3], shapes[:, 4] = self.widths[rows[order, 3].astype(int)] * factors[0], sizes[size] / FWHM
-        for axis, extent in enumerate((shapes[:, 3], *factors[1:])):
+        for axis, extent in enumerate(np.broadcast_arrays(shapes[:, 3], *factors[1:])):
             shapes[:, axis] = np.minimum(
                 rows[order, axis] * factors[axis] + (extent - 1) / 2, self.shape[axis] - 1
             )
