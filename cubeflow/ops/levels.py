@@ -17,7 +17,7 @@ from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 
 _BLOCK = (64, 256, 256)
-_MOST_CELLS = 2**19  # of the field, summed over blocks
+_MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in one map
 _MOST_SECTIONS = 8
 _STEEP = 4  # a field with more contrast than this is measured again, once divided out
 _MOST_PASSES = 5
@@ -31,6 +31,19 @@ class _Sums(NamedTuple):
     spikes: np.ndarray
 
 
+def fill_value(voxels: Voxels) -> float | None:
+    """The number that fills a corner of the field for several channels, as noise never does."""
+    nz, ny, nx = voxels.shape
+    starts = [(nz // 2 - 3, y, x) for y in (0, ny - 2) for x in (0, nx - 2)]
+    boxes = [Box.of(start, np.add(start, (8, 2, 2))).clip(Box.whole(voxels.shape)) for start in starts]
+    return next(filter(None, voxels.map("corners", _only_value, boxes)), None)
+
+
+def _only_value(read: Reader, box: Box, _: None) -> float:
+    values = np.unique(read(box))
+    return float(values[0]) if len(values) == 1 and np.isfinite(values[0]) and box.size >= 8 else 0.0
+
+
 def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> tuple[Noise, list[Box]]:
     """The noise with its `channel`, `field` and `spikes`, and the blocks that hold the most data.
 
@@ -39,7 +52,7 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
     nz, ny, nx = flat.shape
     depth = even(nz, _BLOCK[0])
     slabs = -(-nz // depth)
-    cell = max(round(beam / 2), 2, math.ceil(math.sqrt(slabs * ny * nx / _MOST_CELLS)))
+    cell = max(round(beam / 2), 2, math.ceil(math.sqrt(max(slabs, 4) * ny * nx / _MOST_CELLS)))
     boxes = Box.whole(flat.shape).split((depth, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
     section = depth * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
     field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)
