@@ -11,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/cubeflow demo -o demo --overwrite
 
+# With more threads, BLAS and PyTorch spin while the other process holds their core.
 test: .venv/dev
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .

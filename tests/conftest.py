@@ -1,3 +1,4 @@
+import gc
 import logging
 import sys
 
@@ -22,6 +23,10 @@ GALAXY = {
     "inclination": 60,
     "pa": 50,
 }
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the libraries have loaded
 
 
 @pytest.fixture(scope="session")

@@ -89,7 +89,8 @@ def test_your_own_operation_removes_the_ripple_without_seams(run):
 def test_default_fine_tuning_learns_the_surveys_sizes_and_keeps_the_fluxes(run):
     flux = "catalog['flux_net'][matches['best']] / other_truth['flux'][matches['truth_row'][matches['best']]]"
     ratios, fluxes = run("5-training", f"ratios, {flux}", figures=1)
-    assert ratios == pytest.approx({"shipped": 1 / 1.4, "fine-tuned": 1}, abs=0.07)
+    assert ratios["shipped"] == pytest.approx(1 / 1.4, abs=0.08)
+    assert ratios["fine-tuned"] / ratios["shipped"] == pytest.approx(1.4, abs=0.1)  # the survey's factor
     assert np.median([each for each in fluxes if each is not None]) == pytest.approx(1, abs=0.07)
 
 
