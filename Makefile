@@ -33,11 +33,14 @@ peers: .venv/ci .venv/programs
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q tests/peers/test_*.py
 
 # A radio and an optical search with no extra installed. They leave the kernels compiled for the tests.
+PLAIN = cd .venv/plain && bin/cubeflow
 plain: | $(BIN)/pip
 	$(PYTHON) -m venv --clear --without-pip .venv/plain
 	$(BIN)/pip --python .venv/plain install --quiet --no-compile --editable .
-	cd .venv/plain && bin/cubeflow demo && bin/cubeflow simulate --instrument muse --shape 300,40,40 -o field \
-		&& bin/cubeflow find field/simulated.fits -o lines && bin/cubeflow find field/simulated.fits -o selfi --method selfi
+	$(PLAIN) demo
+	$(PLAIN) simulate --instrument muse --shape 600,40,40 --sources 12 -o field
+	$(PLAIN) find field/simulated.fits -o lines --no-progress
+	$(PLAIN) find field/simulated.fits -o selfi --no-progress --method selfi
 
 # The demo from a read-only installation outside the checkout. FROM is wheel, git or oldest.
 wheel:
