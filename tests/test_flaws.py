@@ -53,6 +53,14 @@ def test_a_border_of_one_value(galaxy, clean, value, width):
     assert_the_galaxy(find(cubeflow.open_cube(values, header), min_reliability=0.9), clean)
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_strong_interference_that_is_smooth_on_the_sky(seed):
+    cube = simulate((258, 128, 128), 0).compute()
+    pattern = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(128, 128)), 2, mode="wrap")
+    cube[16:28] += 1.3 * RMS * pattern / pattern.std()
+    assert len(find(cube)) == 0
+
+
 def test_a_channel_that_jumps(galaxy, clean):
     assert_the_galaxy(find(galaxy[0] + 3 * RMS * (galaxy[0].z == 9)), clean)
 

@@ -5,6 +5,7 @@ import numpy as np
 from cubeflow.kernels.jit import jit
 
 DEPTH_UNITS = 256  # to a σ; integer sums are the same however the tiles cut a plane
+DEEPEST = 5  # σ; deeper values count as this, so that absorption weighs little
 _SAMPLED_ROWS = 4
 
 
@@ -35,8 +36,8 @@ def _is_peak(
 def _add_depths(row: np.ndarray, gain: np.float32, sums: np.ndarray) -> None:
     depth, count, scale = np.int32(0), np.int32(0), np.float32(-DEPTH_UNITS) * gain
     for x in range(len(row)):
-        value = row[x] * scale
-        used = (value > 0) & (value < np.float32(5 * DEPTH_UNITS))
+        value = min(row[x] * scale, np.float32(DEEPEST * DEPTH_UNITS))
+        used = value > 0
         depth += np.int32(value + np.float32(0.5) if used else np.float32(0))
         count += np.int32(used)
     sums[0] += depth

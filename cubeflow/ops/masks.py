@@ -185,13 +185,14 @@ def _grow(
 
 
 def _refine(
-    runs: np.ndarray, source: np.ndarray, factors: Triple, shape: Triple
+    runs: np.ndarray, labels: np.ndarray, factors: Triple, shape: Triple
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From runs of cells to runs of voxels, grouped by label."""
+    """From sorted runs of cells to runs of voxels, grouped by label."""
     offsets = np.array([(z, y, 0, 0) for z, y in np.ndindex(factors[:2])], "int32")
-    runs = (runs[:, None] * np.array([*factors, factors[2]], "int32") + offsets).reshape(-1, 4)
-    runs[:, 3] = np.minimum(runs[:, 3], shape[2])
-    inside = (runs[:, :2] < shape[:2]).all(1)
-    runs, source = runs[inside], np.repeat(source, len(offsets))[inside]
-    order = np.lexsort((*runs.T[2::-1], source))
-    return runs[order], source[order]
+    scale, parts = np.array([*factors, factors[2]], "int32"), []
+    for own in np.split(runs[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1]):
+        fine = (own[:, None] * scale + offsets).reshape(-1, 4)
+        fine[:, 3] = np.minimum(fine[:, 3], shape[2])
+        fine = fine[(fine[:, 0] < shape[0]) & (fine[:, 1] < shape[1])]
+        parts.append(fine[np.argsort(fine[:, 0].astype(int) * shape[1] + fine[:, 1], kind="stable")])
+    return np.concatenate(parts), np.repeat(np.arange(len(parts), dtype="int32"), list(map(len, parts)))

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
+from scipy import special
 
 from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH
-from cubeflow.kernels.peaks import DEPTH_UNITS, scan
+from cubeflow.kernels.peaks import DEEPEST, DEPTH_UNITS, scan
 from cubeflow.kernels.smoothing import steady
 from cubeflow.kernels.templates import SIZES, STRIDES
 from cubeflow.model.errors import CubeflowError
@@ -144,11 +145,20 @@ def noise_excess(
         per_sample = max(areas[size] / 4, 1)  # a quarter of the rows count
         errors = DEPTH_SCATTER * np.sqrt(per_sample / count)
         window = 21 * int(np.ceil(widths[width] / strides[width]))
-        level, _ = steady(np.log(depth / count * SIGMA_PER_DEPTH / DEPTH_UNITS), errors, window)
+        level, _ = steady(np.log(_sigma_of(depth / count / DEPTH_UNITS)), errors, window)
         independent = max(min(len(z), window) * strides[width] / widths[width], 1)
         level -= 1.25 * np.median(errors) / np.sqrt(independent)  # what chance alone gives the median
         excess[size, width] = np.interp(np.arange(depths.shape[2]), z, np.exp(np.maximum(level, 0)))
     return excess
+
+
+def _sigma_of(depth: np.ndarray) -> np.ndarray:
+    """Of the Gaussian whose negative values, cut off at `DEEPEST`, have this mean depth."""
+    sigma = np.geomspace(1e-3, 100, 400)
+    cut = DEEPEST / sigma / np.sqrt(2)
+    return np.interp(
+        depth, -sigma / SIGMA_PER_DEPTH * np.expm1(-(cut**2)) + DEEPEST * special.erfc(cut), sigma
+    )
 
 
 def _searched_share(depths: np.ndarray, grid: Grid) -> float:
