@@ -5,7 +5,7 @@ import numpy as np
 from cubeflow.kernels.jit import jit, jit_fused
 
 _UNROLL = 8
-_STRIP = 1024
+_STRIP = 2048
 FWHM = np.sqrt(8 * np.log(2))  # of a Gaussian, in σ
 
 
@@ -34,8 +34,8 @@ def gaussian_taps(sigma: float, reach: float = 2.2) -> np.ndarray:
 
 
 @jit_fused
-def _add_taps(total: np.ndarray, source: np.ndarray, stride: int, taps: np.ndarray) -> None:
-    """total[i] += Σ taps[k] × source[i + k stride], eight taps to each load and store of the total."""
+def _add_taps(total: np.ndarray, source: np.ndarray, stride: int, taps: np.ndarray, add: bool) -> None:
+    """Set total[i] to Σ taps[k] × source[i + k stride], or `add` that. Eight taps share a store."""
     s = np.uint64(stride)  # unsigned indices need no test for wrapping, so the loop vectorises
     for k in range(0, len(taps), _UNROLL):
         t0, t1, t2, t3, t4, t5, t6, t7 = taps[k : k + _UNROLL]
@@ -43,8 +43,10 @@ def _add_taps(total: np.ndarray, source: np.ndarray, stride: int, taps: np.ndarr
         j1, j2, j3 = j0 + s, j0 + s + s, j0 + s + s + s
         j4 = j3 + s
         j5, j6, j7 = j4 + s, j4 + s + s, j4 + s + s + s
+        keep = add or k > 0
         for i in range(np.uint64(len(total))):
-            first = total[i] + t0 * source[i + j0] + t1 * source[i + j1] + t2 * source[i + j2]
+            first = total[i] if keep else np.float32(0)
+            first = first + t0 * source[i + j0] + t1 * source[i + j1] + t2 * source[i + j2]
             second = t3 * source[i + j3] + t4 * source[i + j4] + t5 * source[i + j5]
             total[i] = first + (second + t6 * source[i + j6] + t7 * source[i + j7])
 
@@ -63,7 +65,8 @@ def _correlate(
     """Each plane is laid out flat with zeros between its rows, and filtered in strips that fit in L1."""
     ny, nx = block.shape[1:]
     taps, pitch = rows.shape[1], -(-(nx + radius) // 16) * 16
-    strip = 1 if step > 1 and pitch > 128 else max(_STRIP // (pitch * step), 1) * step
+    strips = -(-ny * pitch // _STRIP)
+    strip = 1 if step > 1 and pitch > 128 else -(-ny // (strips * step)) * step
     plane = _aligned_zeros((ny + taps + strip) * pitch)
     padded, total = _aligned_zeros(strip * pitch + taps + 16)[-radius % 16 :], _aligned_zeros(strip * pitch)
     middle = padded[radius : radius + strip * pitch]
@@ -73,11 +76,9 @@ def _correlate(
             for x in range(np.uint64(nx)):
                 plane[at + x] = block[z, y, x]
         for top in range(0, ny, max(strip, step)):
-            total[:] = 0
             for term in range(len(rows)):
-                middle[:] = 0
-                _add_taps(middle, plane[top * pitch :], pitch, rows[term])
-                _add_taps(total, padded, 1, columns[term])
+                _add_taps(middle, plane[top * pitch :], pitch, rows[term], False)
+                _add_taps(total, padded, 1, columns[term], term > 0)
             for y in range(top, min(top + strip, ny), step):
                 at, row = np.uint64((y - top) * pitch), np.uint64(y // step)
                 if step == 1:
