@@ -19,7 +19,10 @@ def save_roc(cube: str, truth: Path, output: Path, overwrite: bool, **options: A
     if not overwrite and (table.exists() or plot.exists()):
         raise CubeflowError(f"{output} already holds ROC curves: give --overwrite to replace them")
     with progress_bars(True):
-        curves = roc_curves(cube, truth, **options)
+        try:
+            curves = roc_curves(cube, truth, **options)
+        except CubeflowError as error:
+            raise error if str(error).startswith(f"{truth}: ") else error.about(cube) from None
     plot_roc(curves, plot)
     curves.write(table, overwrite=True)
     return curves
