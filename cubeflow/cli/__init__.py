@@ -32,6 +32,11 @@ def main() -> None:
         _stop(f"cubeflow: error: {error.format_message()}", error.exit_code)
     except CubeflowError as error:
         _stop(f"cubeflow: error: {error}", 1)
+    except OSError as error:  # a full disk, say
+        cause = " ".join(str(error.strerror or error).split())
+        _stop(f"cubeflow: error: {f'{error.filename}: ' if error.filename else ''}{cause}", 1)
+    except MemoryError:
+        _stop("cubeflow: error: out of memory: use fewer --workers, or lower DASK_CUBEFLOW__TASK_MEMORY", 1)
     except click.Abort:
         _stop("cubeflow: interrupted", 130)
     sys.exit(0)

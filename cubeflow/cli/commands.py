@@ -63,7 +63,12 @@ def demo(output: Path, overwrite: bool) -> None:
 @reading_options
 def info(cube: str, **reading: Any) -> None:
     """Show what was read from the header, and what was assumed."""
-    click.echo(cubeflow.describe(cube, **reading))
+    from cubeflow.io.location import Location
+
+    text, _, fault = cubeflow.describe(cube, **reading).partition("\nunusable")
+    click.echo(text)
+    if fault:
+        raise cubeflow.CubeflowError(fault.strip()).about(Location(cube))
 
 
 @commands.command()

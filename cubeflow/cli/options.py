@@ -37,7 +37,7 @@ def key_values(
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     options = (
         click.option("--hdu", metavar="NAME", help="The HDU's name or number.  [default: the first cube]"),
-        click.option("--stokes", type=int, help="The 0-based plane on a fourth axis.  [default: 0]"),
+        click.option("--stokes", type=int, help="The 0-based plane on a fourth axis.  [default: Stokes I]"),
         click.option("--beam", metavar="MAJ[,MIN[,PA]]", help="The beam, in arcsec and degrees."),
         click.option("--seeing", metavar="ARCSEC", help="An optical cube's FWHM at the middle of its band."),
         click.option("--rest-frequency", metavar="FREQ", help="Such as 115.271GHz, or HI."),

@@ -1,13 +1,16 @@
 """What was read from a header, and what was assumed."""
 
+import os
 from typing import Any
 
 import astropy.units as u
 import numpy as np
 import xarray as xr
 
+from cubeflow.io.location import Location
 from cubeflow.io.open import open_cube
 from cubeflow.model.cube import VARIANCE
+from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import LINE_FLUX, flux_scale, line_flux_scale
 from cubeflow.model.geometry import Geometry
 
@@ -15,12 +18,25 @@ from cubeflow.model.geometry import Geometry
 def describe(cube: Any, **overrides: Any) -> str:
     """Summarise a cube's axes, beam and units, with each assumption and its override.
 
-    Takes the arguments of `open_cube`.
+    Takes the arguments of `open_cube`. The line `unusable` says why a search would refuse the header.
     """
-    cube = open_cube(cube, **overrides)
+    opened = open_cube(cube, **overrides)
+    try:
+        with np.errstate(all="ignore"):  # an unusable header is described too
+            return "\n".join(f"{name:<16}{value}" for name, value in _lines(opened))
+    except CubeflowError as error:
+        raise error.about(Location(cube) if isinstance(cube, str | os.PathLike) else None) from None
+
+
+def _lines(cube: xr.DataArray) -> list[tuple[str, Any]]:
     geometry = Geometry.of(cube)
+    try:
+        geometry.check()
+        faults = []
+    except CubeflowError as error:
+        faults = [("unusable", str(error))]
     channels, rows, columns = cube.shape
-    lines = [
+    return [
         (
             "shape",
             f"{columns} x {rows} pixels, {channels} channels ({cube.size * 4 / 1e6:,.1f} MB as float32)",
@@ -31,8 +47,8 @@ def describe(cube: Any, **overrides: Any) -> str:
         *(_optical(geometry, cube) if geometry.is_optical else _radio(geometry)),
         *(("assumed", note) for note in geometry.notes),
         *(("unknown", gap) for gap in geometry.gaps),
+        *faults,
     ]
-    return "\n".join(f"{name:<16}{value}" for name, value in lines)
 
 
 def _radio(geometry: Geometry) -> list[tuple[str, Any]]:
@@ -81,7 +97,7 @@ def _spectral(geometry: Geometry) -> str:
     ends = next((ends.to(unit) for unit in (u.MHz, u.km / u.s, u.AA) if ends.unit.is_equivalent(unit)), ends)
     return (
         f"{wcs.ctype[2]} ({wcs.specsys or 'frame not given'}), {ends[0].value:.7g} to {ends[1]:.7g}, "
-        f"channels of {geometry.typical_channel_kms:.4g} km/s"
+        f"channels of {abs(geometry.channel_kms((geometry.shape[0] - 1) / 2)):.4g} km/s"
     )
 
 

@@ -1,31 +1,32 @@
 """Read FITS cubes lazily."""
 
 import copy
-import lzma
 import math
 import os
 import threading
-import zlib
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, Self
 
-import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
-from cubeflow.io.companions import find_companions, seeing_cards, variance_unit
+from cubeflow.io import companions
 from cubeflow.io.location import Location
-from cubeflow.io.opening import DECOMPRESSORS, checked_hdus, open_hdus, unpacked
-from cubeflow.io.ranges import fetch
+from cubeflow.io.opening import check_length, open_hdus, packing_of, quiet_hdus, unpacked
+from cubeflow.io.ranges import fetch, mapped
 from cubeflow.io.store import out_of_sight
+from cubeflow.model.beams import CHANNEL_CARD
+from cubeflow.model.cards import BEAM_CARDS, apply_overrides, header_text, mended, number_in, text_in
+from cubeflow.model.cube import check_shape
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.header import header_text, interpret
-from cubeflow.model.seeing import FSF_CARD
+from cubeflow.model.header import interpret
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
-_MAPPED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
+_TOUCHED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
+_MAPPED_BYTES = 2**28  # and a batch system may limit the address space, touched or not
+_STOKES = dict(enumerate(("YX", "XY", "YY", "XX", "LR", "RL", "LL", "RR", "", "I", "Q", "U", "V"), -8))
 _unpacking = threading.Lock()
 
 
@@ -35,214 +36,193 @@ class FitsSource(Source):
     Attributes
     ----------
     text : str
-        The header, after `edit`.
+        The header, with the `overrides`.
     beams : (z, 3) array or None
-        From a CASA BEAMS table.
+        If the file gives one for each channel.
     notes : list of str
-        What was assumed in choosing the HDU and the Stokes plane.
+        What was assumed in choosing the HDU, the Stokes plane and the beam.
     variance : FitsSource or None
-        Of an optical cube. Voxels that its DQ extension flags are NaN.
+        Of an optical cube. Voxels that its flags mark are NaN.
     """
 
     variance: "FitsSource | None" = None
     flags: "FitsSource | None" = None
+    beams: np.ndarray | None = None
     power = 1
 
     def __init__(
-        self, path: Location, hdu: int | str | None, stokes: int | None, edit: Callable[[fits.Header], None]
+        self, path: Location, hdu: int | str | None, stokes: int | None, overrides: Mapping[str, Any]
     ) -> None:
         self.path, self.version, self.notes = path, str(path.stamp()), list[str]()
-        with checked_hdus(path) as hdus:
-            self.index = _choose_hdu(hdus, hdu)
-            image = hdus[self.index]
-            if hdu is None and self.index:
-                self.notes.append(f"took HDU {self.index} ({image.name}), the first cube (--hdu overrides)")
-            header = image.header.copy()
-            self.file_shape = image.shape
-            self.compression = image.fileinfo()["file"].compression
-            edit(header)
-            self._point_at(hdus, self.index, header)
-            self.text = header_text(_without_fsf(header))
-            self.axes = [len(self.file_shape) - number for number in interpret(self.text).axes]
+        self.packing = packing_of(path)
+        with quiet_hdus(path, self.packing) as hdus:
+            index = self._choose_hdu(hdus, hdu)
+            header, self.file_shape = companions.full_header(hdus, index), hdus[index].shape
+            apply_overrides(header, overrides)
+            self._point_at(hdus, index, header)
+            description = interpret(header_text(companions.without_seeing(header)))
+            self.axes = [len(self.file_shape) - number for number in description.axes]
             self.shape = tuple(self.file_shape[axis] for axis in self.axes)
             self.plane = self._choose_plane(header, stokes)
-            has_table = not header.get("BMAJ") and (header.get("CASAMBM") or not self.compression)
-            self.beams = _beam_table(hdus, self.shape[0], stokes or 0) if has_table else None
-            if interpret(self.text).is_optical:
-                self._add_companions(hdus, header)
-        if self.compression and self.compression not in DECOMPRESSORS:
-            raise CubeflowError(f"{self.compression} archives are not read: unpack it first")
-        for source in (self, self.variance, self.flags):
-            if source is not None and not source.compression and not source.tiled:
-                source._check_size(self.path)
+            if description.is_optical:
+                self._add_companions(hdus, description.unit)
+                header = companions.with_seeing(hdus, header)
+            elif "BMAJ" not in overrides:
+                # Looking beyond the cube in a packed file unpacks it, so that needs a reason.
+                looks = not self.packing or header.get("CASAMBM") or not number_in(header, "BMAJ") > 0
+                self.beams = companions.channel_beams(
+                    hdus if looks else None, header, self.shape[0], max(self.plane), self.notes
+                )
+            idle = BEAM_CARDS if self.beams is not None else ()
+            cards = [
+                card
+                for card in header.cards
+                if not (card.keyword in idle or CHANNEL_CARD.match(card.keyword))
+            ]
+            self.text = header_text(fits.Header(cards))
+
+    def _choose_hdu(self, hdus: fits.HDUList, name: int | str | None) -> int:
+        try:
+            index = companions.choose_hdu(hdus, name)
+        except CubeflowError:
+            if hasattr(hdus[-1], "fileinfo") and (last := hdus[-1]).size:  # the cube may have been cut off
+                check_length(self.path, self.packing, _end(last))
+            raise
+        if name is None and index:
+            self.notes.append(f"took HDU {index} ({hdus[index].name}), the first cube (--hdu overrides)")
+        return index
 
     def _point_at(self, hdus: fits.HDUList, index: int, header: fits.Header) -> Self:
+        image = hdus[index]
+        if header["BITPIX"] not in _DTYPES:
+            raise CubeflowError(f"BITPIX = {header['BITPIX']!r} is none of {list(_DTYPES)}")
         self.index, self.file_dtype = index, np.dtype(_DTYPES[header["BITPIX"]])
-        self.tiled, self.offset = isinstance(hdus[index], fits.CompImageHDU), hdus[index].fileinfo()["datLoc"]
-        self.scale, self.zero = float(header.get("BSCALE", 1)), float(header.get("BZERO", 0))
-        self.blank = header.get("BLANK")
+        self.tiled, self.offset = isinstance(image, fits.CompImageHDU), image.fileinfo()["datLoc"]
+        self.scale, self.zero = number_in(header, "BSCALE", 1), number_in(header, "BZERO")
+        self.blank, self.end = number_in(header, "BLANK", np.nan), _end(image)
+        if not self.scale:
+            raise CubeflowError("BSCALE is 0, which leaves no data: give --card BSCALE=...")
+        if not all(type(size) is int and size > 0 for size in image.shape):
+            raise CubeflowError(f"the axes cannot have the lengths {image.shape[::-1]}")
+        check_length(self.path, self.packing, self.end)
+        check_shape(image.shape)
+        if self.tiled and 8 * np.ceil(np.divide(image.shape, image.tile_shape)).prod() > self.end:
+            raise CubeflowError(f"its header promises the shape {image.shape}, and it has too few tiles")
         return self
 
-    def _add_companions(self, hdus: fits.HDUList, header: fits.Header) -> None:
-        cards, bare = seeing_cards(hdus, header), copy.copy(self)
-        header = _without_fsf(header)
-        header.update(cards)
-        self.text = header_text(header)
-        variance, flags = find_companions(hdus, self.index)
+    def _add_companions(self, hdus: fits.HDUList, unit: str) -> None:
+        bare, (variance, flags) = copy.copy(self), companions.find_companions(hdus, self.index)
         if flags is not None:
-            self.flags = copy.copy(bare)._point_at(hdus, flags, hdus[flags].header)
+            self.flags = copy.copy(bare)._point_at(hdus, flags, mended(hdus[flags].header))
         if variance is not None:
-            (index, power), (factor, self.variance_unit) = variance, variance_unit(interpret(self.text).unit)
-            self.variance = source = copy.copy(bare)._point_at(hdus, index, hdus[index].header)
+            (index, power), (factor, self.variance_unit) = variance, companions.variance_unit(unit)
+            self.variance = source = copy.copy(bare)._point_at(hdus, index, mended(hdus[index].header))
             factor **= 2 / power
             source.power, source.scale, source.zero = power, source.scale * factor, source.zero * factor
+        parts = [part for part in (self, self.flags, self.variance) if part is not None]
+        end = max(part.end for part in parts)
+        for part in parts:  # so that they share one unpacked copy
+            part.end = end
 
     def _choose_plane(self, header: fits.Header, stokes: int | None) -> list[Any]:
         plane: list[Any] = [0] * len(self.file_shape)
-        long = [axis for axis, n in enumerate(self.file_shape) if n > 1 and axis not in self.axes]
-        planes = self.file_shape[long[0]] if long else 1
-        if len(long) > 1:
+        others = [axis for axis in range(len(plane)) if axis not in self.axes]
+        if len(long := [axis for axis in others if self.file_shape[axis] > 1]) > 1:
             raise CubeflowError(f"shape {self.file_shape} has more than four long axes")
-        if not 0 <= (stokes or 0) < planes:
-            raise CubeflowError(f"stokes must be from 0 to {planes - 1}, not {stokes}")
-        if long:
-            plane[long[0]] = stokes or 0
-            if stokes is None:
-                name = header.get(f"CTYPE{len(plane) - long[0]}") or "fourth"
-                self.notes.append(
-                    f"took the first of {planes} planes on the {name} axis (--stokes overrides)"
+        count = self.file_shape[long[0]] if long else 1
+        if not 0 <= (stokes or 0) < count:
+            raise CubeflowError(f"stokes must be from 0 to {count - 1}, not {stokes}")
+        for axis in long or others:
+            n, names = len(plane) - axis, [""] * count
+            if (kind := text_in(header, f"CTYPE{n}").upper() or "fourth") == "STOKES":
+                value, pixel, step = (
+                    number_in(header, f"{key}{n}", 1) for key in ("CRVAL", "CRPIX", "CDELT")
                 )
+                names = [_STOKES.get(value + (at + 1 - pixel) * step, "") for at in range(count)]
+            plane[axis] = at = stokes if stokes is not None else names.index("I") if "I" in names else 0
+            if stokes is None and count > 1:
+                which = names[at] or "the first"
+                self.notes.append(f"took {which} of {count} planes on the {kind} axis (--stokes overrides)")
+            elif stokes is None and names[at] not in ("", "I"):
+                self.notes.append(f"the cube holds Stokes {names[at]}, and not I")
         return plane
-
-    def _check_size(self, path: Location) -> None:
-        needed = self.offset + math.prod(self.file_shape) * self.file_dtype.itemsize
-        if (size := path.stamp()["bytes"]) < needed:
-            raise CubeflowError(
-                f"the file is truncated: its header promises {needed} bytes, and it has {size}"
-            )
 
     def changed(self) -> str | None:
         return None if str(self.path.stamp()) == self.version else self.path
 
     @property
     def is_remote(self) -> bool:
-        return not self.path.is_local and not self.compression
-
-    def _plain_path(self) -> Location:
-        if not self.compression:
-            return self.path
-        try:
-            with _unpacking:
-                plain = Location(unpacked(self.path, self.compression, self.version).name)
-            if not self.tiled:
-                self._check_size(plain)
-        except FileNotFoundError:
-            raise out_of_sight(self.path) from None
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, CubeflowError) as error:
-            raise CubeflowError(f"{self.path}: cannot unpack it ({self.path.censor(str(error))})") from None
-        return plain
+        return not self.path.is_local and not self.packing
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        path, block = self._plain_path(), np.empty(box.shape, self.dtype)
-        order = np.argsort(self.axes)  # slowest axis of the file first
-        row_bytes = self.shape[order[2]] * self.file_dtype.itemsize
-        slab = list(self.shape)
-        if not self.tiled:
-            slab[order[0]] = max(_MAPPED_BYTES // (box.shape[order[1]] * row_bytes), 1)
-        for part in box.split(slab):
-            index = list(self.plane)
-            for axis, cut in zip(self.axes, part.slices, strict=True):
-                index[axis] = cut
-            self._decode(self._raw(path, tuple(index)), block[part.within(box)].transpose(order))
-        if self.flags is not None:
-            block[self.flags.read(box, chunks) != 0] = np.nan
-        with np.errstate(divide="ignore", over="ignore"):
-            return block if self.power == 1 else block**self.power
-
-    def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         try:
-            if self.tiled:
-                return path.call(lambda *_: self._section(path, index))
-            if path.is_local:
-                return np.memmap(path.url, self.file_dtype, "r", self.offset, self.file_shape)[index]
-            return fetch(path, self.offset, self.file_dtype, self.file_shape, index)
+            block = self._read(box)
         except FileNotFoundError:
             raise out_of_sight(self.path) from None
         except (OSError, EOFError) as error:
             cause = getattr(error, "strerror", None) or error
             raise CubeflowError(f"{self.path}: cannot read it ({cause})") from None
+        except CubeflowError as error:
+            raise error.about(self.path) from None
+        if self.flags is not None:
+            block[self.flags.read(box, chunks) != 0] = np.nan
+        with np.errstate(divide="ignore", over="ignore"):  # a negative error marks a bad voxel, and stays so
+            return block if self.power == 1 else np.copysign(block**self.power, block)
 
-    def _section(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
-        try:
+    def _read(self, box: Box) -> np.ndarray:
+        path, block = self.path, np.empty(box.shape, self.dtype)
+        if self.packing:
+            with _unpacking:
+                path = Location(unpacked(path, self.packing, self.version, self.end).name)
+        order = np.argsort(self.axes)  # slowest axis of the file first
+        row_bytes, slab = self.shape[order[2]] * self.file_dtype.itemsize, list(self.shape)
+        if not self.tiled:
+            plane_bytes = math.prod(self.file_shape[self.axes[order[0]] + 1 :]) * self.file_dtype.itemsize
+            planes = _TOUCHED_BYTES // (box.shape[order[1]] * row_bytes)
+            slab[order[0]] = max(min(planes, _MAPPED_BYTES // plane_bytes) if path.is_local else planes, 1)
+        for part in box.split(slab):
+            index = list(self.plane)
+            for axis, cut in zip(self.axes, part.slices, strict=True):
+                index[axis] = cut
+            self._decode(self._raw(path, tuple(index)), block[part.within(box)].transpose(order))
+        return block
+
+    def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
+        def section(*_: Any) -> np.ndarray:
             with open_hdus(path) as hdus:
                 return hdus[self.index].section[index]
-        except OSError:
-            raise
-        except Exception as error:  # the codecs raise types of their own
-            raise CubeflowError(f"{self.path}: cannot decompress it ({path.censor(str(error))})") from None
+
+        if self.tiled:
+            return path.call(section)
+        return (mapped if path.is_local else fetch)(
+            path, self.offset, self.file_dtype, self.file_shape, index
+        )
 
     def _decode(self, raw: np.ndarray, out: np.ndarray) -> None:
-        out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
-        if raw.dtype.kind != "f" and self.blank is not None:
-            out[raw == self.blank] = np.nan
+        with np.errstate(over="ignore", invalid="ignore"):  # what float32 cannot hold is flagged
+            out[...] = raw if (self.scale, self.zero) == (1, 0) else raw * np.float64(self.scale) + self.zero
+            if not np.isnan(self.blank):  # the standard has it for integers only, but floats come with it too
+                out[raw == self.blank] = np.nan
 
 
-def _without_fsf(header: fits.Header) -> fits.Header:
-    return fits.Header([card for card in header.cards if not FSF_CARD.match(card.keyword)])
-
-
-def _choose_hdu(hdus: fits.HDUList, name: int | str | None) -> int:
-    def is_cube(hdu: Any) -> bool:
-        return bool(hdu.is_image and len(hdu.shape) >= 3 and math.prod(hdu.shape))
-
-    if name is None:
-        index = next((index for index, hdu in enumerate(hdus) if is_cube(hdu)), None)
-        if index is None:
-            shapes = [hdu.shape for hdu in hdus if hdu.is_image and hdu.shape]
-            raise CubeflowError(
-                f"no HDU holds a cube; the images have shapes {shapes}" if shapes else "no image data"
-            )
-        return index
-    cubes = {index: hdu.name for index, hdu in enumerate(hdus) if is_cube(hdu)}
-    for index, found in cubes.items():
-        if str(name).upper() in (str(index), found.upper()):
-            return index
-    raise CubeflowError(f"hdu {name!r} is not a cube in this file; its cubes are {cubes}")
-
-
-def _beam_table(hdus: fits.HDUList, channels: int, stokes: int) -> np.ndarray | None:
-    if "BEAMS" not in hdus:
-        return None
-    table = hdus["BEAMS"]
-    rows = table.data[table.data["POL"] == stokes] if "POL" in table.columns.names else table.data
-    if len(rows) != channels:
-        raise CubeflowError(f"the BEAMS table has {len(rows)} rows for {channels} channels: give --beam")
-    if "CHAN" in table.columns.names:
-        rows = rows[np.argsort(rows["CHAN"])]
-    units = {"BMAJ": u.arcsec, "BMIN": u.arcsec, "BPA": u.deg}
-    columns = [
-        u.Quantity(rows[key], table.columns[key].unit or unit).to_value(unit) for key, unit in units.items()
-    ]
-    beams = np.array(columns, float).T
-    good = (beams[:, :2] > 1e-6).all(axis=1)  # CASA gives flagged channels a beam of zero or 1e-38
-    if not good.any():
-        return None
-    beams[~good] = np.median(beams[good], axis=0)
-    return beams
+def _end(hdu: Any) -> int:
+    """The offset just past an HDU's data, whose padding some programs leave out."""
+    place = hdu.fileinfo()
+    is_tiled = isinstance(hdu, fits.CompImageHDU)
+    return int(place["datLoc"] + (place["datSpan"] if is_tiled else hdu.size))
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
     """The data of a FITS file whose first image is a single plane; None for anything else."""
-    file = Location(path)
+    if not (file := Location(path)).is_file():
+        return None
     try:
-        if not file.is_file():
-            return None
-        with checked_hdus(file) as hdus:
-            index = next((index for index, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
-            if index is None or math.prod(hdus[index].shape[:-2]) > 1:
+        with quiet_hdus(file, packing := packing_of(file), scale=True) as hdus:
+            image = next((hdu for hdu in hdus if hdu.is_image and hdu.shape), None)
+            if image is None or len(image.shape) < 2 or math.prod(image.shape[:-2]) > 1:
                 return None
-        with checked_hdus(file, scale=True) as hdus:
-            return hdus[index].data.astype("float32").reshape(hdus[index].shape[-2:])
+            check_length(file, packing, _end(image))
+            return image.data.astype("float32").reshape(image.shape[-2:])
     except OSError as error:
         raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:

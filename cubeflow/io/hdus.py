@@ -12,14 +12,14 @@ import xarray as xr
 from astropy.io import fits
 from astropy.table import Table
 
+from cubeflow.io.opening import RECORD
+from cubeflow.model.cards import parse_header
 from cubeflow.model.cube import cards_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.header import parse_header
 from cubeflow.model.sky import column
 
 Columns = dict[str, tuple[Any, str | None, str]]  # values, unit, and type such as f8 or S12
-RECORD = 2880
 _BITPIX = {"u1": 8, "i2": 16, "i4": 32, "f4": -32, "f8": -64}
 _TFORM = {"i4": "J", "f4": "E", "f8": "D"}
 _AXIS_CARD = re.compile(r"(CTYPE|CRVAL|CDELT|CUNIT|PV|PC)(\d)(?:_(\d+))?$")

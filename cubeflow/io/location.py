@@ -187,8 +187,9 @@ class Location(str):
 
     def open(self) -> IO[bytes]:
         """A file to read in parts."""
-        options = {} if self.is_local else {"block_size": 2**20}
-        return self.call(lambda filesystem, path: filesystem.open(path, "rb", **options))
+        if self.is_local:
+            return Path(self.url).open("rb")
+        return self.call(lambda filesystem, path: filesystem.open(path, "rb", block_size=2**20))
 
     def read_bytes(self) -> bytes:
         return bytes(self.call(lambda filesystem, path: filesystem.cat_file(path)))

@@ -2,26 +2,26 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import astropy.units as u
-import numpy as np
 import xarray as xr
 from astropy.io import fits
 
 import cubeflow
 from cubeflow.io.fits import FitsSource
 from cubeflow.io.location import Location
-from cubeflow.io.store import VARIABLE, StoreSource, check_mark, open_dataset, read_mark
-from cubeflow.model.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, cards_of, new_cube
+from cubeflow.io.zarr_cube import lazy_array, open_store
+from cubeflow.model.beams import beam_cards
+from cubeflow.model.cards import apply_overrides, header_text, is_read, parse_header
+from cubeflow.model.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, cards_of, new_cube, with_beams
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.header import header_text, interpret, is_read, parse_header
+from cubeflow.model.header import interpret
 from cubeflow.model.quantities import frequency_hz, parse_unit, positive
 from cubeflow.model.seeing import OVERRIDE
 from cubeflow.tiles.graph import Voxels
-from cubeflow.tiles.plan import plan_tile
-from cubeflow.tiles.sources import Source
+
+_ALIASES = {"RESTFREQ": "RESTFRQ", "RADECSYS": "RADESYS", "EPOCH": "EQUINOX"}  # the second would outrank it
 
 
 def open_cube(
@@ -46,9 +46,9 @@ def open_cube(
     header : Header, dict or WCS, optional
         Describes an array.
     hdu : int or str, optional
-        By default the first HDU that holds a cube.
+        By default the first cube that is not named as errors, flags or weights.
     stokes : int, optional
-        The 0-based plane on a fourth axis; by default the first.
+        The 0-based plane on a fourth axis; by default Stokes I, or else the first.
     beam : radio_beam.Beam, FWHM or (major, minor[, angle]), optional
         Bare numbers are arcsec and degrees.
     seeing : Quantity, str or float, optional
@@ -79,59 +79,42 @@ def open_cube(
     try:
         if (info := path.info()) is None:
             raise CubeflowError("no such file")
+        if header is not None:
+            raise CubeflowError("header describes an array: override a file's with cards")
+        if info["type"] == "other":
+            raise CubeflowError(
+                "it is a pipe or a device, which cannot be read out of order: save it as a file"
+            )
         if info["type"] != "directory":
-            return _open_fits(FitsSource(path, hdu, stokes, partial(_edit, changes)))
+            return _open_fits(FitsSource(path, hdu, stokes, changes))
         if hdu is not None or stokes is not None:
             raise CubeflowError("hdu and stokes apply to FITS files, and this is a folder")
-        return _open_array(_open_store(path), changes)
+        return _open_array(open_store(path), changes)
     except OSError as error:
         raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:
         raise error.about(path) from None
 
 
-def _lazy(source: Source, label: str) -> Any:
-    return Voxels(source).lazy(label, plan_tile(source.shape, bytes_per_voxel=48))
-
-
 def _open_fits(source: FitsSource) -> xr.DataArray:
-    cube = new_cube(_lazy(source, "read-fits"), source.text)
+    cube = new_cube(lazy_array(source, "read-fits"), source.text)
     cube[HEADER].attrs["notes"] = source.notes
     if source.variance is not None:
-        cube.coords[VARIANCE] = DIMS, _lazy(source.variance, "read-variance"), {"units": source.variance_unit}
-    if source.beams is not None:
-        cube = cube.assign_coords(
-            {name: ("z", v) for name, v in zip(BEAM_COORDS, source.beams.T, strict=True)}
+        cube.coords[VARIANCE] = (
+            DIMS,
+            lazy_array(source.variance, "read-variance"),
+            {"units": source.variance_unit},
         )
-    return cube
-
-
-def _open_store(path: Location) -> xr.DataArray:
-    mark = read_mark(path)
-    if mark is not None:
-        check_mark(mark)
-    dataset = open_dataset(path)
-    if mark is None or VARIABLE not in dataset:
-        return as_cube(dataset.chunk("auto"))
-    stored, job = dataset[VARIABLE], mark.get("job")
-
-    def lazy(name: str) -> Any:
-        return _lazy(StoreSource(path, stored.shape, stored.encoding["chunks"], name, job), "read-zarr")
-
-    coords = stored.coords.to_dataset().drop_vars(VARIANCE, errors="ignore").load().coords
-    cube = xr.DataArray(lazy(VARIABLE), coords, stored.dims, VARIABLE, stored.attrs)
-    if VARIANCE in dataset:
-        cube.coords[VARIANCE] = DIMS, lazy(VARIANCE), dataset[VARIANCE].attrs
-    return as_cube(cube)
+    return with_beams(cube, source.beams)
 
 
 def _open_array(cube: xr.DataArray, changes: dict[str, Any]) -> xr.DataArray:
     if cube.chunks is None:
-        cube = cube.copy(deep=False, data=_lazy(Voxels.of(cube.data).source, "array"))
+        cube = cube.copy(deep=False, data=lazy_array(Voxels.of(cube.data).source, "array"))
     if not changes:
         return cube
     header = parse_header(cards_of(cube))
-    _edit(changes, header)
+    apply_overrides(header, changes)
     text = header_text(header)
     if interpret(text).axes != interpret(cards_of(cube)).axes:
         raise CubeflowError("these cards would reorder the axes: apply them to the FITS file instead")
@@ -141,14 +124,6 @@ def _open_array(cube: xr.DataArray, changes: dict[str, Any]) -> xr.DataArray:
     return cube.assign_attrs(units=changes["BUNIT"]) if "BUNIT" in changes else cube
 
 
-def _edit(changes: dict[str, Any], header: fits.Header) -> None:
-    for key, value in changes.items():
-        try:
-            header[key] = value
-        except ValueError:
-            raise CubeflowError(f"card {key} = {value!r} cannot stand in a FITS header") from None
-
-
 def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any] | None) -> dict[str, Any]:
     """Every override, as header cards."""
     changes = {key.upper(): value for key, value in (cards or {}).items()}
@@ -156,10 +131,11 @@ def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any]
         raise CubeflowError(
             f"card {idle[0]} is not one that cubeflow reads, so setting it would change nothing"
         )
-    if "RESTFREQ" in changes:
-        changes.setdefault("RESTFRQ", changes["RESTFREQ"])
+    for alias, key in _ALIASES.items():
+        if alias in changes:
+            changes.setdefault(key, changes[alias])
     if beam is not None:
-        changes |= _beam_cards(beam)
+        changes |= beam_cards(beam)
     if rest_frequency is not None:
         changes["RESTFRQ"] = frequency_hz(rest_frequency, "rest_frequency")
     if unit is not None:
@@ -167,19 +143,3 @@ def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any]
             raise CubeflowError(f"unit {unit!r} is not known; examples are Jy/beam, mJy/beam and K")
         changes["BUNIT"] = parsed.to_string()
     return changes
-
-
-def _beam_cards(beam: Any) -> dict[str, float]:
-    if hasattr(beam, "major"):
-        beam = (beam.major, beam.minor, beam.pa)
-    if isinstance(beam, str):
-        beam = beam.split(",")
-    parts = list(beam) if isinstance(beam, list | tuple) or np.ndim(beam) else [beam]
-    try:
-        (angle,) = (u.Quantity(part, u.deg).value for part in parts[2:] or [0])
-        sizes = [positive(size, u.arcsec, "beam") / 3600 for size in parts[:2]]
-        return {"BMAJ": sizes[0], "BMIN": sizes[-1], "BPA": float(angle)}
-    except (TypeError, ValueError, IndexError):
-        raise CubeflowError(
-            f"beam must be FWHM or MAJOR,MINOR[,ANGLE] in arcsec and degrees, not {beam!r}"
-        ) from None

@@ -24,11 +24,29 @@ def byte_range(slices: Sequence[slice], strides: Sequence[int]) -> tuple[int, in
     return first, last + strides[-1]
 
 
+def mapped(
+    file: Location, offset: int, dtype: np.dtype, shape: Sequence[int], index: Sequence[int | slice]
+) -> np.ndarray:
+    """`array[index]`, of an array in a file on a disk. Only the bytes that it spans are mapped."""
+    strides, cuts = strides_of(shape, dtype.itemsize), _slices(index)
+    start, stop = byte_range(cuts, strides)
+    try:
+        data = np.memmap(file.url, "u1", "r", offset + start, stop - start)
+    except ValueError:
+        raise EOFError("it is truncated") from None
+    block = np.ndarray([cut.stop - cut.start for cut in cuts], dtype, data, 0, strides)
+    return block[tuple(slice(None) if isinstance(cut, slice) else 0 for cut in index)]
+
+
+def _slices(index: Sequence[int | slice]) -> list[slice]:
+    return [cut if isinstance(cut, slice) else slice(cut, cut + 1) for cut in index]
+
+
 def fetch(
     file: Location, offset: int, dtype: np.dtype, shape: Sequence[int], index: Sequence[int | slice]
 ) -> np.ndarray:
     """`array[index]`, of an array in a file on a server. Planes that lie close share a request."""
-    cuts = [cut if isinstance(cut, slice) else slice(cut, cut + 1) for cut in index]
+    cuts = _slices(index)
     axes = [axis for axis, cut in enumerate(index) if isinstance(cut, slice)]
     strides, outer = strides_of(shape, dtype.itemsize), cuts[axes[0]]
     block = np.empty([cuts[axis].stop - cuts[axis].start for axis in axes], dtype)

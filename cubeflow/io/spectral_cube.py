@@ -10,12 +10,12 @@ from astropy.wcs import WCS
 
 from cubeflow.io.hdus import Headers
 from cubeflow.io.open import open_cube
-from cubeflow.model.cube import BEAM_COORDS
+from cubeflow.io.zarr_cube import lazy_array
+from cubeflow.model.beams import usable_beams
+from cubeflow.model.cards import is_read
+from cubeflow.model.cube import with_beams
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.header import is_read
 from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.graph import Voxels
-from cubeflow.tiles.plan import plan_tile
 from cubeflow.tiles.sources import Chunks, Source
 
 
@@ -68,14 +68,13 @@ def from_spectral_cube(cube: Any) -> xr.DataArray:
     header.update(cube.wcs.to_header(), NAXIS=3, BITPIX=-32)
     header.update({f"NAXIS{n}": size for n, size in enumerate(reversed(cube.shape), 1)})
     header["BUNIT"] = cube.unit.to_string()
-    data = cube._get_filled_data(fill=np.nan) if hasattr(cube, "use_dask_scheduler") else None
-    opened = open_cube(
-        xr.DataArray(data if data is not None else _Filled(cube).lazy()), header, beam=cube.meta.get("beam")
-    )
+    has_dask = hasattr(cube, "use_dask_scheduler")
+    data = cube._get_filled_data(fill=np.nan) if has_dask else lazy_array(_Filled(cube), "spectral-cube")
+    opened = open_cube(xr.DataArray(data), header, beam=cube.meta.get("beam"))
     if (beams := getattr(cube, "unmasked_beams", None)) is None:
         return opened
-    columns = beams.major.to_value(u.arcsec), beams.minor.to_value(u.arcsec), beams.pa.to_value(u.deg) % 180
-    return opened.assign_coords({name: ("z", v) for name, v in zip(BEAM_COORDS, columns, strict=True)})
+    columns = beams.major.to_value(u.arcsec), beams.minor.to_value(u.arcsec), beams.pa.to_value(u.deg)
+    return with_beams(opened, usable_beams(np.stack(columns, axis=1)))
 
 
 class _Filled(Source):
@@ -88,6 +87,3 @@ class _Filled(Source):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         return np.array(self.cube.unitless_filled_data[box.slices], self.dtype, order="C")
-
-    def lazy(self) -> Any:
-        return Voxels(self).lazy("spectral-cube", plan_tile(self.shape, bytes_per_voxel=48))

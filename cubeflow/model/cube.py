@@ -5,6 +5,8 @@ header is an attribute of the scalar coordinate `fits_header`, which xarray carr
 arithmetic, slicing and binning. Nothing that depends on the selection is stored, so nothing goes stale.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import astropy.units as u
@@ -13,14 +15,16 @@ import xarray as xr
 from astropy.io import fits
 from astropy.wcs import WCS
 
+from cubeflow.model.cards import header_text, parse_header
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.header import header_text, interpret, parse_header
+from cubeflow.model.header import interpret
 from cubeflow.model.quantities import parse_unit
 
 DIMS = ("z", "y", "x")
 HEADER = "fits_header"
 VARIANCE = "variance"  # a (z, y, x) coordinate; only its ratios matter, so arithmetic does not outdate it
 BEAM_COORDS = ("beam_major", "beam_minor", "beam_pa")  # along z; arcsec, arcsec, degrees
+LONGEST_AXIS, MOST_VOXELS = 2_000_000, 4 * 10**12
 
 _BARE_AXES = {"x": "COLUMN", "y": "ROW", "z": "CHANNEL"}
 _NAMED_AXES = {
@@ -37,11 +41,27 @@ _NAMED_AXES = {
 }
 
 
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse a size that only a damaged header has, before coordinates and tasks are made for it."""
+    if max(shape, default=0) > LONGEST_AXIS or math.prod(shape) > MOST_VOXELS:
+        raise CubeflowError(
+            f"shape {tuple(shape)} is past the limit of {LONGEST_AXIS:,} along an axis, "
+            f"or {MOST_VOXELS:.0e} voxels"
+        )
+
+
 def new_cube(data: Any, text: str) -> xr.DataArray:
     """Wrap (z, y, x) data that the header `text` describes in full."""
     coords: dict[str, Any] = {dim: np.arange(size) for dim, size in zip(DIMS, data.shape, strict=True)}
     coords[HEADER] = ((), 0, {"cards": text})
     return xr.DataArray(data, coords, DIMS, name="data", attrs={"units": interpret(text).unit})
+
+
+def with_beams(cube: xr.DataArray, beams: np.ndarray | None) -> xr.DataArray:
+    """The cube with a beam for each channel, from a (z, 3) array."""
+    if beams is None:
+        return cube
+    return cube.assign_coords({name: ("z", each) for name, each in zip(BEAM_COORDS, beams.T, strict=True)})
 
 
 def cards_of(cube: xr.DataArray) -> str:
@@ -76,6 +96,8 @@ def as_cube(data: Any, header: Any = None) -> xr.DataArray:
         data = data[cubes[0]]
     if isinstance(data, u.Quantity):
         data = xr.DataArray(data.value, attrs={"units": data.unit.to_string()})
+    if isinstance(data, fits.HDUList) or not (hasattr(data, "__array__") or isinstance(data, list | tuple)):
+        raise CubeflowError(f"a cube is a path, an array or one image HDU, and not {type(data).__name__}")
     if np.ndim(data) < 3:
         raise CubeflowError(f"a cube needs three axes, and this {type(data).__name__} has {np.ndim(data)}")
     array = data if isinstance(data, xr.DataArray) else xr.DataArray(data)

@@ -15,14 +15,16 @@ from cubeflow.model.header import interpret
 from cubeflow.model.lines import air_to_vacuum
 from cubeflow.model.quantities import C_KMS, HI_HZ, parse_unit
 from cubeflow.model.seeing import Seeing
+from cubeflow.model.spectral_cards import SI_UNITS
 
 if TYPE_CHECKING:
     import radio_beam
 
 NOMINAL_CHANNEL_KMS = 10.0  # sizes the templates when the cube has no spectral coordinate
 BEAM_PIXELS = (0.2, 100)
+_FINEST_KMS = 1e-3
 _NO_SKY = "no sky coordinates: positions are in pixels only (--card CTYPE1=... supplies them)"
-_SPECTRAL_UNITS = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m", "WAVN": "1/m", "ENER": "J"}
+_ABSOLUTE = ("FREQ", "WAVE", "AWAV", "WAVN", "ENER")  # the types that need no rest frequency
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Geometry:
         None if the header gives none, or one that is not understood.
     pixel_binning : float
         How many of the header's pixels one pixel covers.
-    notes : tuple of str
-        What was assumed in reading the header.
+    notes, faults : tuple of str
+        What was assumed in reading the header, and what in it forbids a search.
     quantised : bool
         Whether the file held integers.
     is_optical : bool
@@ -55,6 +57,7 @@ class Geometry:
     unit: u.UnitBase | None
     pixel_binning: float
     notes: tuple[str, ...]
+    faults: tuple[str, ...]
     quantised: bool
     is_optical: bool
     seeing: Seeing | None
@@ -65,7 +68,7 @@ class Geometry:
         cube = as_cube(cube)
         description = interpret(cards_of(cube))
         start, step = np.array([regular(cube[dim]) for dim in reversed(DIMS)]).T
-        wcs = WCS(description.wcs.to_header())  # with CD and CROTA turned into PC
+        wcs = description.wcs.deepcopy()
         wcs.wcs.crpix = (wcs.wcs.crpix - 1 - start) / step + 1
         wcs.wcs.pc, wcs.wcs.cdelt = wcs.wcs.get_pc() * step / step[:, None], wcs.wcs.get_cdelt() * step
         wcs.array_shape = cube.shape
@@ -77,10 +80,13 @@ class Geometry:
             beams = np.tile(description.beam, (cube.shape[0], 1))
         text = str(cube.attrs.get("units", description.unit))
         unit = parse_unit(text) if text else None
-        if unit is not None and unit.is_equivalent(u.Jy) and beams is not None:
-            unit = None  # pipelines write Jy for both Jy/beam and Jy/pixel
         notes = (*cube[HEADER].attrs.get("notes", ()), *description.notes)
-        stated = description.quantised, description.is_optical, description.seeing
+        if unit is not None and unit.is_equivalent(u.Jy):
+            if beams is not None:
+                unit = None  # pipelines write Jy for both Jy/beam and Jy/pixel
+            elif not description.is_optical:
+                notes += (f"took {unit} as per pixel, since there is no beam (--unit and --beam override)",)
+        stated = description.faults, description.quantised, description.is_optical, description.seeing
         return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes, *stated)
 
     @property
@@ -107,8 +113,8 @@ class Geometry:
         return header
 
     def check(self) -> None:
-        """Raise now what a search would raise later, for an impossible beam or spectral axis."""
-        _ = self.beam_covariance, self.typical_channel_kms
+        """Raise now what a search would raise later, for an impossible beam or axis."""
+        _ = self.typical_channel_kms, self.beam_covariance
 
     @property
     def gaps(self) -> list[str]:
@@ -141,7 +147,12 @@ class Geometry:
         """The matrix that takes an offset (x, y) in pixels to (east, north) in arcsec, at the centre."""
         if not self.wcs.has_celestial:
             return None
-        return self.sky_matrices(np.array([self.shape[2] - 1]) / 2, np.array([self.shape[1] - 1]) / 2)[0]
+        (matrix,) = self.sky_matrices(np.array([self.shape[2] - 1]) / 2, np.array([self.shape[1] - 1]) / 2)
+        if not np.isfinite(matrix).all() or not np.linalg.svdvals(matrix)[1] > 1e-9:
+            raise CubeflowError(
+                "the pixels have no size on the sky: check CDELT, and override it with --card"
+            )
+        return matrix
 
     def sky_matrices(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """`arcsec_per_pixel` at each position, shape (n, 2, 2). It differs across a wide field."""
@@ -158,15 +169,16 @@ class Geometry:
         """The median beam as a Gaussian's covariance in pixels², axes (y, x)."""
         if self.beams is None or self.arcsec_per_pixel is None:
             return None
-        to_pixels = np.linalg.inv(self.arcsec_per_pixel)[::-1]
-        covariance = to_pixels @ beam_on_sky(*np.median(self.beams, axis=0)) @ to_pixels.T
-        pixels = np.sqrt(8 * np.log(2) * np.linalg.eigvalsh(covariance)[1])
-        if not BEAM_PIXELS[0] <= pixels * self.pixel_binning**0.5 or pixels > BEAM_PIXELS[1]:
+        beam, pixel = np.median(self.beams, axis=0), np.linalg.svdvals(self.arcsec_per_pixel)
+        short, long = beam[:2].min() / pixel[0], beam[:2].max() / pixel[1]
+        if long > BEAM_PIXELS[1] or not short * self.pixel_binning**0.5 >= BEAM_PIXELS[0]:
             raise CubeflowError(
-                f"the beam is {pixels:.3g} pixels wide, outside {BEAM_PIXELS[0]} to {BEAM_PIXELS[1]}: "
-                "BMAJ is in degrees, and --beam, which overrides it, in arcsec"
+                f"the beam is {long if long > BEAM_PIXELS[1] else short:.3g} pixels wide, outside "
+                f"{BEAM_PIXELS[0]} to {BEAM_PIXELS[1]}: BMAJ and BMIN are in degrees, and --beam, which "
+                "overrides them, in arcsec"
             )
-        return covariance
+        to_pixels = np.linalg.inv(self.arcsec_per_pixel)[::-1]
+        return to_pixels @ beam_on_sky(*beam) @ to_pixels.T
 
     @property
     def spectral_type(self) -> str:
@@ -199,7 +211,7 @@ class Geometry:
     def frequency_ratio(self, z: Any) -> np.ndarray:
         """The observed over the rest frequency; NaN if unknown."""
         value, kind = self.spectral(z), self.spectral_type
-        if kind in _SPECTRAL_UNITS:
+        if kind in _ABSOLUTE:
             return self.frequency(z) / (self.rest_hz or np.nan)
         beta = value if kind in ("ZOPT", "BETA") else value / (1000 * C_KMS)
         if kind in ("VOPT", "ZOPT"):
@@ -210,14 +222,14 @@ class Geometry:
 
     def frequency(self, z: Any) -> np.ndarray:
         """The observed frequency in Hz; NaN if unknown."""
-        if self.spectral_type in _SPECTRAL_UNITS:
-            quantity = u.Quantity(self.spectral(z), _SPECTRAL_UNITS[self.spectral_type])
-            return quantity.to_value(u.Hz, u.spectral())
+        if (kind := self.spectral_type) in _ABSOLUTE:
+            values = 1e-10 * self.vacuum_wavelength(z) if kind == "AWAV" else self.spectral(z)
+            return u.Quantity(values, SI_UNITS[kind]).to_value(u.Hz, u.spectral())
         return self.frequency_ratio(z) * (self.rest_hz or np.nan)
 
     def channel_kms(self, z: Any) -> np.ndarray:
         """The channel step in the source's rest frame, positive if redshift rises with z; NaN if unknown."""
-        measure = self.frequency if self.spectral_type in _SPECTRAL_UNITS else self.frequency_ratio
+        measure = self.frequency if self.spectral_type in _ABSOLUTE else self.frequency_ratio
         z = np.asarray(z, float)
         with np.errstate(invalid="ignore", divide="ignore"):
             return C_KMS * np.log(measure(z - 0.5) / measure(z + 0.5))
@@ -225,15 +237,19 @@ class Geometry:
     @cached_property
     def typical_channel_kms(self) -> float:
         """The width of the central channel, from which templates take their sizes."""
+        if self.faults:  # every search asks for this first
+            raise CubeflowError(self.faults[0])
         if not self.spectral_type:
             return NOMINAL_CHANNEL_KMS
-        width = abs(float(self.channel_kms((self.shape[0] - 1) / 2)))
-        if not 0 < width < C_KMS or self.frequency(0) < 1e6:
+        z = np.array([self.shape[0] - 1, 0, 2 * self.shape[0] - 2]) / 2
+        with np.errstate(all="ignore"):
+            widths, lowest = abs(self.channel_kms(z)), self.frequency(z).min()
+        if not ((widths > _FINEST_KMS) & (widths < C_KMS)).all() or lowest < 1e6:
             raise CubeflowError(
                 f"the {self.spectral_type} axis has unphysical values, such as {self.spectral(0):g} in SI "
                 "units: check its unit and step, and override them with --card"
             )
-        return width
+        return float(widths[0])
 
 
 def beam_on_sky(major: float, minor: float, angle: float) -> np.ndarray:

@@ -14,34 +14,45 @@ HI_HZ = 1_420_405_751.768
 
 _SPELLINGS = {
     **{name.lower(): name for name in ("Jy", "mJy", "uJy", "beam", "K", "mK", "Hz", "kHz", "MHz", "GHz")},
-    **{name: name for name in ("m", "km", "s", "sr", "deg", "rad", "arcsec", "arcmin", "pixel", "pix")},
+    **{name: name for name in ("m", "km", "cm", "um", "nm", "s", "sr", "deg", "rad", "arcsec", "arcmin")},
+    **dict.fromkeys(("pix", "pixel", "pixels", "spaxel"), "pix"),
+    **dict.fromkeys(("erg", "ergs"), "erg"),
     **dict.fromkeys(("degree", "degrees"), "deg"),
     **dict.fromkeys(("angstrom", "angstroms", "ang"), "Angstrom"),
     **dict.fromkeys(("b", "bm"), "beam"),
     **dict.fromkeys(("micron", "microns"), "um"),
-    "spaxel": "pix",
-    "erg": "erg",
     "kelvin": "K",
     "sec": "s",
+}
+_PHRASES = {
+    r"^(m?K)\s*[(\[ ]T\w*\*?[)\]]?$": r"\1",  # GILDAS names the temperature scale
+    r"^FLAM(\d*)\b": r"1e-0\1 erg/s/cm2/Angstrom",  # Keck's
+    r"^W\.U\.$": "5 mJy/beam",  # the Westerbork unit
+    r"^MJY(?= ?/ ?SR$)": "MJy",  # mega per steradian, and otherwise milli
+    r"\bA\b": "Angstrom",  # no cube is in amperes
 }
 
 
 def parse_unit(text: str) -> u.UnitBase | None:
-    """Read a unit in any of the cases that radio software writes, or return None.
+    """Read a unit in any of the ways that pipelines spell it, or return None.
 
-    >>> parse_unit("JY/BEAM"), parse_unit("KM/S"), parse_unit("W.U.")
+    >>> parse_unit("JY/BEAM"), parse_unit("KM/S"), parse_unit("GAIN")
     (Unit("Jy / beam"), Unit("km / s"), None)
     """
 
     def respell(word: re.Match[str]) -> str:
         return word[0] if word[0] == "MJy" else _SPELLINGS.get(word[0].lower(), word[0])
 
-    text = re.sub(r"^K\s*\(T\w*\*?\)$", "K", text.strip())  # GILDAS names the temperature scale
-    text = re.sub(r"^FLAM(\d*)$", lambda match: f"1e-{match[1] or 0} erg/s/cm2/Angstrom", text)  # Keck's
-    text = re.sub(r"\bA\b", "Angstrom", text)  # no cube is in amperes
-    with warnings.catch_warnings(action="ignore"):  # MUSE's unit has several slashes
-        unit = u.Unit(re.sub("[A-Za-z]+", respell, text), parse_strict="silent")
-    return None if isinstance(unit, u.UnrecognizedUnit) else unit
+    text = text.strip()
+    for pattern, meaning in _PHRASES.items():
+        text = re.sub(pattern, meaning, text)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # MUSE's unit has several slashes
+            unit = u.Unit(re.sub("[A-Za-z]+", respell, text))
+    except (ValueError, TypeError, ArithmeticError):
+        return None
+    is_plain = isinstance(unit, u.UnitBase) and isinstance(unit.scale, float | int)  # and no magnitude
+    return unit if is_plain and 0 < unit.scale < np.inf else None
 
 
 def positive(value: Any, unit: u.UnitBase, name: str) -> float:
