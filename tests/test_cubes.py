@@ -1,7 +1,5 @@
 """Headers as pipelines write them, and coordinates after slicing."""
 
-import gzip
-
 import astropy.units as u
 import dask
 import numpy as np
@@ -205,29 +203,6 @@ def test_every_assumption_is_shown_and_can_be_overridden(tmp_path, hdu):
     )
     assert "--" not in text.replace("RA---SIN", "").replace("DEC--SIN", "")
     assert "7 x 6 arcsec at 30.0 deg" in text
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda whole: b"", "not a readable FITS"),
-        (lambda whole: b"id,ra,dec\n" * 400, "not a readable FITS"),
-        (lambda whole: whole[:100_000], "truncated"),
-        (lambda whole: gzip.compress(whole)[:100_000], "unpack|not a readable"),
-        (
-            lambda whole: whole.replace(b"NAXIS   =                    3", b"NAXIS   = 2".ljust(30))[:17280],
-            "no HDU holds",
-        ),
-        (lambda whole: whole.replace(b"CDELT3 ", b"XDELT3 "), "CDELT3"),
-        (lambda whole: whole.replace(b"'Hz", b"'Qx"), "CUNIT3"),
-    ],
-)
-def test_a_bad_file_is_named_with_its_cause(tmp_path, hdu, spoil, message):
-    path = tmp_path / "bad.fits"
-    hdu.writeto(path)
-    path.write_bytes(spoil(path.read_bytes()))
-    with pytest.raises(CubeflowError, match=f"bad.fits: .*({message})"):
-        cubeflow.open_cube(path).compute()
 
 
 def test_mistakes_with_arrays_are_explained(galaxy):

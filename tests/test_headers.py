@@ -149,6 +149,8 @@ def test_only_a_restoring_beam_is_taken_from_history():
         ({"CTYPE3": "VOPT-F2W", "CUNIT3": "m/s"}, ["RESTFRQ"], "--rest-frequency"),
         ({"CTYPE3": "WAVE-TAB"}, ["CDELT3"], "a table of values"),
         ({"CUNIT3": "km/s"}, [], "a FREQ axis cannot be in km / s"),
+        ({"CUNIT3": "Qx"}, [], "CUNIT3 = 'Qx' is no known unit"),
+        ({}, ["CDELT3"], "--card CDELT3"),
         ({"PC3_3": 1.0}, ["CDELT3"], "axis 3 has no step"),
         ({"PC3_1": 0.5}, [], "mixes the sky with the spectral axis"),
         ({"BMIN": 1e-9}, [], "pixels wide"),

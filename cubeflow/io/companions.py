@@ -78,11 +78,11 @@ def full_header(hdus: fits.HDUList, index: int) -> fits.Header:
 
 
 def channel_beams(
-    hdus: fits.HDUList | None, header: fits.Header, channels: int, stokes: int, notes: list[str]
+    hdus: fits.HDUList, header: fits.Header, channels: int, stokes: int, notes: list[str]
 ) -> np.ndarray | None:
-    """Each channel's beam, from CASA's table in `hdus` or from numbered cards, if the beam varies."""
-    has_table = hdus is not None and header.get("CASAMBM") is not False and "BEAMS" in hdus
-    beams = _beam_table(hdus["BEAMS"], stokes) if has_table else numbered_beams(header)  # type: ignore[index]
+    """Each channel's beam, from CASA's table or from numbered cards, if the beam varies."""
+    has_table = header.get("CASAMBM") is not False and "BEAMS" in hdus
+    beams = _beam_table(hdus["BEAMS"], stokes) if has_table else numbered_beams(header)
     has_one = number_in(header, "BMAJ") > 0
     if beams is None:
         if header.get("CASAMBM") is True and has_one:

@@ -12,7 +12,7 @@ from astropy.io import fits
 
 from cubeflow.io import companions
 from cubeflow.io.location import Location
-from cubeflow.io.opening import check_length, open_hdus, packing_of, quiet_hdus, unpacked
+from cubeflow.io.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.ranges import fetch, mapped
 from cubeflow.io.store import out_of_sight
 from cubeflow.model.beams import CHANNEL_CARD
@@ -68,10 +68,8 @@ class FitsSource(Source):
                 self._add_companions(hdus, description.unit)
                 header = companions.with_seeing(hdus, header)
             elif "BMAJ" not in overrides:
-                # Looking beyond the cube in a packed file unpacks it, so that needs a reason.
-                looks = not self.packing or header.get("CASAMBM") or not number_in(header, "BMAJ") > 0
                 self.beams = companions.channel_beams(
-                    hdus if looks else None, header, self.shape[0], max(self.plane), self.notes
+                    hdus, header, self.shape[0], max(self.plane), self.notes
                 )
             idle = BEAM_CARDS if self.beams is not None else ()
             cards = [
@@ -85,8 +83,7 @@ class FitsSource(Source):
         try:
             index = companions.choose_hdu(hdus, name)
         except CubeflowError:
-            if hasattr(hdus[-1], "fileinfo") and (last := hdus[-1]).size:  # the cube may have been cut off
-                check_length(self.path, self.packing, _end(last))
+            data_end(hdus[-1])  # the cube may have been cut off
             raise
         if name is None and index:
             self.notes.append(f"took HDU {index} ({hdus[index].name}), the first cube (--hdu overrides)")
@@ -99,12 +96,11 @@ class FitsSource(Source):
         self.index, self.file_dtype = index, np.dtype(_DTYPES[header["BITPIX"]])
         self.tiled, self.offset = isinstance(image, fits.CompImageHDU), image.fileinfo()["datLoc"]
         self.scale, self.zero = number_in(header, "BSCALE", 1), number_in(header, "BZERO")
-        self.blank, self.end = number_in(header, "BLANK", np.nan), _end(image)
+        self.blank, self.end = number_in(header, "BLANK", np.nan), data_end(image)
         if not self.scale:
             raise CubeflowError("BSCALE is 0, which leaves no data: give --card BSCALE=...")
         if not all(type(size) is int and size > 0 for size in image.shape):
             raise CubeflowError(f"the axes cannot have the lengths {image.shape[::-1]}")
-        check_length(self.path, self.packing, self.end)
         check_shape(image.shape)
         if self.tiled and 8 * np.ceil(np.divide(image.shape, image.tile_shape)).prod() > self.end:
             raise CubeflowError(f"its header promises the shape {image.shape}, and it has too few tiles")
@@ -205,23 +201,16 @@ class FitsSource(Source):
                 out[raw == self.blank] = np.nan
 
 
-def _end(hdu: Any) -> int:
-    """The offset just past an HDU's data, whose padding some programs leave out."""
-    place = hdu.fileinfo()
-    is_tiled = isinstance(hdu, fits.CompImageHDU)
-    return int(place["datLoc"] + (place["datSpan"] if is_tiled else hdu.size))
-
-
 def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
     """The data of a FITS file whose first image is a single plane; None for anything else."""
     if not (file := Location(path)).is_file():
         return None
     try:
-        with quiet_hdus(file, packing := packing_of(file), scale=True) as hdus:
+        with quiet_hdus(file, packing_of(file), scale=True) as hdus:
             image = next((hdu for hdu in hdus if hdu.is_image and hdu.shape), None)
             if image is None or len(image.shape) < 2 or math.prod(image.shape[:-2]) > 1:
                 return None
-            check_length(file, packing, _end(image))
+            data_end(image)
             return image.data.astype("float32").reshape(image.shape[-2:])
     except OSError as error:
         raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None

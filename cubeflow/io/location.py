@@ -1,7 +1,6 @@
 """A file or a folder, on a disk or behind an fsspec URL."""
 
 import errno
-import mmap
 import os
 import re
 import shutil
@@ -53,7 +52,8 @@ class Location(str):
         if "://" not in text:
             if ":/" in text and text.partition(":/")[0] in fsspec.available_protocols():
                 raise CubeflowError("give a URL as a string with both slashes: pathlib drops one")
-            return cls._make(text, str(Path(text).expanduser().resolve()), True, _Server())
+            url = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on a loop of links)
+            return cls._make(text, url, True, _Server())
         protocol, _, rest = text.partition("://")
         is_s3 = protocol in ("s3", "s3a")
         if not rest.strip("/") or (is_s3 and rest.startswith("/")):  # as a shell makes of an unset variable
@@ -195,7 +195,7 @@ class Location(str):
         return bytes(self.call(lambda filesystem, path: filesystem.cat_file(path)))
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[Any]:
-        """The bytes of each (ending of the name, start, stop): mapped, or else fetched side by side.
+        """The bytes of each (ending of the name, start, stop), fetched side by side.
 
         Raises EOFError if a file is too short.
         """
@@ -208,7 +208,7 @@ class Location(str):
                 raise failed[0]
             return [b"" if isinstance(part, BaseException) else part for part in parts]
 
-        parts = [_mapped(self.url + end)[a:b] for end, a, b in ranges] if self.is_local else self.call(fetch)
+        parts = self.call(fetch)
         if any(len(part) != stop - start for part, start, stop in zip(parts, starts, stops, strict=True)):
             raise EOFError("it is truncated, or its server does not serve ranges of bytes")
         return list(parts)
@@ -264,11 +264,3 @@ class Location(str):
                 shutil.rmtree(path)
             else:
                 path.unlink()
-
-
-def _mapped(path: str) -> memoryview:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow here)
-        try:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except ValueError:  # it is empty
-            return memoryview(b"")

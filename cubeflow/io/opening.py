@@ -30,10 +30,10 @@ _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive: unpack it", b"\x1f\x9d": "a .Z 
 _OTHER_FORMATS |= {b"\x89HDF": "HDF5", b"version https://git-lfs": "a Git LFS pointer: fetch its data"}
 # Astropy loops over these counts, which the standard keeps below 1000, and seeks back by a negative size.
 _ABSURD_COUNT = re.compile(
-    rb"(?:.{80})*?(?=(?:Z?NAXIS|TFIELDS) *= *\+?0*[1-9]\d{3}|(?:NAXIS\d+|[PG]COUNT) *= *-)(\w+) *= *([-+\d]+)",
+    rb"(?:.{80})*?(?=(?:Z?NAXIS|TFIELDS) *= *\+?0*[1-9]\d{3}|(?:NAXIS\d+|[PG]COUNT) *= *-)"
+    rb"(\w+) *= *([-+\d]+)",
     re.DOTALL,
 )
-_GZIP_RATIO = 1032  # the most that the format can reach
 _TAIL_RATIO, _TAIL_BYTES = 16, 2**30  # a packed file may hold this much beyond what is used of it
 _STORAGE_ERRORS = (FileNotFoundError, PermissionError, ConnectionError, TimeoutError)
 
@@ -69,6 +69,7 @@ def open_hdus(path: Location, packing: str | None = None, scale: bool = False) -
         if isinstance(error, _STORAGE_ERRORS) or getattr(error, "errno", None) not in (None, errno.EINVAL):
             raise
         cause = str(error).split(". ")[0].strip("\"' \n").partition("\n")[0] or type(error).__name__
+        cause = "it is truncated or damaged" if cause.startswith("Empty or corrupt") else cause
         raise CubeflowError(f"not a readable FITS file ({path.censor(cause)})") from None
 
 
@@ -107,15 +108,18 @@ def _metered(read: Callable[[int], bytes]) -> Callable[[int], bytes]:
     return metered
 
 
-def check_length(path: Location, packing: str | None, needed: int) -> None:
-    """Refuse a file that cannot hold the bytes that its header promises."""
-    size = path.stamp()["bytes"]
-    if packing in (None, "gzip") and size * (_GZIP_RATIO if packing else 1) < needed:
-        raise _truncated(needed, f"{size}{' before unpacking' if packing else ''}")
-
-
-def _truncated(needed: int, size: object) -> CubeflowError:
-    return CubeflowError(f"the file is truncated: its header promises {needed} bytes, and it has {size}")
+def data_end(hdu: Any) -> int:
+    """The offset just past an HDU's data, whose padding may be missing. Refuses a file that is shorter."""
+    place = hdu.fileinfo()
+    end, file = (
+        place["datLoc"] + (place["datSpan"] if hasattr(hdu, "tile_shape") else hdu.size),
+        place["file"],
+    )
+    if file.compression and file.tell() < end:  # astropy has mostly been there, and going back is slow
+        file.seek(end)
+    if (size := file.tell() if file.compression else file.size) < end:
+        raise CubeflowError(f"the file is truncated: its header promises {end} bytes, and it has {size}")
+    return int(end)
 
 
 @lru_cache(maxsize=4)
@@ -136,7 +140,5 @@ def unpacked(path: Location, packing: str, version: str, needed: int) -> IO[byte
             plain.flush()
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise CubeflowError(f"cannot unpack it ({path.censor(str(error))})") from None
-        if size < needed:
-            raise _truncated(needed, size)
         on_failure.pop_all()
     return plain

@@ -1,6 +1,7 @@
 """Open a Zarr store as a cube: one that `convert` wrote, or any other."""
 
 import json
+import warnings
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _PLAIN_CHUNKS = {
 _OTHER_FOLDERS = {
     "table.dat": "it is a CASA image: save it with exportfits",
     "image": "it is a Miriad image: save it with fits op=xyout",
+    f"{VARIABLE}/{ROOT}": f"it has lost its {ROOT}: convert again",
     "run.json": "it is a run's folder",
 }
 
@@ -42,7 +44,8 @@ def open_store(path: Location) -> xr.DataArray:
         )
         raise CubeflowError(f"not a Zarr store or a FITS file ({kind})")
     try:
-        dataset = open_dataset(path)
+        with warnings.catch_warnings(action="ignore"):  # zarr's, about an array that has lost its metadata
+            dataset = open_dataset(path)
         for variable in dataset.variables.values():
             check_shape(variable.shape)
         if mark is not None and not any(each.ndim >= 3 for each in dataset.data_vars.values()):
@@ -77,6 +80,8 @@ def _own(path: Location, dataset: xr.Dataset, job: str | None) -> xr.DataArray:
         raise CubeflowError(f"the store is damaged, and has lost {lost[0]}: convert again")
 
     def lazy(name: str) -> Any:
+        if not all(dataset[name].encoding["chunks"]):
+            raise CubeflowError(f"the store is damaged, and {name} has empty chunks: convert again")
         source = StoreSource(path, stored.shape, dataset[name].encoding["chunks"], name, job)
         return lazy_array(source, "read-zarr")
 

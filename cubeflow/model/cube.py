@@ -104,6 +104,8 @@ def as_cube(data: Any, header: Any = None) -> xr.DataArray:
     if array.dtype.kind not in "fiub" or not array.size:
         raise CubeflowError(f"a cube must hold real numbers, not {array.shape} of {array.dtype}")
     if header is None and HEADER in array.coords and set(array.dims) == set(DIMS):
+        if "cards" not in array.coords[HEADER].attrs:
+            raise CubeflowError(f"the coordinate {HEADER} has lost its cards: give the header again")
         return array if array.dims == DIMS else array.transpose(*DIMS)
     text = header_text(_header_for(array, header))
     description = interpret(text)

@@ -163,7 +163,7 @@ def _build(cards: fits.Header) -> WCS:
         with warnings.catch_warnings(action="ignore"):
             wcs = WCS(cards)
             wcs.wcs.set()
-            WCS(wcs.to_header()).celestial.deepcopy()  # as `Geometry` and the writers will
+            WCS(wcs.to_header()).deepcopy()  # as the writers and `Geometry` will
     except (ValueError, MemoryError, RuntimeError) as error:  # wcslib reports bad headers as any of these
         raise CubeflowError(f"the WCS is invalid: {str(error).strip().splitlines()[-1]}") from None
     return wcs
