@@ -13,6 +13,8 @@ _PROPERTIES = ("wcs", "header", "beam", "unit")
 _NOT_ON_CUBES = (
     "map_overlap",
     "local_cluster",
+    "slurm_cluster",
+    "kubernetes_cluster",
     "simulate_cube",
     "simulate_field",
     "field_objects",
@@ -28,6 +30,8 @@ _NOT_ON_CUBES = (
     "write_report",
     "plot_result",
     "plot_source",
+    "plot_objects",
+    "plot_chain",
     "read_sources",
     "write_products",
     "train_networks",

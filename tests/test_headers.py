@@ -146,6 +146,7 @@ def test_only_a_restoring_beam_is_taken_from_history():
     ("cards", "dropped", "cause"),
     [
         ({"CTYPE3": "VOPT", "CRVAL3": 1500.0, "CDELT3": 8.2}, ["CUNIT3"], "--card CUNIT3=km/s"),
+        ({"CTYPE3": "WAVE", "CRVAL3": 2.2, "CDELT3": 2e-4}, ["CUNIT3"], "--card CUNIT3=um"),
         ({"CTYPE3": "VOPT-F2W", "CUNIT3": "m/s"}, ["RESTFRQ"], "--rest-frequency"),
         ({"CTYPE3": "WAVE-TAB"}, ["CDELT3"], "a table of values"),
         ({"CUNIT3": "km/s"}, [], "a FREQ axis cannot be in km / s"),

@@ -7,34 +7,16 @@ import click
 
 import cubeflow
 from cubeflow.cli.options import PATH, PLACE, given, overwrite_option, reading_options
+from cubeflow.cli.show import show
 
 _SHOWN = {
     **{"id": "d", "x": ".1f", "y": ".1f", "z": ".1f", "flux": ".4g", "flux_err": ".2g", "true_flux": ".4g"},
     **{"w20": ".0f", "snr": ".1f", "reliability": ".2f", "flag": "d"},
 }
 _SHOWN_OPTICAL = {
-    **{
-        "id": "d",
-        "x": ".1f",
-        "y": ".1f",
-        "redshift": ".4f",
-        "n_lines": "d",
-        "line": "s",
-        "wavelength": ".1f",
-    },
-    **{"flux": ".4g", "snr": ".1f", "reliability": ".2f"},
+    **{"id": "d", "x": ".1f", "y": ".1f", "redshift": ".4f", "n_lines": "d", "line": "s"},
+    **{"wavelength": ".1f", "flux": ".4g", "snr": ".1f", "reliability": ".2f"},
 }
-
-
-def _show(catalog: Any, most: int = 15) -> None:
-    shown = _SHOWN_OPTICAL if "n_lines" in catalog.colnames else _SHOWN
-    table = catalog[[name for name in shown if name in catalog.colnames]][:most]
-    for name in table.colnames:
-        table[name].format = shown[name]
-    if len(table):
-        click.echo("\n".join(table.pformat(max_lines=-1, max_width=-1)))
-    if len(catalog) > most:
-        click.echo(f"... and {len(catalog) - most} more")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -51,7 +33,7 @@ def demo(output: Path, overwrite: bool) -> None:
     from cubeflow.evaluate.demo import demo
 
     catalog, truth = demo(output, overwrite)
-    _show(catalog)
+    show(catalog, _SHOWN)
     found = catalog["true_flux"].count()
     click.echo(
         f"{len(catalog)} rows, with {found} of the {len(truth)} simulated galaxies: {output / 'catalog.ecsv'}"
@@ -127,7 +109,7 @@ def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool,
     if dry_run:
         return click.echo(cubeflow.plan(cube, output, **given(options | {"marks": None})))
     result = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options))
-    _show(result.catalog)
+    show(result.catalog, _SHOWN if result.lines is None else _SHOWN_OPTICAL)
     for table, noun, name in ((result.catalog, "source", "catalog"), (result.lines, "line", "lines")):
         if table is not None:
             click.echo(f"{len(table)} {noun}{'s' * (len(table) != 1)}: {Location(output) / f'{name}.ecsv'}")

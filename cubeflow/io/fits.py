@@ -10,23 +10,26 @@ from typing import Any, Self
 import numpy as np
 from astropy.io import fits
 
-from cubeflow.io import companions
+from cubeflow.io import companions, layout
 from cubeflow.io.location import Location
 from cubeflow.io.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.ranges import fetch, mapped
 from cubeflow.io.store import out_of_sight
 from cubeflow.model.beams import CHANNEL_CARD
-from cubeflow.model.cards import BEAM_CARDS, apply_overrides, header_text, mended, number_in, text_in
+from cubeflow.model.cards import BEAM_CARDS, apply_overrides, header_text, is_read, mended, number_in, text_in
 from cubeflow.model.cube import check_shape
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.header import interpret
+from cubeflow.model.seeing import FSF_CARD
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.sources import Chunks, Source
 
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _TOUCHED_BYTES = 2**25  # mapped pages count as memory until they are unmapped
 _MAPPED_BYTES = 2**28  # and a batch system may limit the address space, touched or not
-_STOKES = dict(enumerate(("YX", "XY", "YY", "XX", "LR", "RL", "LL", "RR", "", "I", "Q", "U", "V"), -8))
+_STOKES: dict[float, str] = dict(
+    enumerate(("YX", "XY", "YY", "XX", "LR", "RL", "LL", "RR", "", "I", "Q", "U", "V"), -8)
+)
 _unpacking = threading.Lock()
 
 
@@ -57,10 +60,10 @@ class FitsSource(Source):
         self.packing = packing_of(path)
         with quiet_hdus(path, self.packing) as hdus:
             index = self._choose_hdu(hdus, hdu)
-            header, self.file_shape = companions.full_header(hdus, index), hdus[index].shape
+            header, self.file_shape = layout.full_header(hdus, index), hdus[index].shape
             apply_overrides(header, overrides)
             self._point_at(hdus, index, header)
-            description = interpret(header_text(companions.without_seeing(header)))
+            description = interpret(header_text(header, lambda key: not FSF_CARD.match(key)))
             self.axes = [len(self.file_shape) - number for number in description.axes]
             self.shape = tuple(self.file_shape[axis] for axis in self.axes)
             self.plane = self._choose_plane(header, stokes)
@@ -68,20 +71,13 @@ class FitsSource(Source):
                 self._add_companions(hdus, description.unit)
                 header = companions.with_seeing(hdus, header)
             elif "BMAJ" not in overrides:
-                self.beams = companions.channel_beams(
-                    hdus, header, self.shape[0], max(self.plane), self.notes
-                )
+                self.beams = layout.channel_beams(hdus, header, self.shape[0], max(self.plane), self.notes)
             idle = BEAM_CARDS if self.beams is not None else ()
-            cards = [
-                card
-                for card in header.cards
-                if not (card.keyword in idle or CHANNEL_CARD.match(card.keyword))
-            ]
-            self.text = header_text(fits.Header(cards))
+            self.text = header_text(header, lambda key: key not in idle and not CHANNEL_CARD.match(key))
 
     def _choose_hdu(self, hdus: fits.HDUList, name: int | str | None) -> int:
         try:
-            index = companions.choose_hdu(hdus, name)
+            index = layout.choose_hdu(hdus, name)
         except CubeflowError:
             data_end(hdus[-1])  # the cube may have been cut off
             raise
@@ -91,9 +87,9 @@ class FitsSource(Source):
 
     def _point_at(self, hdus: fits.HDUList, index: int, header: fits.Header) -> Self:
         image = hdus[index]
-        if header["BITPIX"] not in _DTYPES:
-            raise CubeflowError(f"BITPIX = {header['BITPIX']!r} is none of {list(_DTYPES)}")
-        self.index, self.file_dtype = index, np.dtype(_DTYPES[header["BITPIX"]])
+        if (bitpix := image.header["BITPIX"]) not in _DTYPES:
+            raise CubeflowError(f"BITPIX = {bitpix!r} is none of {list(_DTYPES)}")
+        self.index, self.file_dtype = index, np.dtype(_DTYPES[bitpix])
         self.tiled, self.offset = isinstance(image, fits.CompImageHDU), image.fileinfo()["datLoc"]
         self.scale, self.zero = number_in(header, "BSCALE", 1), number_in(header, "BZERO")
         self.blank, self.end = number_in(header, "BLANK", np.nan), data_end(image)
@@ -109,10 +105,12 @@ class FitsSource(Source):
     def _add_companions(self, hdus: fits.HDUList, unit: str) -> None:
         bare, (variance, flags) = copy.copy(self), companions.find_companions(hdus, self.index)
         if flags is not None:
-            self.flags = copy.copy(bare)._point_at(hdus, flags, mended(hdus[flags].header))
+            self.flags = copy.copy(bare)._point_at(hdus, flags, mended(hdus[flags].header, is_read))
         if variance is not None:
             (index, power), (factor, self.variance_unit) = variance, companions.variance_unit(unit)
-            self.variance = source = copy.copy(bare)._point_at(hdus, index, mended(hdus[index].header))
+            self.variance = source = copy.copy(bare)._point_at(
+                hdus, index, mended(hdus[index].header, is_read)
+            )
             factor **= 2 / power
             source.power, source.scale, source.zero = power, source.scale * factor, source.zero * factor
         parts = [part for part in (self, self.flags, self.variance) if part is not None]

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import astropy.units as u
@@ -33,12 +33,15 @@ def is_read(key: str) -> bool:
     return key in known or any(pattern.match(key) for pattern in patterns)
 
 
-def mended(header: fits.Header) -> fits.Header:
-    """A copy in which every card can be read, with the first of any that repeat and the last commentary."""
+def mended(header: fits.Header, keep: Callable[[str], Any] | None = None) -> fits.Header:
+    """A copy in which every card can be read, with the first of any that repeat and the last commentary.
+
+    `keep` chooses cards by keyword.
+    """
     cards, seen = [], set[str]()
     spare = sum(card.keyword in _COMMENTARY for card in header.cards) - _MOST_COMMENTARY
     with warnings.catch_warnings(action="ignore"):
-        for card in header.cards:
+        for card in (card for card in header.cards if keep is None or keep(card.keyword)):
             try:
                 if card.keyword in _COMMENTARY:
                     if (spare := spare - 1) >= 0 and not BEAM_HISTORY.search(card.value):
@@ -53,10 +56,10 @@ def mended(header: fits.Header) -> fits.Header:
     return fits.Header(cards)
 
 
-def header_text(header: fits.Header) -> str:
+def header_text(header: fits.Header, keep: Callable[[str], Any] | None = None) -> str:
     """The mended header, one card a line."""
     with warnings.catch_warnings(action="ignore"):
-        images = [card.image for card in mended(header).cards]
+        images = [card.image for card in mended(header, keep).cards]
     return "\n".join(line[at : at + 80].rstrip() for line in images for at in range(0, len(line), 80))
 
 

@@ -17,6 +17,7 @@ _TYPE_OF_UNIT = {"frequency": "FREQ", "length": "WAVELENGTH", "speed": "VELOCITY
 _AIPS_FRAMES = {"LSR": "LSRK", "HEL": "BARYCENT", "OBS": "TOPOCENT", "LSD": "LSRD"}
 _VELREF_FRAMES = dict(enumerate((*_AIPS_FRAMES.values(), "GEOCENTR", "SOURCE", "GALACTOC"), 1))
 _FINEST_STEP = 50  # m/s; a bare step below this is more often in km/s
+_LONGEST = 0.3  # m; a bare wavelength above this is more often in µm or nm
 _SHORTEST = 900  # Å; as a bare wavelength in metres it would be absurd
 
 
@@ -38,7 +39,7 @@ def mend(cards: fits.Header, header: fits.Header, axis: int, notes: list[str], f
         if unit is None:
             unit = standard
             notes.append(f"no CUNIT{axis}: assumed {unit} {override(f'CUNIT{axis}')}")
-            faults += _unclear_speed(cards, header, axis) if unit == u.m / u.s else []
+            faults += _unclear_unit(cards, header, unit, axis)
         if not unit.is_equivalent(standard):
             raise CubeflowError(f"a {name} axis cannot be in {unit}: give --card CTYPE{axis} or CUNIT{axis}")
         cards.update({key: unit.to(standard) * cards[key] for key in ("CRVAL3", "CDELT3") if key in cards})
@@ -104,12 +105,16 @@ def _standard_type(
     return "VOPT" if 0 < velref < 256 else "VRAD"  # AIPS adds 256 for the radio convention
 
 
-def _unclear_speed(cards: fits.Header, header: fits.Header, axis: int) -> list[str]:
-    """Programs that write AIPS's cards keep to m/s. Others leave the unit out for km/s too."""
-    if "VELREF" in header or "ALTRVAL" in header or abs(step := _step(cards)) >= _FINEST_STEP:
+def _unclear_unit(cards: fits.Header, header: fits.Header, unit: u.UnitBase, axis: int) -> list[str]:
+    """A fault if the values of an axis without a unit would be as natural in another than the standard's."""
+    is_aips = "VELREF" in header or "ALTRVAL" in header  # programs that write these keep to m/s
+    if unit == u.m / u.s and not is_aips and abs(_step(cards)) < _FINEST_STEP:
+        value, units = f"a step of {_step(cards):g}", "km/s or m/s"
+    elif unit == u.m and cards.get("CRVAL3", 0) > _LONGEST:
+        value, units = f"a wavelength of {cards['CRVAL3']:g}", "um, nm or m"
+    else:
         return []
-    key = f"CUNIT{axis}"
-    return [f"no {key}, and a step of {step:g} could be in either unit: give --card {key}=km/s or {key}=m/s"]
+    return [f"no CUNIT{axis}, and {value} is ambiguous: give --card CUNIT{axis}={units}"]
 
 
 def _frame(header: fits.Header, written: str, name: str) -> str | None:
