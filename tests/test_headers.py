@@ -176,6 +176,13 @@ def test_a_doubt_is_noted(cards, dropped, note):
     assert note in " ".join(geometry(CLEAN | cards, *dropped).notes)
 
 
+@pytest.mark.parametrize(("shape", "expected"), [((4, 5, 1), (4, 5, 1)), ((4, 1, 5, 6), (4, 5, 6))])
+def test_axes_without_types_keep_their_order(shape, expected):
+    hdu = fits.PrimaryHDU(np.zeros(shape, "f4"))
+    assert cubeflow.open_cube(hdu).shape == expected
+    assert Geometry.of(np.zeros(expected)).arcsec_per_pixel is None
+
+
 def test_an_override_that_would_be_outranked_wins_or_is_refused():
     cube = cubeflow.open_cube(np.zeros((4, 5, 6)), CLEAN | {"CD3_3": 1e5})
     assert Geometry.of(cubeflow.open_cube(cube, cards={"EPOCH": 1950})).sky_frame == "FK4 1950"

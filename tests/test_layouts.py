@@ -72,8 +72,9 @@ def test_a_varying_beam_keeps_the_flux_though_the_header_has_one_beam_too(tmp_pa
     major = np.linspace(7.2, 12, len(hdu.data))
     for plane, width in zip(hdu.data, major, strict=True):
         plane[:] = ndimage.gaussian_filter(plane, np.sqrt(width**2 - 49) / 2.355 / 2.8) * (width / 7) ** 2
-    row = brightest(save(tmp_path, hdu, beam_table(major), name="cube.fits.gz"))
-    assert row["flux"] == pytest.approx(clean["flux"], rel=0.02)
+    cube = cubeflow.open_cube(save(tmp_path, hdu, beam_table(major), name="cube.fits.gz"))
+    assert cubeflow.find(cube, tmp_path / "run").catalog["flux"][0] == pytest.approx(clean["flux"], rel=0.02)
+    np.testing.assert_allclose(Geometry.of(cubeflow.open_run(tmp_path / "run").cube).beams[:, 0], major)
 
 
 def test_beams_in_cards_in_degrees_and_flagged(tmp_path, hdu):

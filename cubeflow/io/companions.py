@@ -7,10 +7,7 @@ import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
-from cubeflow.model.cards import (
-    mended,
-    text_in,
-)
+from cubeflow.model.cards import mended, text_in
 from cubeflow.model.flux import LINE_FLUX
 from cubeflow.model.quantities import parse_unit
 from cubeflow.model.seeing import FSF_CARD, OVERRIDE, Seeing

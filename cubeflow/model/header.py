@@ -56,10 +56,10 @@ def interpret(text: str) -> Description:
     """Read the header that `header_text` gave."""
     header, notes, faults = parse_header(text), list[str](), list[str]()
     axes = _find_axes(header, notes)
-    cards = _three_axes(header, axes)
+    cards = _three_axes(header, axes, faults)
     sky_cards.mend(cards, header, axes, notes, faults)
     spectral_cards.mend(cards, header, axes[0], notes, faults)
-    _check_axes(cards, axes, notes)
+    _check_axes(cards, axes, notes, faults)
     wcs = _build(cards)
     notes += sky_cards.drift(wcs, header, axes)
     beam, unit = header_beam(header, notes), text_in(header, "BUNIT")
@@ -87,7 +87,7 @@ def _find_axes(header: fits.Header, notes: list[str]) -> tuple[int, int, int]:
         for role, pattern in _AXIS_PATTERNS.items()
     }
     spare = [n for n in types if n not in found.values() and types[n] != "STOKES"]
-    spare.sort(key=lambda n: header.get(f"NAXIS{n}") == 1)
+    spare = sorted(sorted(spare, key=lambda n: header.get(f"NAXIS{n}") == 1)[: [*found.values()].count(None)])
     axes = []
     for role, number in found.items():
         if number is None:
@@ -101,7 +101,7 @@ def _find_axes(header: fits.Header, notes: list[str]) -> tuple[int, int, int]:
     return axes[2], axes[1], axes[0]
 
 
-def _three_axes(header: fits.Header, axes: tuple[int, int, int]) -> fits.Header:
+def _three_axes(header: fits.Header, axes: tuple[int, int, int], faults: list[str]) -> fits.Header:
     """Keep the numbers of the three axes, renumbered. Leftovers of other axes break astropy."""
     new = {str(old): n for n, old in enumerate(reversed(axes), 1)}
     values: dict[str, float] = {}
@@ -120,7 +120,7 @@ def _three_axes(header: fits.Header, axes: tuple[int, int, int]) -> fits.Header:
             values[name] = value if abs(value) > _LARGEST**-2 else 0.0
     across = [values.pop(f"{kind}{i}_{j}", 0) for kind in ("PC", "CD") for i, j in ("13", "23", "31", "32")]
     if any(across):
-        raise CubeflowError("the PC or CD matrix mixes the sky with the spectral axis: regrid the cube")
+        faults.append("the PC or CD matrix mixes the sky with the spectral axis: regrid the cube")
     for group in ("12", "3"):
         _one_matrix(values, group)
     has_matrix = any(f"PC{i}_{j}" in values for i in "12" for j in "12")
@@ -145,15 +145,17 @@ def _one_matrix(values: dict[str, float], group: str) -> None:
         values |= {f"PC{i}_{j}": step for (i, j), step in cd.items()} | {f"CDELT{i}": 1.0 for i in group}
 
 
-def _check_axes(cards: fits.Header, axes: tuple[int, int, int], notes: list[str]) -> None:
+def _check_axes(cards: fits.Header, axes: tuple[int, int, int], notes: list[str], faults: list[str]) -> None:
     for n, old in enumerate(reversed(axes), 1):
         row = [cards.get(f"PC{n}_{m}", float(m == n)) for m in (1, 2, 3)]
-        has_step = any(row) and cards.get(f"CDELT{n}", not np.isclose(np.hypot.reduce(row), 1))
+        no_step = f"axis {old} has no step: give it with --card CDELT{old}=..."
         if not cards[f"CTYPE{n}"]:
             cards.update({f"CDELT{n}": 1.0} | {f"PC{n}_{m}": float(m == n) for m in (1, 2, 3)})
-        elif not has_step:
-            raise CubeflowError(f"axis {old} has no step: give it with --card CDELT{old}=...")
+        elif not any(row) or not cards.get(f"CDELT{n}", f"PC{n}_{n}" in cards):
+            raise CubeflowError(no_step)
         else:
+            if f"CDELT{n}" not in cards and np.isclose(np.hypot.reduce(row), 1):  # a bare rotation
+                faults.append(no_step)
             absent = (f"{key}{old}" for key in ("CRVAL", "CRPIX") if f"{key}{n}" not in cards)
             notes += [f"no {key}: assumed 0, as FITS does {override(key)}" for key in absent]
 
