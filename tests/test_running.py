@@ -117,6 +117,14 @@ def test_a_large_cube_is_stored_and_the_store_is_reused_only_if_it_fits(cli, hdu
     assert Table.read("run/catalog.ecsv")["flux"][0] == pytest.approx(2 * flux)
 
 
+def test_a_store_whose_header_was_read_otherwise_is_made_again(hdu, tmp_path):
+    hdu.writeto(path := tmp_path / "cube.fits")
+    flux = cubeflow.find(path, store=(store := tmp_path / "cube.zarr")).catalog["flux"][0]
+    origin = json.loads((store / "zarr.json").read_text())["attributes"]["cubeflow"]["origin"]
+    cubeflow.convert(path, store, beam=14, origin=origin, overwrite=True)
+    assert cubeflow.find(path, store=store).catalog["flux"][0] == flux
+
+
 def test_the_local_cluster_listens_on_loopback_only():
     with cubeflow.local_cluster(2) as client:
         listening = [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]

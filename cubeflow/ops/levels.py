@@ -98,7 +98,10 @@ def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tupl
     ]
     level, negatives, good, _ = np.concatenate(slabs, 1)
     if not good.any():
-        raise CubeflowError("the cube holds no data to measure: every channel is blank, zero or of one value")
+        hint = "" if noise.relative is None else ", or the weights or gain are nowhere positive"
+        raise CubeflowError(
+            f"the cube holds no data to measure: every channel is blank, zero or of one value{hint}"
+        )
     if negatives.sum() < 0.05 * good.sum():
         raise CubeflowError(
             "the cube has almost no negative voxels, so its noise cannot be measured: "

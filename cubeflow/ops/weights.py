@@ -8,9 +8,10 @@ import xarray as xr
 
 from cubeflow.io.fits import read_image
 from cubeflow.io.open import open_cube
+from cubeflow.model.cards import parse_header
 from cubeflow.model.cube import DIMS, HEADER, cards_of
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.header import interpret, parse_header
+from cubeflow.model.header import interpret
 from cubeflow.tiles.overlap import map_overlap
 
 

@@ -21,7 +21,9 @@ from cubeflow.io.location import PARTIAL, Location
 from cubeflow.io.lock import locked
 from cubeflow.io.open import open_cube
 from cubeflow.io.store import ROOT, read_mark
+from cubeflow.model.cube import VARIANCE
 from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.digest import Digester
 
@@ -110,9 +112,17 @@ def stored(
         raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
     made_from = _given(mark.get("origin"))
     if mark.get("complete") and "path" in origin and made_from == _given(origin):
-        return open_cube(store)
+        if _as_read(kept := open_cube(store)) == _as_read(cube):
+            return kept
+        overwrite = True  # an earlier release read the same header otherwise
     outdated = is_own and made_from.get("path") == origin.get("path")
     return convert(cube, store, overwrite=overwrite or outdated, origin=origin)
+
+
+def _as_read(cube: xr.DataArray) -> tuple[Any, ...]:
+    geometry = Geometry.of(cube)
+    beams = None if geometry.beams is None else geometry.beams.tolist()
+    return cube.shape, geometry.wcs.to_header_string(), geometry.unit, beams, VARIANCE in cube.coords
 
 
 def _given(origin: Any) -> dict[str, Any]:
