@@ -9,8 +9,8 @@ import xarray as xr
 
 from cubeflow.io.fits import FitsSource
 from cubeflow.io.store import StoreSource
+from cubeflow.model.cards import is_read, parse_header
 from cubeflow.model.cube import cards_of
-from cubeflow.model.header import is_read, parse_header
 from cubeflow.model.seeing import OVERRIDE
 from cubeflow.pipelines import folder
 from cubeflow.tiles.graph import Voxels
