@@ -74,11 +74,11 @@ def _read(content: bytes, name: str) -> Table:
     if is_workbook(content):
         book = CalamineWorkbook.from_filelike(BytesIO(content))
         sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in book.sheet_names]
-        rows = [
+        pages = [
             [(at, list(map(_typed, row))) for at, row in enumerate(sheet.to_python(False), 1)]
             for sheet in sheets
         ]
-        return _table(max(rows, key=lambda sheet: _heading(sheet)[0]))
+        return _table(max(pages, key=lambda sheet: _heading(sheet)[0]))
     if ecsv_start(lines := lines_of(content)) is not None:
         return read_ecsv(lines)
     if name.endswith((".tbl", ".tbl.gz")):
