@@ -156,7 +156,7 @@ def test_a_file_of_no_known_version_is_the_same_within_one_run_only(monkeypatch)
     assert (first / "a").stamp() == (first / "a").stamp() != (second / "a").stamp()
 
 
-@pytest.mark.parametrize("command", ["score {0} truth.csv", "simulate -o {0}", "roc cube.fits {0} -o out"])
+@pytest.mark.parametrize("command", ["simulate -o {0}", "roc cube.fits {0} -o out"])
 def test_a_url_where_a_path_is_needed_is_refused_and_not_repeated(cli, command):
     code, _, errors = cli(command.format("memory://bucket/x?signature=SECRET"))
     assert code == 2

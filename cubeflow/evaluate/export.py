@@ -14,6 +14,7 @@ from cubeflow.evaluate.score_input import load, locate
 from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.mass import hi_mass
+from cubeflow.pipelines import derived
 from cubeflow.pipelines.folder import RECORD
 from cubeflow.pipelines.outputs import check_file, chosen, put, result_of, written
 from cubeflow.pipelines.reopen import open_tables
@@ -93,6 +94,7 @@ def export(
     except CubeflowError as error:
         raise error.about(result.folder or catalog) from None
     put(place, [content])
+    derived.note(result.folder, {place: len(content)})
     return written(place)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from cubeflow.io.location import Location
 from cubeflow.io.write import whole_file
 from cubeflow.model.errors import CubeflowError
+from cubeflow.pipelines import derived
 from cubeflow.pipelines.folder import CATALOG, RECORD
 from cubeflow.pipelines.marks import MARKS, marks_for
 from cubeflow.pipelines.origin import Origin
@@ -137,8 +138,11 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
                 yield Path(scratch)
             for name in earlier:
                 (place / name).remove()
+            sizes = {}
             for each in (each for each in Path(scratch).rglob("*") if each.is_file()):
-                _move(each, place / each.relative_to(scratch).as_posix())
+                sizes[target := place / each.relative_to(scratch).as_posix()] = each.stat().st_size
+                _move(each, target)
+            derived.note(result.folder, sizes)
 
 
 def _move(file: Path, target: Location) -> None:

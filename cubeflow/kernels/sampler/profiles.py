@@ -6,11 +6,10 @@ Both radial laws are written as sums of Gaussians, whose convolution is again su
 import math
 from functools import lru_cache
 
-import numba
 import numpy as np
 from scipy import special
 
-from cubeflow.kernels.jit import jit
+from cubeflow.kernels.jit import compiler, jit
 
 INDICES = (0.5, 1.0, 2.0)
 _TERMS = 4
@@ -19,7 +18,7 @@ _PIXEL = 1 / 12  # the variance that a square pixel adds
 _SKY_SIGMAS, _LINE_SIGMAS = 4.5, 3.5
 
 # Sums may be reordered: a group's arrays, and so the order, are the same for any tiling.
-jit_sums = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nnan"})
+jit_sums = compiler("contract", "reassoc", "nnan")
 
 
 def _mixture(radii: np.ndarray) -> np.ndarray:
