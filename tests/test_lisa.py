@@ -69,6 +69,17 @@ def test_flagged_channels_and_noisy_ones_add_no_source(field):
     assert_finds_the_galaxies(find(cube))
 
 
+def test_striped_interference_is_rated_as_the_matched_search_rates_it(field):
+    cube = field[0]
+    cube = cube + 6e-5 * np.sin((cube.x + cube.y) / 4) * (abs(cube.z - 20) < 3)
+    assert_finds_the_galaxies(find(cube))
+    noise = cubeflow.measure_noise(cube)
+    on_stripes = Table({"x": np.arange(10, 50), "y": 57 - np.arange(10, 50), "z": [20] * 40})
+    matched = cubeflow.find_peaks(cube, noise)
+    strongest = matched["snr"][abs(matched["z"] - 20) < 8].max(initial=matched.meta["threshold"])
+    assert cubeflow.rate_candidates(cube, on_stripes, noise)["snr"].max(initial=0) < 1.1 * strongest
+
+
 def test_noise_gives_nothing_and_passes_the_threshold_as_often_as_promised(catalog):
     cube = cubeflow.simulate_cube((512, 96, 96), 0, seed=5)[0].compute()
     noise, nothing = cubeflow.measure_noise(cube), find(cube, min_reliability=0.9)
@@ -96,7 +107,9 @@ def test_a_candidate_is_rated_as_the_matched_filter_sees_it(field):
             float(cubeflow.matched_filter(cube, noise, **shape)[at]), rel=0.03
         )
     dips = cubeflow.rate_candidates(-cube, Table({"x": x, "y": y, "z": z, "sign": [-1] * 5}), noise)
-    np.testing.assert_allclose(dips["snr"], -peaks["snr"], rtol=1e-5)
+    assert dips["x", "y", "z"].as_array().tolist() == peaks["x", "y", "z"].as_array().tolist()
+    # Excess scatter is measured below zero, where the galaxies now lie.
+    np.testing.assert_allclose(dips["snr"], -peaks["snr"], rtol=0.1)
 
 
 def test_bad_candidates_are_named(field):

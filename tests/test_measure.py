@@ -14,6 +14,7 @@ import cubeflow
 from cubeflow.kernels.linking import link_runs
 from cubeflow.kernels.masks import paint, to_runs
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.stacking import Spectrum, stack_spectra
 
 JY_HZ_PER_VOXEL = 30e3 * 2.8**2 / (np.pi / (4 * np.log(2)) * 7**2)
 
@@ -233,3 +234,25 @@ def test_the_aperture_holds_a_diffuse_disc_and_the_window_follows_w50():
     cube = cube + (3e4 / JY_HZ_PER_VOXEL * light / light.sum()).astype("f4")
     listed = {"x": [50], "y": [50], "z": [50], "hi_size": [20], "major": [41.4], "w50": [450]}
     assert measure(cube, listed, continuum=False).catalog["flux"][0] == pytest.approx(3e4, rel=0.1)
+
+
+@pytest.mark.parametrize("step", [3.3, -3.3, 12.0])
+def test_a_stacked_bin_sums_its_shares_of_correlated_channels(step):
+    rng, edges, correlation = (
+        np.random.default_rng(0),
+        np.arange(-90.0, 91, 10),
+        np.array([1, 0.6, 0.2, 0.05]),
+    )
+    flux, sigma = rng.normal(size=40), rng.uniform(1, 2, 40)
+    flux[17] = np.nan
+    mean, error, count = stack_spectra([Spectrum(5, flux, sigma)], [24.2], [step], [2.0], edges, correlation)
+    fine = (np.arange(40_000) + 0.5) / 1000  # channel k spans k to k + 1
+    bins = np.digitize((fine + 5 - 0.5 - 24.2) * step, edges)
+    shares = np.array([(bins == at).reshape(40, -1).mean(1) for at in range(1, len(edges))])
+    whole = (shares.sum(1) > 0.99 * 10 / abs(step)) & (shares[:, 17] == 0)
+    covariance = np.outer(sigma, sigma) * correlation.take(
+        abs(np.subtract.outer(*[range(40)] * 2)), mode="clip"
+    )
+    np.testing.assert_array_equal(count, whole)
+    np.testing.assert_allclose(mean[whole], (shares @ np.nan_to_num(flux))[whole], atol=0.01)
+    np.testing.assert_allclose(error[whole] ** 2, np.diag(shares @ covariance @ shares.T)[whole], rtol=0.01)

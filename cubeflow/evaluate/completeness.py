@@ -148,7 +148,9 @@ class _Logistic:
         for _ in range(25):
             chance = special.expit(design @ terms)
             curvature = design.T * chance * (1 - chance) @ design + 0.01 * np.eye(len(terms))
-            terms = terms + np.linalg.solve(curvature, design.T @ (found - chance) - 0.01 * terms)
+            terms += (step := np.linalg.solve(curvature, design.T @ (found - chance) - 0.01 * terms))
+            if abs(step).max() < 1e-6:
+                break
         return cls(centre, terms)
 
     def chance(self, values: np.ndarray) -> np.ndarray:

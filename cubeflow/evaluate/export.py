@@ -28,6 +28,7 @@ _FILES: dict[str, Callable[[Result], bytes]] = {
     "ds9": export_tables.to_ds9,
 }
 _FOLDERS: dict[str, Callable[..., Location]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
+FORMATS = (*_FILES, *_FOLDERS)
 _SUFFIXES = {".vot": "votable", ".xml": "votable", ".fits": "fits", ".csv": "csv", ".reg": "ds9"}
 
 
@@ -71,9 +72,9 @@ def export(
     """
     place = Location(path)
     guess = "sofia" if place.endswith("_cat.xml") else _SUFFIXES.get(Path(place).suffix.lower(), "")
-    if (kind := (format or guess).lower()) not in _FILES | _FOLDERS:
+    if (kind := (format or guess).lower()) not in FORMATS:
         cause = f"not {format!r}" if format else f"and {Path(place).name} does not say which: give --format"
-        raise CubeflowError(f"format must be one of {', '.join(_FILES | _FOLDERS)}, {cause}")
+        raise CubeflowError(f"format must be one of {', '.join(FORMATS)}, {cause}")
     result = _open(catalog, kind, cube)
     if whole_band and (kind != "mpdaf" or result.lines is None):
         raise CubeflowError("whole_band (--whole-band) applies only to the mpdaf format of an optical run")

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,8 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
             )
         xml = write_votable({"catalog": catalog}, lambda n: _UCDS.get(n) or ucd_of(_OURS.get(n) or n))
         (scratch / f"{base}_cat.xml").write_bytes(xml)
-        (scratch / f"{base}_cat.txt").write_text(_text("Source catalogue", catalog, 18), encoding="utf-8")
+        text = _text("Source catalogue", {c.name: (c.value, c.unit) for c in catalog.itercols()}, 18)
+        (scratch / f"{base}_cat.txt").write_text(text, encoding="utf-8")
     return folder / f"{base}_cat.xml"
 
 
@@ -117,25 +119,26 @@ def _catalog(ours: Table, calibration: Calibration | None, levels: np.ndarray) -
     return Table(columns | {_SPECTRAL[kind]: Column(centre, unit=unit)}, meta=ours.meta)
 
 
-def _text(title: str, table: Table, names_line: int = 4) -> str:
-    """Comments that end in the columns' numbers, names and units, then the rows."""
-    units = [_unit(each.unit) or "-" for each in table.itercols()]
+def _text(title: str, columns: dict[str, tuple[Any, Any]], names_line: int = 4) -> str:
+    """From each column's values and unit: comments that end in their numbers, names and units, then rows."""
     notes = [title, f"Creator: cubeflow {cubeflow.__version__}", *[""] * (names_line - 3)]
-    heads = (range(1, len(units) + 1), table.colnames, units)
+    heads = (range(1, len(columns) + 1), columns, [_unit(unit) or "-" for _, unit in columns.values()])
+    cells, line = [], " "
+    for values, _ in columns.values():
+        if is_text := values.dtype.kind == "U":
+            values = np.array(['"' + hdus.printable(text).replace('"', "'") + '"' for text in values])
+        cells.append(values.tolist())
+        line += " %16s" if is_text else " %16.10g"
     lines = [
         *(f"# {note}".rstrip() for note in notes),
         *("#" + "".join(f" {x:>16}" for x in row) for row in heads),
         "",
+        *(line % row for row in zip(*cells, strict=True)),
     ]
-    for row in zip(*(each.tolist() for each in table.itercols()), strict=True):
-        cells = (
-            '"' + hdus.printable(v).replace('"', "'") + '"' if isinstance(v, str) else f"{v:.10g}"
-            for v in row
-        )
-        lines.append(" " + "".join(f" {cell:>16}" for cell in cells))
     return "\n".join([*lines, ""])
 
 
+@lru_cache
 def _unit(unit: Any) -> str:
     return (
         "" if unit is None else str(u.Unit(unit, parse_strict="silent")).replace(" / ", "/").replace(" ", "*")
@@ -195,14 +198,10 @@ class _Writer:
             ("", "flux_density", spectrum["n_pixels"][0]),
             ("_aperture", "aperture", outline),
         ):
-            names = ("chan", _SPECTRAL[calibration.axis.kind], "f_sum", "n_pix")
-            values, units, _ = zip(
-                spectrum["z"], spectrum["spectral"], spectrum[key], (pixels, None, ""), strict=True
-            )
-            table = Table(values, names=names, units=dict(zip(names, units, strict=True)))
-            Path(f"{stem}_spec{end}.txt").write_text(
-                _text("Integrated source spectrum", table), encoding="utf-8"
-            )
+            columns = {"chan": spectrum["z"][:2], _SPECTRAL[calibration.axis.kind]: spectrum["spectral"][:2]}
+            columns |= {"f_sum": spectrum[key][:2], "n_pix": (pixels, None)}
+            text = _text("Integrated source spectrum", columns)
+            Path(f"{stem}_spec{end}.txt").write_text(text, encoding="utf-8")
         on_grid = np.degrees(np.arctan2(-place.steps[0, 1], place.steps[0, 0])) % 360
         return patch_of(products), (*products.extremes, products.sigma, on_grid)
 

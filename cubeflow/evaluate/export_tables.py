@@ -125,8 +125,11 @@ def to_csv(result: Result) -> bytes:
     if "ra" in columns and table.meta.get("sky_frame"):
         columns["sky_frame"] = [table.meta["sky_frame"]] * len(table)
     writer = csv.writer(text := StringIO())
-    for row in (columns, *zip(*columns.values(), strict=True)):
-        writer.writerow(as_text(value) if isinstance(value, str) else value for value in row)
+    writer.writerow(map(as_text, columns))
+    for name, values in columns.items():
+        if name not in table.colnames or table[name].dtype.kind not in "biuf":
+            columns[name] = [as_text(value) if isinstance(value, str) else value for value in values]
+    writer.writerows(zip(*columns.values(), strict=True))
     return text.getvalue().encode()
 
 
@@ -154,9 +157,11 @@ def to_ds9(result: Result) -> bytes:
         major, minor = np.hypot(size, beam) / 2, np.hypot(size * ratio, beam) / 2
     angle = (np.nan_to_num(column(catalog, "pa", u.deg)) + 90) % 180  # DS9 counts from the west
     lines = ["# Region file format: DS9 version 4.1", "global color=green", frame]
-    for at, row in enumerate(catalog):
-        label = " ".join(str(row[name]) for name in ("id", "name") if name in catalog.colnames)
-        label = re.sub(r"[\s\x00-\x1f;|#]+", " ", label).translate(str.maketrans("{}", "()"))
-        shape = f"{lon[at]:.7f},{lat[at]:.7f},{major[at]:.3f}{unit},{minor[at]:.3f}{unit},{angle[at]:.1f}"
-        lines += [f"ellipse({shape}) # text={{{label}}}"] * bool(np.isfinite(lon[at] + lat[at]))
+    known = np.isfinite(lon + lat)
+    shapes = np.column_stack([lon, lat, major, minor, angle])[known].tolist()
+    words = [catalog[name][known].tolist() for name in ("id", "name") if name in catalog.colnames]
+    for (x, y, a, b, turn), *own in zip(shapes, *words, strict=True):
+        label = re.sub(r"[\s\x00-\x1f;|#]+", " ", " ".join(str(word) for word in own if word is not None))
+        label = label.replace("{", "(").replace("}", ")")
+        lines.append(f"ellipse({x:.7f},{y:.7f},{a:.3f}{unit},{b:.3f}{unit},{turn:.1f}) # text={{{label}}}")
     return "\n".join([*lines, ""]).encode()

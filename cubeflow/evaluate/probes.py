@@ -19,9 +19,9 @@ from cubeflow.model.quantities import C_KMS
 from cubeflow.model.sky import column
 from cubeflow.pipelines.result import Result
 from cubeflow.simulate.added import Light, check_radio, disc_light, optical_scale, optical_scene, scene_light
+from cubeflow.simulate.discs import disc_reach
 from cubeflow.simulate.instrument import flux_limit
 from cubeflow.simulate.population import Population, draw_galaxies, redshift_of
-from cubeflow.simulate.sky import disc_reach
 
 Range = tuple[float, float] | None
 _THERMAL_W20 = 40  # km/s, of a disc that does not rotate

@@ -27,7 +27,9 @@ class Gauss:
     def fit(self, values: np.ndarray) -> tuple[float, float]:
         for _ in range(3):
             kept = values[abs(values - values.mean()) <= 4 * values.std()]
-            values = kept if np.ptp(kept) else values
+            if len(kept) == len(values) or not np.ptp(kept):
+                break
+            values = kept
         return float(values.mean()), float(values.std())
 
     def logpdf(self, values: np.ndarray, mean: float, sigma: float) -> np.ndarray:
@@ -48,18 +50,24 @@ class Landau:
 
 
 def informative(values: np.ndarray) -> np.ndarray:
-    """The values that differ from the median: all but one of plain noise, and few of a sparse channel."""
-    return (
-        values[values != np.partition(values, len(values) // 2)[len(values) // 2]] if len(values) else values
-    )
+    """Of sorted values, those that are not the median: nearly all of noise, and few of a sparse channel."""
+    return values[values != values[len(values) // 2]] if len(values) else values
+
+
+def _quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
+    """Of sorted values, which `numpy.quantile` would partition again."""
+    below, beyond = np.divmod(np.multiply(shares, len(values) - 1), 1)
+    low, high = (values.take(below.astype(int) + step, mode="clip") for step in (0, 1))
+    return low + beyond * (high - low)
 
 
 def fit_sample(model: Distribution, values: np.ndarray) -> np.ndarray:
-    """The likeliest of some finite, varied values, followed by the parameters fitted without outliers."""
-    low, middle, high = np.percentile(informative(values), [25, 50, 75])
+    """The likeliest of some sorted, varied values, followed by the parameters fitted without outliers."""
+    low, middle, high = _quantiles(informative(values), 0.25, 0.5, 0.75)
     if high > low:
+        reach = _OUTLIER_SPREADS * (high - low) + abs(middle - _quantiles(values, 0.5)[0])
         values = values[
-            abs(values - middle) <= _OUTLIER_SPREADS * (high - low) + abs(middle - np.median(values))
+            np.searchsorted(values, middle - reach) : np.searchsorted(values, middle + reach, "right")
         ]
     parameters = [float(each) for each in np.ravel(model.fit(values))]
     with np.errstate(all="ignore"):

@@ -11,8 +11,8 @@ def moment_sums(
     They add up over slabs and over sources. `offsets` and `widths` are each channel's v and Δv.
     """
     weights = widths * offsets ** np.arange(3)[:, None]
-    powers = np.einsum("kz,zyx->kyx", weights, np.where(mask, values, 0).astype(float))
-    variance = np.einsum("z,zyx->yx", widths**2, np.where(mask, sigma, 0).astype(float) ** 2)
+    powers = np.tensordot(weights, np.where(mask, values, 0).astype(float), 1)
+    variance = np.tensordot(widths**2, np.where(mask, sigma, 0).astype(float) ** 2, 1)
     return np.array([mask.sum(0), *powers, variance])
 
 

@@ -75,7 +75,8 @@ def add_discs(block: np.ndarray, origin: tuple[int, int, int], discs: np.ndarray
         for dz, dy, dx, mass in disc_points(disc):
             z, y, x = disc["z"] + dz, disc["y"] + dy, disc["x"] + dx
             first, top, left = round(z) - reach, math.floor(y), math.floor(x)
-            if not (-1 <= top - origin[1] < ny and -1 <= left - origin[2] < nx):
+            on_sky = -1 <= top - origin[1] < ny and -1 <= left - origin[2] < nx
+            if not (on_sky and -len(shares) < first - origin[0] < nz):
                 continue
             _line(z, disc["dispersion"], first, shares)
             for j in range(max(top, origin[1]), min(top + 2, origin[1] + ny)):
@@ -83,6 +84,16 @@ def add_discs(block: np.ndarray, origin: tuple[int, int, int], discs: np.ndarray
                     weight = mass * (1 - abs(y - j)) * (1 - abs(x - i))
                     for k in range(max(first, origin[0]), min(first + len(shares), origin[0] + nz)):
                         block[k - origin[0], j - origin[1], i - origin[2]] += weight * shares[k - first]
+
+
+@jit
+def boxes_touching(bounds: np.ndarray, start: tuple[int, ...], stop: tuple[int, ...]) -> np.ndarray:
+    """Which of the boxes, of shape (n, start or stop, axis), overlap the one given."""
+    touches = np.ones(len(bounds), np.bool_)
+    for at in range(len(bounds)):
+        for axis in range(3):
+            touches[at] &= (bounds[at, 0, axis] < stop[axis]) & (bounds[at, 1, axis] > start[axis])
+    return np.flatnonzero(touches)
 
 
 @jit

@@ -9,9 +9,10 @@ import xarray as xr
 from cubeflow.kernels.lifting import plane_gains, plane_levels, round_trip_reach
 from cubeflow.kernels.starlet import sky_reach, white_noise_levels
 from cubeflow.kernels.wavelet import denoise_block
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import as_cube, like
 from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.wavelet import check_bands, check_count
+from cubeflow.ops.wavelet import check_bands
 from cubeflow.ops.wavelet_noise import NO_SAMPLE, deferred_wavelet_noise
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.overlap import map_overlap

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from cubeflow.model.checks import check_count
 from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.wavelet import check_count
+from cubeflow.ops.patches import sky_cells
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.plan import check_tile, plan_tile
@@ -24,7 +24,7 @@ def sky_domains(shape: Sequence[int], count: int) -> list[Box]:
     if not grids:
         raise CubeflowError(f"domains cannot be {count}: {ny} × {nx} pixels make no grid of that many")
     rows, columns = min(grids, key=lambda grid: abs(math.log(ny / grid[0] * grid[1] / nx)))
-    ys, xs = (list(pairwise(np.arange(n + 1) * size // n)) for n, size in ((rows, ny), (columns, nx)))
+    ys, xs = sky_cells(ny, rows), sky_cells(nx, columns)
     return [Box.of((0, y0, x0), (nz, y1, x1)) for y0, y1 in ys for x0, x1 in xs]
 
 

@@ -11,7 +11,7 @@ from astropy.table import Table
 from cubeflow.io.open import open_cube
 from cubeflow.io.positions import sky_to_pixels, to_channels
 from cubeflow.kernels.linking import link_runs
-from cubeflow.kernels.masks import bounds, make_disjoint, to_runs
+from cubeflow.kernels.masks import bounds, make_disjoint
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
@@ -53,7 +53,7 @@ def read_masks(cube: Any, mask: Any, *, split: bool = True, cards: Any = None) -
 
 def _read(geometry: Geometry, mask: xr.DataArray, split: bool) -> Masks:
     corner, direction = _placement(geometry, Geometry.of(mask))
-    tiles = Box.whole(mask.shape).split(plan_tile(mask.shape, bytes_per_voxel=24))
+    tiles = Box.whole(mask.shape).split(plan_tile(mask.shape, bytes_per_voxel=48))
     runs, labels = map(np.concatenate, zip(*Voxels.of(mask.data).map("mask", _runs, tiles), strict=True))
     if split and len(runs) and labels.max() == 1:
         runs, labels = link_runs(runs, _LINK)
@@ -74,15 +74,17 @@ def _read(geometry: Geometry, mask: xr.DataArray, split: bool) -> Masks:
 
 
 def _runs(read: Reader, box: Box, _: None) -> tuple[np.ndarray, np.ndarray]:
-    block = np.fmax(read(box), 0)
-    if len(wrong := block[(block != np.rint(block)) | (block > 2**24)]):  # float32 holds no larger label
+    block = read(box)
+    marked = np.flatnonzero(block > 0)
+    labels = block.ravel()[marked]
+    if len(wrong := labels[(labels != np.rint(labels)) | (labels > 2**24)]):  # float32 holds no larger label
         raise CubeflowError(f"a mask holds whole numbers up to {2**24:,}, and this has {wrong[0]:g}")
-    # A gap after each voxel that differs from the next ends its run there.
-    spread = np.repeat(block > 0, 2, axis=2)
-    spread[..., 1:-1:2] &= block[..., 1:] == block[..., :-1]
-    runs = to_runs(spread, (0, 0, 0))
-    runs[:, 2:] = (runs[:, 2:] + 1) // 2
-    return runs + np.r_[box.start, box.start[2]].astype("int32"), block[*runs[:, :3].T].astype(int)
+    begins = marked % box.shape[2] == 0
+    begins |= (np.diff(marked, prepend=-2) != 1) | (np.diff(labels, prepend=np.float32(0)) != 0)
+    first = np.flatnonzero(begins)
+    starts = np.column_stack(np.unravel_index(marked[first], box.shape)) + box.start
+    runs = np.column_stack([starts, starts[:, 2] + np.diff(first, append=len(marked))])
+    return runs.astype("int32"), labels[first].astype(int)
 
 
 def _placement(cube: Geometry, mask: Geometry) -> tuple[np.ndarray, int]:

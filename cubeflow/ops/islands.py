@@ -1,5 +1,6 @@
 """The islands of voxels above a threshold, each with its most significant voxel."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,14 @@ from astropy.table import Table
 from scipy.sparse import coo_array, csgraph
 
 from cubeflow.kernels.islands import cell_shape, label_islands, summarize
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.ops.domains import plan_cores
-from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Reader, Voxels
 
+View = Callable[[np.ndarray, Triple], np.ndarray]  # of a block and its origin; it leaves the block alone
 _Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 _COLUMNS = (*"zyx", *(f"{axis}_{end}" for end in ("min", "max") for axis in "zyx"), "n_voxels")
 
@@ -62,6 +64,18 @@ def find_islands(
     >>> [(int(row["z"]), int(row["n_voxels"])) for row in cubeflow.find_islands(cube, 1)]
     [(30, 1), (5, 2)]
     """
+    options = {"distance": distance, "domains": domains, "border": border, "tile": tile}
+    return islands_of_views(cube, [_as_is], 0, threshold, **options)[0]
+
+
+def _as_is(block: np.ndarray, origin: Triple) -> np.ndarray:
+    return block
+
+
+def islands_of_views(
+    cube: Any, views: Sequence[View], depth: int, threshold: Any, *, distance: Any, border: int, **cuts: Any
+) -> list[Table]:
+    """`find_islands` for each view of a cube, from one reading. A view looks `depth` channels each way."""
     levels, reach = np.unique(_numbers(threshold)), _numbers(distance)
     if not len(levels) or np.isnan(levels).any():
         raise CubeflowError(f"threshold must be one or more numbers, not {threshold!r}")
@@ -69,11 +83,15 @@ def find_islands(
         raise CubeflowError(f"distance must be one or three numbers of at least 0, not {distance!r}")
     check_count(border, "border", 0, 10**4)
     voxels, reach = Voxels.of(as_cube(cube).data), np.resize(reach, (len(levels), 3))
-    halo = np.maximum(reach.max(0).astype(int), [0, border, border]).tolist()
-    cores = plan_cores(voxels, halo, tile, domains)
+    halo = (np.maximum(reach.max(0).astype(int), [0, border, border]) + np.array([depth, 0, 0])).tolist()
+    cores = plan_cores(voxels, halo, **cuts)
     boxes = [core.grow(halo).clip(Box.whole(voxels.shape)) for core in cores]
-    results = voxels.map("islands", partial(_tile_islands, levels, reach, voxels.shape), boxes, cores)
-    peaks, rows = zip(*map(_merge, zip(*results, strict=True)), strict=True)
+    search = partial(_tile_islands, views, levels, reach, voxels.shape)
+    return [_table(levels, tiles) for tiles in zip(*voxels.map("islands", search, boxes, cores), strict=True)]
+
+
+def _table(levels: np.ndarray, tiles: Sequence[list[_Parts]]) -> Table:
+    peaks, rows = zip(*map(_merge, zip(*tiles, strict=True)), strict=True)
     table = Table(list(np.concatenate(rows).T), names=_COLUMNS)
     table["peak"], table["threshold"] = np.concatenate(peaks), np.repeat(levels, list(map(len, peaks)))
     table = table[np.unique(np.concatenate(rows)[:, :3], axis=0, return_index=True)[1]]
@@ -89,15 +107,22 @@ def _numbers(value: Any) -> np.ndarray:
         return np.zeros(0)
 
 
-def _tile_islands(levels: Any, reach: Any, shape: Triple, read: Reader, box: Box, core: Box) -> list[_Parts]:
-    block = read(box)
-    above = np.flatnonzero(block > levels[0])
-    values, places = block.ravel()[above], np.column_stack(np.unravel_index(above, block.shape)) + box.start
-    del block
-    return [
-        _parts(values[values > level], places[values > level], each, shape, core)
-        for level, each in zip(levels, reach, strict=True)
-    ]
+def _tile_islands(
+    views: Sequence[View], levels: Any, reach: Any, shape: Triple, read: Reader, box: Box, core: Box
+) -> list[list[_Parts]]:
+    block, found = read(box), []
+    seen = box.clip(core.grow((int(reach[:, 0].max()), *shape[1:])))
+    for view in views:
+        values = view(block, box.start)[seen.within(box)].ravel()
+        above = np.flatnonzero(values > levels[0])
+        values, places = values[above], np.column_stack(np.unravel_index(above, seen.shape)) + seen.start
+        found.append(
+            [
+                _parts(values[values > level], places[values > level], each, shape, core)
+                for level, each in zip(levels, reach, strict=True)
+            ]
+        )
+    return found
 
 
 def _parts(values: np.ndarray, places: np.ndarray, reach: Any, shape: Triple, core: Box) -> _Parts:

@@ -25,8 +25,9 @@ def label_cube(cube: Any, masks: Masks, ids: Any = None) -> xr.DataArray:
     ids : sequence of int, optional
         Show only the masks with these labels.
     """
-    cube_, order = as_cube(cube), np.argsort(masks.runs[:, 0], kind="stable")
-    order = order if ids is None else order[np.isin(masks.source[order] + 1, ids)]
+    cube_ = as_cube(cube)
+    order = np.arange(len(masks.runs)) if ids is None else np.flatnonzero(np.isin(masks.source + 1, ids))
+    order = order[np.argsort(masks.runs[order, 0], kind="stable")]
     source = _Labels(cube_.shape, masks.runs[order], (masks.source[order] + 1).astype("int32"))
     data = Voxels(source).lazy("labels", plan_tile(cube_.shape, bytes_per_voxel=48))
     labels = like(cube, cube_.copy(deep=False, data=data).assign_attrs(units=""))

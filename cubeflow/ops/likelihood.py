@@ -3,6 +3,7 @@
 Every sample lies on a grid that the cube's shape fixes, so nothing here depends on any tiling.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +14,11 @@ import xarray as xr
 
 from cubeflow.kernels import likelihood as kernels
 from cubeflow.kernels.likelihood import Distribution, Gauss, Landau, fit_sample, informative
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.wavelet import check_count
-from cubeflow.tiles.boxes import Box, even
+from cubeflow.ops.patches import Span, read_patch, room_for, sky_cells
+from cubeflow.tiles.boxes import Box, Triple, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.overlap import map_overlap
 
@@ -78,14 +80,12 @@ def fit_null(cube: Any, model: str | Distribution = "gauss", *, pool: int = 1) -
     nz = voxels.shape[0]
     check_count(pool, "pool", 1, _SLAB)
     pool = even(nz, pool)
-    slabs = _sample(voxels, even(nz, _SLAB, pool))
-    step = math.ceil(math.sqrt(pool * sum(box.size // box.shape[0] for box in slabs[0]) / _MOST_VALUES))
-    results = voxels.map(
-        "null",
-        partial(_planes, step),
-        [box for slab in slabs for box in slab],
-        then=(partial(_fit_slab, chosen, pool), len(slabs[0])),
+    rooms, patches, count = _sample(voxels, even(nz, _SLAB, pool))
+    step = math.ceil(
+        math.sqrt(pool * sum(math.prod(box.shape[1:]) for box in patches[:count]) / _MOST_VALUES)
     )
+    fit_slab = partial(_fit_slab, chosen, pool)
+    results = voxels.map("null", partial(_planes, step), rooms, patches, then=(fit_slab, count))
     fits = [fit for slab, _ in results for fit in slab]
     own = np.flatnonzero([fit is not None for fit in fits])
     borrowed = ~np.isin(np.arange(nz), own)
@@ -100,24 +100,30 @@ def fit_null(cube: Any, model: str | Distribution = "gauss", *, pool: int = 1) -
     return NullHypothesis(chosen, table[:, 1:], table[:, 0], borrowed)
 
 
-def _sample(voxels: Voxels, depth: int) -> list[list[Box]]:
-    """For each slab of channels, the middle of the field, or patches spread over a wide one."""
-    nz, ny, nx = voxels.shape
-    return [
-        [Box.of((z, y0, x0), (min(z + depth, nz), y1, x1)) for y0, y1 in _spans(ny) for x0, x1 in _spans(nx)]
-        for z in range(0, nz, depth)
-    ]
+def _sample(voxels: Voxels, depth: int) -> tuple[list[Box], list[Box], int]:
+    """The middle of the field, or patches spread over a wide one, for each slab of channels.
+
+    Gives the room around each patch, the patches, and how many a slab has.
+    """
+    (nz, ny, nx), rooms, patches = voxels.shape, [], []
+    sky = list(itertools.product(_spans(ny), _spans(nx)))
+    for first, ((cell_y, y), (cell_x, x)) in itertools.product(range(0, nz, depth), sky):
+        z = first, min(first + depth, nz)
+        patches.append(Box.of(*zip(z, y, x, strict=True)))
+        rooms.append(room_for(voxels, patches[-1], Box.of(*zip(z, cell_y, cell_x, strict=True))))
+    return rooms, patches, len(sky)
 
 
-def _spans(size: int) -> list[tuple[int, int]]:
+def _spans(size: int) -> list[tuple[Span, Span]]:
+    """Along one side of the sky: each cell, and its patch."""
     count = 3 if size > 2 * _SIDE else 1
-    half = _SIDE // count // 2
-    centres = [n * size // (count + 1) for n in range(1, count + 1)]
-    return [(max(at - half, 0), min(at + half, size)) for at in centres]
+    half, centres = _SIDE // count // 2, [n * size // (count + 1) for n in range(1, count + 1)]
+    patches = [(max(at - half, 0), min(at + half, size)) for at in centres]
+    return list(zip(sky_cells(size, count), patches, strict=True))
 
 
-def _planes(step: int, read: Reader, box: Box, _: None) -> np.ndarray:
-    return read(box)[:, ::step, ::step].reshape(box.shape[0], -1).copy()
+def _planes(step: int, read: Reader, room: Box, patch: Box) -> np.ndarray:
+    return read_patch(read, room, patch, np.isfinite)[:, ::step, ::step].reshape(patch.shape[0], -1).copy()
 
 
 def _fit_slab(model: Distribution, pool: int, patches: list[np.ndarray]) -> tuple[list[Any], np.ndarray]:
@@ -126,7 +132,7 @@ def _fit_slab(model: Distribution, pool: int, patches: list[np.ndarray]) -> tupl
     spare = [np.zeros(0)]
     for z in range(0, len(patches[0]), pool):
         planes = np.concatenate([patch[z : z + pool] for patch in patches], 1)
-        values = planes[np.isfinite(planes)].astype(float)
+        values = np.sort(planes[np.isfinite(planes)]).astype(float)
         varied = informative(values)
         enough = len(varied) >= max(_LEAST_VALUES, _LEAST_SHARE * len(values))
         fits += [fit_sample(model, values) if enough else None] * len(planes)
@@ -175,10 +181,11 @@ def joint_likelihood(cube: Any, null: NullHypothesis, *, window: int = 4, tile: 
     check_count(window, "window", 1, 10**4)
     terms: dict[str, Any] = {"null": null, "window": window}
     halo = {"z": window // 2}
-    return map_overlap(_likelihood, cube, halo=halo, with_origin=True, units="", tile=tile, **terms)
+    return map_overlap(block_likelihood, cube, halo=halo, with_origin=True, units="", tile=tile, **terms)
 
 
-def _likelihood(block: np.ndarray, null: NullHypothesis, window: int, origin: tuple[int, ...]) -> np.ndarray:
+def block_likelihood(block: np.ndarray, null: NullHypothesis, window: int, origin: Triple) -> np.ndarray:
+    """The kernel of `joint_likelihood`. It overwrites the block."""
     z = slice(origin[0], origin[0] + len(block))
     return kernels.joint_likelihood(block, null.model, null.modes[z], null.parameters[z], window)
 
@@ -199,9 +206,9 @@ def likelihood_threshold(likelihood: Any, reject: float = 0.997) -> float:
     if not isinstance(reject, float) or not 0 < reject < 1:
         raise CubeflowError(f"reject must lie between 0 and 1, not {reject!r}")
     voxels = Voxels.of(as_cube(likelihood).data)
-    boxes = [box for slab in _sample(voxels, even(voxels.shape[0], _SLAB)) for box in slab]
-    step = math.ceil(math.sqrt(sum(box.size for box in boxes) / _THRESHOLD_VOXELS))
-    values = np.concatenate(voxels.map("threshold", partial(_planes, step), boxes), axis=None)
+    rooms, patches, _ = _sample(voxels, even(voxels.shape[0], _SLAB))
+    step = math.ceil(math.sqrt(sum(box.size for box in patches) / _THRESHOLD_VOXELS))
+    values = np.concatenate(voxels.map("threshold", partial(_planes, step), rooms, patches), axis=None)
     values = values[np.isfinite(values)]
     if not len(values):
         raise CubeflowError("the likelihood is blank wherever it was sampled: give a threshold of your own")

@@ -1,7 +1,7 @@
 """Each source's maps, spectra and slices, summed a slab of channels at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,10 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
 from cubeflow.model.sky import column
+from cubeflow.ops.measure import Surveyor, with_relative_noise
 from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.graph import Reader, Voxels
+from cubeflow.tiles.graph import Reader
 from cubeflow.tiles.plan import task_bytes
-from cubeflow.tiles.sources import Stack
 
 _MARGIN_BEAMS, _LEAST_MARGIN = 1.5, 10
 _BYTES_PER_VOXEL = 64
@@ -105,11 +105,9 @@ def map_products(
     """
     if not len(catalog):
         return []
-    places = _places(Geometry.of(cube), masks, noise, catalog, channels)
-    data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
-    voxels = data.then(Stack([each.source for each in (data, *relative)]), *relative)
-    cut = partial(_cut, finish, replace(noise, relative=None), axis)
-    return voxels.map(label, cut, [place.box for place in places], places)
+    places = _places(geometry := Geometry.of(cube), masks, noise, catalog, channels)
+    cut = partial(_cut, finish, Surveyor.of(geometry, noise, None), axis)
+    return with_relative_noise(cube, noise).map(label, cut, [place.box for place in places], places)
 
 
 def _places(
@@ -137,15 +135,15 @@ def _places(
     return places
 
 
-def _cut(finish: Finish, noise: Noise, axis: SpectralAxis, read: Reader, box: Box, place: Place) -> Any:
-    typical = float(np.nanmedian(noise.channel))  # sums are in this unit, to stay within float32's range
-    outline = place.outline
+def _cut(finish: Finish, surveyor: Surveyor, axis: SpectralAxis, read: Reader, box: Box, place: Place) -> Any:
+    noise, typical, outline = surveyor.noise, surveyor.typical, place.outline
     total, spectra, planes, extremes = np.zeros((8, *box.shape[1:])), [], [], []
     for slab in place.slabs:
-        values, sigma = _in_units_of(typical, noise, read, slab)
-        good, mask = np.isfinite(values), place.mask(slab) > 0
+        (values, sigma), mask = surveyor.read(read, slab), place.mask(slab) > 0
+        blank = ~np.isfinite(values + sigma)
+        values[blank] = np.nan
         planes.append(_slices(values, mask, place))
-        values[~good], sigma[~good], mask[~good] = 0, 0, False
+        values[blank], sigma[blank], mask[blank] = 0, 0, False
         spectra.append(spectrum := np.zeros((5, len(values))))
         spectrum[3:] = values[:, outline].sum(1, dtype=float), np.linalg.norm(sigma[:, outline], axis=1)
         spectrum[3:, spectrum[4] == 0] = np.nan
@@ -157,8 +155,8 @@ def _cut(finish: Finish, noise: Noise, axis: SpectralAxis, read: Reader, box: Bo
                 values[at], sigma[at], mask[at], axis.offsets[channels], axis.widths[channels]
             )
             total[5, y, x] += own.image_variance
-            total[6:] += values[z].sum(0, dtype=float), good[z].sum(0)
-            extremes += [values[mask].min(), values[mask].max()] if mask.any() else []
+            total[6:] += values[z].sum(0, dtype=float), (~blank[z]).sum(0)
+            extremes += [inside.min(), inside.max()] if len(inside := values[at][mask[at]]) else []
     sums, (squares, image, seen), count = total[:5], total[5:], total[0].astype(int)
     spectrum, slices = np.concatenate(spectra, axis=1), np.concatenate(planes, axis=2)
     # Noise is correlated from channel to channel, and from pixel to pixel.
@@ -179,16 +177,6 @@ def _cut(finish: Finish, noise: Noise, axis: SpectralAxis, read: Reader, box: Bo
     return finish(
         Products(place, sums, image, spectrum, slices, limits, rms), (read(s)[0] for s in place.slabs)
     )
-
-
-def _in_units_of(typical: float, noise: Noise, read: Reader, slab: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The voxels without their continuum, NaN where flagged, and their σ."""
-    values, *relative = read(slab)
-    pattern = relative[0] if relative else np.float32(1)
-    values = noise.clean(values / pattern, slab.start) * (pattern / np.float32(typical))
-    sigma = pattern / noise.divide(np.full(slab.shape, typical, "float32"), slab.start)
-    values[(values == 0) | ~np.isfinite(values + sigma)] = np.nan
-    return values, sigma
 
 
 def _slices(values: np.ndarray, mask: np.ndarray, place: Place) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Average neighbouring voxels."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -45,8 +46,9 @@ def rebin(cube: Any, factors: PerAxis, *, tile: Any = None) -> xr.DataArray:
 
 
 def _mean(factors: Triple, block: np.ndarray, origin: Triple, out: np.ndarray) -> None:
-    ones, counts = np.ones(len(block), "float32"), np.empty_like(out)
+    ones, counts = np.ones(len(block), "float32"), np.full((1, 1, 1), math.prod(factors), "float32")
     bin_weighted(block.astype("float32", copy=False), ones, factors, out)
-    bin_weighted((block == block).astype("float32"), ones, factors, counts)
+    if np.isnan(block.min()):
+        bin_weighted((block == block).astype("float32"), ones, factors, counts := np.empty_like(out))
     with np.errstate(invalid="ignore"):
         out /= counts

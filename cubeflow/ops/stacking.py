@@ -51,12 +51,16 @@ def stack_spectra(
     total, variance, weight, count = np.zeros((4, len(edges) - 1))
     for (start, flux, sigma), centre, step, w in zip(spectra, centres, steps, weights, strict=True):
         bins = centre - start + 0.5 + edges / step
-        below = np.clip(bins[:, None] - np.arange(len(flux)), 0, 1)
-        shares = abs(np.diff(below, axis=0)) * np.isfinite(flux)  # of each channel, in each bin
+        widest = int(np.ceil(abs(np.diff(bins)).max())) + 1  # the most channels that a bin touches
+        low, high = np.sort([bins[:-1], bins[1:]], axis=0)[..., None]
+        channels = np.floor(low).astype(int) + np.arange(widest)
+        flux, sigma = (np.r_[np.nan, each, np.nan].take(channels + 1, mode="clip") for each in (flux, sigma))
+        good = np.isfinite(flux + sigma)
+        shares = good * np.maximum(np.minimum(high, channels + 1) - np.maximum(low, channels), 0)
         covered = shares.sum(1) > 0.999 * abs(np.diff(bins))
-        noise, lags = shares * np.nan_to_num(sigma), np.minimum(np.arange(len(flux)), len(correlation) - 1)
-        total += w * covered * (shares @ np.nan_to_num(flux))
-        variance += w**2 * covered * (noise @ linalg.toeplitz(correlation[lags]) * noise).sum(1)
+        noise, lags = np.where(good, shares * sigma, 0), correlation.take(np.arange(widest), mode="clip")
+        total += w * covered * np.where(good, shares * flux, 0).sum(1)
+        variance += w**2 * covered * (noise @ linalg.toeplitz(lags) * noise).sum(1)
         weight += w * covered
         count += covered
     weight[count == 0] = np.nan

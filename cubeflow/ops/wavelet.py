@@ -8,6 +8,7 @@ import xarray as xr
 from cubeflow.kernels.lifting import plane_gains, plane_levels, spectral_reach
 from cubeflow.kernels.starlet import sky_reach
 from cubeflow.kernels.wavelet import restore_block, transform_block
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import DIMS, as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.overlap import map_overlap
@@ -95,12 +96,6 @@ def inverse_wavelet_transform(coefficients: xr.DataArray, *, tile: Any = None) -
         levels=levels,
         gains=plane_gains(len(level), levels),
     )
-
-
-def check_count(value: Any, name: str, least: int, most: int) -> None:
-    """Refuse anything but an integer in this range."""
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise CubeflowError(f"{name} must be an integer from {least} to {most}, not {value!r}")
 
 
 def check_bands(scales: Any, levels: Any) -> None:

@@ -17,6 +17,7 @@ from cubeflow.kernels.wavelet import sample_block
 from cubeflow.kernels.wavelet_noise import pooled_sigma, steady_bands
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
+from cubeflow.ops.patches import Span, read_patch, room_for, sky_cells
 from cubeflow.ops.wavelet import band_coords, check_bands
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
@@ -50,8 +51,8 @@ def measure_wavelet_noise(cube: Any, *, scales: int = 4, levels: int = 4) -> xr.
     """
     cube = as_cube(cube)
     check_bands(scales, levels)
-    arguments, then, finish = _reduction(cube.shape, scales, levels)
-    sigma = finish(Voxels.of(cube.data).map(*arguments, then=then))
+    arguments, then, finish = _reduction(voxels := Voxels.of(cube.data), scales, levels)
+    sigma = finish(voxels.map(*arguments, then=then))
     if np.isnan(sigma).any():
         raise CubeflowError(NO_SAMPLE)
     coords = {"z": cube.z.values, **band_coords(len(cube), scales, levels)}
@@ -60,26 +61,28 @@ def measure_wavelet_noise(cube: Any, *, scales: int = 4, levels: int = 4) -> xr.
 
 def deferred_wavelet_noise(cube: xr.DataArray, scales: int, levels: int) -> Any:
     """The same values as a (z, scale) array for `map_overlap`, not yet computed. NaN without a sample."""
-    arguments, then, finish = _reduction(cube.shape, scales, levels)
-    return Voxels.of(cube.data).defer(*arguments, then=then, finish=finish)
+    arguments, then, finish = _reduction(voxels := Voxels.of(cube.data), scales, levels)
+    return voxels.defer(*arguments, then=then, finish=finish)
 
 
 def _reduction(
-    shape: tuple[int, ...], scales: int, levels: int
+    voxels: Voxels, scales: int, levels: int
 ) -> tuple[tuple[Any, ...], Any, Callable[..., np.ndarray]]:
     """The arguments of a pass over the patches, and what makes one table of its results."""
-    whole, step = Box.whole(shape), 2**levels
+    shape, whole, step = voxels.shape, Box.whole(voxels.shape), 2**levels
     rows, columns = (_patches(size, scales) for size in shape[1:])
-    area = math.prod(sum(inner.stop - inner.start for _, inner in side) for side in (rows, columns))
+    area = math.prod(sum(inner.stop - inner.start for *_, inner in side) for side in (rows, columns))
     down = 2 ** math.ceil(math.log2(max(area / _SAMPLES, 1)) / 2)
     across = max(round(area / _SAMPLES / down), 1)
     boxes, grids = [], []
     for section in whole.split((even(shape[0], _SECTION, step), *shape[1:])):
         padded = section.grow((spectral_reach(levels), 0, 0)).align((step, 1, 1)).clip(whole)
-        for (y, inner_y), (x, inner_x) in itertools.product(rows, columns):
-            boxes.append(Box((padded.start[0], y.start, x.start), (padded.stop[0], y.stop, x.stop)))
+        z = padded.start[0], padded.stop[0]
+        for (cell_y, y, inner_y), (cell_x, x, inner_x) in itertools.product(rows, columns):
+            patch = Box.of(*zip(z, y, x, strict=True))
+            boxes.append(room_for(voxels, patch, Box.of(*zip(z, cell_y, cell_x, strict=True))))
             sky = slice(inner_y.start, inner_y.stop, down), slice(inner_x.start, inner_x.stop, across)
-            grids.append((section.within(padded)[0], *sky))
+            grids.append((patch, (section.within(padded)[0], *sky)))
     arguments = ("wavelet noise", partial(_sample, scales, levels), boxes, grids)
     return (
         arguments,
@@ -88,17 +91,20 @@ def _reduction(
     )
 
 
-def _patches(size: int, scales: int) -> list[tuple[slice, slice]]:
-    """Along one side of the sky: each patch, and the part of it that is clear of its edges."""
+def _patches(size: int, scales: int) -> list[tuple[Span, Span, slice]]:
+    """Along one side of the sky: each cell, the patch in it, and the part of that clear of its edges."""
     count = min(-(-size // _SPACING), _MOST_PATCHES)
     side = size if count == 1 else min(size // count, max(_PATCH, 4 * 2**scales))
     margin = min(3 * 2**scales // 4, side // 6)
     starts = ((2 * at + 1) * size // (2 * count) - side // 2 for at in range(count))
-    return [(slice(start, start + side), slice(margin, side - margin)) for start in starts]
+    cells, inner = sky_cells(size, count), slice(margin, side - margin)
+    return [(cell, (start, start + side), inner) for cell, start in zip(cells, starts, strict=True)]
 
 
-def _sample(scales: int, levels: int, read: Reader, box: Box, grid: tuple[slice, ...]) -> np.ndarray:
-    return sample_block(read(box).astype("float32", copy=False), scales, levels, grid)
+def _sample(scales: int, levels: int, read: Reader, room: Box, item: tuple[Box, Any]) -> np.ndarray:
+    patch, grid = item
+    block = read_patch(read, room, patch, lambda values: np.isfinite(values) & (values != 0))
+    return sample_block(block.astype("float32", copy=False), scales, levels, grid)
 
 
 def _finish(levels: int, stride: float, sections: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

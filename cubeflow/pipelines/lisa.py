@@ -1,6 +1,7 @@
 """LiSA's finder: denoise, test the null hypothesis, and merge what rejects it into islands."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from cubeflow.model.noise import Noise
 from cubeflow.ops.candidates import rate_candidates
 from cubeflow.ops.denoise import denoise
 from cubeflow.ops.grid import search_factors
-from cubeflow.ops.islands import find_islands
-from cubeflow.ops.likelihood import fit_null, joint_likelihood, likelihood_threshold
+from cubeflow.ops.islands import View, islands_of_views
+from cubeflow.ops.likelihood import NullHypothesis, block_likelihood, fit_null, likelihood_threshold
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.rebin import rebin
 from cubeflow.ops.wavelet_noise import measure_wavelet_noise
@@ -43,10 +44,10 @@ def lisa(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
 def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Table:
     """Each island's most significant voxel: `x y z`, `likelihood`, and `sign`, -1 in the negated cube."""
     factors = _factors(cube, noise, settings)
-    likelihoods = lisa_likelihoods(cube, noise, settings)
+    signed, views = _tests(cube, noise, settings)
     threshold = settings.likelihood_threshold
     if threshold is None:
-        threshold = likelihood_threshold(likelihoods[-1])
+        threshold = likelihood_threshold(_lazy(views[-1], signed))
     options: dict[str, Any] = {
         "distance": [
             (_ISLAND_CELLS, *[beams * noise.beam_pixels / factors[1]] * 2) for beams in _ISLAND_BEAMS
@@ -56,8 +57,8 @@ def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Tab
         "tile": settings.tile and coarse_tile(settings.tile, factors),
     }
     tables = []
-    for sign, likelihood in likelihoods.items():
-        islands = find_islands(likelihood, threshold * _STEPS, **options)
+    found = islands_of_views(signed, list(views.values()), _WINDOW_CELLS // 2, threshold * _STEPS, **options)
+    for sign, islands in zip(views, found, strict=True):
         place = {axis: (islands[axis] + 0.5) * n - 0.5 for axis, n in zip("xyz", factors[::-1], strict=True)}
         tables.append(Table({**place, "likelihood": islands["peak"], "sign": np.full(len(islands), sign)}))
     candidates = vstack(tables)
@@ -66,18 +67,38 @@ def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Tab
 
 
 def lisa_likelihoods(cube: xr.DataArray, noise: Noise, settings: Settings) -> dict[int, xr.DataArray]:
-    """The lazy joint likelihood of the binned cube, under 1, and of its negative, under -1.
+    """The lazy joint likelihood of the binned cube, under 1, and of its negative, under -1."""
+    signed, views = _tests(cube, noise, settings)
+    return {sign: _lazy(view, signed) for sign, view in views.items()}
 
-    The null hypothesis is fitted to the negative, which holds no emission.
+
+def _tests(cube: xr.DataArray, noise: Noise, settings: Settings) -> tuple[xr.DataArray, dict[int, View]]:
+    """The binned and denoised cube, and by sign the kernel that gives its joint likelihood.
+
+    Thresholds treat both signs alike, so one denoising serves both, and positivity comes after it. The null
+    hypothesis is fitted to the negative, which holds no emission.
     """
-    binned = rebin(normalize(cube, noise), _factors(cube, noise, settings))
-    cubes = {1: binned, -1: map_overlap(np.negative, binned)}
+    signed, floor = rebin(normalize(cube, noise), _factors(cube, noise, settings)), -math.inf
     if settings.denoise_k:
-        options: dict[str, Any] = {"noise": measure_wavelet_noise(binned, **_BANDS), **_BANDS}
-        cubes = {sign: denoise(each, settings.denoise_k, **options) for sign, each in cubes.items()}
+        options: dict[str, Any] = {"noise": measure_wavelet_noise(signed, **_BANDS), **_BANDS}
+        signed, floor = denoise(signed, settings.denoise_k, positive=False, **options), 0
     model = settings.null_model or ("landau" if settings.denoise_k else "gauss")
-    null = fit_null(cubes[-1], model, pool=min(math.ceil(_FIT_VALUES / binned[0].size), 256))
-    return {sign: joint_likelihood(each, null, window=_WINDOW_CELLS) for sign, each in cubes.items()}
+    negative = map_overlap(_side, signed, sign=-1, floor=floor)
+    null = fit_null(negative, model, pool=min(math.ceil(_FIT_VALUES / signed[0].size), 256))
+    return signed, {sign: partial(_likelihood, null, sign, floor) for sign in (1, -1)}
+
+
+def _side(block: np.ndarray, sign: int, floor: float) -> np.ndarray:
+    side = sign * block
+    return np.maximum(side, floor, out=side)
+
+
+def _likelihood(null: NullHypothesis, sign: int, floor: float, block: np.ndarray, origin: Triple) -> Any:
+    return block_likelihood(_side(block, sign, floor), null, _WINDOW_CELLS, origin)
+
+
+def _lazy(view: View, signed: xr.DataArray) -> xr.DataArray:
+    return map_overlap(view, signed, halo={"z": _WINDOW_CELLS // 2}, with_origin=True, units="")
 
 
 def _factors(cube: xr.DataArray, noise: Noise, settings: Settings) -> Triple:

@@ -3,14 +3,18 @@
 import os
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cubeflow.io.location import Location
 from cubeflow.io.write import whole_file
 from cubeflow.model.errors import CubeflowError
+from cubeflow.model.sky import need_columns
 from cubeflow.pipelines.folder import CATALOG, RECORD
 from cubeflow.pipelines.marks import MARKS, marks_for
 from cubeflow.pipelines.origin import Origin
@@ -38,17 +42,25 @@ def marks_of(result: Result, marks: Any) -> Any:
 
 def chosen(result: Result, marks: Any, only_accepted: bool, ids: Sequence[int | str] | None) -> Result:
     """The sources with these `ids`, if any are given, that the marks keep."""
-    rows = None if ids is None else sorted({result.row_of(each) for each in ids})
-    wanted = None if rows is None else result.catalog["id"][rows]
+    wanted = None if ids is None else _ids_of(result, ids)
     if (marks := marks_of(result, marks)) is not None:
         result = result.marked(marks, only_accepted=only_accepted)
     elif only_accepted:
         raise CubeflowError(f"--only-accepted needs marks: give --marks, or put {MARKS} in the run's folder")
-    return (
-        result
-        if wanted is None
-        else result.select([each in wanted for each in result.catalog["id"]] or slice(0))
-    )
+    return result if wanted is None else result.select(np.isin(result.catalog["id"], wanted))
+
+
+def _ids_of(result: Result, sources: Sequence[int | str]) -> Any:
+    """`Result.row_of` scans the catalogue, so it gets only what one look-up does not settle."""
+    catalog, index, rows = result.catalog, defaultdict(list), []
+    for key in {"id", "name"} & set(catalog.colnames):
+        for row, value in enumerate(catalog[key].tolist()):
+            index[key, str(value)].append(row)
+    for source in sources:
+        found = index["id" if (text := str(source).strip()).isdecimal() else "name", text]
+        rows.append(found[0] if len(found) == 1 else result.row_of(source))
+    need_columns(catalog, ["id"], "choosing sources")
+    return catalog["id"][np.array(rows, int)]
 
 
 def destination(result: Result, output: Any, name: str) -> Location:

@@ -1,6 +1,6 @@
 """Add simulated sources to an observed cube."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,6 @@ import numpy as np
 import xarray as xr
 from astropy.table import Table
 
-from cubeflow.kernels.filters import correlate
-from cubeflow.kernels.render import add_discs
 from cubeflow.model.cube import as_cube, like
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import flux_scale, line_flux_scale
@@ -18,16 +16,16 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.optical import Sampling
 from cubeflow.model.seeing import Seeing
 from cubeflow.simulate.bodies import draw_bodies
+from cubeflow.simulate.discs import DiscLight
 from cubeflow.simulate.field import line_table
 from cubeflow.simulate.instrument import beam_response
 from cubeflow.simulate.population import Population, as_columns, draw_galaxies
 from cubeflow.simulate.scene import Scene
-from cubeflow.simulate.sky import discs_near
 from cubeflow.simulate.spectrograph import PIVOT, Spectrograph
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.overlap import map_overlap
 
-Light = Callable[[Box], np.ndarray | None]  # the sources' voxels in a box, or None if it holds none
+Light = Callable[[Box], Iterator[tuple[Box, np.ndarray]]]  # the lit parts of a box, and what each gains
 
 
 def add_sources(
@@ -79,8 +77,9 @@ def with_light(cube: xr.DataArray, light: Light, tile: Any = None) -> xr.DataArr
 
 
 def _inject(light: Light, zero_is_data: bool, block: np.ndarray, origin: Triple) -> np.ndarray:
-    if (added := light(Box.of(origin, np.add(origin, block.shape)))) is not None:
-        np.add(block, added, out=block, where=zero_is_data | (block != 0))
+    for part, added in light(box := Box.of(origin, np.add(origin, block.shape))):
+        values = block[part.within(box)]
+        values += added if zero_is_data else added * (values != 0)
     return block
 
 
@@ -98,16 +97,7 @@ def check_radio(geometry: Geometry) -> None:
 
 def disc_light(geometry: Geometry, discs: np.ndarray) -> Light:
     """Discs through the cube's beam."""
-    return partial(_discs, beam_response(np.asarray(geometry.beam_covariance)), discs)
-
-
-def _discs(response: tuple[np.ndarray, np.ndarray], discs: np.ndarray, box: Box) -> np.ndarray | None:
-    wider = box.grow((0, *[response[0].shape[1] // 2] * 2))
-    if not len(near := discs_near(discs, wider)):
-        return None
-    block = np.zeros(wider.shape, "float32")
-    add_discs(block, wider.start, near)
-    return correlate(block, *response, out=block)[box.within(wider)]
+    return DiscLight(discs, beam_response(np.asarray(geometry.beam_covariance)))
 
 
 def optical_scale(geometry: Geometry) -> np.ndarray:
@@ -147,6 +137,8 @@ def optical_scene(
     )
 
 
-def scene_light(scene: Scene, scale: np.ndarray, box: Box) -> np.ndarray:
+def scene_light(scene: Scene, scale: np.ndarray, box: Box) -> Iterator[tuple[Box, np.ndarray]]:
     """With the first two arguments given, a `Light`."""
-    return scene.signal(box) * scale[box.slices[0], None, None].astype("float32")
+    light = scene.signal(box)
+    light *= scale[box.slices[0], None, None].astype("float32")
+    yield box, light

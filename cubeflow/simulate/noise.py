@@ -13,5 +13,6 @@ def white_noise(box: Box, seed: int) -> np.ndarray:
     for index, cell in box.cells(_CELL):
         rng = np.random.default_rng([seed, *(i % 2**32 for i in index)])
         part = cell.clip(box)
-        white[part.within(box)] = rng.standard_normal(_CELL, "float32")[part.within(cell)]
+        planes = part.stop[0] - cell.start[0]  # the stream need not run past the last one wanted
+        white[part.within(box)] = rng.standard_normal((planes, *_CELL[1:]), "float32")[part.within(cell)]
     return white

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.kernels.filters import correlate
-from cubeflow.kernels.render import RIM, add_discs
+from cubeflow.simulate.discs import DiscLight
 from cubeflow.simulate.instrument import Instrument
 from cubeflow.simulate.noise import white_noise
 from cubeflow.tiles.boxes import Box, Triple
@@ -17,8 +17,8 @@ class Sky(Source):
     """Discs and continuum residuals through the beam, plus noise."""
 
     def __init__(self, shape: Triple, seed: int, instrument: Instrument, discs: np.ndarray) -> None:
-        self.shape, self.seed, self.instrument, self.discs = shape, seed, instrument, discs
-        self.noise_filter, self.response = instrument.noise_filter(), instrument.response()
+        self.shape, self.seed, self.instrument = shape, seed, instrument
+        self.noise_filter, self.discs = instrument.noise_filter(), DiscLight(discs, instrument.response())
         rng = np.random.default_rng([seed, 1])
         self.rms = instrument.rms * _noise_spectrum(shape[0], instrument, rng)
         beam_area = 1.133 * (instrument.beam / instrument.pixel) ** 2
@@ -44,38 +44,31 @@ class Sky(Source):
         return (block[:-2] + 2 * block[1:-1] + block[2:]) / np.float32(norm)
 
     def _signal(self, box: Box) -> np.ndarray:
-        wider = box.grow((0, *[self.response[0].shape[1] // 2] * 2))
-        discs, block = discs_near(self.discs, wider), np.zeros(wider.shape, self.dtype)
+        block = self._residuals(box)
+        for part, light in self.discs(box):
+            block[part.within(box)] += light
+        return block
+
+    def _residuals(self, box: Box) -> np.ndarray:
+        wider = box.grow(self.discs.margin)
         residuals = np.flatnonzero(
             ((self.continuum >= wider.start[1:]) & (self.continuum < wider.stop[1:])).all(1)
         )
-        if not len(discs) and not len(residuals):
+        if not len(residuals):
             return np.zeros(box.shape, self.dtype)
-        add_discs(block, wider.start, discs)
+        block = np.zeros(wider.shape, self.dtype)
         for at in residuals:
             # Gain errors wander along the band, and leave that share of a source behind.
             rng = np.random.default_rng([self.seed, 2, int(at)])
             rates, phases = rng.normal(0, 0.04, (8, 1)), rng.uniform(0, 2 * np.pi, (8, 1))
             wander = np.cos(rates * np.arange(box.start[0], box.stop[0]) + phases).sum(0) / 2
             block[:, *(self.continuum[at] - wider.start[1:])] += self.continuum_sums[at] * wander
-        return correlate(block, *self.response, out=block)[box.within(wider)]
+        return correlate(block, *self.discs.response, out=block)[box.within(wider)]
 
     def _noise(self, box: Box) -> np.ndarray:
         wider = box.grow((0, *[self.noise_filter[0].shape[1] // 2] * 2))
         white = white_noise(wider, self.seed)
         return correlate(white, *self.noise_filter, out=white)[box.within(wider)]
-
-
-def disc_reach(discs: np.ndarray) -> np.ndarray:
-    """How far each disc extends along (z, y, x), before the beam."""
-    sky = 1.1 * RIM * discs["radius"] + 2
-    return np.array([1.3 * abs(discs["speed"]) + 4 * discs["dispersion"] + 2, sky, sky]).T
-
-
-def discs_near(discs: np.ndarray, box: Box) -> np.ndarray:
-    """Those that reach into a box."""
-    centres, reach = np.column_stack([discs[axis] for axis in "zyx"]), disc_reach(discs)
-    return discs[((centres - reach < box.stop) & (centres + reach > box.start)).all(1)]
 
 
 def _noise_spectrum(channels: int, instrument: Instrument, rng: np.random.Generator) -> np.ndarray:

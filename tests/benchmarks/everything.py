@@ -1,0 +1,304 @@
+"""Time every public operation, method, export and command on simulated cubes, and list the worst gaps first.
+
+python tests/benchmarks/everything.py [PATTERN] [--scale 1] [--kinds radio ...] [--cubes small ...] [--all]
+
+A cell holds CPU seconds, wall seconds and megabytes: a command's peak, or what a call adds to this process.
+A gap is a ratio of CPU times over its limit, and ! marks those above 1. Needs Linux.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import gc
+import io
+import logging
+import os
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from astropy.table import Table
+from speed import measure
+
+import cubeflow
+
+# Each line is a case. What it assigns serves the others; `out` is a fresh path, and `drain` computes a lazy
+# cube. `$` starts a command. Those, and the cases after `~`, run on the first two cubes unless --all is given.
+CUBES = """
+opened = open_cube(file)
+cube = convert(file, keep / "cube.zarr")
+describe(file), plan(file), Geometry.of(opened).header
+write_fits(cube, out)
+drain(map_overlap(np.negative, cube, halo=2))
+drain(rebin(cube, (4, 2, 2)))
+noise = measure_noise(cube)
+drain(normalize(cube, noise))
+filtered = matched_filter(cube, noise); drain(filtered)
+drain(add_sources(cube, [{"flux": 200}] * count)[0])
+found = find(file, keep / "run")
+run = found and open_run(keep / "run")
+write_products(run, out)
+exported = export(run, keep / "mpdaf", format="mpdaf")
+read_sources(exported)
+write_report(run, out)
+source = run.source(1)
+~ plot_result(run, out.with_suffix(".png")), plot_source(source, out.with_suffix(".png")), as_html(run)
+score(run, truth)
+measure(cube, places, stack=True)
+~ inject(cube, count=5)
+$ info {file}
+$ convert {file} {out}
+$ find {file} -o {out}
+$ products {run.folder} -o {out}
+$ report {run.folder} -o {out}
+$ export {run.folder} -o {out} --format mpdaf
+"""
+RADIO = """
+drain(simulate_cube(shape, count)[0])
+drain(from_spectral_cube(to_spectral_cube(cube)))
+peaks = find_peaks(cube, noise)
+seeds = estimate_reliability(peaks); seeds = seeds[seeds["reliability"] > 0.05]
+classify_peaks(cube, seeds, noise)
+regress_peaks(cube, seeds, noise)
+masks = grow_masks(cube, seeds, noise)
+drain(label_cube(cube, masks))
+measure_sources(cube, masks, noise)
+measure_wavelet_noise(cube)
+drain(denoise(cube))
+drain(wavelet_transform(cube))
+drain(inverse_wavelet_transform(wavelet_transform(cube)))
+null = fit_null(cube)
+likelihood = joint_likelihood(cube, null); drain(likelihood)
+threshold = likelihood_threshold(likelihood)
+find_islands(likelihood, threshold)
+rate_candidates(cube, places, noise)
+find(cube, method="lisa")
+curves = roc_curves(cube, truth)
+~ roc_summary(curves), plot_roc(curves, out.with_suffix(".png"))
+run.moments()
+export(run, out, format="sofia")
+mask = write_fits(run.mask, keep / "mask.fits")
+read_masks(cube, mask)
+measure(cube, mask=mask)
+~ local_cluster().close()
+~ train_networks(out, cube=cube, truth=truth, samples=500, only="classifier")
+$ --help
+$ demo -o {out}
+$ simulate -o {out} --shape {shape[0]},{shape[1]},{shape[2]} --sources {count}
+$ find {file} -o {out} --method lisa
+$ export {run.folder} -o {out} --format sofia
+$ score {run.folder} {truth_file}
+$ roc {file} {truth_file} -o {out}
+$ measure {file} {truth_file} -o {out}
+$ inject {run.folder} -o {out} --count 5
+"""
+OPTICAL = """
+drain(simulate_field(shape, count, step=step)[0]), field_objects(truth)
+drain(remove_continuum(cube, noise))
+drain(remove_sky(cube, noise))
+lines = find_lines(cube, noise)
+find_continuum_sources(cube, noise)
+extract_spectra(cube, noise, places)
+measure_lines(cube, lines, noise)
+planes = measure_planes(filtered)
+whitened = whiten(filtered, planes=planes); drain(whitened)
+test = max_test(whitened, false_alarm=0.04); test.peaks
+white = sample_continuum(cube, noise)
+sample_lines(cube, noise, test, white=white)
+~ fit = find(cube, method="selfi").selfi
+~ plot_objects(fit, out.with_suffix(".png")), plot_chain(fit, path=out.with_suffix(".png"))
+$ find {file} -o {out} --method selfi
+"""
+ROWS = """
+saved = keep / "catalog.ecsv"; catalog.write(saved)
+hi_mass(catalog, "Planck18", frame="CMB")
+match_sources(catalog, catalog)
+score(catalog, catalog)
+export(catalog, out, format="votable")
+export(catalog, out, format="fits")
+export(catalog, out, format="csv")
+export(catalog, out, format="ds9")
+export(catalog, out, format="sdc2")
+export(catalog, out, format="fits", ids=catalog["id"][::2])
+export(catalog, out, format="fits", marks=marks)
+Completeness.of(injected)
+$ export {saved} -o {out} --format votable
+"""
+# Records, and what needs a cluster; tests/benchmarks/scale.py and tests/integration time the latter.
+UNTIMED = {"slurm_cluster", "kubernetes_cluster"}
+NEEDS_TORCH = "train_networks"
+# Each cube is judged against a base: (its name, the most that it may cost over that).
+LIMITS = {"large": ("small", 12), "crowded": ("large", 12)}
+LIMITS |= dict.fromkeys(("planes", "spectra", "blank"), ("large", 3))  # of as many voxels and sources
+FLOOR = 0.03  # seconds; shorter times are mostly chance
+KINDS = {  # cases, and the small cube's channels, voxels and sources
+    "radio": (CUBES + RADIO, 256, 2.5e6, 20),
+    "optical": (CUBES + OPTICAL, 500, 0.8e6, 10),
+    "rows": (ROWS, 0, 0, 1000),
+}
+
+
+def drain(cube):
+    """Compute every tile and drop it, as the next step of a pipeline would."""
+    corner = (slice(1),) * cube.ndim
+    cube.data.map_blocks(lambda block: block[corner].copy(), chunks=(1,) * cube.ndim).compute()
+
+
+def cube_inputs(kind, name, scale, keep):
+    _, channels, voxels, count = KINDS[kind]
+    voxels *= scale * (1 if name == "small" else 10)
+    channels = {"small": channels, "planes": 16, "spectra": 24 * channels}.get(name, 2 * channels)
+    side, count = round((voxels / channels) ** 0.5), round(count * scale * (10 if name == "crowded" else 1))
+    shape, step = (channels, side, side), min(1.25, 4500 / channels)
+    filled = side // 3 if name == "blank" else side
+    where = np.random.default_rng(0).uniform(0.1, 0.9, (count, 3)) * (channels, filled, filled)
+    sources = [dict(zip("zyx", place, strict=True), flux=200) for place in where]
+    if kind == "radio":
+        cube, truth = cubeflow.simulate_cube(shape, sources, channel=max(30e3, 3e6 / channels))
+    else:
+        cube, truth = cubeflow.simulate_field(shape, sources, step=step)
+    if name == "blank":
+        cube = cube.where((cube.x < filled) & (cube.y < filled))
+    file = cubeflow.write_fits(cube, keep / "cube.fits")
+    truth.write(truth_file := keep / "truth.ecsv")
+    places = truth["x", "y", "z"]
+    return locals()
+
+
+def row_inputs(kind, name, scale, keep):
+    """One search's rows, repeated over the sky at a steady density."""
+    count, rng = round(KINDS[kind][3] * scale * (1 if name == "small" else 10)), np.random.default_rng(0)
+    catalog = cubeflow.find(cubeflow.simulate_cube((128, 64, 64), 5)[0], progress=False).catalog
+    catalog = catalog[rng.integers(len(catalog), size=count)]
+    catalog["id"], catalog["name"] = np.arange(1, count + 1), [f"source {n}" for n in range(count)]
+    for axis, offset in zip(("ra", "dec"), rng.random((2, count)) * count**0.5 / 30, strict=True):
+        catalog[axis] += offset
+    marks = catalog["ra", "dec", "freq"][::2]
+    marks["mark"] = "reject"
+    injected = Table({name: rng.lognormal(size=count) for name in ("flux", "width", "size")})
+    injected.update({f"measured_{name}": np.ma.array(injected[name]) for name in injected.colnames})
+    injected["found"] = injected["flux"] > rng.lognormal(size=count)
+    return locals()
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+
+
+class Bench(dict):
+    """The names of one cube's cases. A missing one is made, untimed, by the case that assigns it."""
+
+    def __init__(self, cases, inputs):
+        super().__init__({name: getattr(cubeflow, name) for name in cubeflow.__all__ if name != NEEDS_TORCH})
+        self.update(inputs, np=np, drain=drain)
+        self.makers = {name: case for case in cases for name in re.findall(r"^(?:~ )?(\w+) = ", case)}
+
+    def __missing__(self, name):
+        if name in self.makers:
+            self.run(self.makers[name])
+            return self[name]
+        return getattr(cubeflow, name)
+
+    def run(self, case):
+        """CPU seconds, wall seconds and megabytes."""
+        code = compile(f"f{case[2:]!r}" if case[0] == "$" else case.lstrip("~ "), "case", "exec")
+        for name in code.co_names:
+            if self.makers.get(name, case) != case:
+                self[name]
+        with tempfile.TemporaryDirectory(dir=self["keep"]) as folder:
+            self["out"] = Path(folder, "out")
+            gc.collect(), ctypes.CDLL(None).malloc_trim(0), Path("/proc/self/clear_refs").write_text("5")
+            held, before, started = megabytes("VmRSS"), cpu_seconds(), time.perf_counter()
+            if case[0] == "$":
+                peak = (
+                    1000 * measure([sys.executable, "-m", "cubeflow", *case[2:].format_map(self).split()])[1]
+                )
+            else:
+                with contextlib.redirect_stderr(io.StringIO()):  # progress bars
+                    exec(code, {}, self)
+                peak = megabytes("VmHWM") - held
+            return cpu_seconds() - before, time.perf_counter() - started, peak
+
+
+def cpu_seconds():
+    return time.process_time() + sum(os.times()[2:4])
+
+
+def time_cases(kind, name, chosen, scale):
+    """Yield each case with its costs on one cube."""
+    with tempfile.TemporaryDirectory() as keep:
+        inputs = (row_inputs if kind == "rows" else cube_inputs)(kind, name, scale, Path(keep))
+        bench = Bench(cases_of(kind), inputs)
+        for case in chosen:
+            try:
+                yield case, bench.run(case)
+            except (Exception, SystemExit) as error:
+                print(f"FAILED {kind} {name}: {case}: {error!r}", file=sys.stderr)
+                yield case, (np.inf,) * 3
+
+
+def cases_of(kind):
+    return [line for line in KINDS[kind][0].splitlines() if line]
+
+
+def check_coverage():
+    """Stop if a public function or a command has no case. Classes are records of results or settings."""
+    from cubeflow.cli import commands
+    from cubeflow.evaluate.export import FORMATS
+
+    text = "".join(cases for cases, *_ in KINDS.values())
+    functions = {name for name in cubeflow.__all__ if not isinstance(getattr(cubeflow, name), type)}
+    missing = functions - UNTIMED - set(re.findall(r"(\w+)\(", text))
+    missing |= set(commands.commands) - {"train"} - set(re.findall(r"\$ (\w+)", text))
+    missing |= set(FORMATS) - set(re.findall(r'format="(\w+)"', text))
+    if missing:
+        sys.exit(f"no case times {', '.join(sorted(missing))}")
+
+
+def worst_gap(costs):
+    """(gap, its cube, the ratio of CPU times)."""
+    ratios = {
+        name: costs[name][0] / max(costs[base][0], FLOOR)
+        for name, (base, _) in LIMITS.items()
+        if {name, base} <= set(costs)
+    }
+    gaps = [
+        (np.nan_to_num(ratio / LIMITS[name][1], nan=np.inf), name, ratio) for name, ratio in ratios.items()
+    ]
+    return max(gaps, default=(0, "", 0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression that picks cases")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies voxels, sources and rows")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--cubes", nargs="+", choices=["small", *LIMITS], default=["small", *LIMITS])
+    parser.add_argument("--all", action="store_true", help="run commands and slow cases on every cube")
+    options, results = parser.parse_args(), {}
+    check_coverage()
+    logging.getLogger("cubeflow").setLevel(logging.ERROR)
+    for kind in options.kinds:
+        chosen = [case for case in cases_of(kind) if re.search(options.pattern, case)]
+        calls = [case for case in chosen if case[0] != "$"]
+        list(time_cases(kind, "small", calls, 0.5) if calls else ())  # imports, and loads the kernels
+        for name in options.cubes:
+            is_plain = name in ("small", "large")
+            cases = [case for case in chosen if is_plain or options.all or case[0] not in "$~"]
+            if cases and (is_plain or kind != "rows"):
+                for case, costs in time_cases(kind, name, cases, options.scale):
+                    results.setdefault((kind, case), {})[name] = costs
+                    print(f"{kind} {name} {costs[0]:.2f} s {costs[2]:.0f} MB: {case}", file=sys.stderr)
+    print(f"{'gap':>5}  {'worst ratio':15}{''.join(f'{name:>18}' for name in options.cubes)}")
+    for (kind, case), costs in sorted(results.items(), key=lambda item: worst_gap(item[1]), reverse=True):
+        gap, name, ratio = worst_gap(costs)
+        cells = ("{:7.2f}{:6.2f}{:5.0f}".format(*costs[n]) if n in costs else " " * 18 for n in options.cubes)
+        print(f"{gap:5.2f}{'!' if gap > 1 else ' '} {name:8}{ratio:6.1f} {''.join(cells)}  {kind}: {case}")
+    sys.exit(not np.isfinite([each for costs in results.values() for each in costs.values()]).all())
+
+
+if __name__ == "__main__":
+    main()
