@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.kernels.jit import jit
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 
 LONG_BAND = 16  # segments; from here on, a galaxy fills a minority of them
@@ -22,15 +23,38 @@ def knot_groups(segments: int) -> list[np.ndarray]:
     return np.array_split(np.arange(segments), min(segments // 12, 8))
 
 
+@jit
 def knot_basis(positions: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The (position, knot) weights of linear interpolation, continued beyond the outer knots."""
     basis = np.zeros((len(positions), len(knots)))
     if len(knots) == 1:
         return basis + 1
-    left = np.clip(np.searchsorted(knots, positions) - 1, 0, len(knots) - 2)
-    share = (positions - knots[left]) / (knots[left + 1] - knots[left])
-    basis[np.arange(len(positions)), left], basis[np.arange(len(positions)), left + 1] = 1 - share, share
+    for at, position in enumerate(positions):
+        left = 0
+        while left < len(knots) - 2 and knots[left + 1] < position:
+            left += 1
+        share = (position - knots[left]) / (knots[left + 1] - knots[left])
+        basis[at, left], basis[at, left + 1] = 1 - share, share
     return basis
+
+
+@jit
+def pixels_inside(
+    y: np.ndarray, x: np.ndarray, top: int, left: int, rows: int, columns: int
+) -> tuple[np.ndarray, ...]:
+    """Of pixels in row order: which lie in a block, and their rows and columns in it."""
+    first, last = np.searchsorted(y, top), np.searchsorted(y, top + rows)
+    entries = first + np.flatnonzero((x[first:last] >= left) & (x[first:last] < left + columns))
+    return entries, y[entries] - top, x[entries] - left
+
+
+@jit
+def subtract_baselines(block: np.ndarray, y: np.ndarray, x: np.ndarray, baselines: np.ndarray) -> None:
+    """Take (z, pixel) baselines from the spectra of some pixels. Flagged zeros stay zero."""
+    for z in range(len(block)):
+        for at in range(len(y)):
+            if block[z, y[at], x[at]] != 0:
+                block[z, y[at], x[at]] -= baselines[z, at]
 
 
 def fit_continuum(
@@ -52,9 +76,11 @@ def fit_continuum(
 
 def first_axis_median(values: np.ndarray) -> np.ndarray:
     """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`."""
-    ordered, count = np.sort(values, axis=0), np.isfinite(values).sum(0, keepdims=True)
+    ordered = np.moveaxis(values, 0, -1).copy()  # contiguous rows sort with vector instructions
+    ordered.sort()
+    count = np.isfinite(values).sum(0)[..., None]
     low, high = (
-        np.take_along_axis(ordered, np.maximum(at, 0), 0)[0] for at in ((count - 1) // 2, count // 2)
+        np.take_along_axis(ordered, np.maximum(at, 0), -1)[..., 0] for at in ((count - 1) // 2, count // 2)
     )
     return (low + high) / 2
 
@@ -81,9 +107,9 @@ def _fit_long(
     scores, count, groups = abs(means / scatter), np.isfinite(means).sum(0), knot_groups(len(means))
     # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
     excess = (np.nanmean(np.minimum(scores, 2.5), 0) - 0.794) * np.sqrt(count) / 0.59
-    y, x = np.nonzero(
-        ndimage.maximum_filter((excess > _SIGNIFICANT) & (first_axis_median(scores) > 1), 2 * reach + 1)
-    )
+    found = excess > _SIGNIFICANT
+    found[found] = first_axis_median(scores[:, found]) > 1
+    y, x = np.nonzero(ndimage.maximum_filter(found, 2 * reach + 1))
     means, scatter = means[:, y, x], scatter[:, y, x]
     knots = np.array([first_axis_median(means[group]) for group in groups])
     knots = np.nan_to_num(np.where(np.isnan(knots), first_axis_median(knots), knots))

@@ -17,23 +17,25 @@ NARROWEST_BAND_KMS = 150  # one line can fill a narrower band from end to end
 WIDEST_LINE_KMS = 700
 _FEWEST_VOXELS = 2000
 _PATCH = 256
-_TASK_VOXELS = 2**24
+_TASK_VOXELS = 2**26
 
 
-def gross_offset(voxels: Voxels) -> float:
+def gross_offset(voxels: Voxels, fill: float | None) -> float:
     """The level that both ends of the band share over the middle of the field, if it is plain to see."""
     middle, depth = np.array(voxels.shape[1:]) // 2, max(voxels.shape[0] // 20, 1)
     ends = [
         Box.of((z, *middle - _PATCH // 2), (z + min(depth, 8), *middle + _PATCH // 2))
         for z in (0, voxels.shape[0] - min(depth, 8))
     ]
-    first, last = voxels.map("offset", _plain_level, [box.clip(Box.whole(voxels.shape)) for box in ends])
+    first, last = voxels.map(
+        "offset", partial(_plain_level, fill or 0), [box.clip(Box.whole(voxels.shape)) for box in ends]
+    )
     return min(first, last, key=abs) * (first * last > 0)
 
 
-def _plain_level(read: Reader, box: Box, _: None) -> float:
+def _plain_level(fill: float, read: Reader, box: Box, _: None) -> float:
     block = read(box)
-    values = block[np.isfinite(block) & (block != 0)].astype(float)
+    values = block[np.isfinite(block) & (block != 0) & (block != np.float32(fill))].astype(float)
     if len(values) < _FEWEST_VOXELS:
         return 0.0
     low, median = np.percentile(values, [16, 50])
@@ -54,11 +56,7 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
     patches = Box.whole(voxels.shape).split((channels, even(rows, _PATCH), even(columns, _PATCH)))
     tasks = -(-channels * patches[0].shape[1] * patches[0].shape[2] // _TASK_VOXELS)
     groups = np.array_split(starts, min(tasks, count))
-    boxes = [
-        Box.of((group[0], *patch.start[1:]), (group[-1] + length, *patch.stop[1:]))
-        for patch in patches
-        for group in groups
-    ]
+    boxes = [patch.planes(group[0], group[-1] + length) for patch in patches for group in groups]
     fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1), channels * channel_kms > WIDEST_LINE_KMS)
     found = voxels.map(
         "continuum", partial(_segments, length, offset), boxes, groups * len(patches), then=(fit, len(groups))
@@ -72,10 +70,9 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
 def _segments(
     length: int, offset: float, read: Reader, box: Box, starts: np.ndarray
 ) -> tuple[Box, np.ndarray]:
-    segments = (Box.of((start, *box.start[1:]), (start + length, *box.stop[1:])) for start in starts)
-    return box, np.array([segment_levels(read(segment)) for segment in segments]) - np.array(
-        [offset, 0], "float32"
-    )[:, None, None]
+    levels = np.array([segment_levels(read(box.planes(start, start + length))) for start in starts])
+    levels[:, 0] -= offset
+    return box, levels
 
 
 def _fit_patch(

@@ -15,6 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.digest import code_digest
+from cubeflow.tiles.memory import reuse_freed_memory
 from cubeflow.tiles.recognise import edited_source
 from cubeflow.tiles.run import runs_elsewhere
 from cubeflow.tiles.sources import ArraySource, Chunks, DaskSource, Source
@@ -88,10 +89,12 @@ class Voxels:
         items: Sequence[Any] | None = None,
         *,
         then: tuple[Callable[[list[Any]], Any], int] | None = None,
+        take: Callable[[Any], Any] | None = None,
     ) -> list[Any]:
         """Compute `function(read, box, item)` for each box, where `read` gives any part of that box.
 
         Small boxes share a task. `then`, as (combine, count), reduces every `count` results to one.
+        `take(result)` runs here as each arrives, in any order, and only what it gives is kept.
         A run can resume from results made of numbers, text, arrays, tuples, lists, dicts and
         cubeflow's own dataclasses.
         """
@@ -99,7 +102,7 @@ class Voxels:
         tasks, work = self._map(label, function, boxes, items, then)
         graph = HighLevelGraph.from_collections(_unique(label), tasks, self.arrays)
         recipe = None if self.arrays else (self.source, function, then)
-        return [result for results in Stage(label, graph, work, recipe).run() for result in results]
+        return [result for results in Stage(label, graph, work, recipe).run(take) for result in results]
 
     def defer(
         self,
@@ -156,8 +159,9 @@ class _Shared:
     function: Any
     code: str | None
 
-    def check(self) -> None:
-        """A worker may join at any time, so each task asks."""
+    def prepare(self) -> None:
+        """A worker may join at any time, so each task does this."""
+        reuse_freed_memory()
         if self.code is not None and self.code != code_digest():
             raise CubeflowError(
                 f"a worker on {socket.gethostname()} has other cubeflow code ({code_digest()}) than the "
@@ -181,13 +185,13 @@ def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
 
 
 def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
-    shared.check()
+    shared.prepare()
     shared.source.check()
     return shared.source.read(pairs[0][0], chunks)
 
 
 def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
-    shared.check()
+    shared.prepare()
     return [shared.function(lambda part: shared.source.read(part, chunks), *pair) for pair in pairs]
 
 
