@@ -89,8 +89,8 @@ def test_the_challenge_cube_splits_into_equal_squares():
 
 def test_a_tile_returns_far_fewer_rows_than_voxels():
     box, core = Box.whole((60, 60, 60)), Box((10, 10, 10), (50, 50, 50))
-    ((peaks, _, links),) = _tile_islands(
-        [0], np.full((1, 3), 10.0), box.stop, lambda b: np.ones(b.shape), box, core
+    (((peaks, _, links),),) = _tile_islands(
+        [lambda block, _: block], [0], np.full((1, 3), 10.0), box.stop, lambda b: np.ones(b.shape), box, core
     )
     assert len(peaks) == 1
     assert len(links) <= 1000

@@ -107,7 +107,7 @@ def test_a_candidate_is_rated_as_the_matched_filter_sees_it(field):
             float(cubeflow.matched_filter(cube, noise, **shape)[at]), rel=0.03
         )
     dips = cubeflow.rate_candidates(-cube, Table({"x": x, "y": y, "z": z, "sign": [-1] * 5}), noise)
-    assert dips["x", "y", "z"].as_array().tolist() == peaks["x", "y", "z"].as_array().tolist()
+    assert list(dips["candidate"]) == list(peaks["candidate"])
     # Excess scatter is measured below zero, where the galaxies now lie.
     np.testing.assert_allclose(dips["snr"], -peaks["snr"], rtol=0.1)
 

@@ -1,6 +1,6 @@
 """Test each stretch of each spectrum against the hypothesis that it holds only noise.
 
-Every sample lies on a grid that the cube's shape fixes, so nothing here depends on any tiling.
+The cube's shape and blanks fix every sample, so nothing here depends on any tiling.
 """
 
 import itertools

@@ -83,8 +83,11 @@ def inverse_wavelet_transform(coefficients: xr.DataArray, *, tile: Any = None) -
     if not np.array_equal(level, plane_levels(len(level), levels)):
         raise CubeflowError(f"coefficients must keep all their channels, but their levels begin {level[:8]}")
     bare = coefficients.drop_vars(["level", "blank"])
-    summed = bare.sum("scale", keep_attrs=True) if "scale" in bare.dims else bare.fillna(0)
-    summed = as_cube(summed.drop_vars("scale", errors="ignore"))
+    parts = bare.transpose("scale", ...) if "scale" in bare.dims else [bare]
+    parts = [part.drop_vars("scale", errors="ignore") for part in parts] or [
+        bare.sum("scale", keep_attrs=True)
+    ]
+    summed = as_cube(xr.apply_ufunc(_total, *parts, dask="parallelized", keep_attrs=True))
     return map_overlap(
         restore_block,
         summed,
@@ -107,6 +110,11 @@ def check_bands(scales: Any, levels: Any) -> None:
 def band_coords(channels: int, scales: int, levels: int) -> dict[str, Any]:
     """The coordinates that name each band."""
     return {"scale": np.arange(1, scales + 2), "level": ("z", plane_levels(channels, levels))}
+
+
+def _total(*parts: np.ndarray) -> np.ndarray:
+    total = sum(parts[1:], parts[0])
+    return np.nansum(parts, axis=0) if np.isnan(total).any() else total
 
 
 def _blanks(block: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Measure the noise of the wavelet coefficients.
 
-Every sample lies on a grid that the cube's shape fixes, so the result does not depend on any tiling.
+The cube's shape and blanks fix every sample, so the result does not depend on any tiling.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from cubeflow.tiles.graph import Reader, Voxels
 
 NO_SAMPLE = (
     "the wavelet noise cannot be measured, since every sampled voxel is blank or zero: "
-    "measure it on a part of the sky that holds data, and pass that to denoise as `noise`"
+    "if the cube has data, convert it first, or give denoise the `noise` of a part that has"
 )
 _SECTION = 512  # channels a task
 _PATCH = 96  # pixels a side

@@ -7,6 +7,7 @@ import numpy as np
 
 from cubeflow.kernels.moments import line_widths
 from cubeflow.kernels.paint import add_products, share_with_neighbours
+from cubeflow.kernels.render import boxes_touching
 from cubeflow.simulate import images, spectra
 from cubeflow.simulate.bodies import Body
 from cubeflow.simulate.noise import white_noise
@@ -21,7 +22,7 @@ _WAVES = 12
 _image = lru_cache(maxsize=512)(images.image)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=4096)  # every slab of channels needs each body again; one takes about 80 kB
 def _continuum(body: Body, spectrograph: Spectrograph, channels: int) -> tuple[list[np.ndarray], np.ndarray]:
     """Between each two nodes, the spectra that go with their images; and those images."""
     light = np.split(spectra.continuum(body, spectrograph, channels), range(_NODES, channels, _NODES))
@@ -39,6 +40,8 @@ class Scene(Source):
         self.lines = [spectra.emission_lines(body, spectrograph, shape[0]) for body in bodies]
         self.centres = np.array([(round(body.y), round(body.x)) for body in bodies], int).reshape(-1, 2)
         self.reach = np.array([images.reach(body, spectrograph) for body in bodies], int).reshape(-1, 1)
+        low, high = self.centres - self.reach, self.centres + self.reach + 1
+        self.bounds = np.stack([np.insert(low, 0, 0, axis=1), np.insert(high, 0, shape[0], axis=1)], axis=1)
         self.sky_variance = spectrograph.variance(shape[0]).astype("float32")
         # Each sky line varies on its own, and an error in wavelength leaves its derivative.
         rng, lines = np.random.default_rng([seed, 1]), spectrograph.sky(shape[0])[1]
@@ -72,9 +75,8 @@ class Scene(Source):
     def signal(self, box: Box) -> np.ndarray:
         """The light of the stars and galaxies."""
         block, (first, last) = np.zeros(box.shape, self.dtype), (box.start[0], box.stop[0])
-        near = (self.centres - self.reach < box.stop[1:]) & (self.centres + self.reach >= box.start[1:])
-        for at in np.flatnonzero(near.all(1)).tolist():
-            body, corner = self.bodies[at], self.centres[at] - self.reach[at] - box.start[1:]
+        for at in boxes_touching(self.bounds, box.start, box.stop).tolist():
+            body, corner = self.bodies[at], self.bounds[at, 0, 1:] - box.start[1:]
             for line in self.lines[at]:
                 if line.start < last and line.start + line.profiles.shape[1] > first:
                     add_products(block, (line.start - first, *corner), line.profiles, self.gas(at, line))
@@ -99,7 +101,7 @@ class Scene(Source):
         part = copy.copy(self)
         part.bodies = [self.bodies[at] for at in rows.tolist()]
         part.lines = [self.lines[at] for at in rows.tolist()]
-        part.centres, part.reach = self.centres[rows], self.reach[rows]
+        part.centres, part.reach, part.bounds = self.centres[rows], self.reach[rows], self.bounds[rows]
         return part
 
     def variance(self, box: Box, signal: np.ndarray) -> np.ndarray:

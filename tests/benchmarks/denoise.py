@@ -14,6 +14,7 @@ from pathlib import Path
 import dask
 import numpy as np
 from astropy.table import Table
+from everything import drain
 
 import cubeflow
 
@@ -51,18 +52,13 @@ def speed(shape):
         runs = {
             "reference": (part, lambda: reference.denoise(part)),
             "reference, noise given": (part, lambda: reference.denoise(part, 5, sigma)),
-            "denoise": (cube, lambda: stream(cubeflow.denoise(cube))),
+            "denoise": (cube, lambda: drain(cubeflow.denoise(cube))),
             "denoise, gathered": (cube, lambda: cubeflow.denoise(cube).compute()),
-            "denoise, iterations=3": (cube, lambda: stream(cubeflow.denoise(cube, iterations=3))),
+            "denoise, iterations=3": (cube, lambda: drain(cubeflow.denoise(cube, iterations=3))),
         }
         rates = np.max([[data.size / seconds(run) for data, run in runs.values()] for _ in range(3)], axis=0)
     for name, rate in zip(runs, rates, strict=True):
         print(f"{name:24}{rate / 1e6:7.1f} Mvoxel/s{rate / rates[0]:7.1f} times the reference")
-
-
-def stream(cube):
-    """Compute every tile, and drop it, as the next step of a pipeline would."""
-    cube.data.map_blocks(lambda block: block[:1, :1, :1].copy(), chunks=(1, 1, 1)).compute()
 
 
 def windows(values, centres, half):

@@ -26,7 +26,7 @@ from speed import measure
 import cubeflow
 
 # Each line is a case. What it assigns serves the others; `out` is a fresh path, and `drain` computes a lazy
-# cube. `$` starts a command. Those, and the cases after `~`, run on the first two cubes unless --all is given.
+# cube. `$` starts a command. Without --all, those and the cases after `~` run on two cubes only.
 CUBES = """
 opened = open_cube(file)
 cube = convert(file, keep / "cube.zarr")
@@ -127,9 +127,7 @@ export(catalog, out, format="fits", marks=marks)
 Completeness.of(injected)
 $ export {saved} -o {out} --format votable
 """
-# Records, and what needs a cluster; tests/benchmarks/scale.py and tests/integration time the latter.
-UNTIMED = {"slurm_cluster", "kubernetes_cluster"}
-NEEDS_TORCH = "train_networks"
+UNTIMED = {"slurm_cluster", "kubernetes_cluster"}  # they need a cluster, which tests/integration starts
 # Each cube is judged against a base: (its name, the most that it may cost over that).
 LIMITS = {"large": ("small", 12), "crowded": ("large", 12)}
 LIMITS |= dict.fromkeys(("planes", "spectra", "blank"), ("large", 3))  # of as many voxels and sources
@@ -192,8 +190,7 @@ class Bench(dict):
     """The names of one cube's cases. A missing one is made, untimed, by the case that assigns it."""
 
     def __init__(self, cases, inputs):
-        super().__init__({name: getattr(cubeflow, name) for name in cubeflow.__all__ if name != NEEDS_TORCH})
-        self.update(inputs, np=np, drain=drain)
+        super().__init__(inputs, np=np, drain=drain)
         self.makers = {name: case for case in cases for name in re.findall(r"^(?:~ )?(\w+) = ", case)}
 
     def __missing__(self, name):
@@ -227,7 +224,7 @@ def cpu_seconds():
     return time.process_time() + sum(os.times()[2:4])
 
 
-def time_cases(kind, name, chosen, scale):
+def time_cases(kind, name, chosen, scale, failed):
     """Yield each case with its costs on one cube."""
     with tempfile.TemporaryDirectory() as keep:
         inputs = (row_inputs if kind == "rows" else cube_inputs)(kind, name, scale, Path(keep))
@@ -237,7 +234,7 @@ def time_cases(kind, name, chosen, scale):
                 yield case, bench.run(case)
             except (Exception, SystemExit) as error:
                 print(f"FAILED {kind} {name}: {case}: {error!r}", file=sys.stderr)
-                yield case, (np.inf,) * 3
+                failed.append(case)
 
 
 def cases_of(kind):
@@ -265,9 +262,7 @@ def worst_gap(costs):
         for name, (base, _) in LIMITS.items()
         if {name, base} <= set(costs)
     }
-    gaps = [
-        (np.nan_to_num(ratio / LIMITS[name][1], nan=np.inf), name, ratio) for name, ratio in ratios.items()
-    ]
+    gaps = [(ratio / LIMITS[name][1], name, ratio) for name, ratio in ratios.items()]
     return max(gaps, default=(0, "", 0))
 
 
@@ -278,18 +273,18 @@ def main():
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--cubes", nargs="+", choices=["small", *LIMITS], default=["small", *LIMITS])
     parser.add_argument("--all", action="store_true", help="run commands and slow cases on every cube")
-    options, results = parser.parse_args(), {}
+    options, results, failed = parser.parse_args(), {}, []
     check_coverage()
     logging.getLogger("cubeflow").setLevel(logging.ERROR)
     for kind in options.kinds:
         chosen = [case for case in cases_of(kind) if re.search(options.pattern, case)]
         calls = [case for case in chosen if case[0] != "$"]
-        list(time_cases(kind, "small", calls, 0.5) if calls else ())  # imports, and loads the kernels
+        list(time_cases(kind, "small", calls, 0.5, failed) if calls else ())  # imports, and loads the kernels
         for name in options.cubes:
             is_plain = name in ("small", "large")
             cases = [case for case in chosen if is_plain or options.all or case[0] not in "$~"]
             if cases and (is_plain or kind != "rows"):
-                for case, costs in time_cases(kind, name, cases, options.scale):
+                for case, costs in time_cases(kind, name, cases, options.scale, failed):
                     results.setdefault((kind, case), {})[name] = costs
                     print(f"{kind} {name} {costs[0]:.2f} s {costs[2]:.0f} MB: {case}", file=sys.stderr)
     print(f"{'gap':>5}  {'worst ratio':15}{''.join(f'{name:>18}' for name in options.cubes)}")
@@ -297,7 +292,7 @@ def main():
         gap, name, ratio = worst_gap(costs)
         cells = ("{:7.2f}{:6.2f}{:5.0f}".format(*costs[n]) if n in costs else " " * 18 for n in options.cubes)
         print(f"{gap:5.2f}{'!' if gap > 1 else ' '} {name:8}{ratio:6.1f} {''.join(cells)}  {kind}: {case}")
-    sys.exit(not np.isfinite([each for costs in results.values() for each in costs.values()]).all())
+    sys.exit(f"failed: {sorted(set(failed))}" if failed else 0)
 
 
 if __name__ == "__main__":
