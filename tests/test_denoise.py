@@ -120,11 +120,12 @@ def test_a_cube_without_data_stays_as_it_is(flag):
     np.testing.assert_array_equal(denoise(np.full((20, 9, 9), flag), iterations=2), flag)
 
 
-def test_data_that_no_patch_samples_are_not_passed_as_clean():
+def test_data_that_no_fixed_patch_samples_are_not_passed_as_clean():
     values = np.zeros((8, 600, 20), "float32")
     values[:, :20] = white(8, 20, 20)
-    with pytest.raises(CubeflowError, match="part of the sky that holds data"):
-        denoise(values).compute()
+    assert 0 < rms(denoise(values)[:, :20]) < 0.1
+    with pytest.raises(CubeflowError, match="convert it first"):
+        denoise(da.from_array(values, 100).map_blocks(np.copy)).compute()
     assert 0 < rms(denoise(values, noise=measure_wavelet_noise(values[:, :20]))[:, :20]) < 0.1
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from astropy.table import Table
 from click.testing import CliRunner
-from scipy import stats
+from scipy import ndimage, stats
 
 import cubeflow
 from cubeflow.cli.commands import commands
@@ -15,12 +15,12 @@ from cubeflow.pipelines.settings import Settings
 
 # The first two share a line of sight, and the last lies on the corner of four domains.
 PLACES = [(14, 15, 60), (14, 15, 200), (50, 12, 130), (32, 32, 120)]
+GALAXIES = [{"x": x, "y": y, "z": z, "flux": 150, "hi_size": 12, "rotation": 100} for x, y, z in PLACES]
 
 
 @pytest.fixture(scope="module")
 def field():
-    sources = [{"x": x, "y": y, "z": z, "flux": 150, "hi_size": 12, "rotation": 100} for x, y, z in PLACES]
-    cube = cubeflow.simulate_cube((258, 64, 64), sources, seed=2)[0].compute()
+    cube = cubeflow.simulate_cube((258, 64, 64), GALAXIES, seed=2)[0].compute()
     return cube, cubeflow.measure_noise(cube)
 
 
@@ -69,15 +69,12 @@ def test_flagged_channels_and_noisy_ones_add_no_source(field):
     assert_finds_the_galaxies(find(cube))
 
 
-def test_striped_interference_is_rated_as_the_matched_search_rates_it(field):
-    cube = field[0]
-    cube = cube + 6e-5 * np.sin((cube.x + cube.y) / 4) * (abs(cube.z - 20) < 3)
-    assert_finds_the_galaxies(find(cube))
-    noise = cubeflow.measure_noise(cube)
-    on_stripes = Table({"x": np.arange(10, 50), "y": 57 - np.arange(10, 50), "z": [20] * 40})
-    matched = cubeflow.find_peaks(cube, noise)
-    strongest = matched["snr"][abs(matched["z"] - 20) < 8].max(initial=matched.meta["threshold"])
-    assert cubeflow.rate_candidates(cube, on_stripes, noise)["snr"].max(initial=0) < 1.1 * strongest
+def test_interference_that_is_correlated_on_the_sky_adds_no_row():
+    cube = cubeflow.simulate_cube((258, 128, 128), GALAXIES, seed=2)[0].compute()
+    blotches = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(128, 128)), 2, mode="wrap")
+    cube[16:28] += 4e-5 * blotches / blotches.std()
+    catalog = find(cube)
+    assert len(catalog) == len(assert_finds_the_galaxies(catalog))
 
 
 def test_noise_gives_nothing_and_passes_the_threshold_as_often_as_promised(catalog):
@@ -95,8 +92,10 @@ def test_a_users_threshold_replaces_the_automatic_one(field):
     assert len(find(field[0], likelihood_threshold=1e9)) == 0
 
 
-def test_a_candidate_is_rated_as_the_matched_filter_sees_it(field):
+def test_a_candidate_is_rated_as_the_matched_filter_sees_it(field, monkeypatch):
     cube, noise = field
+    # Excess scatter is measured below zero, where the negated cube has its galaxies.
+    monkeypatch.setattr("cubeflow.ops.peaks.noise_excess", lambda depths, *_: np.ones(depths.shape[:3]))
     x, y, z = np.transpose([*PLACES, (50, 50, 30)])
     peaks = cubeflow.rate_candidates(cube, Table({"x": x, "y": y, "z": z}), noise)
     assert sorted(peaks["candidate"]) == [0, 1, 2, 3]
@@ -107,9 +106,7 @@ def test_a_candidate_is_rated_as_the_matched_filter_sees_it(field):
             float(cubeflow.matched_filter(cube, noise, **shape)[at]), rel=0.03
         )
     dips = cubeflow.rate_candidates(-cube, Table({"x": x, "y": y, "z": z, "sign": [-1] * 5}), noise)
-    assert list(dips["candidate"]) == list(peaks["candidate"])
-    # Excess scatter is measured below zero, where the galaxies now lie.
-    np.testing.assert_allclose(dips["snr"], -peaks["snr"], rtol=0.1)
+    np.testing.assert_allclose(dips["snr"], -peaks["snr"], rtol=1e-5)
 
 
 def test_bad_candidates_are_named(field):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from cubeflow.kernels.filters import squared_distances
 from cubeflow.kernels.moments import Sums
 from cubeflow.model.catalog import Flag
 from cubeflow.model.errors import CubeflowError
@@ -23,7 +24,7 @@ _PIXELS = (0.71, 500)  # the least radius holds a pixel wherever it lies
 
 class _Aperture(NamedTuple):
     centre: np.ndarray  # (y, x)
-    to_unit: np.ndarray  # takes (y, x) offsets within the aperture to the unit circle
+    outline: np.ndarray  # the covariance, in pixels², whose 1σ ellipse the aperture is
     area: float  # of a pixel here, over that at the centre of the field
 
 
@@ -41,7 +42,8 @@ def aperture_spectra(
     if geometry.wcs.has_celestial and len(places):
         to_sky = geometry.sky_matrices(places[:, 2], places[:, 1])
     to_unit = to_sky[..., ::-1] / radius[:, None, None]
-    across = np.linalg.norm(np.linalg.inv(to_unit), axis=2)
+    outlines = np.linalg.inv(to_unit.swapaxes(1, 2) @ to_unit)
+    across = np.sqrt(np.diagonal(outlines, axis1=1, axis2=2))
     if len(wrong := np.flatnonzero((across.min(1) < _PIXELS[0]) | (across.max(1) > _PIXELS[1]))):
         raise CubeflowError(
             f"a radius of {radius[wrong[0]]:g} arcsec is {across[wrong[0]].max():.2g} pixels: "
@@ -51,7 +53,7 @@ def aperture_spectra(
     starts, stops = np.ceil(places - reach), np.floor(places + reach) + 1
     boxes = [Box.of(*ends).clip(Box.whole(cube.shape)) for ends in zip(starts, stops, strict=True)]
     apertures = list(
-        map(_Aperture, places[:, 1:], to_unit, abs(np.linalg.det(to_sky) / np.linalg.det(central)))
+        map(_Aperture, places[:, 1:], outlines, abs(np.linalg.det(to_sky) / np.linalg.det(central)))
     )
     sizes = np.ones(len(cube)) if geometry.beams is None else geometry.beams[:, :2].prod(1)
     scale = flux_scale(geometry)
@@ -69,9 +71,9 @@ class _Summer:
 
     def measure(self, read: Reader, box: Box, aperture: _Aperture) -> tuple[Spectrum, int]:
         surveyor, noise = self.surveyor, self.surveyor.noise
-        offsets = np.moveaxis(np.mgrid[box.slices[1:]], 0, -1) - aperture.centre
-        circle = np.linalg.norm(offsets @ aperture.to_unit.T, axis=-1) <= 1
-        spread = ((offsets @ np.linalg.inv(noise.beam_covariance)) * offsets).sum(-1)[circle]
+        offsets = [np.arange(box.start[n], box.stop[n]) - aperture.centre[n - 1] for n in (1, 2)]
+        circle = squared_distances(aperture.outline, *offsets) <= 1
+        spread = squared_distances(noise.beam_covariance, *offsets)[circle]
         pixels, parts = 2 * np.pi * np.sqrt(np.linalg.det(noise.beam_covariance)), []
         for slab in surveyor.slabs(box):
             values, sigma = surveyor.read(read, slab)

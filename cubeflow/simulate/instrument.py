@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from astropy.io import fits
 
-from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.filters import FWHM, gaussian_image, squared_distances
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import beam_on_sky
 from cubeflow.model.quantities import C_KMS, HI_HZ
@@ -190,7 +190,7 @@ def beam_response(covariance: np.ndarray, sidelobes: float = 0.0) -> tuple[np.nd
     """`Instrument.response`, for a beam of this covariance in pixels²."""
     radius = round((10 if sidelobes else 4) * np.sqrt(covariance.diagonal().max()))
     kernel = _gaussian(covariance - np.eye(2) * min(1 / 6, 0.8 * np.linalg.eigvalsh(covariance)[0]), radius)
-    beams = _distance(covariance, radius) / FWHM
+    beams = np.sqrt(squared_distances(covariance, *[np.arange(-radius, radius + 1)] * 2)) / FWHM
     rings = -np.sin(np.pi * np.clip(beams - 0.9, 0, 3)) * np.exp(1.4 - beams)
     return _separable(kernel + sidelobes * kernel.max() * rings)
 
@@ -210,13 +210,8 @@ def _faintest(mass: float, redshift: float, beam: float, channel: float, hanning
     return 5.5 * channel * np.sqrt(channels * beams * (1 + 1.3 * hanning))
 
 
-def _distance(covariance: np.ndarray, radius: int) -> np.ndarray:
-    offsets = np.moveaxis(np.mgrid[-radius : radius + 1, -radius : radius + 1], 0, -1)
-    return np.sqrt(((offsets @ np.linalg.inv(covariance)) * offsets).sum(-1))
-
-
 def _gaussian(covariance: np.ndarray, radius: int) -> np.ndarray:
-    kernel = np.exp(-0.5 * _distance(covariance, radius) ** 2)
+    kernel = gaussian_image(covariance, radius)
     return kernel / kernel.sum()
 
 
