@@ -255,3 +255,11 @@ def test_a_moved_cube_is_not_written_over(saved_run, tmp_path):
     assert cube.read_bytes() == (saved_run / "cube.fits").read_bytes()
     measured = cubeflow.measure(cube, mask=run, progress=False).catalog
     assert list(measured["n_voxels"]) == list(cubeflow.open_run(run).catalog["n_voxels"])
+
+
+def test_ids_and_names_choose_rows_in_the_catalogues_order(tmp_path):
+    catalog = Table({"id": [7, 3, 5, 9], "name": ["a", "b", "5", "b"]})
+    path = cubeflow.export(catalog, tmp_path / "some.csv", ids=[" 5", "a", np.int64(7)])
+    assert list(Table.read(path)["id"]) == [7, 5]
+    with pytest.raises(cubeflow.CubeflowError, match="2 sources have the name 'b'"):
+        cubeflow.export(catalog, tmp_path / "other.csv", ids=["b"])

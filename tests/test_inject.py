@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import cubeflow
-from cubeflow.evaluate.placing import deal
+from cubeflow.evaluate.placing import deal, free_places
 from cubeflow.model.errors import CubeflowError
 
 
@@ -159,3 +159,13 @@ def test_optical_completeness_rises_where_the_noise_says(tmp_path):
     assert 4 < result.summary["flux_50"] * line["snr"] / 100 < 7
     assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12)
     assert len(result.save(tmp_path)) == 5
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_places_are_found_in_a_cube_that_is_nearly_all_blank(count):
+    shape, rng = (50, 100, 100), np.random.default_rng(0)
+    places = free_places(shape, lambda places: (places[:, 1:] < 6.5).all(1), count, rng)
+    assert places.shape == (count, 3)
+    assert (places[:, 1:] < 6.5).all()
+    with pytest.raises(cubeflow.CubeflowError, match="too little"):
+        free_places(shape, lambda places: np.zeros(len(places), bool), count, rng)

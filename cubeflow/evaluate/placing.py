@@ -13,7 +13,8 @@ from cubeflow.tiles.graph import Reader, Voxels
 
 Test = Callable[[np.ndarray], np.ndarray]  # says yes or no of each (z, y, x)
 _FILLING = 0.2  # the share of the cube that the boxes around one search's sources may fill
-_TRIES, _MOVES = 50, 12
+_RAREST = 1000  # voxels to each free one
+_MOVES = 12
 
 
 def is_free(cube: xr.DataArray, taken: Test, places: np.ndarray) -> np.ndarray:
@@ -34,13 +35,14 @@ def _value(read: Reader, box: Box, _: None) -> float:
 
 def free_places(shape: tuple[int, ...], free: Test, count: int, rng: np.random.Generator) -> np.ndarray:
     """(z, y, x) at random."""
-    places = np.zeros((0, 3))
-    for _ in range(_TRIES):
-        drawn = rng.random((count, 3)) * shape - 0.5
-        places = np.r_[places, drawn[free(drawn)]]
-        if len(places) >= count:
-            return places[:count]
-    raise CubeflowError("too little of the cube has data and no source for any to be added")
+    places, tried, batch = np.zeros((0, 3)), 0, count
+    while len(places) < count:
+        if tried > _RAREST * (len(places) + 5):
+            raise CubeflowError("too little of the cube has data and no source for any to be added")
+        drawn = rng.random((batch, 3)) * shape - 0.5
+        places, tried = np.r_[places, drawn[free(drawn)]], tried + batch
+        batch = min((count - len(places) + 5) * (tried + 1) // (len(places) + 1), max(count, _RAREST))
+    return places[:count]
 
 
 def deal(

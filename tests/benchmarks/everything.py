@@ -77,14 +77,14 @@ find_islands(likelihood, threshold)
 rate_candidates(cube, places, noise)
 find(cube, method="lisa")
 curves = roc_curves(cube, truth)
-~ roc_summary(curves), plot_roc(curves, out.with_suffix(".png"))
+roc_summary(curves), plot_roc(curves, out.with_suffix(".png"))
 run.moments()
 export(run, out, format="sofia")
 mask = write_fits(run.mask, keep / "mask.fits")
 read_masks(cube, mask)
 measure(cube, mask=mask)
-~ local_cluster().close()
-~ train_networks(out, cube=cube, truth=truth, samples=500, only="classifier")
+~ with local_cluster(): drain(normalize(cube, noise))
+train_networks(out, cube=cube, truth=truth, samples=500, only="classifier")
 $ --help
 $ demo -o {out}
 $ simulate -o {out} --shape {shape[0]},{shape[1]},{shape[2]} --sources {count}
@@ -94,6 +94,7 @@ $ score {run.folder} {truth_file}
 $ roc {file} {truth_file} -o {out}
 $ measure {file} {truth_file} -o {out}
 $ inject {run.folder} -o {out} --count 5
+$ train -o {out} --cube {file} --truth {truth_file} --samples 500 --only classifier
 """
 OPTICAL = """
 drain(simulate_field(shape, count, step=step)[0]), field_objects(truth)
@@ -109,7 +110,7 @@ test = max_test(whitened, false_alarm=0.04); test.peaks
 white = sample_continuum(cube, noise)
 sample_lines(cube, noise, test, white=white)
 ~ fit = find(cube, method="selfi").selfi
-~ plot_objects(fit, out.with_suffix(".png")), plot_chain(fit, path=out.with_suffix(".png"))
+plot_objects(fit, out.with_suffix(".png")), plot_chain(fit, path=out.with_suffix(".png"))
 $ find {file} -o {out} --method selfi
 """
 ROWS = """
@@ -128,13 +129,14 @@ Completeness.of(injected)
 $ export {saved} -o {out} --format votable
 """
 UNTIMED = {"slurm_cluster", "kubernetes_cluster"}  # they need a cluster, which tests/integration starts
+ONCE = "--help|demo|train|plot_roc|plot_chain"  # cases whose time the cube hardly sets
 # Each cube is judged against a base: (its name, the most that it may cost over that).
 LIMITS = {"large": ("small", 12), "crowded": ("large", 12)}
 LIMITS |= dict.fromkeys(("planes", "spectra", "blank"), ("large", 3))  # of as many voxels and sources
 FLOOR = 0.03  # seconds; shorter times are mostly chance
 KINDS = {  # cases, and the small cube's channels, voxels and sources
-    "radio": (CUBES + RADIO, 256, 2.5e6, 20),
-    "optical": (CUBES + OPTICAL, 500, 0.8e6, 10),
+    "radio": (CUBES + RADIO, 256, 2e6, 12),
+    "optical": (CUBES + OPTICAL, 500, 0.6e6, 6),
     "rows": (ROWS, 0, 0, 1000),
 }
 
@@ -201,27 +203,30 @@ class Bench(dict):
 
     def run(self, case):
         """CPU seconds, wall seconds and megabytes."""
-        code = compile(f"f{case[2:]!r}" if case[0] == "$" else case.lstrip("~ "), "case", "exec")
+        is_command = case[0] == "$"
+        code = compile(f"f{case[2:]!r}" if is_command else case.lstrip("~ "), "case", "exec")
         for name in code.co_names:
             if self.makers.get(name, case) != case:
                 self[name]
         with tempfile.TemporaryDirectory(dir=self["keep"]) as folder:
             self["out"] = Path(folder, "out")
-            gc.collect(), ctypes.CDLL(None).malloc_trim(0), Path("/proc/self/clear_refs").write_text("5")
-            held, before, started = megabytes("VmRSS"), cpu_seconds(), time.perf_counter()
-            if case[0] == "$":
-                peak = (
-                    1000 * measure([sys.executable, "-m", "cubeflow", *case[2:].format_map(self).split()])[1]
-                )
-            else:
-                with contextlib.redirect_stderr(io.StringIO()):  # progress bars
-                    exec(code, {}, self)
-                peak = megabytes("VmHWM") - held
-            return cpu_seconds() - before, time.perf_counter() - started, peak
+            return time_command(case[2:].format_map(self).split()) if is_command else time_call(code, self)
 
 
-def cpu_seconds():
-    return time.process_time() + sum(os.times()[2:4])
+def time_command(words):
+    before = sum(os.times()[2:4])
+    wall, gigabytes = measure([sys.executable, "-m", "cubeflow", *words])
+    return sum(os.times()[2:4]) - before, wall, 1000 * gigabytes
+
+
+def time_call(code, names):
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak of resident memory
+    held, cpu, wall = megabytes("VmRSS"), time.process_time(), time.perf_counter()
+    with contextlib.redirect_stderr(io.StringIO()):  # progress bars
+        exec(code, {}, names)
+    return time.process_time() - cpu, time.perf_counter() - wall, megabytes("VmHWM") - held
 
 
 def time_cases(kind, name, chosen, scale, failed):
@@ -241,6 +246,12 @@ def cases_of(kind):
     return [line for line in KINDS[kind][0].splitlines() if line]
 
 
+def runs_on(case, name, everywhere):
+    if re.search(ONCE, case):
+        return name == "small"
+    return everywhere or name in ("small", "large") or case[0] not in "$~"
+
+
 def check_coverage():
     """Stop if a public function or a command has no case. Classes are records of results or settings."""
     from cubeflow.cli import commands
@@ -249,7 +260,7 @@ def check_coverage():
     text = "".join(cases for cases, *_ in KINDS.values())
     functions = {name for name in cubeflow.__all__ if not isinstance(getattr(cubeflow, name), type)}
     missing = functions - UNTIMED - set(re.findall(r"(\w+)\(", text))
-    missing |= set(commands.commands) - {"train"} - set(re.findall(r"\$ (\w+)", text))
+    missing |= set(commands.commands) - set(re.findall(r"\$ (\w+)", text))
     missing |= set(FORMATS) - set(re.findall(r'format="(\w+)"', text))
     if missing:
         sys.exit(f"no case times {', '.join(sorted(missing))}")
@@ -281,9 +292,8 @@ def main():
         calls = [case for case in chosen if case[0] != "$"]
         list(time_cases(kind, "small", calls, 0.5, failed) if calls else ())  # imports, and loads the kernels
         for name in options.cubes:
-            is_plain = name in ("small", "large")
-            cases = [case for case in chosen if is_plain or options.all or case[0] not in "$~"]
-            if cases and (is_plain or kind != "rows"):
+            cases = [case for case in chosen if runs_on(case, name, options.all)]
+            if cases and (kind != "rows" or name in ("small", "large")):
                 for case, costs in time_cases(kind, name, cases, options.scale, failed):
                     results.setdefault((kind, case), {})[name] = costs
                     print(f"{kind} {name} {costs[0]:.2f} s {costs[2]:.0f} MB: {case}", file=sys.stderr)
