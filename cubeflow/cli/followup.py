@@ -7,22 +7,12 @@ import click
 import cubeflow
 from cubeflow.cli.commands import find
 from cubeflow.cli.options import PLACE, given, overwrite_option, reading_options
+from cubeflow.cli.show import show
 
 _SHOWN = {"id": "", "name": "", **dict.fromkeys(("x", "y", "z"), ".1f")}
 _SHOWN |= {f"{name}{end}": ".5g" for name in ("flux", "voxel_sum") for end in ("", "_err", "_limit")}
 _SHOWN |= {"snr": ".1f", "flag": "d"}
-_MOST_SHOWN = 15
 _ONLY_FIND = ("cube", "output", "marks", "dry_run")
-
-
-def _show(table: Any, formats: dict[str, str]) -> None:
-    shown = table[[name for name in formats if name in table.colnames]][:_MOST_SHOWN]
-    for name in shown.colnames:
-        shown[name].format = formats[name] or None
-    if len(shown):
-        click.echo("\n".join(shown.pformat(max_lines=-1, max_width=-1)))
-    if len(table) > len(shown):
-        click.echo(f"... and {len(table) - len(shown)} more")
 
 
 @click.command()
@@ -72,10 +62,10 @@ def measure(cube: str, positions: str | None, output: str, **options: Any) -> No
     from cubeflow.io.location import Location
 
     result = cubeflow.measure(cube, positions, output, **given(options))
-    _show(result.catalog, _SHOWN)
+    show(result.catalog, _SHOWN)
     if result.mean is not None:
         click.echo(f"\nStacked, as in {Location(output) / 'measure.png'}")
-        _show(
+        show(
             result.mean,
             dict.fromkeys(result.mean.colnames[:3], "") | dict.fromkeys(result.mean.colnames[3:], ".4g"),
         )

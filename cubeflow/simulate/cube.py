@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 from astropy.table import Table
 
+from cubeflow.model.cards import header_text
 from cubeflow.model.cube import new_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.header import header_text
 from cubeflow.simulate.instrument import Instrument
 from cubeflow.simulate.population import MOST_SOURCES, Population, as_columns, draw_galaxies, sky_sources
 from cubeflow.simulate.sky import Sky

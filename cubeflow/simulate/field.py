@@ -11,11 +11,11 @@ import xarray as xr
 from astropy.table import Table
 
 from cubeflow.kernels.paint import add_products
+from cubeflow.model.cards import header_text
 from cubeflow.model.cube import DIMS, VARIANCE, new_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import LINE_FLUX
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.header import header_text
 from cubeflow.simulate.bodies import MOST_BODIES, Body, deep_field, draw_bodies
 from cubeflow.simulate.scene import Scene, Variance
 from cubeflow.simulate.spectra import Line
