@@ -1,6 +1,5 @@
 """Weigh candidates found in other data, such as denoised data, against the cube itself."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
 from cubeflow.ops.bank import PLAIN_SHARE, Bank
+from cubeflow.ops.peaks import find_peaks
 from cubeflow.ops.places import map_places
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.plan import coarse_tile
@@ -55,20 +55,23 @@ def rate_candidates(
     bank = Bank.of(geometry, noise, threshold, min_width)
     grid, factors = bank.grid, np.array(bank.grid.factors)
     sign = np.sign(np.asarray(candidates["sign"])) if "sign" in candidates.colnames else np.ones(len(places))
+    # A search that lists no peak still measures each template's scatter along the band.
+    search = find_peaks(cube, noise, threshold=np.inf, min_width=min_width, tile=tile).meta
     fits = map_places(
         grid.voxels(cube, noise),
         "rate",
-        partial(_fit, bank),
+        partial(_fit, bank, search["noise_excess"]),
         np.column_stack([places // factors, sign]).astype(int),
         (int(bank.widths[-1]), *[bank.filters.reach + 1] * 2),
         None if tile is None else coarse_tile(tile, grid.factors),
     ).reshape(-1, 6)
     fits[:, 4] = sign * np.maximum(fits[:, 4], 0)
-    peaks, peaks["candidate"] = bank.table(fits, math.prod(noise.shape) * np.isfinite(noise.channel).mean())
+    peaks, peaks["candidate"] = bank.table(fits, search["searched_voxels"])
+    peaks.meta["noise_excess"] = search["noise_excess"]
     return peaks
 
 
-def _fit(bank: Bank, cells: np.ndarray, box: Box, places: np.ndarray) -> np.ndarray:
+def _fit(bank: Bank, excess: np.ndarray, cells: np.ndarray, box: Box, places: np.ndarray) -> np.ndarray:
     """For rows of (z, y, x, sign), rows of (first z, y, x, width index, snr, size index) in cells."""
     filters, gains, fits = bank.filters, bank.gains[:, box.slices[0]], []
     filtered = correlate(cells, filters.rows, filters.columns)
@@ -77,11 +80,12 @@ def _fit(bank: Bank, cells: np.ndarray, box: Box, places: np.ndarray) -> np.ndar
             stride, taps = STRIDES[size - 1], filters.cascade[size - 1]
             taps = np.kron(taps, np.eye(stride)[0])[: (len(taps) - 1) * stride + 1]
             correlate(filtered, taps, taps, out=filtered)
-        best = best_boxcars(filtered, places, bank.widths, gains / filters.sigma[size])
+        scatter = excess[size, :, box.slices[0]]
+        best = best_boxcars(filtered, places, bank.widths, gains / scatter / filters.sigma[size])
         # The weighted filter rings around bright sources, so plain smoothing must confirm it.
         rows = np.flatnonzero(best[:, 4] > bank.threshold)
         at, width = best[rows, :3].astype(int), best[rows, 3].astype(int)
-        plain = bank.plain_snr(cells, box, at, width, size) * places[rows, 3]
+        plain = bank.plain_snr(cells, box, at, width, size) * places[rows, 3] / scatter[width, at[:, 0]]
         best[rows, 4] = np.minimum(best[rows, 4], plain / PLAIN_SHARE)
         fits.append(np.column_stack([best[:, :3] + box.start, best[:, 3:], np.full(len(best), size)]))
     stacked = np.array(fits)

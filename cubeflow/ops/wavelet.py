@@ -8,6 +8,7 @@ import xarray as xr
 from cubeflow.kernels.lifting import plane_gains, plane_levels, spectral_reach
 from cubeflow.kernels.starlet import sky_reach
 from cubeflow.kernels.wavelet import restore_block, transform_block
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import DIMS, as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.overlap import map_overlap
@@ -82,8 +83,11 @@ def inverse_wavelet_transform(coefficients: xr.DataArray, *, tile: Any = None) -
     if not np.array_equal(level, plane_levels(len(level), levels)):
         raise CubeflowError(f"coefficients must keep all their channels, but their levels begin {level[:8]}")
     bare = coefficients.drop_vars(["level", "blank"])
-    summed = bare.sum("scale", keep_attrs=True) if "scale" in bare.dims else bare.fillna(0)
-    summed = as_cube(summed.drop_vars("scale", errors="ignore"))
+    parts = bare.transpose("scale", ...) if "scale" in bare.dims else [bare]
+    parts = [part.drop_vars("scale", errors="ignore") for part in parts] or [
+        bare.sum("scale", keep_attrs=True)
+    ]
+    summed = as_cube(xr.apply_ufunc(_total, *parts, dask="parallelized", keep_attrs=True))
     return map_overlap(
         restore_block,
         summed,
@@ -97,12 +101,6 @@ def inverse_wavelet_transform(coefficients: xr.DataArray, *, tile: Any = None) -
     )
 
 
-def check_count(value: Any, name: str, least: int, most: int) -> None:
-    """Refuse anything but an integer in this range."""
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise CubeflowError(f"{name} must be an integer from {least} to {most}, not {value!r}")
-
-
 def check_bands(scales: Any, levels: Any) -> None:
     """Validate a user's numbers of scales and levels."""
     check_count(scales, "scales", 1, _MOST_BANDS)
@@ -112,6 +110,11 @@ def check_bands(scales: Any, levels: Any) -> None:
 def band_coords(channels: int, scales: int, levels: int) -> dict[str, Any]:
     """The coordinates that name each band."""
     return {"scale": np.arange(1, scales + 2), "level": ("z", plane_levels(channels, levels))}
+
+
+def _total(*parts: np.ndarray) -> np.ndarray:
+    total = sum(parts[1:], parts[0])
+    return np.nansum(parts, axis=0) if np.isnan(total).any() else total
 
 
 def _blanks(block: np.ndarray) -> np.ndarray:
