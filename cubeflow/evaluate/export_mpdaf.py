@@ -4,13 +4,10 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
-from astropy.io import fits
-from astropy.table import Table
 
 import cubeflow
 from cubeflow.io import hdus
@@ -26,7 +23,6 @@ from cubeflow.pipelines.products import source_file
 from cubeflow.pipelines.result import Result
 
 _log = logging.getLogger(__name__)
-_SELFI = "selfi.fits"
 _LINE_NAMES = {"name": "LINE", "wavelength": "LBDA_OBS", "wavelength_err": "LBDA_OBS_ERR"}
 _LINE_NAMES |= {"fwhm": "FWHM_OBS", "fwhm_err": "FWHM_OBS_ERR"}
 
@@ -63,15 +59,8 @@ class _Profiles:
 
     @classmethod
     def of(cls, result: Result) -> Self | None:
-        if (fit := getattr(result, "selfi", None)) is not None:
-            return cls(hdus.columns_of(fit.objects), fit.profiles)
-        if result.folder is None or _SELFI not in result.record.get("files", ()):
-            return None
-        try:
-            with fits.open(BytesIO((result.folder / _SELFI).read_bytes())) as file:
-                return cls(hdus.columns_of(Table.read(file["OBJECTS"])), np.array(file["PROFILES"].data))
-        except (OSError, KeyError, TypeError) as error:
-            raise CubeflowError(f"{result.folder / _SELFI}: cannot read it ({error})") from None
+        fit = result.selfi
+        return None if fit is None else cls(hdus.columns_of(fit.objects), fit.profiles)
 
     def write(self, file: IO[bytes], number: int, headers: hdus.Headers) -> None:
         for row in np.flatnonzero(self.objects["id"][0] == number):

@@ -19,11 +19,10 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.quantities import positive
 from cubeflow.ops.given_masks import read_masks
-from cubeflow.ops.noise import measure_noise
-from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.limits import STACK_WIDTHS, add_limits, displaced, mean_spectrum, means
 from cubeflow.pipelines.listed import correlation_of, measure_list, measure_masks, read_list
+from cubeflow.pipelines.prepare import announce, corrected, noise_of
 from cubeflow.pipelines.reopen import open_run
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import READING, Settings
@@ -166,7 +165,9 @@ def measure(
                 positions / CATALOG if _is_run(positions) else positions, geometry, line, **sizes
             )
         try:
-            cube, noise = _with_noise(cube, geometry, settings)
+            geometry.check()
+            announce(geometry)
+            noise = noise_of(cube := corrected(cube, settings), settings)
         except CubeflowError as error:
             raise error.about(source) from None
         if mask is not None:
@@ -199,18 +200,3 @@ def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: Settings) -> Ma
     if isinstance(mask, Result):
         return read_masks(cube, mask.mask, split=False)
     return read_masks(cube, mask, split=split, cards=settings.cards)
-
-
-def _with_noise(cube: xr.DataArray, geometry: Geometry, settings: Settings) -> tuple[xr.DataArray, Any]:
-    geometry.check()
-    for note in geometry.notes:
-        log.info(note)
-    for gap in geometry.gaps:
-        log.warning(gap)
-    gain = settings.gain
-    if settings.primary_beam is not None:
-        if gain is not None:
-            raise CubeflowError("give either gain or primary_beam, not both")
-        cube = correct_primary_beam(cube, settings.primary_beam)
-        gain = settings.primary_beam if settings.weights is None else None
-    return cube, measure_noise(cube, weights=settings.weights, gain=gain, continuum=settings.continuum)

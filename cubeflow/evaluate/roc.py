@@ -13,13 +13,13 @@ from scipy.spatial import KDTree
 
 from cubeflow.evaluate.truth import read_truth
 from cubeflow.io.open import open_cube
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import DIMS, as_cube, regular
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.noise import Noise
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.places import map_places
-from cubeflow.ops.wavelet import check_count
 from cubeflow.pipelines.lisa import lisa_likelihoods
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.boxes import Box

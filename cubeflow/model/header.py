@@ -15,8 +15,6 @@ from cubeflow.model.cards import (
     AXIS_CARD,
     MATRIX_CARD,
     PARAMETER_CARD,
-    header_text,
-    is_read,
     number_in,
     override,
     parse_header,
@@ -24,8 +22,6 @@ from cubeflow.model.cards import (
 )
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.seeing import OVERRIDE, Seeing
-
-__all__ = ["Description", "header_text", "interpret", "is_read", "parse_header"]
 
 _AXIS_PATTERNS = {
     "longitude": f"{sky_cards.LONGITUDE}|COLUMN",

@@ -20,11 +20,10 @@ from cubeflow.io.journal import Journal
 from cubeflow.io.location import Location
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.ops.noise import measure_noise
-from cubeflow.ops.weights import correct_primary_beam
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.job import Job, PathLike
 from cubeflow.pipelines.marks import marks_for
+from cubeflow.pipelines.prepare import announce, corrected, noise_of
 from cubeflow.pipelines.restore import radio_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
@@ -124,10 +123,7 @@ def find(
         described = folder.described(settings)
         if run is not None:
             check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
-        for note in job.geometry.notes:
-            log.info(note)
-        for gap in job.geometry.gaps:
-            log.warning(gap)
+        announce(job.geometry)
         # A cluster would copy a cube that is already in memory.
         is_large = not job.is_small and not Voxels.of(job.cube.data).source.in_memory
         stack.enter_context(scheduler(settings.workers, is_large, settings.scheduler))
@@ -144,7 +140,7 @@ def find(
         except CubeflowError as error:
             raise error.about(job.source) from None
         if readable is not cube:
-            result = replace(result, cube=_corrected(cube, settings))
+            result = replace(result, cube=corrected(cube, settings))
         if (folder.identify(searched), folder.described(settings)) != (before, described):
             raise CubeflowError("an input changed during the search: run it again").about(searched)
         result = result if marks is None else result.marked(marks)
@@ -184,10 +180,6 @@ def _lacks_room(place: Location, cube: xr.DataArray) -> bool:
     return shutil.disk_usage(place.url).free < 12 * cube.size
 
 
-def _corrected(cube: xr.DataArray, settings: Settings) -> xr.DataArray:
-    return cube if settings.primary_beam is None else correct_primary_beam(cube, settings.primary_beam)
-
-
 def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> Result:
     # Each finder brings its own kernels and parts of SciPy, which are slow to import.
     if Geometry.of(cube).is_optical:
@@ -196,14 +188,9 @@ def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> R
         return search_optical(cube, cube.compute() if load else cube, settings, marks)
     if settings.method == "selfi":
         raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
-    gain = settings.gain
-    if settings.primary_beam is not None:
-        if gain is not None:
-            raise CubeflowError("give either gain or primary_beam, not both")
-        cube = _corrected(cube, settings)
-        gain = settings.primary_beam if settings.weights is None else None
+    cube = corrected(cube, settings)
     data = cube.compute() if load else cube
-    noise = measure_noise(data, weights=settings.weights, gain=gain, continuum=settings.continuum)
+    noise = noise_of(data, settings)
     method = "lisa" if settings.method == "lisa" else "matched"
     masks = getattr(import_module(f"cubeflow.pipelines.{method}"), method)(data, noise, settings)
     if marks is None:  # which may keep weaker ones

@@ -20,7 +20,7 @@ from cubeflow.ops.normalize import normalize
 from cubeflow.ops.rebin import rebin
 from cubeflow.ops.wavelet_noise import measure_wavelet_noise
 from cubeflow.pipelines.settings import Settings
-from cubeflow.pipelines.sources import sources_of
+from cubeflow.pipelines.sources import masks_of
 from cubeflow.tiles.boxes import Triple
 from cubeflow.tiles.overlap import map_overlap
 from cubeflow.tiles.plan import coarse_tile
@@ -38,7 +38,7 @@ def lisa(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
     """Search by null-hypothesis testing, and give the masks of the sources with their reliability."""
     candidates = lisa_candidates(cube, noise, settings)
     options: dict[str, Any] = {name: getattr(settings, name) for name in ("threshold", "min_width", "tile")}
-    return sources_of(cube, rate_candidates(cube, candidates, noise, **options), noise, settings)
+    return masks_of(cube, rate_candidates(cube, candidates, noise, **options), noise, settings)
 
 
 def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Table:

@@ -6,7 +6,7 @@ from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
 from cubeflow.ops.peaks import find_peaks
 from cubeflow.pipelines.settings import Settings
-from cubeflow.pipelines.sources import sources_of
+from cubeflow.pipelines.sources import masks_of
 
 
 def matched(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
@@ -14,4 +14,4 @@ def matched(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
     peaks = find_peaks(
         cube, noise, threshold=settings.threshold, min_width=settings.min_width, tile=settings.tile
     )
-    return sources_of(cube, peaks, noise, settings)
+    return masks_of(cube, peaks, noise, settings)

@@ -21,7 +21,7 @@ SEED_RELIABILITY = 0.05  # masks grow from the same peaks for any cut above this
 _WORTH_A_LOOK = 0.4  # of that; the classifier seldom lifts a weaker peak to the default cut
 
 
-def sources_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Settings) -> Masks:
+def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Settings) -> Masks:
     """Judge peaks of both signs, and give the masks of the sources with their reliability."""
     least = min(SEED_RELIABILITY, settings.min_reliability)
     peaks["row"] = np.arange(len(peaks))

@@ -24,6 +24,7 @@ from astropy.table import Table
 from speed import measure
 
 import cubeflow
+from cubeflow.io.ecsv import ecsv_bytes
 
 # Each line is a case. What it assigns serves the others; `out` is a fresh path, and `drain` computes a lazy
 # cube. `$` starts a command. Without --all, those and the cases after `~` run on two cubes only.
@@ -114,7 +115,7 @@ plot_objects(fit, out.with_suffix(".png")), plot_chain(fit, path=out.with_suffix
 $ find {file} -o {out} --method selfi
 """
 ROWS = """
-saved = keep / "catalog.ecsv"; catalog.write(saved)
+saved = keep / "catalog.ecsv"; saved.write_bytes(ecsv_bytes(catalog))
 hi_mass(catalog, "Planck18", frame="CMB")
 match_sources(catalog, catalog)
 score(catalog, catalog)
@@ -192,7 +193,7 @@ class Bench(dict):
     """The names of one cube's cases. A missing one is made, untimed, by the case that assigns it."""
 
     def __init__(self, cases, inputs):
-        super().__init__(inputs, np=np, drain=drain)
+        super().__init__(inputs, np=np, drain=drain, ecsv_bytes=ecsv_bytes)
         self.makers = {name: case for case in cases for name in re.findall(r"^(?:~ )?(\w+) = ", case)}
 
     def __missing__(self, name):

@@ -1,0 +1,38 @@
+"""A cube as its settings want it searched or measured."""
+
+import logging
+from typing import Any
+
+import xarray as xr
+
+from cubeflow.model.errors import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.weights import correct_primary_beam
+from cubeflow.pipelines.settings import Settings
+
+log = logging.getLogger("cubeflow")
+
+
+def announce(geometry: Geometry) -> None:
+    """Log what was assumed of the header, and what it lacks."""
+    for note in geometry.notes:
+        log.info(note)
+    for gap in geometry.gaps:
+        log.warning(gap)
+
+
+def corrected(cube: xr.DataArray, settings: Settings) -> xr.DataArray:
+    """Divided by the primary beam, if one is given."""
+    if settings.primary_beam is None:
+        return cube
+    if settings.gain is not None:
+        raise CubeflowError("give either gain or primary_beam, not both")
+    return correct_primary_beam(cube, settings.primary_beam)
+
+
+def noise_of(cube: xr.DataArray, settings: Settings) -> Any:
+    """The noise of a cube that is `corrected`."""
+    is_divided = settings.primary_beam is not None and settings.weights is None
+    gain = settings.primary_beam if is_divided else settings.gain
+    return measure_noise(cube, weights=settings.weights, gain=gain, continuum=settings.continuum)
