@@ -1,9 +1,8 @@
 """Products, exports, marks and pictures of an optical run."""
 
-import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import astropy.units as u
 import numpy as np
@@ -172,16 +171,10 @@ def test_a_stored_optical_run_opens():
 
 def test_mpdaf_holds_selfis_ellipse(field, tmp_path):
     result, (galaxy, _, _) = field
-    run, image = shutil.copytree(result.folder, tmp_path / "run"), np.zeros((1, 5, 5), "float32")
+    image = np.zeros((1, 5, 5), "float32")
     image[0, 1, 3] = 1
     objects = Table({"id": [galaxy], "sersic": [2.0], "x_first": [11], "y_first": [15]})
-    hdus = [
-        fits.PrimaryHDU(),
-        fits.BinTableHDU(objects, name="objects"),
-        fits.ImageHDU(image, name="profiles"),
-    ]
-    fits.HDUList(hdus).writeto(run / "selfi.fits")
-    (run / "run.json").write_text(json.dumps(result.record | {"files": ["selfi.fits"]}))
+    run = replace(result, selfi=SimpleNamespace(objects=objects, profiles=image))
     source = Source.from_file(
         str(cubeflow.export(run, tmp_path, format="mpdaf") / f"source-{galaxy:05d}.fits")
     )
