@@ -1,6 +1,7 @@
 """The shapes of optical emission lines, in km/s."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,14 +9,22 @@ from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.jit import jit
 
 # A form is (the separation of a doublet, its red member's share of the flux, the skew).
+Form = tuple[float, float, float]
 PLAIN, SKEWED = (0.0, 0.0, 0.0), (0.0, 0.0, 5.0)
 _SKEWED_FWHM = 1.4  # of that skew-normal, in units of its scale
 
 
+class Fit(NamedTuple):
+    """A line in a spectrum: its plane, intrinsic FWHM in km/s, form, and flux summed over planes."""
+
+    z: float
+    width: float
+    form: Form
+    flux: float
+
+
 @jit
-def line_profile(
-    velocity: np.ndarray, width: float, lsf: float, form: tuple[float, float, float]
-) -> np.ndarray:
+def line_profile(velocity: np.ndarray, width: float, lsf: float, form: Form) -> np.ndarray:
     """The share of a line's flux in each km/s. `width` and `lsf` are FWHMs.
 
     Velocity is counted from a doublet's centroid, and from a skewed line's peak. A skewed doublet has a
@@ -44,7 +53,7 @@ def line_profile(
     return shares
 
 
-def observed_fwhm(width: float, lsf: float, form: tuple[float, float, float]) -> float:
+def observed_fwhm(width: float, lsf: float, form: Form) -> float:
     """Of a line after the spectrograph, or of each member of a doublet."""
     if not form[2]:
         return math.hypot(width, lsf)
@@ -54,9 +63,7 @@ def observed_fwhm(width: float, lsf: float, form: tuple[float, float, float]) ->
 
 
 @jit
-def line_taps(
-    kms: np.ndarray, lsf: np.ndarray, width: float, form: tuple[float, float, float], reach: int
-) -> np.ndarray:
+def line_taps(kms: np.ndarray, lsf: np.ndarray, width: float, form: Form, reach: int) -> np.ndarray:
     """A line centred on each plane, as (plane, tap)."""
     taps = np.empty((len(kms), 2 * reach + 1))
     for z in range(len(kms)):

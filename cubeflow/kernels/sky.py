@@ -12,6 +12,8 @@ from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 TERMS = 4  # patterns in a patch, at most
 CELL = 4  # pixels; about one seeing disc
 _SKY_LINE = 0.3  # the strength from which a plane holds one
+_WEAK_LINE = 0.03
+_TREND = 61  # planes; the continuum changes more slowly
 _MOST_RESIDUAL = 3  # σ that sky subtraction may leave, for each unit of strength
 _FEWEST_CELLS = 25  # a point source fills a smaller field
 _GROUPS = 3  # of sky lines; an emission line sways the estimate from one of them only
@@ -94,10 +96,12 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
 
     Gives their spectra, (term, z), and for each group of sky lines the weights that estimate their
     amplitudes, (group, term, z). A component must stand above the noise, span several lines, and be
-    absent between them, as a nebula is not.
+    absent between them, as a nebula is not. There a spectrum keeps what weak sky lines add, and the broad
+    trough that the continuum digs where it takes up a part of the pattern.
     """
     spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
-    on = (strength > _SKY_LINE) & scores.any(1)
+    live, rest = scores.any(1), np.zeros_like(spectra)
+    on = (strength > _SKY_LINE) & live
     lines, count = ndimage.label(on)
     if count < _GROUPS or scores.shape[1] < _FEWEST_CELLS or not scores[~on].any():
         return spectra, weights
@@ -113,7 +117,13 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
         elsewhere = (between**2).sum() / power - (~on).sum() / scores.shape[1]
         spread = np.bincount(lines[on], vector**2).max() < 0.6
         if spread and elsewhere < 0.5 * power:
-            spectra[found, on], found = vector * np.sqrt(1 - 1 / power), found + 1
+            spectra[found, on] = vector * np.sqrt(1 - 1 / power)
+            errors = np.full(len(between), np.sqrt(power / scores.shape[1]))
+            weak, trend = steady(np.where(live[~on], between, np.nan), errors, _TREND)
+            rest[found, ~on] = np.where(strength[~on] > _WEAK_LINE, weak, trend) / np.sqrt(
+                power * (power - 1)
+            )
+            found += 1
     groups, loads = np.zeros(count + 1, int), np.zeros(_GROUPS)
     shares = np.bincount(lines, (spectra**2).sum(0))
     for line in np.argsort(-shares, kind="stable"):
@@ -122,7 +132,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
     for group in range(_GROUPS):
         own = spectra * (groups[lines] == group)
         weights[group] = np.linalg.solve(own @ own.T + 0.01 * np.eye(TERMS), own)
-    return spectra, weights
+    return spectra + rest, weights
 
 
 @jit

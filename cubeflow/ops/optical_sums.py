@@ -16,7 +16,6 @@ from cubeflow.model.masks import Masks
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import SeeingFilters
 from cubeflow.ops.optical.spectra import extract_spectra, sky_scatter
 from cubeflow.ops.stacking import Spectrum
 from cubeflow.tiles.boxes import Box
@@ -58,7 +57,7 @@ def sum_line_masks(cube: xr.DataArray, masks: Masks, noise: OpticalNoise) -> Tab
     """Each mask's `x y z flux flux_err flag n_voxels`, in line flux if that is known."""
     scale = plane_fluxes(Geometry.of(cube), noise)
     boxes = [Box.of(*corners) for corners in bounds(masks.runs, masks.source)] if len(masks) else []
-    scatter, items = Scatter.of(noise, SeeingFilters.of(noise)), []
+    scatter, items = Scatter.of(noise), []
     for at, box in enumerate(boxes):
         _, y, x = np.add(*box) // 2
         excess = (

@@ -11,6 +11,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import line_flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.optical.glare import without_stars
 from cubeflow.ops.optical.measure import measure_lines
 from cubeflow.ops.optical.search import find_lines
 from cubeflow.pipelines.restore import optical_listed
@@ -50,7 +51,8 @@ def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings, m
     noise = measure_noise(data)
     for note in noise.notes:
         log.info(note)
-    peaks = find_lines(data, noise, threshold=settings.threshold, tile=settings.tile)
-    tables = partial(measure_lines, data, peaks, noise)
+    starless = without_stars(data, noise)
+    peaks = find_lines(data, starless, threshold=settings.threshold, tile=settings.tile)
+    tables = partial(measure_lines, data, peaks, starless)
     catalog, lines = optical_listed(tables, settings.min_reliability, marks)
     return Result(catalog, cube, noise, None, lines, peak_snr=peaks.meta["peak_snr"])

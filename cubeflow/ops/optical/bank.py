@@ -6,15 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cubeflow.kernels.profiles import PLAIN, SKEWED, line_taps
+from cubeflow.kernels.profiles import PLAIN, SKEWED, Form, line_taps
 from cubeflow.kernels.rating import PLANE_REACH, SKY_REACH
 from cubeflow.model.lines import form_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.clean import plane_weights
-from cubeflow.ops.optical.filters import SeeingFilters
+from cubeflow.ops.optical.filters import LINE_SIZES, SeeingFilters
 from cubeflow.tiles.boxes import Triple
 
-Form = tuple[float, float, float]
 _MOST_REACH = 48  # planes
 
 
@@ -22,6 +21,7 @@ _MOST_REACH = 48  # planes
 class Scatter:
     """The noise of the sky-filtered cube, for unit noise before the filter."""
 
+    filters: SeeingFilters
     sigma: np.ndarray  # (size, z), in blank sky
     correlated: np.ndarray  # (size,): that over what independent voxels would give
     blank: np.ndarray  # (size, y, x): edges and patchiness multiply that
@@ -31,12 +31,13 @@ class Scatter:
     level: np.ndarray  # (z,)
 
     @classmethod
-    def of(cls, noise: OpticalNoise, filters: SeeingFilters) -> Self:
+    def of(cls, noise: OpticalNoise, sizes: Any = LINE_SIZES) -> Self:
+        filters = SeeingFilters.of(noise, sizes)
         blank = filters.coverage(np.isfinite(noise.field)) * noise.patchiness
         kernels = filters.kernels(len(filters.terms) // 2)
         correlated = np.sqrt([noise.variance_of_sum(k, (1, 2)) / (k**2).sum() for k in kernels])
         bright = filters.brightness(noise), noise.roughness, noise.segment, noise.sigma * noise.excess
-        return cls(filters.sigma(noise), correlated, blank, *bright)
+        return cls(filters, filters.sigma(noise), correlated, blank, *bright)
 
     def continuum(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
         """The continuum's S/N over a typical line, at places. The indices broadcast."""
@@ -86,7 +87,6 @@ _BOXCAR_KMS = np.array([160, 270, 430, 750])
 class LineBank:
     """Boxcars find the seeds, and all sizes and shapes together weigh them."""
 
-    filters: SeeingFilters
     scatter: Scatter
     widths: np.ndarray  # of the boxcars that find the seeds
     strides: np.ndarray
@@ -100,7 +100,8 @@ class LineBank:
 
     @classmethod
     def of(cls, noise: OpticalNoise, threshold: float) -> Self:
-        filters, weights = SeeingFilters.of(noise), plane_weights(noise)
+        scatter, weights = Scatter.of(noise), plane_weights(noise)
+        filters = scatter.filters
         widths = np.unique(
             np.clip((_BOXCAR_KMS / np.median(abs(noise.sampling.kms))).round(), 2, len(weights) // 3)
         )
@@ -115,8 +116,7 @@ class LineBank:
         sharp = gains[0] / np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)))
         strides = np.maximum(widths // 4, 1).astype(int)
         return cls(
-            filters,
-            Scatter.of(noise, filters),
+            scatter,
             widths.astype(int),
             strides,
             gains,
@@ -127,6 +127,10 @@ class LineBank:
             sharp,
             threshold,
         )
+
+    @property
+    def filters(self) -> SeeingFilters:
+        return self.scatter.filters
 
     @property
     def ground(self) -> np.ndarray:

@@ -16,10 +16,11 @@ from cubeflow.kernels.baseline import (
     inverse_errors,
     whiten,
 )
+from cubeflow.kernels.paint import add_products
 from cubeflow.kernels.sky import subtract_sky
 from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.optical import OpticalNoise, Sky
+from cubeflow.model.optical import OpticalNoise, Sky, Star
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.overlap import map_overlap
@@ -129,6 +130,7 @@ class _Cleaned(Source):
 
     def __post_init__(self) -> None:
         self.data, self.length, self.shape = self.means.fine, self.means.factors[0], self.noise.shape
+        self.has_continuum = self.product == "sky pair"
 
     @property
     def halo(self) -> Triple:
@@ -138,6 +140,10 @@ class _Cleaned(Source):
     @property
     def in_memory(self) -> bool:
         return self.data.in_memory
+
+    @property
+    def is_remote(self) -> bool:
+        return self.data.is_remote
 
     def _knots(self, box: Box) -> tuple[np.ndarray, Box, Box]:
         """Where the planes lie among the knots, the knots needed, and the blocks that those need."""
@@ -168,16 +174,22 @@ class _Cleaned(Source):
         return means
 
     def keys(self, box: Box) -> set[Any]:
-        keys = self.means.keys(self._knots(box)[2]) | self.data.keys(box)
+        keys = self.data.keys(box) | (set() if self.has_continuum else self.means.keys(self._knots(box)[2]))
         return keys if self.variance is None else keys | self.variance.keys(self._wider(box))
 
-    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        noise, (places, wanted, blocks) = self.noise, self._knots(box)
-        block = self.data.read(box, chunks).astype("float32", copy=False)
+    def _continuum(self, block: np.ndarray, box: Box, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
+        """The knots, and the places of the planes among them."""
+        places, wanted, blocks = self._knots(box)
         first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
         means = self._means(blocks, block, box, chunks)
         is_slab = len(self.errors) <= _SLAB_BLOCKS
         knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0], is_slab)
+        return knots, places
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        noise, block = self.noise, self.data.read(box, chunks).astype("float32", copy=False)
+        if not self.has_continuum:
+            knots, places = self._continuum(block, box, chunks)
         if self.product == "lines":
             block[block == 0] = np.nan
             interpolate(knots, places, np.float32(-1), block)
@@ -188,14 +200,18 @@ class _Cleaned(Source):
             "float32"
         )
         # The steps run slab by slab, while the voxels are in the cache.
-        depth = max(SLAB_VOXELS * len(block) // box.size, 1)
+        depth = max(SLAB_VOXELS * (4 if self.is_remote else 1) * len(block) // box.size, 1)
+        stars = [] if self.has_continuum else noise.stars_in(box.start[1:], box.stop[1:])
+        shares = noise.segment_shares if stars else None
         for slab in box.split((depth, *self.shape[1:])):
             own = slab.within(box)[0]
             errors = np.empty_like(block[own]) if inverse is None else inverse[own]
             self._inverse_errors(block[own], slab, field, chunks, errors)
-            if self.product != "sky pair":
+            if not self.has_continuum:
                 interpolate(knots, places[own], np.float32(-1), block[own])
             _remove_sky(noise.sky, block[own], origin=slab.start)
+            for star in stars:
+                remove_star(star, shares, block[own], slab.start)
             if whitened:
                 whiten(block[own], errors, gains[slab.slices[0]], np.float32(0 if weighted else np.nan))
             else:
@@ -222,6 +238,16 @@ class _Cleaned(Source):
             scales[box.slices[0]].astype("float32"),
             out,
         )
+
+
+def remove_star(star: Star, shares: Any, block: np.ndarray, origin: Triple) -> None:
+    """Subtract a star's features in place. `shares` are the noise's `segment_shares`."""
+    planes = slice(origin[0], origin[0] + len(block))
+    used = np.flatnonzero(shares[:, planes].any(1))
+    spectra = (-star.features[planes] * shares[used, planes]).astype("float32")
+    add_products(
+        block, (0, star.corner[0] - origin[1], star.corner[1] - origin[2]), spectra, star.images[used]
+    )
 
 
 def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarray:

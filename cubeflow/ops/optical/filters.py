@@ -82,7 +82,7 @@ class SeeingFilters:
         Divided by a plane's `sigma`, this is a signal-to-noise ratio for uncorrelated noise.
         """
         images = np.nan_to_num(noise.continuum / noise.field).astype("float32")
-        planes = ((np.arange(len(images)) + 0.5) * noise.shape[0] / len(images)).astype(int)
+        planes = noise.segment_middles
         norms = [np.sqrt((k**2).sum() / TYPICAL_PLANES) for k in self.kernels(len(self.terms) // 2)]
         return np.array(
             [abs(each) / norm for each, norm in zip(self.apply(images, planes), norms, strict=True)],

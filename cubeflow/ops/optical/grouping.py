@@ -8,14 +8,16 @@ import xarray as xr
 from astropy.table import Table
 from scipy import spatial, special
 
-from cubeflow.kernels.profiles import PLAIN
+from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.profiles import PLAIN, Fit
 from cubeflow.kernels.redshift import MEASURABLE
 from cubeflow.model.lines import form_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.ratios import NAMES
-from cubeflow.ops.optical.identify import Fit, Identifier, Identity
+from cubeflow.ops.optical.identify import Identifier, Identity
 
 NAMED = 0.75  # the probability from which a redshift holds
+INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
 _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
@@ -170,13 +172,26 @@ class Grouper:
             elif snr > 1.5:
                 emitter.unlisted.append(line)
         separation, _, skew = identity.fit.form
-        resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved = identity.merged or identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
         by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
         if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
             del emitter.lines[1:], emitter.unlisted[:]
             return
         leader.name, leader.fit = identity.name, identity.fit
         emitter.redshift_probability, self.free[claimed] = identity.probability, False
+        for name, fit in identity.merged.items():
+            if np.isnan(identity.snr[NAMES.index(name)]) and 0 <= fit.z <= len(self.kms) - 1:
+                self._add_merged(emitter, name, fit, trust)
+
+    def _add_merged(self, emitter: Emitter, name: str, fit: Fit, trust: float) -> None:
+        """A line within the leader's width has the S/N of the part that the leader's profile cannot mimic."""
+        leader = emitter.lines[0]
+        apart, widths = (fit.z - leader.fit.z) * self._kms(fit) * FWHM, fit.width**2 + leader.fit.width**2
+        alike = 2 * fit.width * leader.fit.width / widths * np.exp(-(apart**2) / widths)
+        snr = leader.snr * fit.flux / leader.fit.flux * np.sqrt((1 - alike) * leader.fit.width / fit.width)
+        odds = special.logit(min(trust * special.ndtr(snr - MEASURABLE), 1 - 1e-9))
+        is_listed = snr >= MEASURABLE and alike < 0.9 * INSEPARABLE
+        (emitter.lines if is_listed else emitter.unlisted).append(Line(name, fit, snr, odds, snr < _OBVIOUS))
 
     def _exclude(self, emitter: Emitter, around: _Around) -> None:
         """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""

@@ -1,12 +1,11 @@
 """Which line a peak is, from its shape and from the other lines in its spectrum."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from cubeflow.kernels.profiles import PLAIN, SKEWED, line_profile
+from cubeflow.kernels.profiles import PLAIN, SKEWED, Fit, Form, line_profile
 from cubeflow.kernels.redshift import forced_fluxes, ratio_evidence
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 from cubeflow.model.lines import centroid_of, form_of
@@ -21,7 +20,7 @@ from cubeflow.model.ratios import (
     abundance,
     scatter_dex,
 )
-from cubeflow.ops.optical.bank import Form
+from cubeflow.ops.optical.blend import BROAD, NARROW, fit_blend
 
 _OII = form_of("[OII]3727")
 _FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1908")]
@@ -35,26 +34,18 @@ _LOOKS = {
     "CIII]1908": ((0.1, 0, 0, 0, 0.9), 120, 0.35),
     "CIV1549": ((1,), 900, 0.3),
 }
-_BROAD, _NARROW = 900, 450  # km/s; beside a quasar's broad lines, the forbidden ones stay narrow
+_MERGED = 600  # km/s; a line this broad may be Hα and [NII]
 _WIDTHS = np.geomspace(30, 1800, 13)
 _SHIFTS = np.arange(-12, 13) / 4  # planes
 _PERFECT_SNR = 30  # no line follows a form more closely than one part in this
 _FAINT_SNR, _SURE_SNR = 5.5, 8
 _BLEND = 1.3  # FWHM; a nearer line is part of the peak
+_BLEND_ODDS = 100  # a blend fits many shapes, so it needs these further odds over any one line
 _NAMES = np.array(NAMES)
 _RESTS = np.array([centroid_of(name) for name in NAMES])
 _FORBIDDEN = np.char.startswith(_NAMES, "[")
 _OWN_FORMS = np.array([form_of(name) for name in NAMES])
 _SCATTERS = {name: scatter_dex(name) for name in LEADERS}
-
-
-class Fit(NamedTuple):
-    """A line in a spectrum: its plane, intrinsic FWHM in km/s, form, and flux summed over planes."""
-
-    z: float
-    width: float
-    form: Form
-    flux: float
 
 
 @dataclass(frozen=True)
@@ -67,6 +58,7 @@ class Identity:
     shape_odds: float  # for this name's forms against a plain line's
     fit: Fit
     best_fit: Fit  # whatever the name
+    merged: dict[str, Fit]  # the lines that are part of the peak, and so no evidence apart from its shape
     widths: np.ndarray
     planes: np.ndarray
     fluxes: np.ndarray
@@ -111,13 +103,21 @@ class Identifier:
         snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
         if not snr.max() > 1:
             return None
-        likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / (1 + (snr.max() / _PERFECT_SNR) ** 2))
+        doubt = 1 + (snr.max() / _PERFECT_SNR) ** 2
+        likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / doubt)
         looks = {}
         for name, prior in self.priors.items():
             best = int(np.argmax(likelihood * prior))
             form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
             fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
             looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
+        best_fit, most = max(looks.values(), key=lambda look: look[1])
+        nitrogen = {}
+        if looks[""][0].width > _MERGED and peak_snr > _FAINT_SNR:
+            blend = fit_blend(self.noise, flux, weights, best_fit)
+            weight = most * np.exp(min(blend.gain / 2 / doubt, 50))
+            if weight > looks[""][1]:
+                looks["Halpha"], nitrogen = (blend.halpha, weight), blend.nitrogen
         # A double form can fit two lines, so a shape may count for no more than a second line would.
         least = max(weight for _, weight in looks.values()) / (30 * snr.max() ** 3)
         looks = {name: (fit, max(weight, least)) for name, (fit, weight) in looks.items()}
@@ -125,7 +125,8 @@ class Identifier:
         taps = grid[np.argmax(likelihood * self.priors[""])]
         weights = weights / self._excess(flux, weights, taps) ** 2
         names = LEADERS if peak_snr > _FAINT_SNR else USUAL_LEADERS
-        tried = [self._try(name, *looks.get(name, looks[""]), flux, weights, peak_snr) for name in names]
+        merged = {name: nitrogen if name == "Halpha" else {} for name in names}
+        tried = [self._try(n, *looks.get(n, looks[""]), merged[n], flux, weights, peak_snr) for n in names]
         trials = [each for each in tried if each is not None]
         if not trials:
             return None
@@ -133,10 +134,10 @@ class Identifier:
         winner, total = int(np.argmax(posteriors)), special.logsumexp(posteriors)
         name, *found = trials[winner][2:]
         fit, weight = looks.get(name, looks[""])
-        best_fit = max(looks.values(), key=lambda look: look[1])[0]
         evidence, probability = total - special.logsumexp(priors), np.exp(posteriors[winner] - total)
         plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
-        return Identity(evidence, name, probability, weight / plain, fit, best_fit, *found)
+        rival = most * _BLEND_ODDS if merged[name] else plain
+        return Identity(evidence, name, probability, weight / rival, fit, best_fit, merged[name], *found)
 
     def _excess(self, flux: np.ndarray, weights: np.ndarray, taps: np.ndarray) -> float:
         filtered = np.convolve(flux * np.sqrt(weights), taps, "same")[: len(flux)][weights > 0]
@@ -144,7 +145,14 @@ class Identifier:
         return max(float(scatter) - 1.5 / np.sqrt(len(filtered) * taps.max()), 1)
 
     def _try(
-        self, name: str, fit: Fit, weight: float, flux: np.ndarray, weights: np.ndarray, snr: float
+        self,
+        name: str,
+        fit: Fit,
+        weight: float,
+        merged: dict[str, Fit],
+        flux: np.ndarray,
+        weights: np.ndarray,
+        snr: float,
     ) -> tuple | None:
         """The log weight of one name before and after looking for its other lines, and what was found."""
         observed, lyman = float(self.sampling.at(self.sampling.vacuum, fit.z)), name == "Lyalpha"
@@ -152,9 +160,10 @@ class Identifier:
         shares = abundance(name, stretch - 1)
         if not shares.any():
             return None
-        planes, broad = self.sampling.plane(_RESTS * stretch), fit.width > _BROAD
+        planes, broad = self.sampling.plane(_RESTS * stretch), fit.width > BROAD
+        narrow = next((each.width for each in merged.values()), NARROW)
         widths = np.where(
-            _FORBIDDEN & broad, _NARROW, min(fit.width, 150) if lyman and not broad else fit.width
+            _FORBIDDEN & broad, narrow, min(fit.width, 150) if lyman and not broad else fit.width
         )
         apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
         sought = np.where(

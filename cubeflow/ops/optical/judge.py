@@ -18,6 +18,7 @@ from cubeflow.ops.peaks import noise_excess
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
 _SHARP = {0: 1, 1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
+_LOPSIDED = 0.4
 _COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
@@ -46,6 +47,7 @@ def examine(
             cubes[size], gains[size, index], width, starts[k], ground, sign, _DROP * glare[k], dwarfing[k]
         )
         sharp[k] = sharpest(block, sharp_gains, places[k], sign, bank.widths[0], side)
+    is_resolved = sharp < _SHARP[side] * snr * glare + 0.7
     level = continuum / np.sqrt(TYPICAL_PLANES)
     for k in np.flatnonzero(level > 1).tolist():
         (z, y, x), size = places[k], sizes[k]
@@ -55,7 +57,7 @@ def examine(
             * np.sqrt(peaks[k, 5])
             / glare[k]
         )
-    kept = (tops[:, 3] == 0) & (snr > bank.threshold) & (sharp < _SHARP[side] * snr * glare + 0.7)
+    kept = (tops[:, 3] == 0) & (snr > bank.threshold) & is_resolved
     return np.column_stack([peaks[:, :3] + origin, signs * snr, peaks[:, 4:], tops[:, :3] + origin])[kept]
 
 
@@ -78,9 +80,12 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     # A line's templates draw on every boxcar up to their own width.
     first = np.clip(rows[:, 0].round().astype(int) - bank.widths[:, None] // 2, 0, excess.shape[2] - 1)
     used = bank.widths[:, None] <= np.maximum(1.3 * rows[:, 5], bank.widths[0])
-    rows[:, 3] /= (excess[rows[:, 4].round().astype(int), np.arange(len(first))[:, None], first] * used).max(
+    wider = (excess[rows[:, 4].round().astype(int), np.arange(len(first))[:, None], first] * used).max(
         0, initial=1
     )
+    # A plane holds few independent patches of a residual pattern, so those above zero may be the stronger.
+    above = wider * noise.sampling.at(noise.excess, rows[:, 0]) / np.median(noise.excess)
+    rows[:, 3] /= wider * (1 + _LOPSIDED * np.maximum(0.85 - above**-2, 0))
     rows = rows[abs(rows[:, 3]) > bank.threshold]
     rows = rows[np.lexsort((*rows[:, :3].T, -abs(rows[:, 3])))]
     rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]

@@ -10,21 +10,16 @@ from cubeflow.model.cube import VARIANCE, as_cube, like
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter, shape_reach, shape_taps
 from cubeflow.ops.optical.clean import lazy_product, plane_weights
-from cubeflow.ops.optical.filters import SeeingFilters
 from cubeflow.tiles.overlap import map_overlap
 
 
 def line_filter(cube: Any, noise: OpticalNoise, size: float, width: float, tile: Any) -> xr.DataArray:
     """`matched_filter` for an optical cube."""
-    filters, reach = SeeingFilters.of(noise, [size]), shape_reach(noise, width, PLAIN)
-    terms: dict[str, Any] = {
-        "filters": filters,
-        "scatter": Scatter.of(noise, filters),
-        "taps": shape_taps(noise, width, PLAIN, reach),
-    }
+    scatter, reach = Scatter.of(noise, [size]), shape_reach(noise, width, PLAIN)
+    terms: dict[str, Any] = {"scatter": scatter, "taps": shape_taps(noise, width, PLAIN, reach)}
     normalized = lazy_product(as_cube(cube), noise, "normalized", "normalize", None)
     gains = (plane_weights(noise) / noise.excess).astype("float32")
-    halo = (reach, filters.reach, filters.reach)
+    halo = (reach, scatter.filters.reach, scatter.filters.reach)
     result = map_overlap(
         _matched_filter, normalized, halo=halo, with_origin=True, tile=tile, gains=gains, **terms
     )
@@ -33,7 +28,6 @@ def line_filter(cube: Any, noise: OpticalNoise, size: float, width: float, tile:
 
 def _matched_filter(
     block: np.ndarray,
-    filters: SeeingFilters,
     scatter: Scatter,
     taps: np.ndarray,
     gains: np.ndarray,
@@ -43,7 +37,7 @@ def _matched_filter(
     blank = np.isnan(block)
     block *= (gains[z] / scatter.sigma[0, z]).astype("float32")[:, None, None]
     block[blank] = 0
-    result = correlate_spectra(next(filters.apply(block, z)), taps[z])
+    result = correlate_spectra(next(scatter.filters.apply(block, z)), taps[z])
     rows, columns = slice(y[0], y[-1] + 1), slice(x[0], x[-1] + 1)
     for plane, at in zip(result, z, strict=True):
         plane /= scatter.local(at, rows, columns, size=0)

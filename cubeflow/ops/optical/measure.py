@@ -10,9 +10,11 @@ from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.bank import Scatter
+from cubeflow.ops.optical.glare import without_stars
 from cubeflow.ops.optical.grouping import Grouper
 from cubeflow.ops.optical.photometry import measure_emitters
-from cubeflow.ops.optical.spectra import extract_spectra
+from cubeflow.ops.optical.spectra import spectra_of
 from cubeflow.ops.optical.tables import build_tables
 from cubeflow.ops.optical.white import find_continuum_sources, line_rate
 
@@ -69,11 +71,13 @@ def measure_lines(
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
     middle = noise.moffat(cube.shape[0] // 2)[0]
     sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
-    grouper = Grouper(peaks, extract_spectra(cube, noise, sites), noise)
+    noise = without_stars(cube, noise)
+    scatter = Scatter.of(noise)
+    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
-    measured = measure_emitters(cube, noise, kept, [grouper.spectrum(e.peak) for e in kept], refine)
+    measured = measure_emitters(cube, noise, scatter, kept, [grouper.spectrum(e.peak) for e in kept], refine)
     distinct = _distinct([rows[0] for rows in measured], noise) if refine else range(len(kept))
     listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(

@@ -84,4 +84,8 @@ def _survey(
     trust = power / (power + (_FEATURES * level) ** 2) / (1 + discord**4) * np.isfinite(continuum)
     total, weight = ndimage.gaussian_filter([maps * trust, trust], 1.5 * CELL, axes=(2, 3))
     maps = field[y, x] * (maps * trust + (1 - trust) * total / (weight + 0.01))
+    # What the continuum took of the patterns shows between the sky lines, with the opposite sign.
+    continuum += np.tensordot(
+        np.median((spectra * sigma)[:, strength <= np.median(strength)], axis=1), maps, 1
+    )
     return np.vstack([offsets, spectra]) * sigma, np.concatenate([continuum[None], maps]), counts

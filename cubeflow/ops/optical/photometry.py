@@ -9,15 +9,13 @@ from scipy import spatial
 
 from cubeflow.kernels.fitting import fit_shape
 from cubeflow.kernels.moffat import galaxy_profile
-from cubeflow.kernels.profiles import line_profile, observed_fwhm
+from cubeflow.kernels.profiles import Fit, Form, line_profile, observed_fwhm
 from cubeflow.kernels.stamps import draw, line_map
 from cubeflow.model.catalog import Flag
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import SeeingFilters
-from cubeflow.ops.optical.grouping import Emitter, Line
-from cubeflow.ops.optical.identify import Fit
+from cubeflow.ops.optical.grouping import INSEPARABLE, Emitter, Line
 from cubeflow.ops.optical.spectra import FWHM_PER_RADIUS, half_light_radius, sky_scatter
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader
@@ -29,7 +27,6 @@ _SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has 
 _UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
 _EXTRAPOLATED = 0.3  # the error of the flux that the model puts beyond the data
 _WHOLE_SNR = 20  # from here, a resolved line is fitted again in the whole galaxy's spectrum
-_INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
 _RIVAL_PLANES = 8
 
 
@@ -45,13 +42,13 @@ class _Job:
 def measure_emitters(
     cube: xr.DataArray,
     noise: OpticalNoise,
+    scatter: Scatter,
     emitters: list[Emitter],
     spectra: list[tuple[np.ndarray, np.ndarray]],
     refine: bool,
 ) -> list[list[dict[str, float]]]:
     """For each line of each emitter: `x y z fwhm voxel_sum` with errors, `size` and `flag`."""
-    filters, whole, jobs, boxes = SeeingFilters.of(noise), Box.whole(cube.shape), [], []
-    scatter = Scatter.of(noise, filters)
+    filters, whole, jobs, boxes = scatter.filters, Box.whole(cube.shape), [], []
     places = np.array(
         [(line.fit.z, e.y, e.x, at) for at, e in enumerate(emitters) for line in e.lines]
     ).reshape(-1, 4)
@@ -113,7 +110,7 @@ def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: l
     root = np.sqrt(job.weights[planes])
     first = job.emitter.lines[0].fit
 
-    def profile(z: float, width: float, form: tuple[float, float, float]) -> np.ndarray:
+    def profile(z: float, width: float, form: Form) -> np.ndarray:
         return line_profile((planes - z) * kms, width, lsf, form) * abs(kms)
 
     def shared(each: Fit) -> float:
@@ -127,7 +124,7 @@ def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: l
         if k != at and planes[0] < f.z < planes[-1]
     ]
     others = np.array(
-        [np.ones(len(planes)), *(b for b in blends if (b @ p) ** 2 < _INSEPARABLE * (b @ b) * (p @ p))]
+        [np.ones(len(planes)), *(b for b in blends if (b @ p) ** 2 < INSEPARABLE * (b @ b) * (p @ p))]
     )
     start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
     spreads = np.array([3, 0.5]) if at == 0 else np.array([35 / abs(kms), 0.15])
@@ -187,12 +184,15 @@ def _on_sky(
         good &= distance <= np.maximum(np.hypot(y - rival[0], x - rival[1]), 0.3 * fwhm)
     root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
     data, soft = np.where(good, image, 0), _SOFTENING * fwhm
+    plane = int(np.clip(line.fit.z, 0, noise.shape[0] - 1))
+    stars = [star for star in noise.stars_in(stamp.start[1:], stamp.stop[1:]) if star.features[plane]]
 
     def model(p: np.ndarray) -> np.ndarray:
         radius = max(np.exp(min(p[2], largest)) - soft, 0)
-        return draw(
-            *galaxy_profile(fwhm, beta, radius), p[0] - stamp.start[1], p[1] - stamp.start[2], *image.shape
-        )
+        shape = draw(*galaxy_profile(fwhm, beta, radius), *(p[:2] - stamp.start[1:]), *image.shape)
+        for star in stars:
+            shape = star.spared(shape, stamp.start[1:])
+        return shape
 
     if leader is None:
         start = np.array([emitter.y, emitter.x, np.log(half_light_radius(emitter.size, fwhm) + soft + 0.1)])
@@ -203,7 +203,7 @@ def _on_sky(
         spreads = np.array([0.06 * emitter.size] * 2 + [0.1])
     # No galaxy follows the model to better than a few per cent, and its brightest knot must not rule the fit.
     shape = model(start)
-    eased = root / np.sqrt(1 + (line.snr / 40) ** 2 * shape / shape.max())
+    eased = root / np.sqrt(1 + (line.snr / 40) ** 2 * abs(shape) / shape.max())
     steps = np.array([0.3 * emitter.size] * 2 + [0.4])
     _, p, errors = fit_shape(
         lambda p: (model(p) * eased).ravel(), (data * eased).ravel(), start, (means, spreads), steps
@@ -215,7 +215,7 @@ def _on_sky(
 
     def aperture(p: np.ndarray) -> np.ndarray:
         shape = model(p)
-        weights = root**2 * shape / (1 + _flatness(line) * shape / shape.max())
+        weights = root**2 * shape / (1 + _flatness(line) * abs(shape) / shape.max())
         return weights / ((weights * shape).sum() + 1e-300)
 
     weights, beyond = aperture(p), 1 - min((model(p) * good).sum() / 0.85, 1)

@@ -20,7 +20,7 @@ from cubeflow.tiles.graph import Reader
 
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
-_DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
+DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
 _UNDERSTATED = 2.0  # voxels that scatter this much more than their variance says have a wrong one
 _FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
 _ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
@@ -61,7 +61,7 @@ def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     area = 1.5 * filters.fwhm**2
     excess = _excess(noise, by_plane[0] / np.maximum(predicted, 1e-30), by_plane[1], area)
     level = by_pixel[0, faint].sum() / by_pixel[1, faint].sum()
-    patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * _DEPTH / level, area)
+    patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * DEPTH / level, area)
     # A few spaxels may have a variance that is far too small.
     white = by_pixel[2] / np.maximum(by_pixel[1], 1)
     patchiness = np.maximum(
@@ -124,7 +124,7 @@ def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: flo
     used = np.flatnonzero(depth > 0)
     errors = 1.2 * _DEPTH_SCATTER * np.sqrt(area / count[used])
     level, trend = steady(
-        np.log(depth[used] / count[used] / _DEPTH), errors, int(max(41, 1e5 * np.median(errors) ** 2))
+        np.log(depth[used] / count[used] / DEPTH), errors, int(max(41, 1e5 * np.median(errors) ** 2))
     )
     z, centres = np.arange(noise.shape[0]), (used + 0.5) * TYPICAL_PLANES - 0.5
     level, trend = (np.exp(np.interp(z, centres, each)) for each in (level, trend))

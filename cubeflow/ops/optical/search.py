@@ -13,6 +13,7 @@ from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import LineBank
 from cubeflow.ops.optical.clean import cleaned
 from cubeflow.ops.optical.filters import LINE_SIZES
+from cubeflow.ops.optical.glare import without_stars
 from cubeflow.ops.optical.judge import examine, peak_table
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader
@@ -41,7 +42,9 @@ def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: 
         One row for each positive peak, strongest first: `x y z`, `snr`, the templates' mean `size` (FWHM
         in pixels), and `reliability`, which the negative peaks calibrate.
     """
-    voxels = cleaned(as_cube(cube), noise, "weighted")
+    cube = as_cube(cube)
+    noise = without_stars(cube, noise)
+    voxels = cleaned(cube, noise, "weighted")
     bank, whole = LineBank.of(noise, threshold), Box.whole(noise.shape)
     before, after = bank.halo
     if tile is None:

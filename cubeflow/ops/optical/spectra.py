@@ -12,8 +12,7 @@ from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter
-from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import SeeingFilters
+from cubeflow.ops.optical.clean import Product, check_noise, cleaned
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader
 
@@ -43,7 +42,15 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
         blank. The error allows for correlation on the sky, and for the roughness of a bright continuum.
     """
     cube = as_cube(cube)
-    voxels, filters = cleaned(cube, noise, "sky pair" if continuum else "pair"), SeeingFilters.of(noise)
+    check_noise(cube, noise)
+    return spectra_of(cube, noise, Scatter.of(noise), positions, "sky pair" if continuum else "pair")
+
+
+def spectra_of(
+    cube: xr.DataArray, noise: OpticalNoise, scatter: Scatter, positions: Any, product: Product = "pair"
+) -> xr.Dataset:
+    """`extract_spectra`, for a caller that has the `scatter`."""
+    voxels, filters = cleaned(cube, noise, product), scatter.filters
     if not {"x", "y"} <= set(positions.keys()):
         raise CubeflowError("positions need x and y, in pixels: cube.cubeflow.wcs converts sky coordinates")
     x, y = (np.atleast_1d(np.asarray(positions[axis], float)) for axis in "xy")
@@ -69,7 +76,7 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
     parts = voxels.map("spectra", extract, [box for box, _ in jobs], [sites[rows] for _, rows in jobs])
     for (box, rows), part in zip(jobs, parts, strict=True):
         spectra[:, rows, box.slices[0]] = part
-    scatter, planes = Scatter.of(noise, filters), np.arange(cube.shape[0])
+    planes = np.arange(cube.shape[0])
     fwhm, stepped = noise.moffat(planes)[0], np.repeat(moffats[:, 0], np.diff(filters.starts))
     for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, size, strict=True):
         # A run of planes shares one image, and the flux that it gives goes as 1 / the true width.

@@ -19,7 +19,6 @@ from cubeflow.ops.max_test import MaxTest
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
-from cubeflow.ops.optical.filters import SeeingFilters
 from cubeflow.ops.selfi.rate import pixels_of, rate_lines, rate_peaks, searched_voxels
 from cubeflow.ops.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.ops.selfi.seeds import read_sources, seed_rows
@@ -77,7 +76,7 @@ def sample_lines(
     secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * searched_voxels(noise) + _VOXELS_A_LINE))
     model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
-    scatter = replace(Scatter.of(noise, SeeingFilters.of(noise, [1.0])), blank=noise.patchiness[None])
+    scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
     cut, seeds = partial(_cut, scatter, noise.excess, middle.fwhm), seed_rows(peaks, listed, middle.widths)
     fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
     result = Sampled.of(fits, posterior, noise)
