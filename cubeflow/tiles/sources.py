@@ -116,6 +116,10 @@ class Stack(Source):
     def __post_init__(self) -> None:
         self.shape = self.inputs[0].shape
 
+    @property
+    def is_remote(self) -> bool:
+        return self.inputs[0].is_remote
+
     def keys(self, box: Box) -> set[Any]:
         return set().union(*(source.keys(box) for source in self.inputs))
 
@@ -157,6 +161,8 @@ class Overlap(Source):
 
     def _boxes(self, box: Box) -> tuple[Box, Box]:
         """The box that the kernel sees, and the one to read for it."""
+        if not any(self.depth) and max(self.steps) == 1:
+            return box, box
         seen, whole = box.grow(self.depth).align(self.steps), Box.whole(self.shape)
         if self.boundary == "none":
             seen = seen.clip(whole)
