@@ -1,9 +1,11 @@
 """SELFI from end to end, on simulated fields."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 
 import astropy.units as u
+import dask
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -15,6 +17,7 @@ from cubeflow import CubeflowError, SelfiFit
 from cubeflow.kernels.sampler.calibrate import exposures, fit_excess, log_odds, lowered
 from cubeflow.kernels.sampler.groups import group_seeds
 from cubeflow.ops.selfi.seeds import read_sources
+from cubeflow.tiles import stages
 
 SEEING = 3.25  # pixels
 STEADY = {"start": 6800, "seeing_slope": 0, "sky_lines": 0, "edge": 0, "blanks": False}
@@ -339,3 +342,42 @@ def test_a_star_is_a_point_in_the_narrow_field_mode():
     objects = cubeflow.sample_continuum(cube, cubeflow.measure_noise(cube)).objects
     (found,) = near(objects, star)
     assert found["major"] < 0.5
+
+
+def test_a_nebula_wider_than_any_ellipse_is_one_object():
+    gas = OII | {"redshift": 0.85, "flux": 6000, "size": 1.3, "sersic": 0.5, "axis_ratio": 0.6, "rotation": 0}
+    clouds = [gas | {"x": x, "y": y, "pa": pa} for x, y, pa in ((14, 18, 0), (26, 21, 70))]
+    cube, _ = cubeflow.simulate_field((160, 40, 42), clouds, **STEADY)
+    result = search(cube.compute())
+    (source,) = result.catalog[result.catalog["n_lines"] > 0]
+    assert (source["x"], source["y"]) == pytest.approx((20, 19.5), abs=2.5)
+    assert result.selfi.objects["parts"][0] > 1
+
+
+def test_an_interrupted_search_resumes(tmp_path, monkeypatch):
+    lines = [{"x": x, "y": 15, "z": z, "flux": 300} for x, z in ((8, 30), (22, 70), (14, 120))]
+    cubeflow.write_fits(cubeflow.simulate_field((160, 30, 30), lines, **STEADY)[0], tmp_path / "field.fits")
+    run_graph, ran = stages.run_graph, []
+
+    def counting(label, graph, keys, keep):
+        def count(key, value):
+            if is_doomed and ran.count("sampler") == 2:
+                raise KeyboardInterrupt
+            ran.append(label)
+            keep(key, value)
+
+        run_graph(label, graph, keys, count)
+
+    monkeypatch.setattr(stages, "run_graph", counting)
+    with dask.config.set({"cubeflow.task-memory": "2MB"}, scheduler="sync"):
+        is_doomed = True
+        with pytest.raises(KeyboardInterrupt):
+            search(tmp_path / "field.fits", tmp_path / "run")
+        is_doomed = False
+        resumed, tasks = search(tmp_path / "field.fits", tmp_path / "run"), Counter(ran)
+        ran.clear()
+        whole = search(tmp_path / "field.fits", tmp_path / "whole")
+    assert tasks["sampler"] == ran.count("sampler") > 2
+    assert tasks["max-test"] == ran.count("max-test")
+    assert resumed.lines.pformat() == whole.lines.pformat()
+    np.testing.assert_array_equal(resumed.selfi.chains, whole.selfi.chains)

@@ -145,6 +145,26 @@ def inverse_errors(
 
 
 @jit
+def count_valid(inverse: np.ndarray) -> np.ndarray:
+    """The voxels of each plane that have an error."""
+    counts = np.zeros(len(inverse), np.int64)
+    for z, y in np.ndindex(inverse.shape[:2]):
+        row, count = inverse[z, y], 0
+        for x in range(len(row)):
+            count += row[x] > 0
+        counts[z] += count
+    return counts
+
+
+@jit
+def zero_blanks(block: np.ndarray, inverse: np.ndarray) -> None:
+    """Where there is no error."""
+    values, weight = block.reshape(-1), inverse.reshape(-1)
+    for i in range(len(values)):
+        values[i] = values[i] if weight[i] > 0 else np.float32(0)
+
+
+@jit
 def whiten(block: np.ndarray, inverse: np.ndarray, gains: np.ndarray, blank: np.float32) -> None:
     """Multiply by the inverse errors and by a gain for each plane. Flagged voxels become `blank`."""
     for z in range(len(block)):

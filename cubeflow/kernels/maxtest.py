@@ -1,7 +1,7 @@
 """The greatest value of each spectrum, tested against the least ones."""
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from cubeflow.kernels.jit import jit
 
@@ -55,6 +55,8 @@ def p_values(maxima: np.ndarray, null: np.ndarray) -> np.ndarray:
 
 def discovery_threshold(maxima: np.ndarray, null: np.ndarray, rate: float) -> float:
     """The level that the discoveries of Benjamini and Hochberg's procedure exceed."""
+    from scipy import stats  # slow to import
+
     tested = maxima[np.isfinite(maxima)]
     found = stats.false_discovery_control(p_values(tested, null)) <= rate
     return float(tested[~found].max(initial=null[0]))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.sparse.linalg import eigsh
 
-from cubeflow.kernels.jit import jit
+from cubeflow.kernels.jit import jit, jit_reordered
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 
 TERMS = 4  # patterns in a patch, at most
@@ -53,6 +53,21 @@ def cell_sums(block: np.ndarray, inverse: np.ndarray, sigma: np.ndarray) -> np.n
     return sums.reshape(2, nz, -1)
 
 
+@jit_reordered
+def _clipped_means(total: np.ndarray, weight: np.ndarray, start: np.ndarray, clip: np.ndarray) -> np.ndarray:
+    """Of each plane's cells that lie within `clip` errors of that mean."""
+    means = start.copy()
+    for z, _ in np.ndindex(len(total), 4):
+        sums, weights, mean, limit = total[z], weight[z], np.float32(means[z]), np.float32(clip[z] ** 2)
+        kept = held = np.float32(0)
+        for i in range(len(sums)):
+            is_near = (sums[i] - mean * weights[i]) ** 2 < limit * weights[i]
+            kept += sums[i] if is_near else np.float32(0)
+            held += weights[i] if is_near else np.float32(0)
+        means[z] = kept / held if held > 0 else mean
+    return means
+
+
 def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """The offset of each plane in its σ, from `cell_sums`.
 
@@ -64,8 +79,7 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
         return offsets
     total, weight, strength = total[live], weight[live], strength[live]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        means, errors = total / weight, weight**-0.5
-        ordered, count = np.sort(means, axis=1), (weight > 0).sum(1, keepdims=True)
+        ordered, count = np.sort(total / weight, axis=1), (weight > 0).sum(1, keepdims=True)
         low, middle, high = (
             np.take_along_axis(ordered, (count * q).astype(int), 1) for q in (0.16, 0.5, 0.84)
         )
@@ -75,14 +89,11 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
         spread = np.clip(spread, usual, usual * (1 + 3 * strength[:, None]))
         level = np.median([low + spread * typical, 0 * low, high - spread * typical], axis=0)
         level = np.where(strength[:, None] > _SKY_LINE, middle, level)
-        for _ in range(4):
-            kept = abs(means - level) < 2.5 * spread * errors
-            held = (weight * kept).sum(1, keepdims=True)
-            level = np.where(held > 0, (total * kept).sum(1, keepdims=True) / held, level)
+    level = _clipped_means(total, weight, level[:, 0].astype(float), 2.5 * spread[:, 0].astype(float))
     error = 1.1 * usual / np.sqrt(weight.sum(1))
     # Sky subtraction errs both ways, so the negative offsets show how large a positive one may be.
     most = max(0.7, -np.percentile(level, 1)) * (count[:, 0] >= _FEWEST_CELLS) + _MOST_RESIDUAL * strength
-    score = np.minimum(level[:, 0], np.maximum(2 * most - level[:, 0], 0)) / error
+    score = np.minimum(level, np.maximum(2 * most - level, 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
     for group in (strength > _SKY_LINE, strength <= _SKY_LINE):
         if group.any():

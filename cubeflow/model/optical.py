@@ -221,7 +221,7 @@ class Star:
         return tuple(slice(at, at + n) for at, n in zip(self.corner, self.core.shape, strict=True))
 
     def spared(self, image: np.ndarray, corner: tuple[int, ...]) -> np.ndarray:
-        """What the subtraction leaves of a neighbour's image, whose light in the core passes for the star's."""
+        """What is left of a neighbour's image, whose light in the core passes for the star's."""
         low = np.maximum(corner, self.corner)
         high = np.maximum(np.minimum(np.add(corner, image.shape), np.add(self.corner, self.core.shape)), low)
         theirs, ours = (tuple(map(slice, low - at, high - at)) for at in (corner, self.corner))

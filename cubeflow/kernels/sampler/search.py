@@ -20,7 +20,7 @@ SECURE = 6.0  # a seed this strong starts as an object
 _SCALES = 4 * np.maximum(1 - QUANTILES, 1e-4) ** (-1 / 1.3)
 SHARE_SECURE = float(np.mean(special.erfc(SECURE / _SCALES / math.sqrt(2))))
 _WIDTHS_KMS = 230 * np.exp(0.55 * special.ndtri(np.clip(QUANTILES, 0.003, 0.997)))  # FWHM
-_ONE_LINE_KMS = 450  # holds the [OII] doublet and both horns of a disc, but not [SII] or Hα and [NII]
+ONE_LINE_KMS = 450  # holds the [OII] doublet and both horns of a disc, but not [SII] or Hα and [NII]
 _RESOLVED = 0.6  # FWHM between the closest objects; the paper's Rayleigh criterion has 1
 _COMPANIONS = 0.15  # the chance of another object within the reach of a secure one
 _MOBILE = 40.0  # the S/N up to which a chain mixes well
@@ -108,7 +108,7 @@ def fit_group(
     held = None if frozen is None else _marks(frozen, prior)
     schedule = _schedule(seeds[:, 3], model.term)
     chain = sample(scene, prior, schedule, rng, start, held)
-    resolution = Resolution(_RESOLVED * model.fwhm, _ONE_LINE_KMS / abs(model.kms))
+    resolution = Resolution(_RESOLVED * model.fwhm, ONE_LINE_KMS / abs(model.kms))
     found = summarize(chain, prior.tables, model.widths, None if paper else resolution)
     return Fit(*found, *_record(chain, prior), chain.moves, schedule.burn, chain.converged)
 

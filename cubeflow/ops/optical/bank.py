@@ -36,7 +36,8 @@ class Scatter:
         blank = filters.coverage(np.isfinite(noise.field)) * noise.patchiness
         kernels = filters.kernels(len(filters.terms) // 2)
         correlated = np.sqrt([noise.variance_of_sum(k, (1, 2)) / (k**2).sum() for k in kernels])
-        bright = filters.brightness(noise), noise.roughness, noise.segment, noise.sigma * noise.excess
+        brightness = filters.brightness(noise.continuum / noise.field, noise.segment_middles)
+        bright = brightness, noise.roughness, noise.segment, noise.sigma * noise.excess
         return cls(filters, filters.sigma(noise), correlated, blank, *bright)
 
     def continuum(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:

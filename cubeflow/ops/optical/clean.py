@@ -15,6 +15,7 @@ from cubeflow.kernels.baseline import (
     interpolate,
     inverse_errors,
     whiten,
+    zero_blanks,
 )
 from cubeflow.kernels.paint import add_products
 from cubeflow.kernels.sky import subtract_sky
@@ -215,7 +216,7 @@ class _Cleaned(Source):
             if whitened:
                 whiten(block[own], errors, gains[slab.slices[0]], np.float32(0 if weighted else np.nan))
             else:
-                np.copyto(block[own], 0, where=errors == 0)
+                zero_blanks(block[own], errors)
         parts: Any = (block, inverse, knots, places) if self.product == "survey" else (block, inverse)
         return block if whitened else parts
 

@@ -76,13 +76,12 @@ class SeeingFilters:
         shares = [correlate(valid[None].astype("float32"), s.sum(1), s.sum(0))[0] for s in squares]
         return np.sqrt(np.clip(shares, 0.2, 1)).astype("float32")
 
-    def brightness(self, noise: OpticalNoise) -> np.ndarray:
-        """The continuum as each size's filter sees it over a typical line; shape (size, segment, y, x).
+    def brightness(self, images: np.ndarray, planes: np.ndarray) -> np.ndarray:
+        """Images of the continuum as each size's filter sees them over a typical line; (size, image, y, x).
 
-        Divided by a plane's `sigma`, this is a signal-to-noise ratio for uncorrelated noise.
+        For images in σ, this is a signal-to-noise ratio for uncorrelated noise.
         """
-        images = np.nan_to_num(noise.continuum / noise.field).astype("float32")
-        planes = noise.segment_middles
+        images = np.nan_to_num(images).astype("float32")
         norms = [np.sqrt((k**2).sum() / TYPICAL_PLANES) for k in self.kernels(len(self.terms) // 2)]
         return np.array(
             [abs(each) / norm for each, norm in zip(self.apply(images, planes), norms, strict=True)],

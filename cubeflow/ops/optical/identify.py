@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from cubeflow.kernels.profiles import PLAIN, SKEWED, Fit, Form, line_profile
 from cubeflow.kernels.redshift import forced_fluxes, ratio_evidence
@@ -87,10 +86,16 @@ class Identifier:
         key = round(np.log(self.sampling.vacuum[z]) / 0.02)
         if key not in self.grids:
             at = abs(np.log(self.sampling.vacuum) - 0.02 * key).argmin()
-            velocity = (np.arange(-self.reach, self.reach + 1) - _SHIFTS[:, None]).ravel() * self.kms[at]
+            # The shifts are quarters of a plane, so they share most of their samples.
+            places, index = np.unique(
+                np.arange(-self.reach, self.reach + 1) - _SHIFTS[:, None], return_inverse=True
+            )
+            velocity = places * self.kms[at]
             rows = [line_profile(velocity, width, self.lsf[at], form) for form in _FORMS for width in _WIDTHS]
-            grid = np.reshape(rows, (-1, 2 * self.reach + 1)) * abs(self.kms[at])
-            self.grids[key] = grid, self.noise.variance_of_sum(grid, (0,)) / (grid**2).sum(1)
+            grid = np.array(rows)[:, index].reshape(-1, 2 * self.reach + 1) * abs(self.kms[at])
+            centred = grid[len(_SHIFTS) // 2 :: len(_SHIFTS)]
+            inflation = self.noise.variance_of_sum(centred, (0,)) / (centred**2).sum(1)
+            self.grids[key] = grid, np.repeat(inflation, len(_SHIFTS))
         return self.grids[key]
 
     def identify(self, flux: np.ndarray, weights: np.ndarray, z: float, peak_snr: float) -> Identity | None:
@@ -131,10 +136,10 @@ class Identifier:
         if not trials:
             return None
         priors, posteriors = np.array([each[:2] for each in trials]).T
-        winner, total = int(np.argmax(posteriors)), special.logsumexp(posteriors)
+        winner, total = int(np.argmax(posteriors)), np.logaddexp.reduce(posteriors)
         name, *found = trials[winner][2:]
         fit, weight = looks.get(name, looks[""])
-        evidence, probability = total - special.logsumexp(priors), np.exp(posteriors[winner] - total)
+        evidence, probability = total - np.logaddexp.reduce(priors), np.exp(posteriors[winner] - total)
         plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
         rival = most * _BLEND_ODDS if merged[name] else plain
         return Identity(evidence, name, probability, weight / rival, fit, best_fit, merged[name], *found)
@@ -181,6 +186,6 @@ class Identifier:
         dex = np.hypot(_SCATTERS[name], 0.434 / snr)
         evidence, there = ratio_evidence(fluxes / errors, expected, dex)
         evidence += np.log(shares[kinds] * weight)
-        total = evidence.max() + np.log(np.exp(evidence - evidence.max()).sum())
+        total = np.logaddexp.reduce(evidence)
         there = np.exp(evidence - total) @ there
         return np.log(shares.sum() * weight), total, name, widths, planes, fluxes, fluxes / errors, there

@@ -1,10 +1,9 @@
 """How much a cleaned optical cube scatters at the scale of a line: by plane, over the field, and on stars."""
 
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 from scipy import ndimage
 
 from cubeflow.kernels.baseline import APART
@@ -13,10 +12,8 @@ from cubeflow.kernels.filters import bin_weighted
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
-from cubeflow.ops.optical.clean import cleaned
 from cubeflow.ops.optical.filters import TYPICAL_PLANES, SeeingFilters
 from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.graph import Reader
 
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
@@ -26,82 +23,71 @@ _FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
 _ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
 
 
-def measure_scatter(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
-    """Complete a noise model. Scatter is measured below zero, where emission lines add nothing."""
+class Depths(NamedTuple):
+    """How far a patch of the filtered cube reaches below zero, where emission lines add nothing."""
+
+    by_plane: np.ndarray  # the summed depth in blank sky and its count, in bins of TYPICAL_PLANES
+    by_pixel: np.ndarray  # likewise everywhere; and the scatter of the unfiltered voxels, times that count
+    products: np.ndarray  # lagged, and their counts
+
+
+def measure_depths(
+    filters: SeeingFilters, block: np.ndarray, weights: np.ndarray, light: np.ndarray, box: Box, core: Box
+) -> Depths:
+    """Of a cleaned block in σ. `light` is its continuum in σ, and `weights` go as its planes' 1 / σ."""
+    inner, planes = core.within(box)[1:], np.arange(box.start[0], box.stop[0], TYPICAL_PLANES)
+    known = np.isfinite(light)
+    bright = filters.brightness(light[None], planes[[len(planes) // 2]])[0, 0]
+    faint = _faint(bright, known)[inner]
+    binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
+    bin_weighted(block, _binned(weights).ravel().astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
+    valid = binned[:, *inner] != 0
+    depth = np.minimum(next(filters.apply(binned, planes))[:, *inner], 0)
+    depth *= valid
+    depth /= -filters.coverage(known)[0][inner]
+    by_plane = [np.einsum("zyx,yx", each, faint, dtype="float32") for each in (depth, valid)]
+    products, steps = np.zeros((2, 3, _LAGS)), []
+    for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
+        sample = block[start : start + _RUN, *inner]
+        steps.append(abs(sample[APART:] - sample[:-APART]))
+        used = (abs(sample) < 5) & faint
+        products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
+    white = np.nan_to_num(first_axis_median(np.concatenate(steps))) * MAD_TO_SIGMA / np.sqrt(2)
+    count = valid.sum(0, dtype="float32")
+    return Depths(np.array(by_plane), np.array([depth.sum(0), count, white * count]), products)
+
+
+def with_scatter(noise: OpticalNoise, filters: SeeingFilters, depths: Depths) -> OpticalNoise:
+    """Complete a noise model, from the depths of the whole cube."""
     assert noise.sky is not None
-    filters, whole = SeeingFilters.of(noise, [1.0]), Box.whole(cube.shape)
-    valid, edges = np.isfinite(noise.field), np.arange(0, cube.shape[0], TYPICAL_PLANES)
-    levels = np.sqrt(
-        noise.sky.patch[0] / np.maximum(noise.segment_weights, 1e-9 * noise.segment_weights.max())
-    )
-    bright = np.sqrt(((filters.brightness(noise)[0] / levels[:, None, None]) ** 2).mean(0))
-    faint = valid & (bright <= max(_FAINT, np.median(bright[valid])))
-    cores = whole.split((-(-noise.sky.patch[0] // TYPICAL_PLANES) * TYPICAL_PLANES, *noise.sky.patch[1:]))
-    boxes = [core.grow((0, filters.reach, filters.reach)).clip(whole) for core in cores]
-    weights = (noise.filled > 0) * noise.sigma.min() / noise.sigma
-    padded = np.pad(weights, (0, -len(weights) % TYPICAL_PLANES)).reshape(-1, TYPICAL_PLANES)
-    norms = np.maximum(np.linalg.norm(padded, axis=1), 1e-30)
-    measure = partial(
-        _depths,
-        filters,
-        weights / np.repeat(norms, TYPICAL_PLANES)[: len(weights)],
-        faint,
-        filters.coverage(valid)[0],
-    )
-    by_plane, by_pixel = np.zeros((2, len(edges))), np.zeros((3, *cube.shape[1:]))
-    results = cleaned(cube, noise, "normalized").map("scatter", measure, boxes, cores)
-    products = np.sum([parts[2] for parts in results], axis=0)
-    for core, parts in zip(cores, results, strict=True):
-        by_plane[:, core.coarsen((TYPICAL_PLANES, 1, 1)).slices[0]] += parts[0]
-        by_pixel[:, *core.slices[1:]] += parts[1]
+    by_plane, by_pixel, products = depths
     if not by_plane[0].any():
         raise CubeflowError("the cube shows no noise: it is blank, constant or masked")
-    noise = replace(noise, correlation=_correlation(*products))
-    predicted = filters.sigma(noise)[0, edges] * np.sqrt(noise.variance_of_sum(padded, (0,))) / norms
-    area = 1.5 * filters.fwhm**2
+    noise, weights = replace(noise, correlation=_correlation(*products)), noise.segment_weights
+    levels = np.sqrt(noise.sky.patch[0] / np.maximum(weights, 1e-9 * weights.max()))
+    bright = filters.brightness(noise.continuum / noise.field, noise.segment_middles)[0]
+    bright = np.sqrt(((bright / levels[:, None, None]) ** 2).mean(0))
+    faint, area = _faint(bright, np.isfinite(noise.field)), 1.5 * filters.fwhm**2
+    along = noise.variance_of_sum(_binned((noise.filled > 0) * noise.sigma.min() / noise.sigma), (0,))
+    predicted = filters.sigma(noise)[0, ::TYPICAL_PLANES] * np.sqrt(along)
     excess = _excess(noise, by_plane[0] / np.maximum(predicted, 1e-30), by_plane[1], area)
     level = by_pixel[0, faint].sum() / by_pixel[1, faint].sum()
     patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * DEPTH / level, area)
     # A few spaxels may have a variance that is far too small.
     white = by_pixel[2] / np.maximum(by_pixel[1], 1)
-    patchiness = np.maximum(
-        patchiness, ndimage.maximum_filter(white * (white > _UNDERSTATED) * faint, 5), dtype="float32"
-    )
+    understated = ndimage.maximum_filter(white * (white > _UNDERSTATED) * faint, 5)
+    patchiness = np.maximum(patchiness, understated, dtype="float32")
     return replace(noise, excess=excess, patchiness=patchiness, roughness=roughness)
 
 
-def _depths(
-    filters: SeeingFilters,
-    weights: np.ndarray,
-    faint: np.ndarray,
-    coverage: np.ndarray,
-    read: Reader,
-    box: Box,
-    core: Box,
-) -> tuple[np.ndarray, ...]:
-    """The summed depth of the filtered cube and its count, by plane and by pixel; and lagged products.
+def _faint(bright: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    return valid & (bright <= max(_FAINT, np.median(bright[valid]) if valid.any() else 0))
 
-    By pixel, there is also the scatter of the unfiltered voxels, times that count.
-    """
-    block, inner = read(box), core.within(box)[1:]
-    binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
-    bin_weighted(block, weights[box.slices[0]].astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
-    planes, sky = np.arange(box.start[0], box.stop[0], TYPICAL_PLANES), core.slices[1:]
-    valid = binned[:, *inner] != 0
-    depth = np.maximum(-next(filters.apply(binned, planes))[:, *inner], 0) * valid / coverage[sky]
-    by_plane = [(each * faint[sky]).sum((1, 2), dtype=float) for each in (depth, valid)]
-    products, steps = np.zeros((2, 3, _LAGS)), []
-    for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
-        sample = block[start : start + _RUN, *inner]
-        steps.append(abs(sample[APART:] - sample[:-APART]))
-        used = (abs(sample) < 5) & faint[sky]
-        products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
-    white = np.nan_to_num(first_axis_median(np.concatenate(steps))) * MAD_TO_SIGMA / np.sqrt(2)
-    return (
-        np.array(by_plane),
-        np.array([depth.sum(0, dtype=float), valid.sum(0), white * valid.sum(0)]),
-        products,
-    )
+
+def _binned(weights: np.ndarray) -> np.ndarray:
+    """Rows of TYPICAL_PLANES weights, each of unit norm."""
+    rows = np.pad(weights, (0, -len(weights) % TYPICAL_PLANES)).reshape(-1, TYPICAL_PLANES)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 
 def _lagged(block: np.ndarray) -> np.ndarray:

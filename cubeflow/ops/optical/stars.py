@@ -1,7 +1,7 @@
 """Measure the seeing on the sharpest bright source of the white-light image."""
 
 import numpy as np
-from scipy import ndimage, optimize
+from scipy import ndimage
 
 from cubeflow.kernels.moffat import moffat
 from cubeflow.model.optical import SEEING_PIXELS, OpticalNoise
@@ -13,10 +13,23 @@ _LEAST_SNR, _BETA_SNR = 40, 200  # to measure the width, and the wings
 _TRIED = 30
 
 
+def usual_seeing(noise: OpticalNoise) -> Seeing:
+    """What is assumed until a star says otherwise."""
+    return Seeing.typical(_usual_pixels(noise) * noise.sampling.pixel, _white_wavelength(noise))
+
+
+def _white_wavelength(noise: OpticalNoise) -> float:
+    return float(np.average(noise.sampling.wavelength, weights=(noise.sigma.min() / noise.sigma) ** 2))
+
+
+def _usual_pixels(noise: OpticalNoise) -> float:
+    return float(np.clip(ASSUMED_ARCSEC / noise.sampling.pixel, 2, 4))
+
+
 def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
     """The seeing, the share of it that the true one may be, and a note on where it came from."""
     sampling, weights = noise.sampling, noise.segment_weights
-    usual = float(np.clip(ASSUMED_ARCSEC / sampling.pixel, 2, 4))
+    usual = _usual_pixels(noise)
     white, error = noise.white, noise.field / np.sqrt(weights.sum())
     image, radius = np.nan_to_num(white / error), round(3.5 * usual)
     sharp = usual * (ndimage.gaussian_filter(image, usual / 3) - ndimage.gaussian_filter(image, usual))
@@ -28,18 +41,17 @@ def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
     fits = [(_fit(white, error, stamp, usual), stamp) for stamp in stamps]
     widest = max(_WIDEST_ARCSEC / sampling.pixel, 5.5)
     fits = [(fit, stamp) for fit, stamp in fits if fit["snr"] > _LEAST_SNR and 1.2 < fit["fwhm"] < widest]
-    wavelength = float(np.average(sampling.wavelength, weights=(noise.sigma.min() / noise.sigma) ** 2))
     if not fits:
         fwhm = usual * sampling.pixel
         note = (
             f"no FSF cards and no compact source: assumed a seeing of {fwhm:.2g} arcsec (--seeing overrides)"
         )
-        return Seeing.typical(fwhm, wavelength), 0.45, note
+        return usual_seeing(noise), 0.45, note
     # Galaxies are wider than stars, so the sharpest source is the best guess; among equals, the brightest.
     fit, stamp = min(
         fits, key=lambda each: each[0]["fwhm"] * (1 + 6 / each[0]["snr"] + each[0]["snr"] ** -0.5 / 4)
     )
-    seeing = Seeing.typical(fit["fwhm"] * sampling.pixel, wavelength, fit["beta"])
+    seeing = Seeing.typical(fit["fwhm"] * sampling.pixel, _white_wavelength(noise), fit["beta"])
     if fit["snr"] > _BETA_SNR and (weights > 0).sum() >= 3:
         seeing = _by_wavelength(noise, stamp, fit) or seeing
     # One source may be a galaxy, whereas two of one width are stars.
@@ -80,6 +92,8 @@ def _fit(
     image: np.ndarray, error: np.ndarray, stamp: tuple[slice, ...], fwhm: float, beta: float | None = None
 ) -> dict[str, float]:
     """A Moffat on a flat background. Its β is held near the usual one unless the source is bright."""
+    from scipy import optimize  # slow to import, and most cubes state their seeing
+
     good = np.isfinite(image[stamp] + error[stamp])
     y, x = (index[good] + cut.start for index, cut in zip(np.indices(good.shape), stamp, strict=True))
     if good.sum() < 20:

@@ -19,6 +19,7 @@ from cubeflow.ops.max_test import MaxTest
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
+from cubeflow.ops.selfi.nebulae import join_nebulae
 from cubeflow.ops.selfi.rate import pixels_of, rate_lines, rate_peaks, searched_voxels
 from cubeflow.ops.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.ops.selfi.seeds import read_sources, seed_rows
@@ -81,7 +82,7 @@ def sample_lines(
     fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
     result = Sampled.of(fits, posterior, noise)
     rate_lines(result.objects, fits, test.exclude, model.intensity, noise)
-    return result
+    return join_nebulae(result, test.maximum, middle)
 
 
 def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
