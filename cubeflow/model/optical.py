@@ -68,23 +68,27 @@ class Sampling:
         pixel = _MUSE_PIXEL if matrix is None else float(np.sqrt(abs(np.linalg.det(matrix))))
         return cls(wavelength, geometry.vacuum_wavelength(z), step, lsf, pixel)
 
-    @property
+    @cached_property
     def kms(self) -> np.ndarray:
         """The step in km/s, with its sign."""
         return C_KMS * self.step / self.wavelength
 
-    @property
+    @cached_property
+    def _planes(self) -> np.ndarray:
+        return np.arange(len(self.step), dtype=float)
+
+    @cached_property
     def lsf_kms(self) -> np.ndarray:
         return C_KMS * self.lsf / self.wavelength
 
     def at(self, values: np.ndarray, z: Any) -> np.ndarray:
         """One of the arrays, between planes."""
-        return np.interp(z, np.arange(len(values)), values)
+        return np.interp(z, self._planes, values)
 
     def plane(self, vacuum: Any) -> np.ndarray:
         """Where vacuum wavelengths fall; NaN outside the band."""
         order = slice(None, None, 1 if self.step[0] > 0 else -1)
-        return np.interp(vacuum, self.vacuum[order], np.arange(len(self.vacuum))[order], np.nan, np.nan)
+        return np.interp(vacuum, self.vacuum[order], self._planes[order], np.nan, np.nan)
 
 
 @dataclass(frozen=True)
@@ -173,6 +177,11 @@ class OpticalNoise:
         assert self.sky is not None
         weights = (self.filled > 0) / self.sigma**2
         return np.add.reduceat(weights, np.arange(0, self.shape[0], self.sky.patch[0]))
+
+    @property
+    def searched_voxels(self) -> float:
+        """How many voxels are not blank."""
+        return float(self.filled.sum() * self.field.size)
 
     @property
     def white(self) -> np.ndarray:

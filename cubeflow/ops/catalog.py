@@ -1,5 +1,7 @@
 """From measurements in pixels to a catalogue on the sky."""
 
+from typing import Any
+
 import astropy.units as u
 import numpy as np
 from astropy.table import Column, MaskedColumn, Table
@@ -31,15 +33,12 @@ def build_catalog(
             inside & (values["voxel_sum"] > 0), values[axis], np.asarray(peaks[axis], float)
         )
     values |= choose_measurements(values, peaks, geometry)
-    kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
+    values |= sky_values(values, geometry)
     if rows:
-        values |= _world(values, geometry)
-    values["name"] = position_names(values, kind)
+        values |= _spectral_values(values, geometry)
     units = dict.fromkeys(("flux", "flux_mask", "flux_net"), u.Jy * u.Hz if scale is None else scale.unit)
     units["voxel_sum"] = geometry.unit
-    lon, lat = SKY_NAMES.get(kind, ("lon", "lat"))
-    catalog = Table(meta={"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)})
-    catalog.meta["sky_frame"] = geometry.sky_frame if kind == "RA" else kind
+    (lon, lat), catalog = sky_names(geometry), Table(meta=frames_of(geometry))
     beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
     catalog.meta.update(beam_arcsec=beam, rest_hz=geometry.rest_hz)
     if geometry.arcsec_per_pixel is not None:
@@ -64,16 +63,37 @@ def build_catalog(
     return hi_mass(catalog)
 
 
-def _world(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
-    world, z, z_err = {}, values["z"], values["z_err"]
-    if geometry.wcs.has_celestial:
+def _sky_kind(geometry: Geometry) -> str:
+    return str(geometry.wcs.wcs.lngtyp.strip()) if geometry.wcs.has_celestial else ""
+
+
+def sky_names(geometry: Geometry) -> tuple[str, str]:
+    """Of the columns that hold the longitude and the latitude."""
+    return SKY_NAMES.get(_sky_kind(geometry), ("lon", "lat"))
+
+
+def frames_of(geometry: Geometry) -> dict[str, Any]:
+    """The meta with which every table of sources starts."""
+    kind = _sky_kind(geometry)
+    frames = {
+        "spectral_frame": str(geometry.wcs.wcs.specsys),
+        "sky_frame": geometry.sky_frame if kind == "RA" else kind,
+    }
+    return {"format_version": FORMAT_VERSION, **frames}
+
+
+def sky_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+    """`ra dec` with their errors, and `name`, from `x y z` and `east_err north_err` in arcsec."""
+    world = dict.fromkeys(("ra", "dec", "ra_err", "dec_err"), values["x"] * np.nan)
+    if geometry.wcs.has_celestial and len(values["x"]):
         lon, lat = geometry.wcs.celestial.wcs_pix2world(values["x"], values["y"], 0)
-        world = {
-            "ra": lon % 360,
-            "dec": lat,
-            "ra_err": values["east_err"] / 3600,
-            "dec_err": values["north_err"] / 3600,
-        }
+        world = {"ra": lon % 360, "dec": lat}
+        world |= {"ra_err": values["east_err"] / 3600, "dec_err": values["north_err"] / 3600}
+    return world | {"name": position_names(values | world, _sky_kind(geometry))}
+
+
+def _spectral_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+    world, z, z_err = {}, values["z"], values["z_err"]
     for name, at in (
         ("freq", geometry.frequency),
         ("velocity", lambda z: C_KMS * (1 / geometry.frequency_ratio(z) - 1)),

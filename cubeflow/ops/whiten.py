@@ -15,7 +15,8 @@ from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.overlap import map_overlap
 
-_PLANES = 128
+_SLAB_VOXELS = 2**24
+_MOST_PLANES = 640
 _PATCH = 340  # pixels a side: one MUSE field
 _MOST_PATCHES = 3  # along a side
 _SAMPLES = 2**15  # of a plane
@@ -82,9 +83,10 @@ def _reduction(shape: tuple[int, ...], clip: float, patch: int) -> tuple[tuple[A
     if not 2 <= clip < math.inf:
         raise CubeflowError(f"clip must be a number of at least 2, not {clip!r}")
     rows, columns = (_patches(size, patch) for size in shape[1:])
-    slabs = Box.whole(shape).split((even(shape[0], _PLANES), *shape[1:]))
     patches = [Box((0, y0, x0), (shape[0], y1, x1)) for y0, y1 in rows for x0, x1 in columns]
-    stride = math.ceil(math.sqrt(len(patches) * math.prod(patches[0].shape[1:]) / _SAMPLES))
+    area = math.prod(patches[0].shape[1:])
+    slabs = Box.whole(shape).split((even(shape[0], min(_SLAB_VOXELS // area, _MOST_PLANES)), *shape[1:]))
+    stride = math.ceil(math.sqrt(len(patches) * area / _SAMPLES))
     boxes = [slab.clip(patch) for slab in slabs for patch in patches]
     return ("whiten", partial(_sample, stride), boxes), (partial(_pool, clip), len(patches))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
+from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.sampler.chain import Chain, Schedule, sample
 from cubeflow.kernels.sampler.groups import reach
 from cubeflow.kernels.sampler.join import Resolution
@@ -26,7 +27,6 @@ _COMPANIONS = 0.15  # the chance of another object within the reach of a secure 
 _MOBILE = 40.0  # the S/N up to which a chain mixes well
 _WHITE_G = 1e4
 _PAPER_Q = 1000 / 1001
-_FWHM = math.sqrt(8 * math.log(2))
 TRACE = np.dtype([("iteration", "i4"), ("log_posterior", "f4"), ("parts", "i2"), ("variance", "f4")])
 
 
@@ -120,7 +120,7 @@ def _tables(model: Model) -> dict[str, np.ndarray]:
     return {
         "major": low * (high / low) ** (QUANTILES**2),  # most objects are barely resolved
         "ratio": 0.3 + 0.7 * QUANTILES**0.5,
-        "sigma": np.maximum(np.hypot(model.lsf, _WIDTHS_KMS / model.kms) / _FWHM, 0.4),
+        "sigma": np.maximum(np.hypot(model.lsf, _WIDTHS_KMS / model.kms) / FWHM, 0.4),
         "skew": np.sign(model.kms) * (0.7 * QUANTILES - 0.2),  # Lyα has a red tail
         "scale": _SCALES,
     }

@@ -44,11 +44,12 @@ class Scatter:
         """The continuum's S/N over a typical line, at places. The indices broadcast."""
         (left, share), last = np.divmod(self.segment[z], 1), self.brightness.shape[1] - 1
         low, high = (self.brightness[size, np.minimum(k, last).astype(int), y, x] for k in (left, left + 1))
-        return (low + share * (high - low)) / self.level[z]
+        return (low + share.astype("float32") * (high - low)) / self.level[z].astype("float32")
 
     def local(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
         """The scatter at places, over that of blank sky."""
-        return np.hypot(self.blank[size, y, x], self.roughness[y, x] * self.continuum(z, y, x, size=size))
+        glare = self.roughness[y, x] * self.continuum(z, y, x, size=size)
+        return np.sqrt(self.blank[size, y, x] ** 2 + glare**2)
 
 
 def shape_taps(noise: OpticalNoise, width: float, form: Form, reach: int) -> np.ndarray:

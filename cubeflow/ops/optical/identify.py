@@ -72,7 +72,7 @@ class Identifier:
         self.noise, self.sampling = noise, noise.sampling
         self.kms, self.lsf = noise.sampling.kms, noise.sampling.lsf_kms
         self.reach = int(np.clip(1400 / np.median(abs(self.kms)), 8, 60))
-        self.grids: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self.grids: dict[int, tuple[np.ndarray, ...]] = {}
         self.priors = {}
         for name, (shares, width, dex) in _LOOKS.items():
             widths = np.exp(-0.5 * (np.log10(_WIDTHS / width) / dex) ** 2) + 0.003
@@ -81,8 +81,8 @@ class Identifier:
                 len(_SHIFTS),
             )
 
-    def _grid(self, z: int) -> tuple[np.ndarray, np.ndarray]:
-        """Profiles by (form, width, shift), and their relative variance. One set serves 2% of the band."""
+    def _grid(self, z: int) -> tuple[np.ndarray, ...]:
+        """Profiles by (form, width, shift), their squares and relative variance, for 2% of the band."""
         key = round(np.log(self.sampling.vacuum[z]) / 0.02)
         if key not in self.grids:
             at = abs(np.log(self.sampling.vacuum) - 0.02 * key).argmin()
@@ -95,15 +95,15 @@ class Identifier:
             grid = np.array(rows)[:, index].reshape(-1, 2 * self.reach + 1) * abs(self.kms[at])
             centred = grid[len(_SHIFTS) // 2 :: len(_SHIFTS)]
             inflation = self.noise.variance_of_sum(centred, (0,)) / (centred**2).sum(1)
-            self.grids[key] = grid, np.repeat(inflation, len(_SHIFTS))
+            self.grids[key] = grid, grid**2, np.repeat(inflation, len(_SHIFTS))
         return self.grids[key]
 
     def identify(self, flux: np.ndarray, weights: np.ndarray, z: float, peak_snr: float) -> Identity | None:
         """Weigh every name for the peak near plane `z` of a spectrum with inverse variances `weights`."""
         at = round(z)
-        (grid, inflation), planes = self._grid(at), np.arange(at - self.reach, at + self.reach + 1)
+        (grid, squares, inflation), planes = self._grid(at), np.arange(at - self.reach, at + self.reach + 1)
         near = np.take(weights, planes, mode="clip") * (planes >= 0) * (planes < len(flux))
-        norm = np.einsum("ij,ij,j->i", grid, grid, near) + 1e-30
+        norm = np.einsum("ij,j->i", squares, near) + 1e-30
         fluxes = np.einsum("ij,j->i", grid, near * np.take(flux, planes, mode="clip")) / norm
         snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
         if not snr.max() > 1:

@@ -9,17 +9,19 @@ from scipy import special
 from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.peaks import strongest
 from cubeflow.kernels.rating import sharpest, summit
-from cubeflow.kernels.reliability import gaussian_peaks, reliability
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import LineBank
 from cubeflow.ops.optical.filters import LINE_SIZES, TYPICAL_PLANES
+from cubeflow.ops.optical.odds import COUNT_SLOPE, noise_peaks, pooled_reliability
 from cubeflow.ops.peaks import noise_excess
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
 _SHARP = {0: 1, 1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
-_LOPSIDED = 0.4
-_COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
+_EVEN, _LOPSIDED = (
+    1.2,
+    0.45,
+)  # the excess from which a plane shows a pattern, and how far its signs may differ
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
 
@@ -85,7 +87,7 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     )
     # A plane holds few independent patches of a residual pattern, so those above zero may be the stronger.
     above = wider * noise.sampling.at(noise.excess, rows[:, 0]) / np.median(noise.excess)
-    rows[:, 3] /= wider * (1 + _LOPSIDED * np.maximum(0.85 - above**-2, 0))
+    rows[:, 3] /= wider * (1 + _LOPSIDED * np.maximum(_EVEN**-2 - above**-2, 0))
     rows = rows[abs(rows[:, 3]) > bank.threshold]
     rows = rows[np.lexsort((*rows[:, :3].T, -abs(rows[:, 3])))]
     rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]
@@ -96,12 +98,8 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     (z, y, x), snr, size = rows[:, :3].round().astype(int).T, rows[:, 3], rows[:, 4].round().astype(int)
     continuum = bank.scatter.continuum(z, y, x, size=size)
     used = (snr > 0) | (continuum < -0.5 * snr)  # the rest may be absorption lines
-    searched = float(noise.filled.sum() * valid.size)
-    predicted = _DISTINCT * gaussian_peaks(np.array([[searched / fwhm**2 / TYPICAL_PLANES]]), bank.threshold)
-    index = (np.zeros(used.sum(), int),) * 2
-    real = reliability(snr[used], index, bank.threshold, predicted, np.ones((1, 1)), _COUNT_SLOPE)[
-        snr[used] > 0
-    ]
+    predicted = _DISTINCT * noise_peaks(noise, bank.threshold)
+    real = pooled_reliability(snr[used], bank.threshold, predicted)[snr[used] > 0]
     # Where the noise is higher, the same S/N takes more flux, which fewer lines have.
     depth = (
         bank.scatter.level[z]
@@ -109,13 +107,13 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
         * bank.scatter.local(z, y, x, size=size)
     )
     typical = np.median(bank.scatter.level) * np.median(noise.field[valid])
-    odds = special.logit(real) - _COUNT_SLOPE * np.log(depth / typical)[snr > 0]
+    odds = special.logit(real) - COUNT_SLOPE * np.log(depth / typical)[snr > 0]
     columns = [each[snr > 0] for each in (*rows[:, 2::-1].T, snr, sizes)]
     faint = real[(columns[3] > 5) & (columns[3] < 5 * np.e)].sum()
     meta = {
         "peak_snr": snr[used].astype("float32"),
-        "line_density": (faint + 0.5) / searched,
-        "predicted": predicted.item(),
+        "line_density": (faint + 0.5) / noise.searched_voxels,
+        "predicted": predicted,
     }
     return Table(
         [*columns, special.expit(odds)], names=("x", "y", "z", "snr", "size", "reliability"), meta=meta

@@ -18,7 +18,8 @@ from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.sources import Stack
 
-_SAMPLES, _BANDS = 3000, 4  # of a plane, in bands of whole rows
+_SAMPLES = {True: 1200, False: 9000}  # of a plane, with a variance and without
+_BANDS = 4  # of whole rows
 _SLAB, _PATCH = 256, 160
 
 
@@ -59,7 +60,7 @@ def _flagged(block: np.ndarray) -> np.ndarray:
 
 def _by_plane(voxels: Voxels, has_variance: bool) -> np.ndarray:
     _, rows, columns = voxels.shape
-    height = max(_SAMPLES * (1 if has_variance else 3) // (columns * _BANDS), 1)
+    height = max(_SAMPLES[has_variance] // (columns * _BANDS), 1)
     slabs = Box.whole(voxels.shape).split((_SLAB, rows, columns))
     for step in (max(-(-rows // _BANDS), height), height):  # all rows, if the bands miss the data
         tops = np.arange((step - height) // 2, rows, step)

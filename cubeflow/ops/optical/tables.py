@@ -6,14 +6,14 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Column, MaskedColumn, Table
 
-from cubeflow.model.catalog import COLUMNS, FORMAT_VERSION, Flag
+from cubeflow.model.catalog import COLUMNS, Flag
 from cubeflow.model.flux import LINE_FLUX, line_flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.lines import REST, centroid_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.quantities import C_KMS
 from cubeflow.model.ratios import LYALPHA_SHIFT_KMS
-from cubeflow.ops.catalog import SKY_NAMES, position_names
+from cubeflow.ops.catalog import frames_of, sky_names, sky_values
 from cubeflow.ops.optical.grouping import Emitter
 from cubeflow.ops.optical.photometry import edge_flag
 from cubeflow.ops.optical.white import hosts_of
@@ -22,7 +22,7 @@ _EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0
 # By which a line's centre may miss the galaxy's.
 _SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
-# Name: (type or unit, description). A column `name_err` follows where there is an error.
+# Name: (type or unit, description).
 _LINES: dict[str, tuple[Any, str]] = {
     "source": (int, "The id of the object in the catalogue"),
     "name": (str, "Of the line, if the object has a redshift"),
@@ -56,6 +56,7 @@ _SOURCES: dict[str, tuple[Any, str]] = {
     "continuum_snr": (None, "In the white-light image"),
     "size": (u.arcsec, "FWHM with the seeing, in the strongest line or else in white light"),
 }
+_WITH_ERRORS = {"x", "y", "z", "ra", "dec", "wavelength", "flux", "fwhm", "voxel_sum", "redshift"}
 
 
 def build_tables(
@@ -82,18 +83,12 @@ def build_tables(
         lines += sorted(listed, key=lambda row: -row["significance"])
     sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise.shape)
     sources = [source | {"id": number} for number, source in enumerate(sources, 1)]
-    kind = geometry.wcs.wcs.lngtyp.strip() if geometry.wcs.has_celestial else ""
-    meta = {"format_version": FORMAT_VERSION, "spectral_frame": str(geometry.wcs.wcs.specsys)}
-    meta |= {"sky_frame": geometry.sky_frame if kind == "RA" else kind, "pixel_arcsec": noise.sampling.pixel}
+    meta = frames_of(geometry) | {"pixel_arcsec": noise.sampling.pixel}
     meta |= {"medium": "air" if geometry.spectral_type == "AWAV" else "vacuum"}
     meta["seeing_arcsec"] = float(noise.seeing.fwhm(np.median(noise.sampling.wavelength)))
-    catalog = _table(_on_sky(sources, noise, geometry, kind), _SOURCES, meta)
-    catalog.rename_columns(
-        *(
-            [f"{n}{end}" for n in names for end in ("", "_err")]
-            for names in (("ra", "dec"), SKY_NAMES.get(kind, ("lon", "lat")))
-        )
-    )
+    catalog = _table(_on_sky(sources, noise.sampling.pixel, geometry), _SOURCES, meta)
+    for old, new in zip(("ra", "dec"), sky_names(geometry), strict=True):
+        catalog.rename_columns([old, f"{old}_err"], [new, f"{new}_err"])
     table = _table(lines, _LINES, meta)
     table["voxel_sum"].unit = table["voxel_sum_err"].unit = geometry.unit
     return catalog, table
@@ -165,23 +160,14 @@ def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
     return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
 
 
-def _on_sky(sources: list[dict], noise: OpticalNoise, geometry: Geometry, kind: str) -> list[dict]:
+def _on_sky(sources: list[dict], pixel: float, geometry: Geometry) -> list[dict]:
     values = {
         name: np.array([source.get(name, 0) for source in sources], float)
         for name in ("x", "y", "z", "x_err", "y_err", "size")
     }
-    world = dict.fromkeys(("ra", "dec", "ra_err", "dec_err", "size"), values["x"] * np.nan)
-    if kind and sources:
-        lon, lat = geometry.wcs.celestial.wcs_pix2world(values["x"], values["y"], 0)
-        error = np.hypot(values["x_err"], values["y_err"]) / np.sqrt(2) * noise.sampling.pixel / 3600
-        world = {
-            "ra": lon % 360,
-            "dec": lat,
-            "ra_err": error,
-            "dec_err": error,
-            "size": values["size"] * noise.sampling.pixel,
-        }
-    world["name"] = position_names(values | world, kind)
+    values["east_err"] = values["north_err"] = np.hypot(values["x_err"], values["y_err"]) / np.sqrt(2) * pixel
+    world = sky_values(values, geometry)
+    world["size"] = values["size"] * (pixel if geometry.wcs.has_celestial else np.nan)
     return [
         source | {name: column[at] for name, column in world.items()} for at, source in enumerate(sources)
     ]
@@ -193,19 +179,9 @@ def _table(rows: list[dict], columns: dict[str, tuple[Any, str]], meta: dict[str
         if isinstance(kind, type):
             table[name] = Column([row[name] for row in rows], dtype=kind, description=description)
             continue
-        has_error = name in (
-            "x",
-            "y",
-            "z",
-            "ra",
-            "dec",
-            "wavelength",
-            "flux",
-            "fwhm",
-            "voxel_sum",
-            "redshift",
-        )
-        for key, text in ((name, description), (f"{name}_err", f"1σ error of {name}"))[: 1 + has_error]:
+        for key, text in ((name, description), (f"{name}_err", f"1σ error of {name}"))[
+            : 1 + (name in _WITH_ERRORS)
+        ]:
             values = np.array([row.get(key, np.nan) for row in rows], float)
             table[key] = MaskedColumn(values, mask=~np.isfinite(values), unit=kind, description=text)
     return table

@@ -7,11 +7,11 @@ from astropy.table import Table
 from scipy import ndimage, spatial
 
 from cubeflow.kernels.filters import FWHM
-from cubeflow.kernels.reliability import reliability
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 from cubeflow.model.cube import as_cube
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.clean import check_noise
+from cubeflow.ops.optical.odds import pooled_reliability
 
 _THRESHOLD = 4.0
 _SURROUND = 2.5  # the local background, in seeing discs; subtracting it finds sources on others' wings
@@ -57,9 +57,8 @@ def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     snr = np.where(summits[y, x], (near - far)[y, x], light[y, x]) / spread[y, x]
     # Subtracting the surround digs a moat around each source, which says nothing of the noise.
     dips = score[(score == ndimage.minimum_filter(score, reach)) & (score < -_THRESHOLD) & (light < spread)]
-    predicted = np.array([[0.05 * valid.sum() / sigma**2 * _THRESHOLD * np.exp(-(_THRESHOLD**2) / 2)]])
-    index = (np.zeros(len(snr) + len(dips), int),) * 2
-    real = reliability(np.r_[snr, dips], index, _THRESHOLD, predicted, np.ones((1, 1)), 0.8)[: len(snr)]
+    predicted = 0.05 * valid.sum() / sigma**2 * _THRESHOLD * np.exp(-(_THRESHOLD**2) / 2)
+    real = pooled_reliability(np.r_[snr, dips], _THRESHOLD, predicted, 0.8)[: len(snr)]
     # For a Gaussian source of σ s, near / far = (s² + far's σ²) / (s² + near's σ²).
     ratio = np.clip((near - far + light)[y, x] / np.maximum(light[y, x], 1e-9), 1.05, 3.5)
     size = FWHM * sigma * np.sqrt(np.maximum((_SURROUND**2 - ratio) / (ratio - 1), 0.8))

@@ -20,7 +20,7 @@ from cubeflow.ops.normalize import normalize
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
 from cubeflow.ops.selfi.nebulae import join_nebulae
-from cubeflow.ops.selfi.rate import pixels_of, rate_lines, rate_peaks, searched_voxels
+from cubeflow.ops.selfi.rate import pixels_of, rate_lines, rate_peaks
 from cubeflow.ops.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.ops.selfi.seeds import read_sources, seed_rows
 from cubeflow.ops.selfi.tasks import sample_groups
@@ -75,7 +75,7 @@ def sample_lines(
         rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
         return result
     secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
-    model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * searched_voxels(noise) + _VOXELS_A_LINE))
+    model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
     model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
     cut, seeds = partial(_cut, scatter, noise.excess, middle.fwhm), seed_rows(peaks, listed, middle.widths)

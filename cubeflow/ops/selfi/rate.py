@@ -6,20 +6,12 @@ import numpy as np
 from astropy.table import Table
 from scipy import special
 
-from cubeflow.kernels.reliability import gaussian_peaks, reliability
 from cubeflow.kernels.sampler.calibrate import exposures, fit_excess, log_odds, lowered
 from cubeflow.kernels.sampler.search import Fit
 from cubeflow.kernels.sampler.summary import OBJECT
 from cubeflow.model.optical import OpticalNoise
-from cubeflow.ops.optical.filters import TYPICAL_PLANES
+from cubeflow.ops.optical.odds import noise_peaks, pooled_reliability
 from cubeflow.ops.selfi.sampled import observed_size
-
-_COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
-
-
-def searched_voxels(noise: OpticalNoise) -> float:
-    """How many voxels are not blank."""
-    return float(noise.filled.sum() * noise.field.size)
 
 
 def pixels_of(objects: Any, noise: OpticalNoise) -> np.ndarray:
@@ -46,7 +38,6 @@ def rate_lines(
 def rate_peaks(objects: Table, troughs: np.ndarray, threshold: float, noise: OpticalNoise) -> None:
     """The paper's posterior keeps whatever is proposed, so the reliability is that of the filter's peak."""
     signed = np.concatenate([objects["snr"], troughs])
-    resels = searched_voxels(noise) / float(noise.moffat(noise.shape[0] // 2)[0]) ** 2 / TYPICAL_PLANES
-    predicted, index = gaussian_peaks(np.array([[resels]]), threshold), (np.zeros(len(signed), int),) * 2
-    real = reliability(signed, index, threshold, predicted, np.ones((1, 1)), _COUNT_SLOPE)
-    objects["reliability"] = real[: len(objects)]
+    objects["reliability"] = pooled_reliability(signed, threshold, noise_peaks(noise, threshold))[
+        : len(objects)
+    ]

@@ -12,11 +12,11 @@ from cubeflow.kernels.sampler.search import TRACE, Fit
 from cubeflow.kernels.sampler.summary import OBJECT, PART
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise
+from cubeflow.ops.optical.spectra import FWHM_PER_RADIUS
 
 AXES_ARCSEC = (0.04, 1.5)
 _POINT_PIXELS = 0.2  # in the narrow-field mode, 0.04 arcsec is resolved
 _MOST_PIXELS = 50
-_FWHM_PER_RADIUS = 1.45
 _GROUP = np.dtype(
     [
         ("stage", "U5"),
@@ -75,7 +75,7 @@ class Sampled:
 
 def observed_size(objects: Any, planes: Any, noise: OpticalNoise) -> np.ndarray:
     """The FWHM in pixels, with the seeing."""
-    return np.hypot(noise.moffat(planes)[0], _FWHM_PER_RADIUS * np.sqrt(objects["major"] * objects["minor"]))
+    return np.hypot(noise.moffat(planes)[0], FWHM_PER_RADIUS * np.sqrt(objects["major"] * objects["minor"]))
 
 
 def axes_in_pixels(axes: Any, noise: OpticalNoise) -> tuple[float, float]:
