@@ -161,7 +161,7 @@ class OpticalNoise:
         assert self.sky is not None
         return np.clip((np.arange(self.shape[0]) + 0.5) / self.sky.patch[0] - 0.5, 0, len(self.continuum) - 1)
 
-    @property
+    @cached_property
     def segment_shares(self) -> np.ndarray:
         """The (segment, z) weights that interpolate between the segments."""
         return np.maximum(1 - abs(self.segment - np.arange(len(self.continuum))[:, None]), 0)
@@ -197,10 +197,6 @@ class OpticalNoise:
         with np.errstate(divide="ignore"):
             return self.field * np.sqrt(max(2 * self.correlation[0].sum() - 1, 1) / weights)
 
-    def stars_in(self, start: tuple[int, ...], stop: tuple[int, ...]) -> list["Star"]:
-        """The stars to subtract between two (y, x) corners. Only a `StarlessNoise` has any."""
-        return []
-
     def moffat(self, z: Any) -> tuple[np.ndarray, np.ndarray]:
         """The seeing's FWHM in pixels, and its β, at planes."""
         wavelength = self.sampling.at(self.sampling.wavelength, z)
@@ -213,46 +209,6 @@ class OpticalNoise:
             lags = self.correlation[axis]
             smeared = ndimage.correlate1d(smeared, np.r_[lags[:0:-1], lags], own, mode="constant")
         return (smeared * weights).sum(last)
-
-
-@dataclass(frozen=True)
-class Star:
-    """What the continuum leaves of a star's spectrum, and the star's image."""
-
-    corner: tuple[int, ...]  # (y, x)
-    images: np.ndarray  # (segment, y, x)
-    core: np.ndarray  # (y, x): the pixels in which the features were read
-    features: np.ndarray  # (z,); zero around the star's own lines
-
-    @property
-    def sky(self) -> tuple[slice, ...]:
-        """The rows and columns of the images."""
-        return tuple(slice(at, at + n) for at, n in zip(self.corner, self.core.shape, strict=True))
-
-    def spared(self, image: np.ndarray, corner: tuple[int, ...]) -> np.ndarray:
-        """What is left of a neighbour's image, whose light in the core passes for the star's."""
-        low = np.maximum(corner, self.corner)
-        high = np.maximum(np.minimum(np.add(corner, image.shape), np.add(self.corner, self.core.shape)), low)
-        theirs, ours = (tuple(map(slice, low - at, high - at)) for at in (corner, self.corner))
-        light, image = self.images[len(self.images) // 2], image.copy()
-        share = (image[theirs] * (light * self.core)[ours]).sum() / (light[self.core] ** 2).sum()
-        image[theirs] -= share * light[ours]
-        return image
-
-
-@dataclass(frozen=True, repr=False)
-class StarlessNoise(OpticalNoise):
-    """The noise of a cube from which the features of these `stars` are subtracted too. It is not stored."""
-
-    stars: tuple[Star, ...] = ()
-
-    @cached_property
-    def _spans(self) -> np.ndarray:
-        return np.reshape([[(cut.start, cut.stop) for cut in star.sky] for star in self.stars], (-1, 2, 2))
-
-    def stars_in(self, start: tuple[int, ...], stop: tuple[int, ...]) -> list[Star]:
-        near = (self._spans[..., 0] < stop) & (self._spans[..., 1] > start)
-        return [self.stars[at] for at in np.flatnonzero(near.all(1))]
 
 
 def check_seeing(seeing: Seeing, sampling: Sampling) -> None:

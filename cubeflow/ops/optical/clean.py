@@ -17,11 +17,11 @@ from cubeflow.kernels.baseline import (
     whiten,
     zero_blanks,
 )
-from cubeflow.kernels.paint import add_products
 from cubeflow.kernels.sky import subtract_sky
 from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.optical import OpticalNoise, Sky, Star
+from cubeflow.model.optical import OpticalNoise, Sky
+from cubeflow.ops.optical.starless import stars_in
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.overlap import map_overlap
@@ -202,8 +202,7 @@ class _Cleaned(Source):
         )
         # The steps run slab by slab, while the voxels are in the cache.
         depth = max(SLAB_VOXELS * (4 if self.is_remote else 1) * len(block) // box.size, 1)
-        stars = [] if self.has_continuum else noise.stars_in(box.start[1:], box.stop[1:])
-        shares = noise.segment_shares if stars else None
+        stars = [] if self.has_continuum else stars_in(noise, box)
         for slab in box.split((depth, *self.shape[1:])):
             own = slab.within(box)[0]
             errors = np.empty_like(block[own]) if inverse is None else inverse[own]
@@ -212,7 +211,7 @@ class _Cleaned(Source):
                 interpolate(knots, places[own], np.float32(-1), block[own])
             _remove_sky(noise.sky, block[own], origin=slab.start)
             for star in stars:
-                remove_star(star, shares, block[own], slab.start)
+                star.subtract(noise, block[own], slab.start)
             if whitened:
                 whiten(block[own], errors, gains[slab.slices[0]], np.float32(0 if weighted else np.nan))
             else:
@@ -239,16 +238,6 @@ class _Cleaned(Source):
             scales[box.slices[0]].astype("float32"),
             out,
         )
-
-
-def remove_star(star: Star, shares: Any, block: np.ndarray, origin: Triple) -> None:
-    """Subtract a star's features in place. `shares` are the noise's `segment_shares`."""
-    planes = slice(origin[0], origin[0] + len(block))
-    used = np.flatnonzero(shares[:, planes].any(1))
-    spectra = (-star.features[planes] * shares[used, planes]).astype("float32")
-    add_products(
-        block, (0, star.corner[0] - origin[1], star.corner[1] - origin[2]), spectra, star.images[used]
-    )
 
 
 def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarray:

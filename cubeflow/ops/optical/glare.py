@@ -12,11 +12,12 @@ from scipy import ndimage
 
 from cubeflow.kernels.filters import bin_weighted
 from cubeflow.kernels.moffat import moffat
-from cubeflow.model.optical import OpticalNoise, Star, StarlessNoise
+from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import Scatter
-from cubeflow.ops.optical.clean import check_noise, cleaned, remove_star
+from cubeflow.ops.optical.clean import check_noise, cleaned
 from cubeflow.ops.optical.filters import TYPICAL_PLANES, SeeingFilters
 from cubeflow.ops.optical.scatter import DEPTH
+from cubeflow.ops.optical.starless import Star, StarlessNoise
 from cubeflow.ops.optical.white import find_continuum_sources
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader
@@ -51,8 +52,7 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
     found = cleaned(cube, noise, "pair").map("stars", partial(_star, noise, scatter), boxes, list(places))
     roughness = noise.roughness.copy()
     for star, left in found:
-        sky = star.sky
-        roughness[sky] = np.minimum(roughness[sky], noise.roughness[sky] * left)
+        roughness[star.sky] = np.minimum(roughness[star.sky], noise.roughness[star.sky] * left)
     known = {field.name: getattr(noise, field.name) for field in fields(noise)}
     return StarlessNoise(**known | {"roughness": roughness}, stars=tuple(star for star, _ in found))
 
@@ -122,5 +122,5 @@ def _depths(
         for total in depths:
             bin_weighted(block * inverse, used[planes].astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
             total += np.maximum(-next(filters.apply(binned, planes[::TYPICAL_PLANES])), 0).sum(0)
-            remove_star(star, noise.segment_shares, block, slab.start)
+            star.subtract(noise, block, slab.start)
     return depths

@@ -17,6 +17,7 @@ from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import cleaned
 from cubeflow.ops.optical.grouping import INSEPARABLE, Emitter, Line
 from cubeflow.ops.optical.spectra import FWHM_PER_RADIUS, half_light_radius, sky_scatter
+from cubeflow.ops.optical.starless import stars_in
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader
 
@@ -185,7 +186,7 @@ def _on_sky(
     root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
     data, soft = np.where(good, image, 0), _SOFTENING * fwhm
     plane = int(np.clip(line.fit.z, 0, noise.shape[0] - 1))
-    stars = [star for star in noise.stars_in(stamp.start[1:], stamp.stop[1:]) if star.features[plane]]
+    stars = [star for star in stars_in(noise, stamp) if star.features[plane]]
 
     def model(p: np.ndarray) -> np.ndarray:
         radius = max(np.exp(min(p[2], largest)) - soft, 0)

@@ -24,7 +24,7 @@ _BYTES_PER_VOXEL = 4 * len(LINE_SIZES) + 1  # a task takes a quarter more, for t
 
 
 def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: Any = None) -> Table:
-    """Find the emission lines of an optical cube, each on its own. This reads the cube once.
+    """Find the emission lines of an optical cube, each on its own. This reads the cube once, after its stars.
 
     Templates are 1 to 2 seeing discs across, and plain, skewed like Lyα, or double like [OII].
 
