@@ -15,6 +15,7 @@ BROAD, NARROW = 900, 450  # km/s; beside a nucleus's broad lines, the forbidden 
 _SHARES = {"[NII]6548": 1 / 3.05, "[NII]6583": 1.0}  # atomic physics fixes their ratio
 _OFFSETS = {name: C_KMS * np.log(centroid_of(name) / centroid_of("Halpha")) for name in _SHARES}
 _REACH_KMS = 4000
+_CONTRAST = 2.5  # of a nucleus's broad lines to its narrow ones, in width
 
 
 class Blend(NamedTuple):
@@ -53,7 +54,9 @@ def fit_blend(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, single
     alone = fitted(lambda p: profile(p[0], p[1], single.form), [0, log], [400, 0.8])[0]
     tried = [fitted(blend, [at, log - 0.3, ratio], [400, 0.6, 0.9]) for at, ratio in ((0, -1), (-600, 0))]
     if single.width > BROAD:
-        tried.append(fitted(blend, [0, log + 0.3, -2.5, np.log(NARROW), -2.5], [300, 0.6, 1.3, 0.4, 1.3]))
+        nucleus = fitted(blend, [0, log + 0.3, -2.5, np.log(NARROW), -2.5], [300, 0.6, 1.3, 0.4, 1.3])
+        # With less contrast, the second width only follows what the continuum took of the wings.
+        tried += [nucleus] * bool(nucleus[2][1] - nucleus[2][3] > np.log(_CONTRAST))
     misfit, amplitude, p = min(tried, key=lambda each: each[0])
     z, width = single.z + p[0] / kms, np.exp(p[3] if len(p) > 3 else p[1])
     nitrogen = {

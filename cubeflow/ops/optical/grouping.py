@@ -163,7 +163,11 @@ class Grouper:
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
-            if alone > 0 and form_of(name) == PLAIN and abs(self.z[peaks[0]] - fit.z) > 0.3 * within:
+            # The peak of a blend lies at neither of its lines.
+            is_single = (
+                form_of(name) == PLAIN and (abs(identity.planes[sought] - fit.z) < within / 0.7).sum() == 1
+            )
+            if alone > 0 and is_single and abs(self.z[peaks[0]] - fit.z) > 0.3 * within:
                 fit = fit._replace(z=self.z[peaks[0]])
             line = Line(name, fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
             if snr >= MEASURABLE or not guided:
