@@ -18,6 +18,7 @@ from cubeflow.kernels.sampler.scene import SIGMA, X, Y, Z, ellipse_of, index_of,
 _RIPPLE = 0.5  # a part weaker than this share of the light that stronger ones put there is their misfit
 _DIP = 0.7  # of the fainter side
 _BLUR = 0.35  # the σ with which light is smoothed, over the resolution
+_UNLIKE = 3.5  # parts whose widths differ by this factor are no doublet, and no two horns
 _STEPS = 8
 
 
@@ -49,7 +50,8 @@ def _light(row: np.ndarray, x: float, y: float, tables: np.ndarray, sersic: np.n
 def _one_line(one: np.ndarray, other: np.ndarray, tables: np.ndarray, planes: float) -> bool:
     """The narrower part decides, or a nucleus's broad Hα would tie the narrow Hα to [NII]."""
     sigma = value(tables[SIGMA], min(one[SIGMA], other[SIGMA]))
-    return abs(one[Z] - other[Z]) < max(planes, 3 * sigma)
+    is_alike = value(tables[SIGMA], max(one[SIGMA], other[SIGMA])) < _UNLIKE * sigma
+    return abs(one[Z] - other[Z]) < max(planes if is_alike else 0.0, 3 * sigma)
 
 
 @jit

@@ -52,9 +52,7 @@ def summarize(
     roots = np.arange(len(samples)) if resolution is None else join(samples, counts, tables, resolution)
     heads, owner = np.unique(roots, return_inverse=True)
     power = samples[:, AMPLITUDE] ** 2 + 1e-9
-    # A narrow part says more of where a line lies than a broad one, which the chain may cut anywhere.
-    sharpness = power / np.interp(samples[:, SIGMA], QUANTILES, tables[SIGMA])
-    centres = _centres(samples, owner, sharpness, np.inf if resolution is None else resolution.planes)
+    centres = _centres(samples, owner, power, np.inf if resolution is None else resolution.planes)
     snr, states, best = (
         np.sqrt(np.bincount(owner, power / samples[:, ERROR] ** 2)),
         states[heads],
