@@ -111,7 +111,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
     trough that the continuum digs where it takes up a part of the pattern.
     """
     spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
-    live, rest = scores.any(1), np.zeros_like(spectra)
+    live, rest = np.asarray(scores.any(1)), np.zeros_like(spectra)
     on = (strength > _SKY_LINE) & live
     lines, count = ndimage.label(on)
     if count < _GROUPS or scores.shape[1] < _FEWEST_CELLS or not scores[~on].any():

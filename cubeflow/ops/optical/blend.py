@@ -28,7 +28,9 @@ class Blend(NamedTuple):
 
 def fit_blend(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, single: Fit) -> Blend:
     """Fit the lines at one width, and as narrow ones on a broad Hα. `single` is the best fit of one line."""
-    kms, lsf = (noise.sampling.at(each, single.z) for each in (noise.sampling.kms, noise.sampling.lsf_kms))
+    kms, lsf = (
+        float(noise.sampling.at(each, single.z)) for each in (noise.sampling.kms, noise.sampling.lsf_kms)
+    )
     reach = max(_REACH_KMS, 3 * single.width) / abs(kms)
     planes = np.arange(max(round(single.z - reach), 0), min(round(single.z + reach) + 1, len(flux)))
     root = np.sqrt(weights[planes] / (2 * noise.correlation[0].sum() - 1))

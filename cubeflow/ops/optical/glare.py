@@ -74,7 +74,7 @@ def _star(
     features = (shape * block).sum(1) / power
     error = np.linalg.norm(shape / np.where(inverse > 0, inverse, np.inf), axis=1) / power
     error *= scatter.local(np.arange(len(error)), *place.round().astype(int), size=0)
-    kms = np.median(abs(noise.sampling.kms))
+    kms = float(np.median(abs(noise.sampling.kms)))
     heights = _heights(features / np.where(error > 0, error, np.inf), kms)
     own = [ndimage.maximum_filter1d(heights > snr, 2 * round(reach / kms) + 1) for snr, reach in _OWN_LINES]
     is_free = ~np.any(own, axis=0)
@@ -82,7 +82,7 @@ def _star(
     features = (features + _MISMATCH * abs(features)) * is_free
     star = Star(box.start[1:], images, core, features.astype("float32"))
     before, after = _depths(noise, scatter.filters, star, is_free, read, box)
-    blank = scatter.blank[0, *star.sky]
+    blank = scatter.blank[0][star.sky]
     local = (
         np.median(scatter.local(np.arange(0, len(error), 16)[:, None, None], y, x, size=0), axis=0) / blank
     )
@@ -95,7 +95,7 @@ def _images(noise: OpticalNoise, box: Box, distance: np.ndarray, core: np.ndarra
     """The star's continuum in each segment, with a sum of 1 over its core."""
     images = []
     for z, light in zip(noise.segment_middles, noise.continuum[:, *box.slices[1:]], strict=True):
-        point = moffat(distance**2, *noise.moffat(z))
+        point = moffat(distance**2, *map(float, noise.moffat(z)))
         point /= point[core].sum()
         seen = core & np.isfinite(light)
         flux = light[seen].sum() / point[seen].sum() if seen.any() else 0

@@ -65,7 +65,8 @@ def _survey(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     sky, continuum = Sky(patch, levels[0], levels[1:], images[:, 1:]), images[:, 0]
     field = np.where(np.isfinite(continuum).any(0), field, np.nan)
     noise = replace(noise, sky=sky, continuum=continuum, filled=filled, field=field)
-    return with_scatter(noise, filters, Depths(by_plane, by_pixel, sum(each[3].products for each in results)))
+    products = np.sum([depths.products for *_, depths in results], axis=0)
+    return with_scatter(noise, filters, Depths(by_plane, by_pixel, products))
 
 
 def _patch(

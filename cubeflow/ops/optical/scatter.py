@@ -63,8 +63,9 @@ def with_scatter(noise: OpticalNoise, filters: SeeingFilters, depths: Depths) ->
     by_plane, by_pixel, products = depths
     if not by_plane[0].any():
         raise CubeflowError("the cube shows no noise: it is blank, constant or masked")
-    noise, weights = replace(noise, correlation=_correlation(*products)), noise.segment_weights
+    weights = noise.segment_weights
     levels = np.sqrt(noise.sky.patch[0] / np.maximum(weights, 1e-9 * weights.max()))
+    noise = replace(noise, correlation=_correlation(*products))
     bright = filters.brightness(noise.continuum / noise.field, noise.segment_middles)[0]
     bright = np.sqrt(((bright / levels[:, None, None]) ** 2).mean(0))
     faint, area = _faint(bright, np.isfinite(noise.field)), 1.5 * filters.fwhm**2
