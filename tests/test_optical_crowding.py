@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cubeflow
+from cubeflow.kernels.moffat import moffat
 
 
 def search(shape, sources, **options):
@@ -56,3 +57,10 @@ def test_sky_patterns_leave_no_trace_between_the_sky_lines():
     )
     assert np.std((second - first).mean(0)) < 0.12
     assert np.std((poor.white - clean.white) / clean.white_error) < 0.5
+
+
+def test_a_break_in_a_continuum_is_no_line():
+    cube, _ = cubeflow.simulate_field((600, 24, 24), 0, edge=0, sky_lines=0)
+    z, y, x = np.ogrid[:600, :24, :24]
+    light = np.where(z > 280, 42, 8) * moffat((y - 12) ** 2 + (x - 12) ** 2, 3.5, 2.8)
+    assert not len(cubeflow.find(cube.compute() + light, progress=False).lines)

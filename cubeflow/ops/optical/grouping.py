@@ -14,6 +14,7 @@ from cubeflow.kernels.redshift import MEASURABLE
 from cubeflow.model.lines import form_of
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.ratios import NAMES
+from cubeflow.ops.optical.blend import BROAD
 from cubeflow.ops.optical.identify import Identifier, Identity
 
 NAMED = 0.75  # the probability from which a redshift holds
@@ -176,7 +177,8 @@ class Grouper:
             elif snr > 1.5:
                 emitter.unlisted.append(line)
         separation, _, skew = identity.fit.form
-        resolved = identity.merged or identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved |= any(fit.width < BROAD for fit in identity.merged.values())
         by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
         if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
             del emitter.lines[1:], emitter.unlisted[:]

@@ -54,23 +54,20 @@ def examine(
     for k in np.flatnonzero(level > 1).tolist():
         (z, y, x), size = places[k], sizes[k]
         spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, z + origin[0]]
-        snr[k] -= (
-            min(_plateau(spectrum, z, bank.plateau), _MOST_PLATEAU * level[k])
-            * np.sqrt(peaks[k, 5])
-            / glare[k]
-        )
+        snr[k] -= _plateau(spectrum, z, bank.plateau, level[k]) * np.sqrt(peaks[k, 5]) / glare[k]
     kept = (tops[:, 3] == 0) & (snr > bank.threshold) & is_resolved
     return np.column_stack([peaks[:, :3] + origin, signs * snr, peaks[:, 4:], tops[:, :3] + origin])[kept]
 
 
-def _plateau(spectrum: np.ndarray, z: int, reach: int) -> float:
+def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:
     """How far the spectrum beside a peak stands above the continuum, in σ of a plane.
 
     Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
-    A break leaves one on its bright side.
+    A break leaves one on its bright side, and a trough on the other. What is higher is a broad line's wing.
     """
     sides = (np.sort(side) for side in (spectrum[max(z - reach, 0) : z + 1], spectrum[z : z + reach + 1]))
-    return max(max(side[len(side) // 2] for side in sides) - 2 / np.sqrt(reach), 0)
+    low, high = sorted(side[len(side) // 2] for side in sides)
+    return float(np.clip(high - 2 / np.sqrt(reach), 0, _MOST_PLATEAU * continuum + max(-low, 0)))
 
 
 def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:
