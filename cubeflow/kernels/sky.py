@@ -6,12 +6,14 @@ import numpy as np
 from scipy import ndimage
 from scipy.sparse.linalg import eigsh
 
-from cubeflow.kernels.jit import jit
+from cubeflow.kernels.jit import jit, jit_reordered
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA, steady
 
 TERMS = 4  # patterns in a patch, at most
 CELL = 4  # pixels; about one seeing disc
 _SKY_LINE = 0.3  # the strength from which a plane holds one
+_WEAK_LINE = 0.03
+_TREND = 61  # planes; the continuum changes more slowly
 _MOST_RESIDUAL = 3  # σ that sky subtraction may leave, for each unit of strength
 _FEWEST_CELLS = 25  # a point source fills a smaller field
 _GROUPS = 3  # of sky lines; an emission line sways the estimate from one of them only
@@ -51,6 +53,21 @@ def cell_sums(block: np.ndarray, inverse: np.ndarray, sigma: np.ndarray) -> np.n
     return sums.reshape(2, nz, -1)
 
 
+@jit_reordered
+def _clipped_means(total: np.ndarray, weight: np.ndarray, start: np.ndarray, clip: np.ndarray) -> np.ndarray:
+    """Of each plane's cells that lie within `clip` errors of that mean."""
+    means = start.copy()
+    for z, _ in np.ndindex(len(total), 4):
+        sums, weights, mean, limit = total[z], weight[z], np.float32(means[z]), np.float32(clip[z] ** 2)
+        kept = held = np.float32(0)
+        for i in range(len(sums)):
+            is_near = (sums[i] - mean * weights[i]) ** 2 < limit * weights[i]
+            kept += sums[i] if is_near else np.float32(0)
+            held += weights[i] if is_near else np.float32(0)
+        means[z] = kept / held if held > 0 else mean
+    return means
+
+
 def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """The offset of each plane in its σ, from `cell_sums`.
 
@@ -62,8 +79,7 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
         return offsets
     total, weight, strength = total[live], weight[live], strength[live]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        means, errors = total / weight, weight**-0.5
-        ordered, count = np.sort(means, axis=1), (weight > 0).sum(1, keepdims=True)
+        ordered, count = np.sort(total / weight, axis=1), (weight > 0).sum(1, keepdims=True)
         low, middle, high = (
             np.take_along_axis(ordered, (count * q).astype(int), 1) for q in (0.16, 0.5, 0.84)
         )
@@ -73,14 +89,11 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
         spread = np.clip(spread, usual, usual * (1 + 3 * strength[:, None]))
         level = np.median([low + spread * typical, 0 * low, high - spread * typical], axis=0)
         level = np.where(strength[:, None] > _SKY_LINE, middle, level)
-        for _ in range(4):
-            kept = abs(means - level) < 2.5 * spread * errors
-            held = (weight * kept).sum(1, keepdims=True)
-            level = np.where(held > 0, (total * kept).sum(1, keepdims=True) / held, level)
+    level = _clipped_means(total, weight, level[:, 0].astype(float), 2.5 * spread[:, 0].astype(float))
     error = 1.1 * usual / np.sqrt(weight.sum(1))
     # Sky subtraction errs both ways, so the negative offsets show how large a positive one may be.
     most = max(0.7, -np.percentile(level, 1)) * (count[:, 0] >= _FEWEST_CELLS) + _MOST_RESIDUAL * strength
-    score = np.minimum(level[:, 0], np.maximum(2 * most - level[:, 0], 0)) / error
+    score = np.minimum(level, np.maximum(2 * most - level, 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
     for group in (strength > _SKY_LINE, strength <= _SKY_LINE):
         if group.any():
@@ -94,10 +107,12 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
 
     Gives their spectra, (term, z), and for each group of sky lines the weights that estimate their
     amplitudes, (group, term, z). A component must stand above the noise, span several lines, and be
-    absent between them, as a nebula is not.
+    absent between them, as a nebula is not. There a spectrum keeps what weak sky lines add, and the broad
+    trough that the continuum digs where it takes up a part of the pattern.
     """
     spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
-    on = (strength > _SKY_LINE) & scores.any(1)
+    live, rest = np.asarray(scores.any(1)), np.zeros_like(spectra)
+    on = (strength > _SKY_LINE) & live
     lines, count = ndimage.label(on)
     if count < _GROUPS or scores.shape[1] < _FEWEST_CELLS or not scores[~on].any():
         return spectra, weights
@@ -113,7 +128,13 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
         elsewhere = (between**2).sum() / power - (~on).sum() / scores.shape[1]
         spread = np.bincount(lines[on], vector**2).max() < 0.6
         if spread and elsewhere < 0.5 * power:
-            spectra[found, on], found = vector * np.sqrt(1 - 1 / power), found + 1
+            spectra[found, on] = vector * np.sqrt(1 - 1 / power)
+            errors = np.full(len(between), np.sqrt(power / scores.shape[1]))
+            weak, trend = steady(np.where(live[~on], between, np.nan), errors, _TREND)
+            rest[found, ~on] = np.where(strength[~on] > _WEAK_LINE, weak, trend) / np.sqrt(
+                power * (power - 1)
+            )
+            found += 1
     groups, loads = np.zeros(count + 1, int), np.zeros(_GROUPS)
     shares = np.bincount(lines, (spectra**2).sum(0))
     for line in np.argsort(-shares, kind="stable"):
@@ -122,7 +143,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
     for group in range(_GROUPS):
         own = spectra * (groups[lines] == group)
         weights[group] = np.linalg.solve(own @ own.T + 0.01 * np.eye(TERMS), own)
-    return spectra, weights
+    return spectra + rest, weights
 
 
 @jit

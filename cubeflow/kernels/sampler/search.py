@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
+from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.sampler.chain import Chain, Schedule, sample
 from cubeflow.kernels.sampler.groups import reach
 from cubeflow.kernels.sampler.join import Resolution
@@ -20,13 +21,12 @@ SECURE = 6.0  # a seed this strong starts as an object
 _SCALES = 4 * np.maximum(1 - QUANTILES, 1e-4) ** (-1 / 1.3)
 SHARE_SECURE = float(np.mean(special.erfc(SECURE / _SCALES / math.sqrt(2))))
 _WIDTHS_KMS = 230 * np.exp(0.55 * special.ndtri(np.clip(QUANTILES, 0.003, 0.997)))  # FWHM
-_ONE_LINE_KMS = 450  # holds the [OII] doublet and both horns of a disc, but not [SII] or Hα and [NII]
+ONE_LINE_KMS = 450  # holds the [OII] doublet and both horns of a disc, but not [SII] or Hα and [NII]
 _RESOLVED = 0.6  # FWHM between the closest objects; the paper's Rayleigh criterion has 1
 _COMPANIONS = 0.15  # the chance of another object within the reach of a secure one
 _MOBILE = 40.0  # the S/N up to which a chain mixes well
 _WHITE_G = 1e4
 _PAPER_Q = 1000 / 1001
-_FWHM = math.sqrt(8 * math.log(2))
 TRACE = np.dtype([("iteration", "i4"), ("log_posterior", "f4"), ("parts", "i2"), ("variance", "f4")])
 
 
@@ -108,7 +108,7 @@ def fit_group(
     held = None if frozen is None else _marks(frozen, prior)
     schedule = _schedule(seeds[:, 3], model.term)
     chain = sample(scene, prior, schedule, rng, start, held)
-    resolution = Resolution(_RESOLVED * model.fwhm, _ONE_LINE_KMS / abs(model.kms))
+    resolution = Resolution(_RESOLVED * model.fwhm, ONE_LINE_KMS / abs(model.kms))
     found = summarize(chain, prior.tables, model.widths, None if paper else resolution)
     return Fit(*found, *_record(chain, prior), chain.moves, schedule.burn, chain.converged)
 
@@ -120,7 +120,7 @@ def _tables(model: Model) -> dict[str, np.ndarray]:
     return {
         "major": low * (high / low) ** (QUANTILES**2),  # most objects are barely resolved
         "ratio": 0.3 + 0.7 * QUANTILES**0.5,
-        "sigma": np.maximum(np.hypot(model.lsf, _WIDTHS_KMS / model.kms) / _FWHM, 0.4),
+        "sigma": np.maximum(np.hypot(model.lsf, _WIDTHS_KMS / model.kms) / FWHM, 0.4),
         "skew": np.sign(model.kms) * (0.7 * QUANTILES - 0.2),  # Lyα has a red tail
         "scale": _SCALES,
     }

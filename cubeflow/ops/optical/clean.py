@@ -15,11 +15,13 @@ from cubeflow.kernels.baseline import (
     interpolate,
     inverse_errors,
     whiten,
+    zero_blanks,
 )
 from cubeflow.kernels.sky import subtract_sky
 from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise, Sky
+from cubeflow.ops.optical.starless import stars_in
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
 from cubeflow.tiles.overlap import map_overlap
@@ -129,6 +131,7 @@ class _Cleaned(Source):
 
     def __post_init__(self) -> None:
         self.data, self.length, self.shape = self.means.fine, self.means.factors[0], self.noise.shape
+        self.has_continuum = self.product == "sky pair"
 
     @property
     def halo(self) -> Triple:
@@ -138,6 +141,10 @@ class _Cleaned(Source):
     @property
     def in_memory(self) -> bool:
         return self.data.in_memory
+
+    @property
+    def is_remote(self) -> bool:
+        return self.data.is_remote
 
     def _knots(self, box: Box) -> tuple[np.ndarray, Box, Box]:
         """Where the planes lie among the knots, the knots needed, and the blocks that those need."""
@@ -168,16 +175,22 @@ class _Cleaned(Source):
         return means
 
     def keys(self, box: Box) -> set[Any]:
-        keys = self.means.keys(self._knots(box)[2]) | self.data.keys(box)
+        keys = self.data.keys(box) | (set() if self.has_continuum else self.means.keys(self._knots(box)[2]))
         return keys if self.variance is None else keys | self.variance.keys(self._wider(box))
 
-    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        noise, (places, wanted, blocks) = self.noise, self._knots(box)
-        block = self.data.read(box, chunks).astype("float32", copy=False)
+    def _continuum(self, block: np.ndarray, box: Box, chunks: Chunks) -> tuple[np.ndarray, np.ndarray]:
+        """The knots, and the places of the planes among them."""
+        places, wanted, blocks = self._knots(box)
         first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
         means = self._means(blocks, block, box, chunks)
         is_slab = len(self.errors) <= _SLAB_BLOCKS
         knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0], is_slab)
+        return knots, places
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        noise, block = self.noise, self.data.read(box, chunks).astype("float32", copy=False)
+        if not self.has_continuum:
+            knots, places = self._continuum(block, box, chunks)
         if self.product == "lines":
             block[block == 0] = np.nan
             interpolate(knots, places, np.float32(-1), block)
@@ -188,18 +201,21 @@ class _Cleaned(Source):
             "float32"
         )
         # The steps run slab by slab, while the voxels are in the cache.
-        depth = max(SLAB_VOXELS * len(block) // box.size, 1)
+        depth = max(SLAB_VOXELS * (4 if self.is_remote else 1) * len(block) // box.size, 1)
+        stars = [] if self.has_continuum else stars_in(noise, box)
         for slab in box.split((depth, *self.shape[1:])):
             own = slab.within(box)[0]
             errors = np.empty_like(block[own]) if inverse is None else inverse[own]
             self._inverse_errors(block[own], slab, field, chunks, errors)
-            if self.product != "sky pair":
+            if not self.has_continuum:
                 interpolate(knots, places[own], np.float32(-1), block[own])
             _remove_sky(noise.sky, block[own], origin=slab.start)
+            for star in stars:
+                star.subtract(noise, block[own], slab.start)
             if whitened:
                 whiten(block[own], errors, gains[slab.slices[0]], np.float32(0 if weighted else np.nan))
             else:
-                np.copyto(block[own], 0, where=errors == 0)
+                zero_blanks(block[own], errors)
         parts: Any = (block, inverse, knots, places) if self.product == "survey" else (block, inverse)
         return block if whitened else parts
 

@@ -9,16 +9,19 @@ from scipy import special
 from cubeflow.kernels.filters import FWHM
 from cubeflow.kernels.peaks import strongest
 from cubeflow.kernels.rating import sharpest, summit
-from cubeflow.kernels.reliability import gaussian_peaks, reliability
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.optical.bank import LineBank
 from cubeflow.ops.optical.filters import LINE_SIZES, TYPICAL_PLANES
+from cubeflow.ops.optical.odds import COUNT_SLOPE, noise_peaks, pooled_reliability
 from cubeflow.ops.peaks import noise_excess
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
 _SHARP = {0: 1, 1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
-_COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
+_EVEN, _LOPSIDED = (
+    1.2,
+    0.45,
+)  # the excess from which a plane shows a pattern, and how far its signs may differ
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
 
@@ -46,27 +49,25 @@ def examine(
             cubes[size], gains[size, index], width, starts[k], ground, sign, _DROP * glare[k], dwarfing[k]
         )
         sharp[k] = sharpest(block, sharp_gains, places[k], sign, bank.widths[0], side)
+    is_resolved = sharp < _SHARP[side] * snr * glare + 0.7
     level = continuum / np.sqrt(TYPICAL_PLANES)
     for k in np.flatnonzero(level > 1).tolist():
         (z, y, x), size = places[k], sizes[k]
         spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, z + origin[0]]
-        snr[k] -= (
-            min(_plateau(spectrum, z, bank.plateau), _MOST_PLATEAU * level[k])
-            * np.sqrt(peaks[k, 5])
-            / glare[k]
-        )
-    kept = (tops[:, 3] == 0) & (snr > bank.threshold) & (sharp < _SHARP[side] * snr * glare + 0.7)
+        snr[k] -= _plateau(spectrum, z, bank.plateau, level[k]) * np.sqrt(peaks[k, 5]) / glare[k]
+    kept = (tops[:, 3] == 0) & (snr > bank.threshold) & is_resolved
     return np.column_stack([peaks[:, :3] + origin, signs * snr, peaks[:, 4:], tops[:, :3] + origin])[kept]
 
 
-def _plateau(spectrum: np.ndarray, z: int, reach: int) -> float:
+def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:
     """How far the spectrum beside a peak stands above the continuum, in σ of a plane.
 
     Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
-    A break leaves one on its bright side.
+    A break leaves one on its bright side, and a trough on the other. What is higher is a broad line's wing.
     """
     sides = (np.sort(side) for side in (spectrum[max(z - reach, 0) : z + 1], spectrum[z : z + reach + 1]))
-    return max(max(side[len(side) // 2] for side in sides) - 2 / np.sqrt(reach), 0)
+    low, high = sorted(side[len(side) // 2] for side in sides)
+    return float(np.clip(high - 2 / np.sqrt(reach), 0, _MOST_PLATEAU * continuum + max(-low, 0)))
 
 
 def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:
@@ -78,9 +79,12 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     # A line's templates draw on every boxcar up to their own width.
     first = np.clip(rows[:, 0].round().astype(int) - bank.widths[:, None] // 2, 0, excess.shape[2] - 1)
     used = bank.widths[:, None] <= np.maximum(1.3 * rows[:, 5], bank.widths[0])
-    rows[:, 3] /= (excess[rows[:, 4].round().astype(int), np.arange(len(first))[:, None], first] * used).max(
+    wider = (excess[rows[:, 4].round().astype(int), np.arange(len(first))[:, None], first] * used).max(
         0, initial=1
     )
+    # A plane holds few independent patches of a residual pattern, so those above zero may be the stronger.
+    above = wider * noise.sampling.at(noise.excess, rows[:, 0]) / np.median(noise.excess)
+    rows[:, 3] /= wider * (1 + _LOPSIDED * np.maximum(_EVEN**-2 - above**-2, 0))
     rows = rows[abs(rows[:, 3]) > bank.threshold]
     rows = rows[np.lexsort((*rows[:, :3].T, -abs(rows[:, 3])))]
     rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]
@@ -91,12 +95,8 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     (z, y, x), snr, size = rows[:, :3].round().astype(int).T, rows[:, 3], rows[:, 4].round().astype(int)
     continuum = bank.scatter.continuum(z, y, x, size=size)
     used = (snr > 0) | (continuum < -0.5 * snr)  # the rest may be absorption lines
-    searched = float(noise.filled.sum() * valid.size)
-    predicted = _DISTINCT * gaussian_peaks(np.array([[searched / fwhm**2 / TYPICAL_PLANES]]), bank.threshold)
-    index = (np.zeros(used.sum(), int),) * 2
-    real = reliability(snr[used], index, bank.threshold, predicted, np.ones((1, 1)), _COUNT_SLOPE)[
-        snr[used] > 0
-    ]
+    predicted = _DISTINCT * noise_peaks(noise, bank.threshold)
+    real = pooled_reliability(snr[used], bank.threshold, predicted)[snr[used] > 0]
     # Where the noise is higher, the same S/N takes more flux, which fewer lines have.
     depth = (
         bank.scatter.level[z]
@@ -104,13 +104,13 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
         * bank.scatter.local(z, y, x, size=size)
     )
     typical = np.median(bank.scatter.level) * np.median(noise.field[valid])
-    odds = special.logit(real) - _COUNT_SLOPE * np.log(depth / typical)[snr > 0]
+    odds = special.logit(real) - COUNT_SLOPE * np.log(depth / typical)[snr > 0]
     columns = [each[snr > 0] for each in (*rows[:, 2::-1].T, snr, sizes)]
     faint = real[(columns[3] > 5) & (columns[3] < 5 * np.e)].sum()
     meta = {
         "peak_snr": snr[used].astype("float32"),
-        "line_density": (faint + 0.5) / searched,
-        "predicted": predicted.item(),
+        "line_density": (faint + 0.5) / noise.searched_voxels,
+        "predicted": predicted,
     }
     return Table(
         [*columns, special.expit(odds)], names=("x", "y", "z", "snr", "size", "reliability"), meta=meta
