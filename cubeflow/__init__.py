@@ -7,7 +7,7 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `cubeflow --help` does not wait for the scientific stack.
 _MODULES = {

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.kernels.whiten import clipped_planes, steady_planes
+from cubeflow.model.checks import check_count
 from cubeflow.model.cube import as_cube, like
 from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.wavelet import check_count
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.overlap import map_overlap

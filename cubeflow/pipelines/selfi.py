@@ -2,9 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -16,12 +14,10 @@ from cubeflow.ops.max_test import max_test
 from cubeflow.ops.noise import measure_noise
 from cubeflow.ops.optical.measure import measure_lines
 from cubeflow.ops.selfi.describe import describe_objects
-from cubeflow.ops.selfi.fit import FILE, SelfiFit
 from cubeflow.ops.selfi.lines import sample_lines
 from cubeflow.ops.selfi.seeds import read_sources
 from cubeflow.ops.selfi.white import bright_spaxels, sample_continuum
 from cubeflow.ops.whiten import measure_planes, whiten
-from cubeflow.pipelines.folder import CATALOG
 from cubeflow.pipelines.restore import optical_listed
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.settings import Settings
@@ -35,25 +31,11 @@ _PATCH = 150  # pixels; a quarter of a field measures a plane's σ to 2%
 _MEAN, _SIGMA = (-0.5, 0.2), (0.9, 1.2)
 
 
-@dataclass(frozen=True, repr=False)
-class SelfiResult(Result):
-    """A `Result` whose `selfi` holds the sampler's objects, its chains and its maps."""
-
-    selfi: SelfiFit = field(kw_only=True)
-
-    @property
-    def files(self) -> dict[str, Any]:
-        return super().files | {FILE: self.selfi}
-
-
-def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> SelfiResult:
+def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> Result:
     """Search `data`, which is `cube` or a copy of it in memory."""
     if settings.threshold != Settings.model_fields["threshold"].default:
         raise CubeflowError("threshold (--threshold) does not apply to --method selfi: give --false-alarm")
-    sources = settings.sources
-    if isinstance(sources, str | Path) and (of_run := Path(sources).expanduser() / CATALOG).is_file():
-        sources = of_run
-    sources = read_sources(sources, Geometry.of(cube))
+    sources = read_sources(settings.sources, Geometry.of(cube))
     noise = measure_noise(data)
     for note in noise.notes:
         log.info(note)
@@ -78,4 +60,4 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any
     tables = partial(measure_lines, data, emitters.objects, noise, continuum=white.objects, refine=False)
     catalog, lines = optical_listed(tables, settings.min_reliability, marks)
     fit = describe_objects(data, noise, catalog, test, white, emitters, posterior)
-    return SelfiResult(catalog, cube, noise, None, lines, peak_snr=test.peaks["snr"].data, selfi=fit)
+    return Result(catalog, cube, noise, None, lines, peak_snr=test.peaks["snr"].data, selfi=fit)
