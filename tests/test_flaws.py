@@ -61,6 +61,40 @@ def test_strong_interference_that_is_smooth_on_the_sky(seed):
     assert len(find(cube)) == 0
 
 
+@pytest.mark.parametrize("value", [-999, -1, 999])
+@pytest.mark.parametrize("place", [np.s_[:1], np.s_[:10], np.s_[-1:], np.s_[:, 3:8, 4:9]])
+def test_a_fill_value_at_an_end_or_in_a_hole(galaxy, clean, value, place):
+    cube = galaxy[0].copy()
+    cube[place] = value
+    assert_the_galaxy(find(cube), clean)
+
+
+@pytest.mark.parametrize("channel", [0, -1])
+@pytest.mark.parametrize(("scale", "level"), [(1e4, 0), (1, -1), (1e3, 0.1)])
+def test_a_wild_channel_at_an_end(galaxy, clean, channel, scale, level):
+    cube = galaxy[0].copy()
+    cube[channel] = cube[channel] * scale + level
+    assert_the_galaxy(find(cube), clean)
+
+
+@pytest.mark.parametrize("factor", [30, 1000])
+def test_a_noisy_channel_within_the_line(galaxy, clean, factor):
+    cube = galaxy[0].copy()
+    cube[40] += (
+        factor * RMS * ndimage.gaussian_filter(np.random.default_rng(1).normal(0, 3, cube.shape[1:]), 0.8)
+    )
+    (row,) = find(cube)
+    assert row["flux"] == pytest.approx(clean["flux"][0], rel=0.06)
+    assert row["flag"] & cubeflow.Flag.BLANKS
+
+
+@pytest.mark.parametrize(("offset", "drift"), [(0, 0.2), (0, -1), (0.3, 0.4)])
+def test_a_zero_level_that_drifts(offset, drift):
+    cube = simulate((200, 80, 80), [GALAXY | {"flux": 150}])
+    drifting = cube + RMS * (offset + drift * (cube.z / 199 - 0.5))
+    assert_the_galaxy(find(drifting), find(cube, continuum=False))
+
+
 def test_a_channel_that_jumps(galaxy, clean):
     assert_the_galaxy(find(galaxy[0] + 3 * RMS * (galaxy[0].z == 9)), clean)
 

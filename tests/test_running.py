@@ -125,6 +125,13 @@ def test_a_store_whose_header_was_read_otherwise_is_made_again(hdu, tmp_path):
     assert cubeflow.find(path, store=store).catalog["flux"][0] == flux
 
 
+def test_find_makes_a_damaged_store_again(hdu, tmp_path):
+    hdu.writeto(path := tmp_path / "cube.fits")
+    flux = cubeflow.find(path, store=(store := tmp_path / "cube.zarr")).catalog["flux"][0]
+    (store / "data/c/1/0/0").write_bytes(b"short")
+    assert cubeflow.find(path, store=store).catalog["flux"][0] == flux
+
+
 def test_the_local_cluster_listens_on_loopback_only():
     with cubeflow.local_cluster(2) as client:
         listening = [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]

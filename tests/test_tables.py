@@ -145,3 +145,13 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, geometry, text, message):
     (tmp_path / "list.txt").write_text(text)
     with pytest.raises(CubeflowError, match=message):
         locate_sources(as_table(tmp_path / "list.txt"), geometry)
+
+
+def test_a_heading_may_state_the_equinox_and_the_convention(tmp_path, caplog):
+    (path := tmp_path / "list.csv").write_text(
+        "name,RA (B1950),Dec (B1950),Velocity (radio)\n#1,1,2,3\nb,0,0,9\n"
+    )
+    table = read_table(path)
+    assert table["v_rad"].tolist() == [9]
+    assert sky_of(table, ("ra", "dec")).icrs.ra.deg[0] == pytest.approx(0.6407, abs=1e-3)
+    assert "1 rows begin with #" in caplog.text

@@ -100,7 +100,7 @@ def _check_place(path: Location, overwrite: bool) -> bool:
     """Whether a whole store is there. Raises unless what is there may be replaced."""
     mark = read_mark(path)
     if mark is None and (path.is_file() or any(not n.startswith((LOCK, PARTIAL)) for n in path.names())):
-        raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path")
+        raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path, or delete it")
     if mark is not None and mark.get("complete") and not overwrite:
         raise CubeflowError(f"{path} exists: give --overwrite to replace it")
     is_whole = bool(mark and mark.get("complete"))
@@ -142,7 +142,7 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
     for name, data in _skeleton(cubes).items():
         (path / name).write_bytes(data)
     chunk = chunk_shape(cube.shape)
-    whole = {name for name, (size, _) in path.tree().items() if size == 4 * math.prod(chunk)}
+    whole = _whole_chunks(path, chunk)
     for name, voxels in parts.items():
         store, tiles = StoreSource(path, cube.shape, chunk, name), conversion_tiles(voxels)
         left = [box for box in tiles if any(store.file(at) not in whole for at, _ in box.cells(chunk))]
@@ -153,6 +153,17 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
         raise CubeflowError(f"{path}: the cube changed while it was being converted: convert again")
     check()
     _set_mark(path, complete=True, origin=origin, job=job)
+
+
+def _whole_chunks(path: Location, chunk: Triple) -> set[str]:
+    return {name for name, (size, _) in path.tree().items() if size == 4 * math.prod(chunk)}
+
+
+def has_every_chunk(path: Location, cube: xr.DataArray) -> bool:
+    """Whether the store of a cube holds all of its voxels."""
+    chunk, names = chunk_shape(cube.shape), [VARIABLE, *{VARIANCE} & set(map(str, cube.coords))]
+    stores, whole = [StoreSource(path, cube.shape, chunk, name) for name in names], _whole_chunks(path, chunk)
+    return all(store.file(at) in whole for store in stores for at, _ in Box.whole(cube.shape).cells(chunk))
 
 
 def _recipe(parts: dict[str, Voxels]) -> str | None:

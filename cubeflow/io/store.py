@@ -120,9 +120,8 @@ class StoreSource(Source):
         size = 4 * math.prod(self.chunk)
         name = next((n for n in names if (self.path.with_ending(n).info() or {}).get("size") != size), "")
         cause = "truncated or overwritten" if isinstance(error, EOFError) else "missing"
-        return CubeflowError(
-            f"{self.path}: chunk ({', '.join(name.split('/')[-3:])}) is {cause}: convert again"
-        )
+        index = ", ".join(name.split("/")[-3:])
+        return CubeflowError(f"{self.path}: chunk ({index}) is {cause}: delete the store, and make it again")
 
     def write(self, box: Box, block: np.ndarray) -> None:
         """Write a box of whole chunks, blank ones too. A chunk has its full size only once it is whole."""

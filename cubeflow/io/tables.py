@@ -1,6 +1,7 @@
 """Read a table of sources as programs, spreadsheets and people save it."""
 
 import csv
+import logging
 import os
 import re
 import warnings
@@ -31,6 +32,7 @@ _PREAMBLE = 1000  # lines, among which the names are looked for
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009“”„", '--   """')
 _UNIT = re.compile(r"(.+?)\s*(?:[(\[](.*)[)\]]|[_ ](deg|arcsec|arcmin|pix|[kmg]?hz|km/?s|nm))", re.IGNORECASE)
 _UNIT_SPELLINGS = {"kms": "km/s", "a": "Angstrom", "å": "Angstrom", "°": "deg", '"': "arcsec", "px": "pix"}
+log = logging.getLogger("cubeflow")
 _NOT_UNITS = re.compile(r"j?2000(\.0)?|icrs|fk5|h+\W?m+\W?s[s.]*|d+\W?m+\W?s[s.]*|-*", re.IGNORECASE)
 _TOTALS = re.compile(r"((grand |sub)?totals?|sum|mean|average|median):?", re.IGNORECASE)
 
@@ -153,6 +155,10 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
     rows = [row for row in rows[at + 1 :] if row[1] != heading]
     if rows and len(below := rows[0][1]) == len(names) and _are_units(below):
         units = [unit or other for unit, other in zip(units, rows.pop(0)[1], strict=True)]
+    if left := [
+        n for n, cells in rows if re.match(r"#\w", cells[0]) and len(cells) == len(names) and not spaced
+    ]:
+        log.warning("%d rows begin with # and are passed over as remarks, from line %d", len(left), left[0])
     rows = [row for row in rows if not row[1][0].startswith("#") and "".join(row[1]).strip("-=+|:` ")]
     while rows and _TOTALS.fullmatch(next(filter(None, rows[-1][1]))):
         rows.pop()
@@ -168,6 +174,10 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
     point = decimal_mark(numbers) if any("," in "".join(cells) for cells in numbers) else "."
     table = Table()
     for name, unit, cells, label in zip(names, units, columns, labels, strict=True):
+        if re.fullmatch(r"(?i)B?1950(\.0)?", unit):
+            table.meta["sky_frame"], unit = "FK4 1950", ""
+        elif known_as(name) == "velocity" and unit.lower() in ("radio", "optical"):
+            name, unit = "v_rad" if unit.lower() == "radio" else name, ""
         if name in table.colnames and known_as(name):
             raise CubeflowError(f"two columns are named {name}: keep one")
         if name and name not in table.colnames:

@@ -67,8 +67,9 @@ def fit_continuum(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # blank spectra
         means, scatter = levels[:, 0], _thermal_scatter(levels[:, 0], levels[:, 1])
         # A small level that the whole field shares is the cube's offset, and is measured as such.
-        common = np.nanmedian(means[[0, -1]])
-        means = means - common if abs(common) < 2 * np.nanmedian(scatter[0]) else means
+        ends = [0, -1]
+        common = np.nanmedian(means[ends])
+        means = means - common if abs(common) < 2 * np.nanmin(np.nanmedian(scatter[ends], (1, 2))) else means
         if len(levels) < LONG_BAND:
             return _fit_short(means, scatter, reach, wider_than_a_line)
         return _fit_long(means, scatter, centres, reach)

@@ -44,6 +44,35 @@ def activity(block: np.ndarray) -> np.ndarray:
     return sums
 
 
+@jit
+def without_constant_planes(block: np.ndarray) -> np.ndarray:
+    """Blank each plane that holds one value, in place."""
+    for z in range(len(block)):
+        seen = np.float32(np.nan)
+        for value in block[z].flat:
+            if not np.isfinite(seen):
+                seen = value
+            elif value != seen and np.isfinite(value):
+                break
+        else:
+            block[z] = np.nan
+    return block
+
+
+def still_value(block: np.ndarray) -> float:
+    """The commonest value of the spectra that are constant, if it hardly occurs in others; else 0.
+
+    Coarse integers give constant spectra by chance, of a value that is common everywhere.
+    """
+    first = block[0]
+    still = first[(block == first).all(0) & np.isfinite(first) & (first != 0)]
+    if not len(still):
+        return 0.0
+    values, counts = np.unique(still, return_counts=True)
+    value = values[counts.argmax()]
+    return float(value) * bool(counts.max() > max(0.9 * (block == value).sum((1, 2)).min(), 1))
+
+
 def dead_border(sums: np.ndarray, beam: float) -> np.ndarray:
     """The cells of a border that holds rounding errors or a constant, from the sums of `activity`.
 

@@ -55,8 +55,6 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     last, limit, lowest = -1, np.float32(2 * _CLIP), np.float32(-np.inf)
     for z in range(nz):
         level, negatives, good, extreme = _plane_level(block[z])
-        if (negatives == 0 or negatives == good) and not np.nanmax(block[z]) > np.nanmin(block[z]):
-            continue  # a constant plane is flagged data too
         planes[:, z] = level, negatives, good, extreme
         if not negatives:
             continue

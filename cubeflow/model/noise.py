@@ -65,6 +65,8 @@ class Noise:
         The lazy pattern that a weights or gain cube implies.
     offset : float
         The zero level, if it is significantly not zero.
+    drift : float
+        By how much the zero level rises from the first channel to the last; `offset` is its middle.
     spikes : (n, 3) array
         Sorted (z, y, x) of single bad voxels.
     quantised : bool
@@ -86,6 +88,7 @@ class Noise:
     spikes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3), int))
     quantised: bool = False
     fill: float | None = None
+    drift: float = 0.0
 
     def __repr__(self) -> str:
         low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
@@ -116,8 +119,9 @@ class Noise:
             block[block == np.float32(self.fill)] = np.nan
         if self.quantised:
             block[block == 0] = 1e-30
-        if self.offset:
-            np.subtract(block, self.offset, out=block, where=block != 0)
+        if self.offset or self.drift:
+            level = self.offset + self.drift * band_position(origin[0] + np.arange(len(block)), self.shape[0])
+            np.subtract(block, level.astype("float32")[:, None, None], out=block, where=block != 0)
         if len(self.spikes):
             spikes = (
                 self.spikes[slice(*np.searchsorted(self.spikes[:, 0], [origin[0], origin[0] + len(block)]))]
@@ -137,6 +141,11 @@ class Noise:
             first, last = max(start, section * self.cell[0]), min(stop, (section + 1) * self.cell[0])
             scale_block(block[first - start : last - start], self._channel_gains[first:last], gains)
         return block
+
+
+def band_position(z: np.ndarray, channels: int) -> np.ndarray:
+    """From -1/2 at the first channel to 1/2 at the last."""
+    return z / max(channels - 1, 1) - 0.5
 
 
 def beam_pixels(covariance: np.ndarray) -> float:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from cubeflow.kernels.continuum import LONG_BAND, fit_continuum, knot_groups
+from cubeflow.kernels.flaws import without_constant_planes
 from cubeflow.kernels.noise import segment_levels
 from cubeflow.model.noise import Continuum
 from cubeflow.tiles.boxes import Box, even
@@ -34,7 +35,7 @@ def gross_offset(voxels: Voxels, fill: float | None) -> float:
 
 
 def _plain_level(fill: float, read: Reader, box: Box, _: None) -> float:
-    block = read(box)
+    block = without_constant_planes(read(box))
     values = block[np.isfinite(block) & (block != 0) & (block != np.float32(fill))].astype(float)
     if len(values) < _FEWEST_VOXELS:
         return 0.0
@@ -70,7 +71,8 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
 def _segments(
     length: int, offset: float, read: Reader, box: Box, starts: np.ndarray
 ) -> tuple[Box, np.ndarray]:
-    levels = np.array([segment_levels(read(box.planes(start, start + length))) for start in starts])
+    blocks = (read(box.planes(start, start + length)) for start in starts)
+    levels = np.array([segment_levels(without_constant_planes(block)) for block in blocks])
     levels[:, 0] -= offset
     return box, levels
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from cubeflow.kernels.flaws import activity, dead_border, find_spikes
+from cubeflow.kernels.flaws import activity, dead_border, find_spikes, still_value, without_constant_planes
 from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
 from cubeflow.kernels.smoothing import bin_map, smooth_map, steady
 from cubeflow.model.errors import CubeflowError
@@ -21,6 +21,7 @@ _MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in on
 _MOST_SECTIONS = 8
 _STEEP = 4  # a field with more contrast than this is measured again, once divided out
 _MOST_PASSES = 5
+_STILL = 4  # channels
 _WIDE_BEAMS = 100
 
 
@@ -32,16 +33,18 @@ class _Sums(NamedTuple):
 
 
 def fill_value(voxels: Voxels) -> float | None:
-    """The number that fills a corner of the field for several channels, as noise never does."""
-    nz, ny, nx = voxels.shape
-    starts = [(nz // 2 - 3, y, x) for y in (0, ny - 2) for x in (0, nx - 2)]
-    boxes = [Box.of(start, np.add(start, (8, 2, 2))).clip(Box.whole(voxels.shape)) for start in starts]
-    return next(filter(None, voxels.map("corners", _only_value, boxes)), None)
+    """The number that stays at the same pixels for several channels, as noise never does."""
+    whole = Box.whole(voxels.shape)
+    firsts = np.unique(np.arange(1, 4) * max(whole.shape[0] - _STILL, 0) // 4)
+    slabs = [whole.planes(z, z + _STILL).clip(whole) for z in firsts]
+    boxes = [box for slab in slabs for box in slab.pieces((_STILL, 1024, 1024))]
+    return (
+        max(voxels.map("fill", _fill, boxes if whole.shape[0] >= _STILL else []), key=abs, default=0) or None
+    )
 
 
-def _only_value(read: Reader, box: Box, _: None) -> float:
-    values = np.unique(read(box))
-    return float(values[0]) if len(values) == 1 and np.isfinite(values[0]) and box.size >= 8 else 0.0
+def _fill(read: Reader, box: Box, _: None) -> float:
+    return still_value(read(box))
 
 
 def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> tuple[Noise, list[Box]]:
@@ -76,7 +79,7 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
 def _block_sums(
     noise: Noise, divisor: Noise | None, sharpest: float, read: Reader, box: Box, _: None
 ) -> _Sums:
-    block = noise.clean(read(box), box.start)
+    block = noise.clean(without_constant_planes(read(box)), box.start)
     planes, pixels = block_levels(block if divisor is None else divisor.divide(block, box.start))
     spikes = find_spikes(block, planes[0], planes[3], sharpest) + box.start
     return _Sums(planes, bin_map(pixels, noise.cell[1]), bin_map(activity(block), noise.cell[1]), spikes)

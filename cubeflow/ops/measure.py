@@ -32,6 +32,7 @@ _DRAWS = 48
 _IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
 _PEAK_SNR = 8  # spectra are smoothed until their peak is this significant
 _OUTLINE = 1.5  # noise also moves a mask's outline; in simulations, that widens the scatter this much
+_INTERFERENCE = 4  # times the noise of a source's other channels
 _BYTES_PER_VOXEL = 64
 
 
@@ -105,8 +106,13 @@ class Surveyor:
 
     def measure(self, read: Reader, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
         runs, margin, to_sky = item
-        slabs = [self._sum(read, slab, runs, margin) for slab in self.slabs(box)]
-        sums, whole = (Sums.join(each) for each in zip(*slabs, strict=True))
+        sums, whole = self._sums(read, box, runs, margin)
+        if (swamped := self._swamped(whole, box)).any():
+            channel = self.noise.channel.copy()
+            channel[box.slices[0]][swamped] = np.nan
+            sums, whole = replace(self, noise=replace(self.noise, channel=channel))._sums(
+                read, box, runs, margin
+            )
         with np.errstate(invalid="ignore", divide="ignore"):
             row = self._fluxes(whole, box, to_sky)
             row |= self._parameters(sums, box, to_sky, row["flux"])
@@ -137,8 +143,18 @@ class Surveyor:
         sigma = pattern / self.noise.divide(np.full(slab.shape, self.typical, "float32"), slab.start)
         return values / np.float32(self.typical), sigma
 
-    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+    def _swamped(self, sums: Sums, box: Box) -> np.ndarray:
+        """The channels of interference whose error exceeds their share of the flux. They count as blank."""
+        sigma = np.nan_to_num(self.noise.channel[box.slices[0]])
+        noisy = sigma > _INTERFERENCE * np.median(sigma[sigma > 0]) if sigma.any() else sigma > 0
+        return noisy & (np.sqrt(sums.variance) > sums.spectrum[~noisy].mean())
+
+    def _sums(self, read: Reader, box: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
         """Without the margin, and with it."""
+        slabs = [self._sum(read, slab, runs, margin) for slab in self.slabs(box)]
+        return [Sums.join(each) for each in zip(*slabs, strict=True)]
+
+    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
         values, sigma = self.read(read, slab)
         mask = np.zeros(slab.shape, "int32")
         paint(runs, (2 - margin).astype("int32"), slab.start, mask)

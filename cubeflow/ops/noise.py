@@ -12,10 +12,11 @@ import numpy as np
 
 from cubeflow.kernels.correlation import correlation_fwhm, lag_sums, source_free, spectral_correlation, taper
 from cubeflow.kernels.filters import FWHM
+from cubeflow.kernels.zero_level import band_drift, band_floor, band_parts
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.noise import Continuum, Noise, beam_pixels
+from cubeflow.model.noise import Continuum, Noise, band_position, beam_pixels
 from cubeflow.ops.continuum import find_continuum, gross_offset
 from cubeflow.ops.levels import fill_value, measure_levels
 from cubeflow.ops.normalize import normalized_voxels
@@ -26,7 +27,6 @@ from cubeflow.tiles.overlap import map_overlap
 
 _SAMPLE_VOXELS = 2**22
 _CORRELATION_BEAMS = 8
-_PARTS = 8  # of the band
 _GUESSED_BEAM = 4.0  # pixels, until the noise has said otherwise
 
 
@@ -81,12 +81,16 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     sharpest = 0.02 if covariance is None else min(0.5 ** (1 + 0.72 / np.linalg.eigvalsh(covariance)[1]), 0.3)
     noise, filled = measure_levels(flat, noise, beam, sharpest)
     normalized = normalized_voxels(cube, noise)
-    offset, variance, sky, spectral = _correlations(normalized, filled, beam)
+    offset, drift, variance, sky, spectral = _correlations(normalized, filled, beam)
+    if drift:  # left in, it passes for a correlation between all channels
+        noise = replace(noise, drift=drift * float(np.nanmedian(noise.channel)))
+        normalized = normalized_voxels(cube, noise)
+        offset, _, variance, sky, spectral = _correlations(normalized, filled, beam)
     if covariance is None:
         # Noise correlates over one beam with natural weighting, and over √2 beams after smoothing.
         beam = max(correlation_fwhm(sky) / 1.2, 1)
         if beam > 1.5 * _GUESSED_BEAM:
-            offset, variance, sky, spectral = _correlations(normalized, filled, beam)
+            offset, _, variance, sky, spectral = _correlations(normalized, filled, beam)
         covariance = np.eye(2) * (beam / FWHM) ** 2
     widths, axes = np.linalg.eigh(covariance)
     return replace(
@@ -101,8 +105,8 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
 
 def _correlations(
     normalized: Voxels, filled: list[Box], beam: float
-) -> tuple[float, float, np.ndarray, np.ndarray]:
-    """The mean, the variance, the sky correlation and the spectral correlation of a source-free sample."""
+) -> tuple[float, float, float, np.ndarray, np.ndarray]:
+    """The mean, its drift, the variance, and the sky and spectral correlations of a source-free sample."""
     whole = Box.whole(normalized.shape)
     radius = max(min(math.ceil(_CORRELATION_BEAMS * beam), max(whole.shape[1:]) // 3), 2)
     side = max(4 * radius, 160)
@@ -126,27 +130,14 @@ def _correlations(
     sky = sky[0] / np.maximum(sky[1], 0.05 * sky[1].max()) / variance
     along = spectral_correlation(spectral[0], spectral[1], beam)
     error = 1.5 * beam * np.sqrt((2 * along[:-1].sum() - 1 + along[-1] * whole.shape[0]) / spectral[1, 0])
+    wings = 0.3 * (1 - spectral[1, 0] / good)  # what a galaxy that fills the sample leaves outside its mask
+    parts = band_parts(band_position(z, whole.shape[0]), totals, counts, error)
+    drift = band_drift(*parts, wings)
     if mean < 0:  # an interferometer's negative bowl only cancels the emission, and is no offset
         mean = max(mean, min(everything / good, 0))
     else:
-        mean, error = _floor(z, totals, counts, error)
-    wings = 0.3 * (1 - spectral[1, 0] / good)  # what a galaxy that fills the sample leaves outside its mask
-    return mean * (abs(mean) > 3 * error + wings), variance, sky, along
-
-
-def _floor(z: np.ndarray, totals: np.ndarray, counts: np.ndarray, error: float) -> tuple[float, float]:
-    """The level that all parts of the band share, and its error, from planes and the error of their mean.
-
-    Emission that fills the field, as a molecular cloud's does, raises some parts only.
-    """
-    order = np.argsort(z, kind="stable")
-    part = (np.cumsum(counts[order]) - counts[order] / 2) * _PARTS // counts.sum()
-    totals, counts = (np.bincount(part.astype(int), each[order]) for each in (totals, counts))
-    levels, errors = totals / np.maximum(counts, 1), error * np.sqrt(counts.sum() / np.maximum(counts, 1))
-    kept = counts > 0
-    while (raised := kept & (levels - 3 * errors > (level := totals[kept].sum() / counts[kept].sum()))).any():
-        kept &= ~raised
-    return max(level, 0), error * np.sqrt(counts.sum() / counts[kept].sum())
+        mean, error = band_floor(*parts[1:])
+    return mean * (abs(mean) > 3 * error + wings), drift, variance, sky, along
 
 
 def _block_lags(beam: float, radius: int, read: Reader, box: Box, _: None) -> tuple[Any, ...]:

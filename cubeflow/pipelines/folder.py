@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 from astropy.table import Table
 
-from cubeflow.io.convert import convert
+from cubeflow.io.convert import convert, has_every_chunk
 from cubeflow.io.ecsv import ecsv_bytes
 from cubeflow.io.journal import cannot_write, discard
 from cubeflow.io.location import PARTIAL, Location
@@ -124,9 +124,10 @@ def stored(
         raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
     made_from = _given(mark.get("origin"))
     if mark.get("complete") and "path" in origin and made_from == _given(origin):
-        if _as_read(kept := open_cube(store)) == _as_read(cube):
-            return kept
-        overwrite = True  # an earlier release read the same header otherwise
+        with suppress(CubeflowError):
+            if _as_read(kept := open_cube(store)) == _as_read(cube) and has_every_chunk(store, cube):
+                return kept
+        overwrite = True  # it is damaged, or an earlier release read the same header otherwise
     outdated = is_own and made_from.get("path") == origin.get("path")
     return convert(cube, store, overwrite=overwrite or outdated, origin=origin)
 
