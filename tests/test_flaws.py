@@ -90,9 +90,38 @@ def test_a_noisy_channel_within_the_line(galaxy, clean, factor):
 
 @pytest.mark.parametrize(("offset", "drift"), [(0, 0.2), (0, -1), (0.3, 0.4)])
 def test_a_zero_level_that_drifts(offset, drift):
-    cube = simulate((200, 80, 80), [GALAXY | {"flux": 150}])
+    cube = simulate((200, 80, 80), [GALAXY | {"flux": 150}], seed=1)
     drifting = cube + RMS * (offset + drift * (cube.z / 199 - 0.5))
-    assert_the_galaxy(find(drifting), find(cube, continuum=False))
+    assert_the_galaxy(find(drifting), find(cube))
+
+
+@pytest.mark.parametrize("flagged", [(8, 0), (0, 12), (30, 30)])
+@pytest.mark.parametrize("kind", ["offset", "continuum"])
+def test_flagged_ends_of_the_band(flagged, kind):
+    cube = simulate((200, 52, 60), [GALAXY | {"z": 100}])
+    cube = cube.where((cube.z >= flagged[0]) & (cube.z < 200 - flagged[1]))
+    extra = 2 if kind == "offset" else 30 * point(cube, 10, 10) * (1 + cube.z / 1000)
+    assert_the_galaxy(find(cube + RMS * extra), find(cube), 0.06)
+
+
+@pytest.mark.parametrize("level", [3, 20])
+def test_emission_across_the_field_at_one_end_is_no_continuum(galaxy, level):
+    cube = galaxy[0] + level * RMS * (galaxy[0].z == 1)
+    assert len(cubeflow.measure_noise(cube).continuum) < 50
+
+
+@pytest.mark.parametrize("place", [np.s_[:, 0], np.s_[:, 5:10, 5:10], np.s_[:, :, 9]])
+def test_a_few_very_noisy_pixels(galaxy, clean, place):
+    cube = galaxy[0].copy()
+    cube[place] *= 100
+    assert_the_galaxy(find(cube), clean, 0.06)
+
+
+def test_a_primary_beam_in_per_cent_and_negative_weights_are_refused(galaxy):
+    with pytest.raises(CubeflowError, match="fraction"):
+        find(galaxy[0], primary_beam=np.full(galaxy[0].shape[1:], 90.0))
+    with pytest.raises(CubeflowError, match="weights is negative"):
+        find(galaxy[0], weights=galaxy[0])
 
 
 def test_a_channel_that_jumps(galaxy, clean):
@@ -170,7 +199,8 @@ def test_absurd_values_are_refused(galaxy, options, message):
 
 
 def test_bare_janskys_beside_a_beam_are_not_guessed(galaxy):
-    assert find(galaxy[0], unit="Jy")["flux"].mask.all()
+    found = find(galaxy[0], unit="Jy")
+    assert found["flux"].mask.all() and found["hi_size"].mask.all()
 
 
 def test_right_ascensions_may_cross_zero():

@@ -12,6 +12,7 @@ from cubeflow.kernels.jit import jit
 from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 
 LONG_BAND = 16  # segments; from here on, a galaxy fills a minority of them
+_FEWEST_SEGMENTS = 4  # with data
 _SIGNIFICANT = 4.7
 _RIPPLE_MARGIN = 2.0  # a wide, extended template gathers ripple faster than it gathers noise
 
@@ -57,6 +58,11 @@ def subtract_baselines(block: np.ndarray, y: np.ndarray, x: np.ndarray, baseline
                 block[z, y[at], x[at]] -= baselines[z, at]
 
 
+def shared_level(first: float, last: float) -> float:
+    """Of the two ends of a band. Emission or interference at one end alone is none."""
+    return min(first, last, key=abs) if np.sign(first) == np.sign(last) else 0.0
+
+
 def fit_continuum(
     levels: np.ndarray, centres: np.ndarray, reach: int, wider_than_a_line: bool
 ) -> tuple[np.ndarray, ...]:
@@ -66,12 +72,22 @@ def fit_continuum(
     """
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # blank spectra
         means, scatter = levels[:, 0], _thermal_scatter(levels[:, 0], levels[:, 1])
+        filled = np.flatnonzero(np.isfinite(means).any((1, 2)))
+        if len(filled) < _FEWEST_SEGMENTS:
+            return (
+                np.zeros(0, int),
+                np.zeros(0, int),
+                np.zeros((0, len(knot_groups(len(means))))),
+                np.zeros(0),
+            )
+        ends, common = filled[[0, -1]], first_axis_median(_few(means).reshape(len(means), -1).T)
         # A small level that the whole field shares is the cube's offset, and is measured as such.
-        ends = [0, -1]
-        common = np.nanmedian(means[ends])
-        means = means - common if abs(common) < 2 * np.nanmin(np.nanmedian(scatter[ends], (1, 2))) else means
+        if abs(shared_level(*common[ends])) < 2 * np.nanmedian(_few(scatter)[ends], (1, 2)).min():
+            means = means - np.nan_to_num(common)[:, None, None]
         if len(levels) < LONG_BAND:
-            return _fit_short(means, scatter, reach, wider_than_a_line)
+            inner = slice(ends[0], ends[1] + 1)
+            y, x, knots, inflation = _fit_short(means[inner], scatter[inner], reach, wider_than_a_line)
+            return y, x, knots @ knot_basis(centres[[0, -1]], centres[ends]).T, inflation
         return _fit_long(means, scatter, centres, reach)
 
 
@@ -86,16 +102,15 @@ def first_axis_median(values: np.ndarray) -> np.ndarray:
     return (low + high) / 2
 
 
+def _few(maps: np.ndarray) -> np.ndarray:
+    return maps[:, :: 1 + maps.shape[1] // 48, :: 1 + maps.shape[2] // 48]
+
+
 def _thermal_scatter(means: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """The scatter of each mean: its channel-to-channel steps, scaled by what most pixels show."""
-    few = (
-        slice(None),
-        slice(None, None, 1 + means.shape[1] // 48),
-        slice(None, None, 1 + means.shape[2] // 48),
-    )
-    segment = first_axis_median(steps[few].reshape(len(steps), -1).T)[:, None, None]
+    segment = first_axis_median(_few(steps).reshape(len(steps), -1).T)[:, None, None]
     model = segment * first_axis_median(steps / segment)
-    ratio = (means[few] - first_axis_median(means[few])) / model[few]
+    ratio = (_few(means) - first_axis_median(_few(means))) / _few(model)
     typical = np.nanmedian(abs(np.diff(ratio, axis=0))) / np.float32(np.sqrt(2))
     # One channel of interference scatters its segment's mean by more than the steps suggest.
     own = first_axis_median(abs(ratio).reshape(len(ratio), -1).T)

@@ -7,6 +7,7 @@ from cubeflow.kernels.jit import jit
 
 _SPIKE = 12  # mean depths, or about 10σ
 _MOST_SPIKES = 32  # in a plane of a block
+_HOT, _FEWEST_STEPS = 4, 8
 _ROUNDING = 1e-4  # of the noise elsewhere
 
 
@@ -71,6 +72,17 @@ def still_value(block: np.ndarray) -> float:
     values, counts = np.unique(still, return_counts=True)
     value = values[counts.argmax()]
     return float(value) * bool(counts.max() > max(0.9 * (block == value).sum((1, 2)).min(), 1))
+
+
+def hot_cells(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The cells that are far noisier than those around them, in both halves of the channels.
+
+    No smooth field could follow them, and it would spread their noise over their neighbours.
+    """
+    covered = (counts >= _FEWEST_STEPS).all(0)
+    levels = sums / np.maximum(counts, 1)
+    around = ndimage.median_filter(np.where(covered, levels.mean(0), np.inf), 7, mode="mirror")
+    return covered & (levels.min(0) > _HOT * around)
 
 
 def dead_border(sums: np.ndarray, beam: float) -> np.ndarray:

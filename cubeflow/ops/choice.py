@@ -39,9 +39,9 @@ def choose_measurements(
     faint = known & precise & (values["snr"] < _BRIGHT)
     for name in net:
         use = known if name.removesuffix("_err") in _SHAPE else faint
-        chosen[name] = np.where(
-            use & (geometry.is_hi or not name.startswith("hi_size")), net[name], values[name]
-        )
+        if name.startswith("hi_size"):  # it is set by a surface density
+            use = use & geometry.is_hi & np.isfinite(values["flux"])
+        chosen[name] = np.where(use, net[name], values[name])
     for name in ("w50", "w50_err"):  # the mask gives the line's shape, and the regressor its scale
         chosen[name] = values[name] * np.where(faint, net["w20"] / values["w20"], 1)
     sky = (

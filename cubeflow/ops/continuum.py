@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cubeflow.kernels.continuum import LONG_BAND, fit_continuum, knot_groups
+from cubeflow.kernels.continuum import LONG_BAND, fit_continuum, knot_groups, shared_level
 from cubeflow.kernels.flaws import without_constant_planes
 from cubeflow.kernels.noise import segment_levels
 from cubeflow.model.noise import Continuum
@@ -18,28 +18,29 @@ NARROWEST_BAND_KMS = 150  # one line can fill a narrower band from end to end
 WIDEST_LINE_KMS = 700
 _FEWEST_VOXELS = 2000
 _PATCH = 256
+_SAMPLES = 12  # along the band, whose ends may be flagged
 _TASK_VOXELS = 2**26
 
 
 def gross_offset(voxels: Voxels, fill: float | None) -> float:
-    """The level that both ends of the band share over the middle of the field, if it is plain to see."""
-    middle, depth = np.array(voxels.shape[1:]) // 2, max(voxels.shape[0] // 20, 1)
-    ends = [
-        Box.of((z, *middle - _PATCH // 2), (z + min(depth, 8), *middle + _PATCH // 2))
-        for z in (0, voxels.shape[0] - min(depth, 8))
-    ]
-    first, last = voxels.map(
-        "offset", partial(_plain_level, fill or 0), [box.clip(Box.whole(voxels.shape)) for box in ends]
+    """The level that both ends of the data share over the middle of the field, if it is plain to see."""
+    whole, depth = Box.whole(voxels.shape), int(np.clip(voxels.shape[0] // 20, 1, 8))
+    middle = np.array(voxels.shape) // 2
+    patch = Box.of(middle - _PATCH // 2, middle + _PATCH // 2).clip(whole)
+    starts = np.unique(np.linspace(0, voxels.shape[0] - depth, _SAMPLES).round())
+    levels = voxels.map(
+        "offset", partial(_plain_level, fill or 0), [patch.planes(z, z + depth) for z in starts]
     )
-    return min(first, last, key=abs) * (first * last > 0)
+    known = [level for level in levels if np.isfinite(level)] or [0.0]
+    return shared_level(known[0], known[-1])
 
 
 def _plain_level(fill: float, read: Reader, box: Box, _: None) -> float:
     block = without_constant_planes(read(box))
     values = block[np.isfinite(block) & (block != 0) & (block != np.float32(fill))].astype(float)
     if len(values) < _FEWEST_VOXELS:
-        return 0.0
-    low, median = np.percentile(values, [16, 50])
+        return np.nan
+    low, median = np.percentile(values[:: 1 + len(values) // 2**16], [16, 50])
     return float(median) * bool(abs(median) > 0.5 * (median - low))
 
 

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from cubeflow.kernels.flaws import activity, dead_border, find_spikes, still_value, without_constant_planes
+from cubeflow.kernels.flaws import (
+    activity,
+    dead_border,
+    find_spikes,
+    hot_cells,
+    still_value,
+    without_constant_planes,
+)
 from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
 from cubeflow.kernels.smoothing import bin_map, smooth_map, steady
 from cubeflow.model.errors import CubeflowError
@@ -65,7 +72,7 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
         sums = flat.map("noise", partial(_block_sums, noise, divisor, sharpest), boxes)
         spikes = np.unique(np.concatenate([noise.spikes, *(each.spikes for each in sums)]), axis=0)
         noise = replace(noise, spikes=spikes)
-        if not done and (dead := dead_border(_assemble(boxes, sums, cell), beam / cell)).any():
+        if not done and (dead := _dead_cells(boxes, sums, cell, beam)).any():
             noise = replace(noise, field=np.where(dead, np.nan, field))
             continue
         channel, change = _fit(boxes, sums, noise, beam)
@@ -85,11 +92,14 @@ def _block_sums(
     return _Sums(planes, bin_map(pixels, noise.cell[1]), bin_map(activity(block), noise.cell[1]), spikes)
 
 
-def _assemble(boxes: list[Box], sums: list[_Sums], cell: int) -> np.ndarray:
-    total = np.zeros((2, *Box.whole(boxes[-1].stop).coarsen((1, cell, cell)).shape[1:]))
+def _dead_cells(boxes: list[Box], sums: list[_Sums], cell: int, beam: float) -> np.ndarray:
+    sky = Box.whole(boxes[-1].stop).coarsen((1, cell, cell)).shape[1:]
+    active, steps = np.zeros((2, *sky)), np.zeros((2, 2, *sky))
     for box, each in zip(boxes, sums, strict=True):
-        total[:, *box.coarsen((1, cell, cell)).slices[1:]] += each.activity
-    return total
+        where: Any = (..., *box.coarsen((1, cell, cell)).slices[1:])
+        active[where] += each.activity
+        steps[where] += each.cells
+    return dead_border(active, beam / cell) | hot_cells(*steps)
 
 
 def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tuple[np.ndarray, np.ndarray]:

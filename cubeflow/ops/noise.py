@@ -131,12 +131,12 @@ def _correlations(
     along = spectral_correlation(spectral[0], spectral[1], beam)
     error = 1.5 * beam * np.sqrt((2 * along[:-1].sum() - 1 + along[-1] * whole.shape[0]) / spectral[1, 0])
     wings = 0.3 * (1 - spectral[1, 0] / good)  # what a galaxy that fills the sample leaves outside its mask
-    parts = band_parts(band_position(z, whole.shape[0]), totals, counts, error)
-    drift = band_drift(*parts, wings)
+    positions, levels, errors = band_parts(band_position(z, whole.shape[0]), totals, counts, error)
+    drift = band_drift(positions, levels, errors, wings)
     if mean < 0:  # an interferometer's negative bowl only cancels the emission, and is no offset
         mean = max(mean, min(everything / good, 0))
     else:
-        mean, error = band_floor(*parts[1:])
+        mean, error = band_floor(levels, errors)
     return mean * (abs(mean) > 3 * error + wings), drift, variance, sky, along
 
 

@@ -25,6 +25,8 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
     """A run's catalogue, lines and record alone."""
     path = Location(run)
     if (catalog := read_part(path / folder.CATALOG, _catalog)) is None:
+        if (path / folder.CHECKPOINTS).exists():
+            raise CubeflowError(f"the search in {path} has not finished: run the same `find` again")
         cause = (
             "it is a file"
             if path.is_file()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import cubeflow
+from cubeflow.io.location import Location
 from cubeflow.model.axis import SpectralAxis, unit_label
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.sky import column, need_columns, sky_names
@@ -61,7 +62,7 @@ def write_report(
     result = result_of(run, cube)
     need_columns(result.catalog, ("id", "name"), "a report")
     path = destination(result, output, REPORT)
-    check_file(result, path, overwrite or output is None, marks, cube)
+    check_file(result, path, overwrite or (output is None and _is_report(path)), marks, cube)
     verdicts, catalog = _marks(result, marks_of(result, marks)), result.catalog
     with progress_bars(progress):
         pictures, warning = _pictures(result)
@@ -157,6 +158,13 @@ def _sky(result: Result) -> dict[str, Any]:
         "ticks": ticks,
         "labels": labels,
     }
+
+
+def _is_report(path: Any) -> bool:
+    """Whether cubeflow wrote the page, which can then be made again."""
+    return (
+        place := Location(path)
+    ).is_file() and b'name="generator" content="cubeflow' in place.read_bytes()[:999]
 
 
 def _marks(result: Result, source: Any) -> dict[str, Any]:
