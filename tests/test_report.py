@@ -111,3 +111,12 @@ def test_a_cube_without_a_header_has_products_in_pixels(saved_run, tmp_path):
     assert "\nimage\n" in cubeflow.export(result, tmp_path / "a.reg").read_text()
     with pytest.raises(cubeflow.CubeflowError, match="need a rest frequency"):
         result.source(1, velocity=True)
+
+
+def test_only_our_own_page_is_replaced_unasked(run):
+    page = cubeflow.write_report(run)
+    assert cubeflow.write_report(run) == page
+    page.write_text("mine")
+    with pytest.raises(cubeflow.CubeflowError, match="overwrite"):
+        cubeflow.write_report(run)
+    assert page.read_text() == "mine"

@@ -124,7 +124,10 @@ def _fit_long(
     # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
     excess = (np.nanmean(np.minimum(scores, 2.5), 0) - 0.794) * np.sqrt(count) / 0.59
     found = excess > _SIGNIFICANT
-    found[found] = first_axis_median(scores[:, found]) > 1
+    # Most segments must agree. In noise the median score is 0.674 ± 0.79 / √count.
+    found[found] = first_axis_median(scores[:, found]) > np.minimum(
+        0.674 + 3 * 0.79 / np.sqrt(count[found]), 1
+    )
     y, x = np.nonzero(ndimage.maximum_filter(found, 2 * reach + 1))
     means, scatter = means[:, y, x], scatter[:, y, x]
     knots = np.array([first_axis_median(means[group]) for group in groups])

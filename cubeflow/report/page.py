@@ -162,9 +162,8 @@ def _sky(result: Result) -> dict[str, Any]:
 
 def _is_report(path: Any) -> bool:
     """Whether cubeflow wrote the page, which can then be made again."""
-    return (
-        place := Location(path)
-    ).is_file() and b'name="generator" content="cubeflow' in place.read_bytes()[:999]
+    place = Location(path)
+    return place.is_file() and b'name="generator" content="cubeflow' in place.read_bytes()
 
 
 def _marks(result: Result, source: Any) -> dict[str, Any]:
