@@ -18,15 +18,9 @@ def moffat(distance2: np.ndarray, fwhm: float, beta: float) -> np.ndarray:
     return (beta - 1) / (np.pi * alpha2) * (1 + distance2 / alpha2) ** -beta
 
 
-def squared_distances(radius: int) -> np.ndarray:
-    """From the middle of a square image."""
-    steps = np.arange(-radius, radius + 1) ** 2
-    return np.add.outer(steps, steps)
-
-
-def separable_moffat(fwhm: float, beta: float, radius: int) -> tuple[np.ndarray, np.ndarray]:
-    """A Moffat of unit norm as the two separable terms that `correlate` takes."""
-    left, values, right = np.linalg.svd(moffat(squared_distances(radius), fwhm, beta))
+def separable_moffat(distance2: np.ndarray, fwhm: float, beta: float) -> tuple[np.ndarray, np.ndarray]:
+    """A Moffat of unit norm as the two terms that `correlate` takes; `distance2` is (spot, y, x)."""
+    left, values, right = np.linalg.svd(moffat(distance2, fwhm, beta).mean(0))
     return (left[:, :2] * values[:2] / np.hypot(*values[:2])).T, right[:2]
 
 

@@ -9,20 +9,29 @@ from cubeflow.kernels.jit import jit, jit_reordered
 
 @jit
 def draw(
-    distances: np.ndarray, profile: np.ndarray, y: float, x: float, rows: int, columns: int
+    distances: np.ndarray,
+    profile: np.ndarray,
+    sides: np.ndarray,
+    spots: np.ndarray,
+    y: float,
+    x: float,
+    rows: int,
+    columns: int,
 ) -> np.ndarray:
-    """The image of a profile centred on (y, x)."""
-    image, last = np.empty((rows, columns)), len(profile) - 2
-    for j in range(rows):
-        at = 0
-        for i in range(columns):
-            distance = math.sqrt((j - y) ** 2 + (i - x) ** 2)
-            while at < last and distances[at + 1] < distance:
-                at += 1
-            while distances[at] > distance:
-                at -= 1
-            share = min((distance - distances[at]) / (distances[at + 1] - distances[at]), 1)
-            image[j, i] = profile[at] + share * (profile[at + 1] - profile[at])
+    """The image of a profile centred on (y, x), in pixels with the `sides` and `spots` of `Sampling`."""
+    image, last, weight = np.zeros((rows, columns)), len(profile) - 2, 1 / len(spots)
+    for spot in range(len(spots)):
+        middle, width = x - spots[spot, 1], sides[1]
+        for j in range(rows):
+            at, across = 0, ((j - y + spots[spot, 0]) * sides[0]) ** 2
+            for i in range(columns):
+                distance = math.sqrt(across + ((i - middle) * width) ** 2)
+                while at < last and distances[at + 1] < distance:
+                    at += 1
+                while distances[at] > distance:
+                    at -= 1
+                share = min((distance - distances[at]) / (distances[at + 1] - distances[at]), 1)
+                image[j, i] += weight * (profile[at] + share * (profile[at + 1] - profile[at]))
     return image
 
 

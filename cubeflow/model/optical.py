@@ -17,6 +17,7 @@ SEEING_PIXELS = (0.5, 25)
 _MUSE_PIXEL, _MUSE_STEP = 0.2, 1.25
 _LSF_PLANES = 2.2  # spectrographs sample their resolution about this finely
 _FEWEST_PLANES = 16
+_SQUARE = 0.01  # sides that agree to this share differ by rounding or by the projection
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Sampling:
     lsf : (z,) array
         The FWHM of an unresolved line, in Å.
     pixel : float
-        In arcsec.
+        In arcsec: the side of a square with a pixel's area. Sizes "in pixels" are in this unit.
+    aspect : float
+        A pixel's side along x over that along y.
     """
 
     wavelength: np.ndarray
@@ -40,6 +43,7 @@ class Sampling:
     step: np.ndarray
     lsf: np.ndarray
     pixel: float
+    aspect: float = 1.0
 
     @classmethod
     def of(cls, geometry: Geometry) -> Self:
@@ -66,7 +70,30 @@ class Sampling:
             lsf = _LSF_PLANES * abs(step)
         matrix = geometry.arcsec_per_pixel
         pixel = _MUSE_PIXEL if matrix is None else float(np.sqrt(abs(np.linalg.det(matrix))))
-        return cls(wavelength, geometry.vacuum_wavelength(z), step, lsf, pixel)
+        aspect = 1.0 if matrix is None else float(np.divide(*np.linalg.norm(matrix, axis=0)))
+        aspect = aspect if abs(aspect - 1) > _SQUARE else 1.0
+        return cls(wavelength, geometry.vacuum_wavelength(z), step, lsf, pixel, aspect)
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """Of a pixel along (y, x), in units of `pixel`."""
+        return self.aspect ** np.array([-0.5, 0.5])
+
+    @cached_property
+    def spots(self) -> np.ndarray:
+        """The (y, x) offsets from a pixel's centre, in pixels, at which to average an image.
+
+        The seeing includes the blur of a square pixel, and an oblong one is a row of such squares:
+        n spots, d apart, add the missing variance d² (n² - 1) / 12 = (long² - short²) / 12.
+        """
+        count = int(np.ceil(self.sides.max() / self.sides.min() - _SQUARE / 2))
+        apart = np.sqrt((1 - (self.sides.min() / self.sides) ** 2) / max(count**2 - 1, 1))
+        return np.outer(np.arange(count) - (count - 1) / 2, apart)
+
+    def squared_distances(self, y: Any, x: Any) -> np.ndarray:
+        """In units of `pixel`, to the `spots` of the pixels at these offsets; the spots' axis is first."""
+        height, width = self.sides
+        return np.array([((y + j) * height) ** 2 + ((x + i) * width) ** 2 for j, i in self.spots])
 
     @cached_property
     def kms(self) -> np.ndarray:
@@ -201,6 +228,19 @@ class OpticalNoise:
         """The seeing's FWHM in pixels, and its β, at planes."""
         wavelength = self.sampling.at(self.sampling.wavelength, z)
         return self.seeing.fwhm(wavelength) / self.sampling.pixel, self.seeing.beta(wavelength)
+
+    @cached_property
+    def stretch(self) -> np.ndarray:
+        """What turns an offset (y, x) into a length to compare with a source's size.
+
+        It is the pixel's `sides`, less along a long side, which blurs both images and positions.
+        """
+        sides = self.sampling.sides
+        return sides / np.sqrt(1 + (sides**2 - sides.min() ** 2) / self.moffat(self.shape[0] // 2)[0] ** 2)
+
+    def distance(self, y: Any, x: Any) -> np.ndarray:
+        """The length of offsets in pixels, after `stretch`."""
+        return np.hypot(y * self.stretch[0], x * self.stretch[1])
 
     def variance_of_sum(self, weights: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         """Of Σ weights × unit noise, where the last axes of `weights` are these axes of the cube."""

@@ -49,8 +49,8 @@ def profile_spectra(
         ends = np.clip([np.ceil(z - reach[rows]), np.floor(z + reach[rows]) + 1], 0, len(cube)).astype(int)
         for flux, error, start, stop in zip(whole.flux.values, whole.error.values, *ends, strict=True):
             spectra.append(Spectrum(start, *((each * scale)[start:stop].copy() for each in (flux, error))))
-    inward = np.minimum(places[:, 1:], np.subtract(cube.shape[1:], 1) - places[:, 1:]).min(1) + 0.5
-    return spectra, Flag.SKY_EDGE * (inward < size)
+    inward = np.minimum(places[:, 1:], np.subtract(cube.shape[1:], 1) - places[:, 1:]) + 0.5
+    return spectra, Flag.SKY_EDGE * ((inward * noise.sampling.sides).min(1) < size)
 
 
 def sum_line_masks(cube: xr.DataArray, masks: Masks, noise: OpticalNoise) -> Table:

@@ -98,6 +98,7 @@ class LineBank:
     priors: np.ndarray  # (size, shape), in logs
     sharp_side: int  # of a cosmic ray, in spaxels; 0 if the seeing is as small
     sharp_gains: np.ndarray  # (z,)
+    widths_on_sky: np.ndarray  # of a point source along (y, x), in pixels
     threshold: float
 
     @classmethod
@@ -114,7 +115,7 @@ class LineBank:
         # The places that a typical peak covers, so that a line's sum comes to about exp(snr² / 2).
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
-        side = 2 if filters.fwhm * noise.sharpest > 2.3 else 1
+        side = 2 if filters.fwhm * noise.sharpest / noise.sampling.sides.max() > 2.3 else 1
         sharp = gains[0] / np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)))
         strides = np.maximum(widths // 4, 1).astype(int)
         return cls(
@@ -127,6 +128,7 @@ class LineBank:
             priors,
             side * (filters.fwhm > 1.8),
             sharp,
+            filters.fwhm / noise.stretch,
             threshold,
         )
 
@@ -137,7 +139,7 @@ class LineBank:
     @property
     def ground(self) -> np.ndarray:
         """How far a peak looks for higher ground."""
-        return np.array([self.widths[-1], *[round(3.5 * self.filters.fwhm)] * 2])
+        return np.array([self.widths[-1], *np.round(3.5 * self.widths_on_sky).astype(int)])
 
     @property
     def plateau(self) -> int:
@@ -147,7 +149,7 @@ class LineBank:
     @property
     def halo(self) -> tuple[Triple, Triple]:
         """Before and after a core, which holds the first plane of a seed's boxcar."""
-        sky = SKY_REACH + int(self.ground[1]) + self.filters.reach
+        sky = SKY_REACH + int(self.ground[1:].max()) + self.filters.reach
         planes = PLANE_REACH + int(
             max(self.reaches.max(), self.plateau, self.ground[0] + self.widths[-1] // 2)
         )

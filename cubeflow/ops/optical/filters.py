@@ -17,28 +17,38 @@ TYPICAL_PLANES = 4  # of a line
 _STEP = 0.02  # planes whose FWHM agrees to this share have one filter
 
 
+def _gaussians(sigmas: np.ndarray) -> np.ndarray:
+    """Taps of one length for each σ."""
+    taps = [gaussian_taps(sigma) for sigma in sigmas]
+    return np.array([np.pad(each, (max(map(len, taps)) - len(each)) // 2) for each in taps])
+
+
 @dataclass(frozen=True)
 class SeeingFilters:
     """Separable filters for runs of planes."""
 
     starts: np.ndarray  # the first plane of each run, and the end of the band
     terms: list[tuple[np.ndarray, np.ndarray]]
-    cascade: list[np.ndarray]
+    cascade: list[np.ndarray]  # (axis, tap)
     fwhm: float  # in pixels, at the middle of the band
 
     @classmethod
     def of(cls, noise: OpticalNoise, sizes: Any = LINE_SIZES) -> Self:
         fwhm, beta = noise.moffat(np.arange(noise.shape[0]))
         starts = np.r_[0, np.flatnonzero(np.diff(np.round(np.log(fwhm) / _STEP))) + 1, len(fwhm)]
-        middle, radius = float(fwhm[len(fwhm) // 2]), max(round(1.9 * fwhm.max()), 2)
-        terms = [separable_moffat(fwhm[z], beta[z], radius) for z in (starts[:-1] + starts[1:]) // 2]
+        middle, sides = float(fwhm[len(fwhm) // 2]), noise.sampling.sides
+        radius = max(round(1.9 * fwhm.max() / sides.min()), 2)
+        distance2 = noise.sampling.squared_distances(*np.ogrid[-radius : radius + 1, -radius : radius + 1])
+        terms = [separable_moffat(distance2, fwhm[z], beta[z]) for z in (starts[:-1] + starts[1:]) // 2]
         steps = np.sqrt(np.diff(np.r_[1, sizes] ** 2)) * middle / FWHM
-        return cls(starts, terms, [gaussian_taps(step) if step else np.ones(1) for step in steps], middle)
+        return cls(
+            starts, terms, [_gaussians(step / sides) if step else np.ones((2, 1)) for step in steps], middle
+        )
 
     @property
     def reach(self) -> int:
         """How far, in pixels, the largest filter looks."""
-        return self.terms[0][0].shape[1] // 2 + sum(len(taps) // 2 for taps in self.cascade)
+        return self.terms[0][0].shape[1] // 2 + sum(taps.shape[1] // 2 for taps in self.cascade)
 
     def nearest_size(self, size: float) -> int:
         """The index in LINE_SIZES that suits a source with this FWHM in pixels."""
@@ -51,16 +61,16 @@ class SeeingFilters:
             if last > first:
                 correlate(block[first:last], *terms, out=filtered[first:last])
         for taps in self.cascade:
-            filtered = correlate(filtered, taps, taps) if len(taps) > 1 else filtered
+            filtered = correlate(filtered, taps[0], taps[1]) if taps.shape[1] > 1 else filtered
             yield filtered
 
     def kernels(self, run: int) -> Iterator[np.ndarray]:
         """Each size's filter as an image."""
         kernel = self.terms[run][0].T @ self.terms[run][1]
         for taps in self.cascade:
-            kernel = np.pad(kernel, len(taps) // 2)
+            kernel = np.pad(kernel, taps.shape[1] // 2)
             for axis in (0, 1):
-                kernel = ndimage.convolve1d(kernel, taps, axis, mode="constant")
+                kernel = ndimage.convolve1d(kernel, taps[axis], axis, mode="constant")
             yield kernel
 
     def sigma(self, noise: OpticalNoise) -> np.ndarray:

@@ -44,9 +44,9 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
     glare = (noise.roughness * brightness)[*places.round().astype(int).T]
     places, glare = places[glare > _LEAST_GLARE], glare[glare > _LEAST_GLARE]
     # The wings fall as about the fourth power of the distance.
-    radii = np.minimum(np.ceil(fwhm * (1 + 2 * glare**0.25)), _MOST_PIXELS)
+    radii = np.minimum(np.ceil(fwhm * (1 + 2 * glare[:, None] ** 0.25) / noise.stretch), _MOST_PIXELS)
     boxes = [
-        Box.of((0, *at), (noise.shape[0], *(at + 1))).grow((0, radius, radius)).clip(whole)
+        Box.of((0, *at), (noise.shape[0], *(at + 1))).grow((0, *radius)).clip(whole)
         for at, radius in zip(places.round(), radii, strict=True)
     ]
     found = cleaned(cube, noise, "pair").map("stars", partial(_star, noise, scatter), boxes, list(places))
@@ -62,9 +62,9 @@ def _star(
 ) -> tuple[Star, np.ndarray]:
     """A star, and the share of the roughness around it that its removal leaves."""
     y, x = np.ogrid[box.slices[1:]]
-    distance = np.hypot(y - place[0], x - place[1])
-    core = distance <= max(_CORE * scatter.filters.fwhm, 1)
-    images = _images(noise, box, distance, core)
+    distance = noise.distance(y - place[0], x - place[1])
+    core = distance <= max(_CORE * scatter.filters.fwhm, 1, distance.min())
+    images = _images(noise, box, noise.sampling.squared_distances(y - place[0], x - place[1]), core)
     rows, columns = (at[core.any(axis)] for at, axis in ((y[:, 0], 1), (x[0], 0)))
     inner = Box.of((0, rows[0], columns[0]), (box.stop[0], rows[-1] + 1, columns[-1] + 1))
     block, inverse = (each[:, core[inner.within(box)[1:]]] for each in read(inner))
@@ -91,11 +91,11 @@ def _star(
     return star, np.where((distance < _OWN * scatter.filters.fwhm) | (before == 0), 1, left)
 
 
-def _images(noise: OpticalNoise, box: Box, distance: np.ndarray, core: np.ndarray) -> np.ndarray:
+def _images(noise: OpticalNoise, box: Box, distance2: np.ndarray, core: np.ndarray) -> np.ndarray:
     """The star's continuum in each segment, with a sum of 1 over its core."""
     images = []
     for z, light in zip(noise.segment_middles, noise.continuum[:, *box.slices[1:]], strict=True):
-        point = moffat(distance**2, *map(float, noise.moffat(z)))
+        point = moffat(distance2, *map(float, noise.moffat(z))).mean(0)
         point /= point[core].sum()
         seen = core & np.isfinite(light)
         flux = light[seen].sum() / point[seen].sum() if seen.any() else 0

@@ -77,7 +77,8 @@ class Grouper:
             noise.sampling.lsf_kms,
             noise.moffat(self.z)[0],
         )
-        self.tree = spatial.KDTree(np.column_stack([self.x, self.y]))
+        self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
+        self.distance = noise.distance
         self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
         self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
@@ -129,13 +130,13 @@ class Grouper:
         # A bright line that fills the largest template may be resolved further out than that reaches.
         resolved = np.clip(2 * self.size[at] / self.seeing[at] - 3, 0, 1)
         extent = self.size[at] * (0.8 + 0.6 * resolved * np.log(max(self.snr[at] / 10, 1)))
-        place, reach = (self.x[at], self.y[at]), self._planes(fit)
+        place, reach = self.tree.data[at], self._planes(fit)
         peaks = np.array(self.tree.query_ball_point(place, 3 * (extent + self.size[at]), return_sorted=True))
-        distance = np.hypot(self.x[peaks] - place[0], self.y[peaks] - place[1])
+        distance = self.distance(self.y[peaks] - self.y[at], self.x[peaks] - self.x[at])
         # Where a neighbour shows the same line, each takes the peaks that are nearer to it.
         alike = self.free[peaks] & (abs(self.z[peaks] - fit.z) < 2 * reach) & (self.odds[peaks] > 0)
         rivals = peaks[alike & (distance > 0.6 * self.size[at])]
-        others = np.hypot(self.x[peaks, None] - self.x[rivals], self.y[peaks, None] - self.y[rivals])
+        others = self.distance(self.y[peaks, None] - self.y[rivals], self.x[peaks, None] - self.x[rivals])
         nearest = distance <= others.min(1, initial=np.inf)
         # The line itself shows how much of this emitter's light the other spectra hold.
         planes = slice(max(round(fit.z - reach), 0), round(fit.z + reach) + 1)
@@ -151,7 +152,7 @@ class Grouper:
         """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
         leader, mine = emitter.lines[0], around.peaks[around.within & self.free[around.peaks]]
         trust, claimed = special.expit(leader.odds) * identity.probability, []
-        central = np.hypot(self.x[mine] - emitter.x, self.y[mine] - emitter.y) < 0.5 * emitter.size
+        central = self.distance(self.y[mine] - emitter.y, self.x[mine] - emitter.x) < 0.5 * emitter.size
         sought = np.flatnonzero(np.isfinite(identity.snr))
         apart = abs(identity.planes[sought, None] - self.z[mine])
         for row, index in enumerate(sought):

@@ -90,7 +90,8 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]
     sizes = noise.moffat(rows[:, 0])[0] * np.interp(rows[:, 4], np.arange(len(LINE_SIZES)), LINE_SIZES)
     if len(rows):
-        kept = strongest(np.column_stack([rows[:, :3], rows[:, 5], sizes / FWHM]), rows[:, 3], bank.threshold)
+        places = rows[:, :3] * (1, *noise.stretch)
+        kept = strongest(np.column_stack([places, rows[:, 5], sizes / FWHM]), rows[:, 3], bank.threshold)
         rows, sizes = rows[kept], sizes[kept]
     (z, y, x), snr, size = rows[:, :3].round().astype(int).T, rows[:, 3], rows[:, 4].round().astype(int)
     continuum = bank.scatter.continuum(z, y, x, size=size)

@@ -60,7 +60,7 @@ def measure_lines(
     peaks = lines[np.argsort(-np.asarray(lines["snr"]), kind="stable")]
     seeing = noise.moffat(peaks["z"])[0]
     peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
-    peaks["host"], rate = line_rate(continuum, peaks)
+    peaks["host"], rate = line_rate(noise, continuum, peaks)
     # On a bright galaxy the roughness favours small templates, so its own size is the better guess.
     wide = np.append(np.where(continuum["snr"] > _BRIGHT_SNR, continuum["size"], 0), 0)[peaks["host"]]
     peaks["size"] = np.maximum(peaks["size"], np.minimum(wide, 2 * seeing) * (peaks["snr"] > 15) * refine)
@@ -97,6 +97,7 @@ def _distinct(leaders: list[dict[str, float]], noise: OpticalNoise) -> list[int]
         .reshape(-1, 5)
         .T
     )
+    y, x = y * noise.stretch[0], x * noise.stretch[1]
     near = spatial.KDTree(np.column_stack([x, y])).query_ball_point(np.column_stack([x, y]), 0.3 * size)
     planes = fwhm / abs(noise.sampling.at(noise.sampling.step, z))
     return [

@@ -57,19 +57,21 @@ def measure_emitters(
     tree = spatial.KDTree(sure[:, 1:3])
     for at, (emitter, spectrum) in enumerate(zip(emitters, spectra, strict=True)):
         y, x = np.clip(np.round([emitter.y, emitter.x]).astype(int), 0, np.subtract(cube.shape[1:], 1))
-        radius = round(emitter.size * (2.6 + 0.7 * np.log(max(emitter.lines[0].snr / 10, 1))))
-        near = sure[tree.query_ball_point((y, x), 2 * radius)]
+        reach = emitter.size * (2.6 + 0.7 * np.log(max(emitter.lines[0].snr / 10, 1)))
+        radii = np.round(reach / noise.stretch).astype(int)
+        near = sure[tree.query_ball_point((y, x), 2 * radii.max())]
         near, size = near[near[:, 3] != at], filters.nearest_size(emitter.size)
         planes = [min(max(round(line.fit.z), 0), cube.shape[0] - 1) for line in emitter.lines]
         rivals = [near[abs(near[:, 0] - z) < _RIVAL_PLANES, 1:3] for z in planes]
         jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
-        boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, radius, radius)).clip(whole))
+        boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, *radii)).clip(whole))
     return cleaned(cube, noise, "pair").map("measure", partial(_measure, noise, refine), boxes, jobs)
 
 
-def edge_flag(y: float, x: float, size: float, shape: tuple[int, ...]) -> int:
+def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
     """SKY_EDGE for a source within its FWHM of the field's edge."""
-    return Flag.SKY_EDGE * bool(min(y, x, shape[1] - 1 - y, shape[2] - 1 - x) + 0.5 < size)
+    inward = np.array([min(y, noise.shape[1] - 1 - y), min(x, noise.shape[2] - 1 - x)]) + 0.5
+    return Flag.SKY_EDGE * bool((inward * noise.sampling.sides).min() < size)
 
 
 def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Job) -> list[dict[str, float]]:
@@ -177,12 +179,13 @@ def _on_sky(
         np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm,
         fwhm * noise.sharpest,
     )
-    largest = np.log(0.35 * min(noise.shape[1:]) + fwhm)
+    sides, spots, widths = noise.sampling.sides, noise.sampling.spots, emitter.size / noise.stretch
+    largest = np.log(0.35 * min(noise.shape[1:] * sides) + fwhm)
     y, x = np.indices(image.shape) + np.reshape(stamp.start[1:], (2, 1, 1))
-    distance = np.hypot(y - emitter.y, x - emitter.x)
+    distance = noise.distance(y - emitter.y, x - emitter.x)
     good = np.isfinite(image) & (variance > 0)
     for rival in job.rivals[at]:
-        good &= distance <= np.maximum(np.hypot(y - rival[0], x - rival[1]), 0.3 * fwhm)
+        good &= distance <= np.maximum(noise.distance(y - rival[0], x - rival[1]), 0.3 * fwhm)
     root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
     data, soft = np.where(good, image, 0), _SOFTENING * fwhm
     plane = int(np.clip(line.fit.z, 0, noise.shape[0] - 1))
@@ -190,7 +193,9 @@ def _on_sky(
 
     def model(p: np.ndarray) -> np.ndarray:
         radius = max(np.exp(min(p[2], largest)) - soft, 0)
-        shape = draw(*galaxy_profile(fwhm, beta, radius), *(p[:2] - stamp.start[1:]), *image.shape)
+        shape = draw(
+            *galaxy_profile(fwhm, beta, radius), sides, spots, *(p[:2] - stamp.start[1:]), *image.shape
+        )
         for star in stars:
             shape = star.spared(shape, stamp.start[1:])
         return shape
@@ -198,14 +203,14 @@ def _on_sky(
     if leader is None:
         start = np.array([emitter.y, emitter.x, np.log(half_light_radius(emitter.size, fwhm) + soft + 0.1)])
         means = np.array([*start[:2], np.log(usual + soft)])
-        spreads = np.array([0.5 * emitter.size] * 2 + [_RADIUS_SPREAD])
+        spreads = np.array([*0.5 * widths, _RADIUS_SPREAD])
     else:
         start = means = np.array([leader["y"], leader["x"], leader["log_radius"]])
-        spreads = np.array([0.06 * emitter.size] * 2 + [0.1])
+        spreads = np.array([*0.06 * widths, 0.1])
     # No galaxy follows the model to better than a few per cent, and its brightest knot must not rule the fit.
     shape = model(start)
     eased = root / np.sqrt(1 + (line.snr / 40) ** 2 * abs(shape) / shape.max())
-    steps = np.array([0.3 * emitter.size] * 2 + [0.4])
+    steps = np.array([*0.3 * widths, 0.4])
     _, p, errors = fit_shape(
         lambda p: (model(p) * eased).ravel(), (data * eased).ravel(), start, (means, spreads), steps
     )
@@ -233,7 +238,7 @@ def _on_sky(
             "voxel_sum_err": np.hypot(error, wider) * unit,
         },
         **{
-            "flag": edge_flag(p[0], p[1], size, noise.shape),
+            "flag": edge_flag(p[0], p[1], size, noise),
             "aperture": weights,
             "core": np.nonzero(distance < 0.5 * size),
         },

@@ -10,7 +10,7 @@ from cubeflow.kernels.moffat import galaxy_profile
 from cubeflow.kernels.stamps import draw, weighted_spectra
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.optical import OpticalNoise
+from cubeflow.model.optical import OpticalNoise, Sampling
 from cubeflow.ops.optical.bank import Scatter
 from cubeflow.ops.optical.clean import Product, check_noise, cleaned
 from cubeflow.tiles.boxes import Box, even
@@ -31,7 +31,7 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
     noise : OpticalNoise
     positions : table or dict
         With `x` and `y` in 0-based pixels, and optionally `size`: the FWHM in pixels, seeing included.
-        Without it, sources are points.
+        Without it, sources are points. An oblong pixel counts as a square of its area.
     continuum : bool
         Keep the continuum. Sky residuals are always removed.
 
@@ -61,7 +61,8 @@ def spectra_of(
     size = np.asarray(positions["size"], float) if "size" in positions.keys() else filters.fwhm  # noqa: SIM118
     size = np.clip(np.nan_to_num(size) + 0 * x, filters.fwhm, _WIDEST * filters.fwhm)
     pixel = np.minimum(np.column_stack([y, x]).round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
-    sites = np.column_stack([y, x, half_light_radius(size, filters.fwhm), np.ceil(_REACH * size)])
+    reach = np.ceil(_REACH * size[:, None] / noise.stretch)
+    sites = np.column_stack([y, x, half_light_radius(size, filters.fwhm), reach])
     cell = [even(n, most) for n, most in zip(cube.shape, _CELL, strict=True)]
     patches = np.unique(pixel // cell[1:], axis=0, return_inverse=True)[1]
     jobs = [
@@ -71,7 +72,7 @@ def spectra_of(
         for box in _around(sites[rows], cube.shape).split((cell[0], *cube.shape[1:]))
     ]
     moffats = np.transpose(noise.moffat((filters.starts[:-1] + filters.starts[1:]) // 2))
-    extract = partial(_extract, filters.starts, moffats, float(np.median(noise.sigma)))
+    extract = partial(_extract, noise.sampling, filters.starts, moffats, float(np.median(noise.sigma)))
     spectra = np.empty((2, len(x), cube.shape[0]), "float32")
     parts = voxels.map("spectra", extract, [box for box, _ in jobs], [sites[rows] for _, rows in jobs])
     for (box, rows), part in zip(jobs, parts, strict=True):
@@ -109,7 +110,13 @@ def _around(sites: np.ndarray, shape: tuple[int, ...]) -> Box:
 
 
 def _extract(
-    starts: np.ndarray, moffats: np.ndarray, unit: float, read: Reader, box: Box, sites: np.ndarray
+    sampling: Sampling,
+    starts: np.ndarray,
+    moffats: np.ndarray,
+    unit: float,
+    read: Reader,
+    box: Box,
+    sites: np.ndarray,
 ) -> np.ndarray:
     block, inverse = read(box)
     sums, edges = np.empty((2, len(sites), len(block))), np.clip(starts - box.start[0], 0, len(block))
@@ -119,7 +126,9 @@ def _extract(
     for run in np.flatnonzero(np.diff(edges)):
         planes, (fwhm, beta) = slice(*edges[run : run + 2]), moffats[run]
         images = [
-            draw(*galaxy_profile(fwhm, beta, radius), y, x, rows, columns).ravel()
+            draw(
+                *galaxy_profile(fwhm, beta, radius), sampling.sides, sampling.spots, y, x, rows, columns
+            ).ravel()
             for radius, (y, x), (rows, columns) in zip(
                 sites[:, 2], sites[:, :2] - corners, shapes, strict=True
             )

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.kernels.moffat import moffat
-from cubeflow.model.optical import SEEING_PIXELS, OpticalNoise
+from cubeflow.model.optical import SEEING_PIXELS, OpticalNoise, Sampling
 from cubeflow.model.seeing import TYPICAL_BETA, Seeing
 
 ASSUMED_ARCSEC = 0.8
@@ -23,7 +23,9 @@ def _white_wavelength(noise: OpticalNoise) -> float:
 
 
 def _usual_pixels(noise: OpticalNoise) -> float:
-    return float(np.clip(ASSUMED_ARCSEC / noise.sampling.pixel, 2, 4))
+    return float(
+        np.clip(ASSUMED_ARCSEC / noise.sampling.pixel, *noise.sampling.sides.min() * np.array([2, 4]))
+    )
 
 
 def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
@@ -31,16 +33,23 @@ def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
     sampling, weights = noise.sampling, noise.segment_weights
     usual = _usual_pixels(noise)
     white, error = noise.white, noise.field / np.sqrt(weights.sum())
-    image, radius = np.nan_to_num(white / error), round(3.5 * usual)
-    sharp = usual * (ndimage.gaussian_filter(image, usual / 3) - ndimage.gaussian_filter(image, usual))
-    y, x = np.nonzero((sharp == ndimage.maximum_filter(sharp, round(2 * usual))) & (sharp > _LEAST_SNR / 3))
+    image, widths = np.nan_to_num(white / error), usual / sampling.sides
+    radii, window = (np.maximum(np.round(k * widths), 3).astype(int) for k in (3.5, 2))
+    sharp = usual * (ndimage.gaussian_filter(image, widths / 3) - ndimage.gaussian_filter(image, widths))
+    y, x = np.nonzero((sharp == ndimage.maximum_filter(sharp, window)) & (sharp > _LEAST_SNR / 3))
     stamps = [
-        tuple(slice(max(at - radius, 0), at + radius + 1) for at in (y[i], x[i]))
+        tuple(
+            slice(max(at - radius, 0), at + radius + 1)
+            for at, radius in zip((y[i], x[i]), radii, strict=True)
+        )
         for i in np.argsort(-sharp[y, x], kind="stable")[:_TRIED]
     ]
-    fits = [(_fit(white, error, stamp, usual), stamp) for stamp in stamps]
-    widest = max(_WIDEST_ARCSEC / sampling.pixel, 5.5)
-    fits = [(fit, stamp) for fit, stamp in fits if fit["snr"] > _LEAST_SNR and 1.2 < fit["fwhm"] < widest]
+    fits = [(_fit(sampling, white, error, stamp, usual), stamp) for stamp in stamps]
+    least, widest = (
+        1.2 * sampling.sides.min(),
+        max(_WIDEST_ARCSEC / sampling.pixel, 5.5 * sampling.sides.min()),
+    )
+    fits = [(fit, stamp) for fit, stamp in fits if fit["snr"] > _LEAST_SNR and least < fit["fwhm"] < widest]
     if not fits:
         fwhm = usual * sampling.pixel
         note = (
@@ -70,6 +79,7 @@ def _by_wavelength(noise: OpticalNoise, stamp: tuple[slice, ...], white: dict[st
     sampling, segments = noise.sampling, np.flatnonzero(noise.segment_weights > 0)
     fits = [
         _fit(
+            sampling,
             noise.continuum[k],
             noise.field / np.sqrt(noise.segment_weights[k]),
             stamp,
@@ -89,7 +99,12 @@ def _by_wavelength(noise: OpticalNoise, stamp: tuple[slice, ...], white: dict[st
 
 
 def _fit(
-    image: np.ndarray, error: np.ndarray, stamp: tuple[slice, ...], fwhm: float, beta: float | None = None
+    sampling: Sampling,
+    image: np.ndarray,
+    error: np.ndarray,
+    stamp: tuple[slice, ...],
+    fwhm: float,
+    beta: float | None = None,
 ) -> dict[str, float]:
     """A Moffat on a flat background. Its β is held near the usual one unless the source is bright."""
     from scipy import optimize  # slow to import, and most cubes state their seeing
@@ -100,10 +115,15 @@ def _fit(
         return {"snr": 0, "fwhm": fwhm}
     unit = np.median(error[stamp][good])
     values, errors = image[stamp][good] / unit, error[stamp][good] / unit
-    peak = np.argmax(values / (1 + ((x - x.mean()) ** 2 + (y - y.mean()) ** 2) / (2 * fwhm) ** 2))
+    peak = np.argmax(
+        values / (1 + sampling.squared_distances(y - y.mean(), x - x.mean()).min(0) / (2 * fwhm) ** 2)
+    )
+
+    def star(p: np.ndarray) -> np.ndarray:
+        return p[0] * moffat(sampling.squared_distances(y - p[2], x - p[1]), p[3], p[4]).mean(0)
 
     def residuals(p: np.ndarray) -> np.ndarray:
-        model = p[0] * moffat((x - p[1]) ** 2 + (y - p[2]) ** 2, p[3], p[4]) + p[5]
+        model = star(p) + p[5]
         prior = (p[4] - TYPICAL_BETA) / 0.3 if beta is None else (p[4] - beta) * 1e3
         return np.append((model - values) / np.hypot(errors, 0.02 * values), prior)
 
@@ -115,6 +135,6 @@ def _fit(
     found = optimize.least_squares(
         residuals, start, bounds=bounds, loss="soft_l1", f_scale=3, x_scale="jac", max_nfev=40
     ).x
-    snr = np.linalg.norm(found[0] * moffat((x - found[1]) ** 2 + (y - found[2]) ** 2, *found[3:5]) / errors)
+    snr = np.linalg.norm(star(found) / errors)
     inside = x.min() + 1 < found[1] < x.max() - 1 and y.min() + 1 < found[2] < y.max() - 1
     return dict(zip(("snr", "x", "y", "fwhm", "beta"), map(float, (snr * inside, *found[1:5])), strict=True))

@@ -10,7 +10,7 @@ from cubeflow.model.catalog import COLUMNS, Flag
 from cubeflow.model.flux import LINE_FLUX, line_flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.lines import REST, centroid_of
-from cubeflow.model.optical import OpticalNoise
+from cubeflow.model.optical import OpticalNoise, Sampling
 from cubeflow.model.quantities import C_KMS
 from cubeflow.model.ratios import LYALPHA_SHIFT_KMS
 from cubeflow.ops.catalog import frames_of, sky_names, sky_values
@@ -81,12 +81,12 @@ def build_tables(
         source |= {"redshift_probability": emitter.redshift_probability, "n_lines": len(listed)}
         sources.append(source | {"line": source["name"], "continuum": False})
         lines += sorted(listed, key=lambda row: -row["significance"])
-    sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise.shape)
+    sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise)
     sources = [source | {"id": number} for number, source in enumerate(sources, 1)]
     meta = frames_of(geometry) | {"pixel_arcsec": noise.sampling.pixel}
     meta |= {"medium": "air" if geometry.spectral_type == "AWAV" else "vacuum"}
     meta["seeing_arcsec"] = float(noise.seeing.fwhm(np.median(noise.sampling.wavelength)))
-    catalog = _table(_on_sky(sources, noise.sampling.pixel, geometry), _SOURCES, meta)
+    catalog = _table(_on_sky(sources, noise.sampling, geometry), _SOURCES, meta)
     for old, new in zip(("ra", "dec"), sky_names(geometry), strict=True):
         catalog.rename_columns([old, f"{old}_err"], [new, f"{new}_err"])
     table = _table(lines, _LINES, meta)
@@ -98,20 +98,20 @@ def _strongest(rows: list[dict]) -> dict:
     return max((row for row in rows if not row["guided"]), key=lambda row: row["snr"])
 
 
-def _add_continuum(sources: list[dict], continuum: Table, shape: tuple[int, ...]) -> list[dict]:
+def _add_continuum(sources: list[dict], continuum: Table, noise: OpticalNoise) -> list[dict]:
     """Give each continuum source to the strongest emitter on it, and make rows of the others."""
     x, y, size = (np.array([source[name] for source in sources]) for name in ("x", "y", "size"))
     free = dict(enumerate(continuum))
-    for source, host in zip(sources, hosts_of(continuum, x, y, size)[0], strict=True):
+    for source, host in zip(sources, hosts_of(noise, continuum, x, y, size)[0], strict=True):
         if (row := free.pop(host, None)) is not None:
             source |= {"continuum": True, "continuum_snr": row["snr"]}
             source["reliability"] = max(source["reliability"], row["reliability"])
     return [
         {name: row[name] for name in ("x", "y", "size", "reliability")}
         | {
-            "x_err": row["xy_err"],
-            "y_err": row["xy_err"],
-            "flag": edge_flag(row["y"], row["x"], row["size"], shape),
+            "x_err": row["xy_err"] / noise.stretch[1],
+            "y_err": row["xy_err"] / noise.stretch[0],
+            "flag": edge_flag(row["y"], row["x"], row["size"], noise),
         }
         | {"line": "", "n_lines": 0, "continuum": True, "continuum_snr": row["snr"]}
         for row in free.values()
@@ -160,12 +160,14 @@ def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
     return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
 
 
-def _on_sky(sources: list[dict], pixel: float, geometry: Geometry) -> list[dict]:
+def _on_sky(sources: list[dict], sampling: Sampling, geometry: Geometry) -> list[dict]:
     values = {
         name: np.array([source.get(name, 0) for source in sources], float)
         for name in ("x", "y", "z", "x_err", "y_err", "size")
     }
-    values["east_err"] = values["north_err"] = np.hypot(values["x_err"], values["y_err"]) / np.sqrt(2) * pixel
+    pixel, (height, width) = sampling.pixel, sampling.sides
+    error = np.hypot(values["x_err"] * width, values["y_err"] * height)
+    values["east_err"] = values["north_err"] = error / np.sqrt(2) * pixel
     world = sky_values(values, geometry)
     world["size"] = values["size"] * (pixel if geometry.wcs.has_celestial else np.nan)
     return [

@@ -34,7 +34,7 @@ def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     image, weights = np.where(valid, white / unit, 0), np.where(valid, unit / error, 0) ** 2
 
     def blur(values: np.ndarray, width: float) -> np.ndarray:
-        return ndimage.gaussian_filter(values, width, mode="constant")
+        return ndimage.gaussian_filter(values, width / noise.sampling.sides, mode="constant")
 
     near, far = (blur(image * weights, s) / (blur(weights, s) + 1e-12) for s in (sigma, _SURROUND * sigma))
     spread = np.sqrt(blur(weights, sigma / np.sqrt(2)) / (4 * np.pi * sigma**2)) / (
@@ -47,7 +47,7 @@ def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     spread *= max(MAD_TO_SIGMA * np.median(abs(dark - np.median(dark))), 0.8)
     light = np.maximum(far - np.percentile(far[valid], 25), 0)
     score = (near - far) / np.hypot(spread, _CONTRAST * light)
-    reach = 2 * round(1.5 * sigma) + 1
+    reach = 2 * np.round(1.5 * sigma / noise.stretch).astype(int) + 1
     summits = (score == ndimage.maximum_filter(score, reach)) & (score > _THRESHOLD)
     # A galaxy much wider than the seeing has little contrast, but is a summit of the light itself.
     wide = (
@@ -70,20 +70,21 @@ def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     ]
 
 
-def hosts_of(sources: Table, x: np.ndarray, y: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def hosts_of(
+    noise: OpticalNoise, sources: Table, x: np.ndarray, y: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The row of the continuum source under each place, or -1; and the distance to the nearest one."""
     if not len(sources) or not len(x):
         return np.full(len(x), -1), np.full(len(x), np.inf)
-    distance, row = spatial.KDTree(np.column_stack([sources["x"], sources["y"]])).query(
-        np.column_stack([x, y])
-    )
+    tree = spatial.KDTree(np.column_stack([sources["x"], sources["y"]]) * noise.stretch[::-1])
+    distance, row = tree.query(np.column_stack([x, y]) * noise.stretch[::-1])
     return np.where(distance < 0.45 * np.hypot(np.asarray(sources["size"])[row], size), row, -1), distance
 
 
-def line_rate(sources: Table, peaks: Table) -> tuple[np.ndarray, np.ndarray]:
+def line_rate(noise: OpticalNoise, sources: Table, peaks: Table) -> tuple[np.ndarray, np.ndarray]:
     """Each peak's host, and the lines that this should put there per pixel, km/s and e-fold in S/N."""
     x, y, size, snr = (np.asarray(peaks[name], float) for name in ("x", "y", "size", "snr"))
-    host, distance = hosts_of(sources, x, y, size)
+    host, distance = hosts_of(noise, sources, x, y, size)
     width, real = (np.append(sources[name], 0)[host] for name in ("size", "reliability"))
     spread2 = (0.75 * size / snr) ** 2 + (0.1 * width) ** 2
     return host, real * _LINES * np.exp(-(distance**2) / (2 * spread2)) / (2 * np.pi * spread2)
