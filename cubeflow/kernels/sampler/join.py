@@ -27,6 +27,7 @@ class Resolution(NamedTuple):
 
     pixels: float
     planes: float
+    width: float = 1.0  # of a pixel of unit area, along x
 
 
 def join(samples: np.ndarray, counts: np.ndarray, tables: np.ndarray, resolution: Resolution) -> np.ndarray:
@@ -35,9 +36,12 @@ def join(samples: np.ndarray, counts: np.ndarray, tables: np.ndarray, resolution
 
 
 @jit
-def _light(row: np.ndarray, x: float, y: float, tables: np.ndarray, sersic: np.ndarray, blur: float) -> float:
+def _light(
+    row: np.ndarray, x: float, y: float, tables: np.ndarray, sersic: np.ndarray, resolution: Resolution
+) -> float:
     _, _, major, minor, angle = ellipse_of(tables, row)
-    dx, dy, cos, sin, total = x - row[X], y - row[Y], math.cos(angle), math.sin(angle), 0.0
+    dx, dy = (x - row[X]) * resolution.width, (y - row[Y]) / resolution.width
+    cos, sin, blur, total = math.cos(angle), math.sin(angle), _BLUR * resolution.pixels, 0.0
     mixture = sersic[index_of(row)]
     for k in range(mixture.shape[1]):
         along, across = mixture[1, k] * major**2 + blur**2, mixture[1, k] * minor**2 + blur**2
@@ -68,7 +72,7 @@ def _climbs(
             if _one_line(row, rows[i], tables, resolution.planes) or _one_line(
                 row, rows[j], tables, resolution.planes
             ):
-                light += _light(row, x, y, tables, sersic, _BLUR * resolution.pixels)
+                light += _light(row, x, y, tables, sersic, resolution)
         start = start if step else light
         if light < _DIP * start:
             return False
@@ -95,7 +99,8 @@ def _join(
             for j in range(count):
                 if j == i or not _one_line(rows[i], rows[j], tables, resolution.planes):
                     continue
-                distance = math.hypot(rows[i, X] - rows[j, X], rows[i, Y] - rows[j, Y])
+                dx, dy = rows[i, X] - rows[j, X], rows[i, Y] - rows[j, Y]
+                distance = math.hypot(dx * resolution.width, dy / resolution.width)
                 if distance < nearest and _climbs(rows, i, j, tables, sersic, resolution):
                     uphill, nearest = j, distance
             parents[_root(parents, first + i)] = _root(parents, first + uphill)

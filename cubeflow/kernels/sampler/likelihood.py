@@ -56,7 +56,7 @@ def place(scene: Scene, prior: Prior, state: State, slot: int, others: np.ndarra
     """
     marks, tables, spans, image = state.marks[slot], prior.tables, state.spans[slot], state.images[slot]
     a, b = draw_ellipse(
-        image, scene.grid, ellipse_of(tables, marks), scene.sersic[index_of(marks)], scene.psf
+        image, scene.grid, ellipse_of(tables, marks), scene.sersic[index_of(marks)], scene.psf, scene.aspect
     )
     first, last = 0, 1
     if not scene.free:

@@ -87,10 +87,12 @@ def draw_ellipse(
     ellipse: tuple[float, float, float, float, float],
     sersic: np.ndarray,
     psf: np.ndarray,
+    aspect: float = 1.0,
 ) -> tuple[int, int]:
     """Fill a flattened image with a profile of unit flux, and give the range of pixels that it reaches.
 
-    `ellipse` is x, y, the half-light semi-axes, and the major axis's angle from x toward y.
+    `ellipse` is x, y, the half-light semi-axes, and the major axis's angle from x toward y. The axes and
+    the angle are on the sky, where a pixel has unit area and is `aspect` times as long in x as in y.
     """
     x, y, major, minor, angle = ellipse
     ny, nx = int(grid[0, -1]) + 1, int(grid[1, -1]) + 1
@@ -102,10 +104,17 @@ def draw_ellipse(
         for j in range(psf.shape[1] if sersic[0, i] else 0):
             along, across = sersic[1, i] * major**2 + psf[1, j], sersic[1, i] * minor**2 + psf[1, j]
             xx, yy = cos**2 / along + sin**2 / across, sin**2 / along + cos**2 / across
-            reach = _SKY_SIGMAS * math.sqrt(xx * along * across)
+            xy, area = cos * sin * (1 / along - 1 / across), along * across
+            if aspect != 1:
+                # The covariance is stretched, except for the part that the pixel itself adds.
+                wide, high = (yy * area - _PIXEL) / aspect + _PIXEL, (xx * area - _PIXEL) * aspect + _PIXEL
+                shear = xy * area
+                area = wide * high - shear**2
+                xx, xy, yy = high / area, shear / area, wide / area
+            reach = _SKY_SIGMAS * math.sqrt(xx * area)
             a, b = nx * min(max(int(y - reach + 1), 0), ny), nx * min(max(int(y + reach + 1), 0), ny)
-            peak = sersic[0, i] * psf[0, j] / (2 * math.pi * math.sqrt(along * across))
-            terms = (x, y, peak, xx, cos * sin * (1 / along - 1 / across), yy)
+            peak = sersic[0, i] * psf[0, j] / (2 * math.pi * math.sqrt(area))
+            terms = (x, y, peak, xx, xy, yy)
             _add_gaussian(out[a:b], grid[0][a:b], grid[1][a:b], terms)
             first, last = min(first, a), max(last, b)
     return first, last

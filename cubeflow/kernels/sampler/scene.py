@@ -32,6 +32,7 @@ class Scene(NamedTuple):
     g: float  # of the g-prior on free spectra; infinite for the paper's posterior
     positive: bool
     heard: bool  # False turns the likelihood off
+    aspect: float  # of a pixel: its side along x over that along y
 
 
 class Prior(NamedTuple):
@@ -70,6 +71,7 @@ def make_scene(
     positive: bool = True,
     correlation: float = 1.0,
     outside: float = 0.0,
+    aspect: float = 1.0,
 ) -> Scene:
     """A scene of (z, y, x) values, whose objects have lines or, given `g`, free spectra.
 
@@ -88,7 +90,18 @@ def make_scene(
         sums = np.array([[1.0], [0.0], [squares.sum() + outside]])  # a line's baseline is known to be 0
     freedom = float(np.count_nonzero(weights) / correlation + outside - free)
     return Scene(
-        data, weights, grid, psf, sersic_mixtures(), sums, freedom, free, float(g or 0), positive, True
+        data,
+        weights,
+        grid,
+        psf,
+        sersic_mixtures(),
+        sums,
+        freedom,
+        free,
+        float(g or 0),
+        positive,
+        True,
+        aspect,
     )
 
 

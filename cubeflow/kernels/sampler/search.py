@@ -43,12 +43,13 @@ class Model:
     correlation: float = 1.0  # voxels that are worth one independent one
     lsf: float = 1.0  # FWHM
     kms: float = 1.0  # of a plane; negative if wavelength falls with z
+    aspect: float = 1.0  # of a pixel: its side along x over that along y
 
     @property
     def widths(self) -> np.ndarray:
         """The FWHM of a typical faint object along (z, y, x)."""
         line = math.hypot(self.lsf, np.median(_WIDTHS_KMS) / self.kms) if self.term == "lines" else 1
-        return np.array([max(line, 1), *[max(self.fwhm, 1.5)] * 2])
+        return np.maximum([line, self.fwhm * self.aspect**0.5, self.fwhm / self.aspect**0.5], [1, 1.5, 1.5])
 
 
 class Fit(NamedTuple):
@@ -82,7 +83,9 @@ def fit_group(
     psf, known, strongest = moffat_mixture(model.fwhm, model.beta), np.isfinite(snr), seeds[:, 3].max()
     snr = np.where(known, snr, np.float32(0))
     if paper:
-        scene = make_scene(snr, known.mean(0), psf, g=np.inf, positive=False, outside=model.outside)
+        scene = make_scene(
+            snr, known.mean(0), psf, g=np.inf, positive=False, outside=model.outside, aspect=model.aspect
+        )
     else:
         sigma = np.where(known & (sigma > 0), sigma, np.inf)
         sigma = sigma / np.median(sigma[sigma < np.inf]) if (sigma < np.inf).any() else sigma
@@ -90,7 +93,15 @@ def fit_group(
         if strongest > 2 * SECURE:
             weights /= 1 + (_MISFIT * ndimage.gaussian_filter(snr, model.widths / 4)) ** 2
         g, values = None if lines else _WHITE_G, snr * np.where(sigma < np.inf, sigma, 0)
-        scene = make_scene(values, weights, psf, g=g, correlation=model.correlation, outside=model.outside)
+        scene = make_scene(
+            values,
+            weights,
+            psf,
+            g=g,
+            correlation=model.correlation,
+            outside=model.outside,
+            aspect=model.aspect,
+        )
     allowed, births = _proposals((len(snr) if lines else 1, *snr.shape[1:]), seeds, model, proposition)
     decades = math.log10(min(max(strongest / 5, 1), 100))
     n = np.arange(2 * len(seeds) + 2 + (0 if paper else round(3 * decades)))
@@ -108,7 +119,7 @@ def fit_group(
     held = None if frozen is None else _marks(frozen, prior)
     schedule = _schedule(seeds[:, 3], model.term)
     chain = sample(scene, prior, schedule, rng, start, held)
-    resolution = Resolution(_RESOLVED * model.fwhm, ONE_LINE_KMS / abs(model.kms))
+    resolution = Resolution(_RESOLVED * model.fwhm, ONE_LINE_KMS / abs(model.kms), model.aspect**0.5)
     found = summarize(chain, prior.tables, model.widths, None if paper else resolution)
     return Fit(*found, *_record(chain, prior), chain.moves, schedule.burn, chain.converged)
 

@@ -47,7 +47,7 @@ def describe_objects(
     rows, pixel = both.objects[chosen], noise.sampling.pixel
     planes = np.where(chosen < len(white.objects), noise.shape[0] // 2, rows["z"])
     profiles, corners = _profiles(both.parts, chosen, rows, planes, noise)
-    directions = np.array([np.cos(rows["angle"]), np.sin(rows["angle"])])
+    directions = np.array([np.cos(rows["angle"]), np.sin(rows["angle"])]) / noise.sampling.sides[::-1, None]
     matrix = geometry.arcsec_per_pixel
     east, north = directions * np.nan if matrix is None else matrix @ directions
     z = np.ma.filled(catalog["z"], np.nan)
@@ -133,7 +133,7 @@ def _profiles(
     parts: Table, chosen: np.ndarray, rows: Table, planes: np.ndarray, noise: OpticalNoise
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each object's parts, summed, and the (x, y) of each image's first pixel."""
-    half = round(_STAMP * float(noise.moffat(noise.shape[0] // 2)[0]))
+    half = round(_STAMP * float(noise.moffat(noise.shape[0] // 2)[0]) / noise.sampling.sides.min())
     side, corners = 2 * half + 1, np.round([rows["x"], rows["y"]]).astype(int) - half
     images, image, grid = (
         np.zeros((len(rows), side**2), "float32"),
@@ -146,6 +146,7 @@ def _profiles(
         # Under the paper's posterior a part has a spectrum, and no one flux.
         for part, share in zip(own, own["flux"] / own["flux"].sum() if len(own) > 1 else [1], strict=True):
             ellipse = (part["x"] - x, part["y"] - y, part["major"], part["minor"], part["angle"])
-            draw_ellipse(image, grid, ellipse, sersic_mixtures()[INDICES.index(part["sersic"])], psf)
+            sersic = sersic_mixtures()[INDICES.index(part["sersic"])]
+            draw_ellipse(image, grid, ellipse, sersic, psf, noise.sampling.aspect)
             total += share * image
     return images.reshape(-1, side, side), corners

@@ -69,7 +69,14 @@ def sample_lines(
     listed = np.column_stack([listed[axis] for axis in ("channel", "y", "x")])[np.isfinite(listed["channel"])]
     peaks = np.column_stack([test.peaks[name] for name in ("z", "y", "x", "snr")])
     peaks = peaks[(peaks[:, 3] > 0) | ~test.exclude[*peaks[:, 1:3].astype(int).T]]
-    model = Model(posterior, 0, 0, axes_in_pixels(axes, noise), np.isfinite(noise.field).sum())
+    model = Model(
+        posterior,
+        0,
+        0,
+        axes_in_pixels(axes, noise),
+        np.isfinite(noise.field).sum(),
+        aspect=noise.sampling.aspect,
+    )
     if posterior == "paper":
         result = _paper(cube, noise, test, _at(model, noise, noise.shape[0] // 2), white, listed)
         rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
@@ -78,7 +85,8 @@ def sample_lines(
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
     model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
-    cut, seeds = partial(_cut, scatter, noise.excess, middle.fwhm), seed_rows(peaks, listed, middle.widths)
+    cut = partial(_cut, scatter, noise.excess, middle.widths[1:].min())
+    seeds = seed_rows(peaks, listed, middle.widths)
     fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
     result = Sampled.of(fits, posterior, noise)
     rate_lines(result.objects, fits, test.exclude, model.intensity, noise)

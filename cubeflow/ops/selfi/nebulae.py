@@ -20,7 +20,10 @@ def join_nebulae(sampled: Sampled, maximum: np.ndarray, model: Model) -> Sampled
     objects = sampled.objects
     places, major = np.column_stack([objects["y"], objects["x"]]), np.asarray(objects["major"])
     wide = np.flatnonzero((major > _RESOLVED * model.fwhm) & (objects["probability"] > 0.5))
-    near = spatial.KDTree(places[wide]).query_pairs(_REACH * major.max(initial=0), output_type="ndarray")
+    sides = model.aspect ** np.array([-0.5, 0.5])
+    near = spatial.KDTree(places[wide] * sides).query_pairs(
+        _REACH * major.max(initial=0), output_type="ndarray"
+    )
     pairs = wide[near]
     pairs = pairs[np.ptp(np.asarray(objects["z"])[pairs], axis=1) < ONE_LINE_KMS / abs(model.kms)]
     one, other = places[pairs].transpose(1, 2, 0)[..., None]
@@ -39,7 +42,13 @@ def join_nebulae(sampled: Sampled, maximum: np.ndarray, model: Model) -> Sampled
     joined = objects[np.lexsort((power, labels))[np.cumsum(np.bincount(labels)) - 1]]  # the strongest of each
     for axis in "xyz":
         joined[axis] = mean(objects[axis])
-    spread = sum((objects[axis] - joined[axis][labels]) ** 2 for axis in "xy") / 2
+    spread = (
+        sum(
+            (side * (objects[axis] - joined[axis][labels])) ** 2
+            for axis, side in zip("yx", sides, strict=True)
+        )
+        / 2
+    )
     joined["size"] = np.sqrt(mean(objects["size"] ** 2 + FWHM**2 * spread))
     joined["snr"] = np.sqrt(np.bincount(labels, power))
     for name in ("probability", "reliability"):

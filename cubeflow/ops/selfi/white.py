@@ -40,7 +40,14 @@ def sample_continuum(cube: Any, noise: OpticalNoise, *, axes: Any = None, source
     fwhm, beta = map(float, noise.moffat(noise.shape[0] // 2))
     area, correlation = np.isfinite(image[0]).sum(), (2 * noise.correlation[1:].sum(1) - 1).prod()
     model = Model(
-        "white", fwhm, beta, axes_in_pixels(axes, noise), _OUTSIDE, (len(peaks) + 1) / area, correlation
+        "white",
+        fwhm,
+        beta,
+        axes_in_pixels(axes, noise),
+        _OUTSIDE,
+        (len(peaks) + 1) / area,
+        correlation,
+        aspect=noise.sampling.aspect,
     )
     listed = read_sources(sources, Geometry.of(cube))
     listed = listed[listed["white"]]
