@@ -115,7 +115,9 @@ class LineBank:
         # The places that a typical peak covers, so that a line's sum comes to about exp(snr² / 2).
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
-        side = 2 if filters.fwhm * noise.sharpest / noise.sampling.sides.max() > 2.3 else 1
+        narrowest = filters.fwhm * noise.sharpest / noise.sampling.sides.max()
+        # In a field of two rows, a square of four spaxels holds most of a real source too.
+        side = 2 if narrowest > 2.3 and noise.shape[1] != 2 else 1
         sharp = gains[0] / np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)))
         strides = np.maximum(widths // 4, 1).astype(int)
         return cls(

@@ -148,5 +148,6 @@ def _profiles(
             ellipse = (part["x"] - x, part["y"] - y, part["major"], part["minor"], part["angle"])
             sersic = sersic_mixtures()[INDICES.index(part["sersic"])]
             draw_ellipse(image, grid, ellipse, sersic, psf, noise.sampling.aspect)
-            total += share * image
+            # Samples at the centres of pixels that are longer than the seeing do not sum to 1.
+            total += share * image / (1 if noise.sampling.aspect == 1 else image.sum())
     return images.reshape(-1, side, side), corners
