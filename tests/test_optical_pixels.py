@@ -9,7 +9,7 @@ from cubeflow.kernels.sampler import profiles
 
 
 def measure_binned(fine, rows, columns, path):
-    """A line's flux, its size, and the sum of its spectrum as a point source's."""
+    """A line's flux, its size, and the sum of its spectrum as a point source's, from a saved run."""
     ny, nx = fine.shape[1] // rows, fine.shape[2] // columns
     data = fine.values[:, : ny * rows, : nx * columns].reshape(-1, ny, rows, nx, columns).sum((2, 4))
     header = fine.cubeflow.header.copy()
@@ -17,7 +17,8 @@ def measure_binned(fine, rows, columns, path):
     header["CDELT2"] *= rows
     fits.writeto(path, np.random.default_rng(0).normal(data, 1).astype("float32"), header)
     cube = cubeflow.open_cube(path)
-    result = cubeflow.find(cube, progress=False)
+    cubeflow.find(path, output=path.with_suffix(""), progress=False)
+    result = cubeflow.open_run(path.with_suffix(""))
     (line,), place = result.lines, {"x": [43.5 / columns - 0.5], "y": [40.5 / rows - 0.5]}
     spectrum = cubeflow.extract_spectra(cube, result.noise, place).flux[0, 32:49]
     return line["flux"], result.catalog["size"][0], float(spectrum.sum())

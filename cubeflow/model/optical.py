@@ -167,7 +167,7 @@ class OpticalNoise:
     sigma: np.ndarray
     field: np.ndarray
     strength: np.ndarray
-    scale: np.ndarray | None
+    scale: np.ndarray | None = None
     sky: Sky | None = None
     continuum: Any = None
     filled: Any = None
