@@ -51,3 +51,9 @@ def test_a_line_in_two_rows_is_no_cosmic_ray():
     cube, _ = cubeflow.simulate_field((160, 32, 36), [source], start=6600, seed=1, edge=3)
     (line,) = cubeflow.find(cube[:, 14:16].compute(), progress=False).lines
     assert (line["x"], line["z"]) == pytest.approx((17.3, 70.4), abs=0.4)
+
+
+def test_sources_are_not_added_to_oblong_pixels():
+    cube = cubeflow.simulate_field((60, 16, 18), 0)[0].coarsen(x=3).sum()
+    with pytest.raises(cubeflow.CubeflowError, match="nearly square"):
+        cubeflow.add_sources(cube, [{"x": 2, "y": 8, "z": 30, "flux": 500}])

@@ -114,6 +114,8 @@ def optical_scene(
     """Sources as a noiseless spectrograph with the cube's grid and seeing would see them."""
     if seeing is None or geometry.arcsec_per_pixel is None:
         raise CubeflowError("sources cannot be added without sky coordinates and the seeing: give --seeing")
+    if not 0.8 < Sampling.of(geometry).aspect < 1.25:
+        raise CubeflowError("sources can be added only if the pixels are nearly square on the sky")
     first, middle, last = geometry.wavelength(np.array([0, 0.5, 1]) * geometry.shape[0]).tolist()
     step = (last - first) / geometry.shape[0]
     if abs((first + last) / 2 - middle) > 0.1 * abs(step) or step < 0:
