@@ -22,7 +22,13 @@ from cubeflow.tiles.plan import plan_tile, task_bytes, worker_threads
 from cubeflow.tiles.stages import Stage, first_stage
 
 # CPU seconds for a billion voxels, on the machine and by the method of docs/deployment.md.
-CORE_SECONDS = {"convert": 9.0, "matched": 30.0, "lisa": 54.0}
+CORE_SECONDS = {
+    "convert": 12.0,
+    "matched": 19.0,
+    "lisa": 35.0,
+    "optical matched": 110.0,
+    "optical selfi": 255.0,
+}
 _IDLE_BYTES = 450e6  # a process with the libraries and the kernels loaded
 _GUESSED_BEAM = 4.0  # pixels
 
@@ -41,7 +47,7 @@ class Plan:
     store : str or None
     store_bytes : int
     core_hours : float or None
-        None for a finder whose speed has not been measured.
+        None for a finder that does not apply to the cube.
     """
 
     shape: Triple
