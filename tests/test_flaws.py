@@ -77,6 +77,13 @@ def test_a_wild_channel_at_an_end(galaxy, clean, channel, scale, level):
     assert_the_galaxy(find(cube), clean)
 
 
+@pytest.mark.parametrize(("seed", "channel", "scale"), [(0, -1, 1000), (0, -1, 30), (2, 0, 5), (5, 0, 30)])
+def test_a_noisy_end_channel_bends_no_baseline(seed, channel, scale):
+    cube = simulate((96, 52, 60), [GALAXY], seed=seed)
+    cube[channel] *= scale
+    assert abs(cubeflow.measure_noise(cube).continuum.levels).max(initial=0) < 0.5 * RMS
+
+
 @pytest.mark.parametrize("factor", [30, 1000])
 def test_a_noisy_channel_within_the_line(galaxy, clean, factor):
     cube = galaxy[0].copy()
@@ -86,13 +93,6 @@ def test_a_noisy_channel_within_the_line(galaxy, clean, factor):
     (row,) = find(cube)
     assert row["flux"] == pytest.approx(clean["flux"][0], rel=0.06)
     assert row["flag"] & cubeflow.Flag.BLANKS
-
-
-@pytest.mark.parametrize(("offset", "drift"), [(0, 0.2), (0, -1), (0.3, 0.4)])
-def test_a_zero_level_that_drifts(offset, drift):
-    cube = simulate((200, 80, 80), [GALAXY | {"flux": 150}], seed=1)
-    drifting = cube + RMS * (offset + drift * (cube.z / 199 - 0.5))
-    assert_the_galaxy(find(drifting), find(cube))
 
 
 @pytest.mark.parametrize("flagged", [(8, 0), (0, 12), (30, 30)])

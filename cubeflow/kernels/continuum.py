@@ -14,6 +14,7 @@ from cubeflow.kernels.smoothing import MAD_TO_SIGMA
 LONG_BAND = 16  # segments; from here on, a galaxy fills a minority of them
 _FEWEST_SEGMENTS = 4  # with data
 _SIGNIFICANT = 4.7
+_WILD, _FEWEST_PIXELS = 3, 30
 _RIPPLE_MARGIN = 2.0  # a wide, extended template gathers ripple faster than it gathers noise
 
 
@@ -100,6 +101,16 @@ def first_axis_median(values: np.ndarray) -> np.ndarray:
         np.take_along_axis(ordered, np.maximum(at, 0), -1)[..., 0] for at in ((count - 1) // 2, count // 2)
     )
     return (low + high) / 2
+
+
+def without_wild_planes(block: np.ndarray) -> np.ndarray:
+    """Blank, in place, the planes whose noise would swamp the mean of the rest."""
+    sample = block[:, :: 1 + block.shape[1] // 16, :: 1 + block.shape[2] // 16].reshape(len(block), -1).T
+    sample = np.where(np.isfinite(sample) & (sample != 0), sample, np.float32(np.nan))
+    spread = first_axis_median(abs(sample - first_axis_median(sample)))
+    spread[np.isfinite(sample).sum(0) < _FEWEST_PIXELS] = np.nan
+    block[spread > _WILD * first_axis_median(np.where(spread > 0, spread, np.nan))] = np.nan
+    return block
 
 
 def _few(maps: np.ndarray) -> np.ndarray:

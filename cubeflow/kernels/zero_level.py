@@ -5,6 +5,11 @@ import numpy as np
 _PARTS = 8
 
 
+def band_position(z: np.ndarray, channels: int) -> np.ndarray:
+    """From -1/2 at the first channel to 1/2 at the last."""
+    return z / max(channels - 1, 1) - 0.5
+
+
 def band_parts(
     positions: np.ndarray, totals: np.ndarray, counts: np.ndarray, error: float
 ) -> tuple[np.ndarray, ...]:

@@ -65,8 +65,8 @@ class Noise:
         The lazy pattern that a weights or gain cube implies.
     offset : float
         The zero level, if it is significantly not zero.
-    drift : float
-        By how much the zero level rises from the first channel to the last; `offset` is its middle.
+    ripple : (z,) array or None
+        What a drift, steps or standing waves add to `offset` in each channel.
     spikes : (n, 3) array
         Sorted (z, y, x) of single bad voxels.
     quantised : bool
@@ -88,7 +88,7 @@ class Noise:
     spikes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3), int))
     quantised: bool = False
     fill: float | None = None
-    drift: float = 0.0
+    ripple: np.ndarray | None = None
 
     def __repr__(self) -> str:
         low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
@@ -106,6 +106,11 @@ class Noise:
         return beam_pixels(self.beam_covariance)
 
     @cached_property
+    def zero_level(self) -> np.ndarray:
+        """Of each channel, in the cube's unit."""
+        return np.full(self.shape[0], float(self.offset)) + (0 if self.ripple is None else self.ripple)
+
+    @cached_property
     def _channel_gains(self) -> np.ndarray:
         return (1 / self.channel).astype("float32")
 
@@ -119,8 +124,7 @@ class Noise:
             block[block == np.float32(self.fill)] = np.nan
         if self.quantised:
             block[block == 0] = 1e-30
-        if self.offset or self.drift:
-            level = self.offset + self.drift * band_position(origin[0] + np.arange(len(block)), self.shape[0])
+        if (level := self.zero_level[origin[0] : origin[0] + len(block)]).any():
             np.subtract(block, level.astype("float32")[:, None, None], out=block, where=block != 0)
         if len(self.spikes):
             spikes = (
@@ -141,11 +145,6 @@ class Noise:
             first, last = max(start, section * self.cell[0]), min(stop, (section + 1) * self.cell[0])
             scale_block(block[first - start : last - start], self._channel_gains[first:last], gains)
         return block
-
-
-def band_position(z: np.ndarray, channels: int) -> np.ndarray:
-    """From -1/2 at the first channel to 1/2 at the last."""
-    return z / max(channels - 1, 1) - 0.5
 
 
 def beam_pixels(covariance: np.ndarray) -> float:

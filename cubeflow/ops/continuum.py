@@ -3,8 +3,15 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cubeflow.kernels.continuum import LONG_BAND, fit_continuum, knot_groups, shared_level
+from cubeflow.kernels.continuum import (
+    LONG_BAND,
+    fit_continuum,
+    knot_groups,
+    shared_level,
+    without_wild_planes,
+)
 from cubeflow.kernels.flaws import without_constant_planes
 from cubeflow.kernels.noise import segment_levels
 from cubeflow.model.noise import Continuum
@@ -44,7 +51,7 @@ def _plain_level(fill: float, read: Reader, box: Box, _: None) -> float:
     return float(median) * bool(abs(median) > 0.5 * (median - low))
 
 
-def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: float) -> Continuum:
+def find_continuum(voxels: Voxels, channel_kms: float, beam: float, zero_level: ArrayLike) -> Continuum:
     """Sample the band in segments, over the whole field, and fit the pixels that stand out."""
     channels, rows, columns = voxels.shape
     length = max(round(SEGMENT_KMS / channel_kms), 3)
@@ -60,9 +67,8 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
     groups = np.array_split(starts, min(tasks, count))
     boxes = [patch.planes(group[0], group[-1] + length) for patch in patches for group in groups]
     fit = partial(_fit_patch, centres, max(round(0.7 * beam), 1), channels * channel_kms > WIDEST_LINE_KMS)
-    found = voxels.map(
-        "continuum", partial(_segments, length, offset), boxes, groups * len(patches), then=(fit, len(groups))
-    )
+    measure = partial(_segments, length, np.broadcast_to(zero_level, channels))
+    found = voxels.map("continuum", measure, boxes, groups * len(patches), then=(fit, len(groups)))
     y, x, levels, inflation = (np.concatenate(column) for column in zip(*found, strict=True))
     order = np.lexsort((x, y))
     knots = np.array([centres[group].mean() for group in knot_groups(count)])
@@ -70,11 +76,13 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, offset: floa
 
 
 def _segments(
-    length: int, offset: float, read: Reader, box: Box, starts: np.ndarray
+    length: int, zero_level: np.ndarray, read: Reader, box: Box, starts: np.ndarray
 ) -> tuple[Box, np.ndarray]:
     blocks = (read(box.planes(start, start + length)) for start in starts)
-    levels = np.array([segment_levels(without_constant_planes(block)) for block in blocks])
-    levels[:, 0] -= offset
+    levels = np.array(
+        [segment_levels(without_wild_planes(without_constant_planes(block))) for block in blocks]
+    )
+    levels[:, 0] -= np.array([zero_level[start : start + length].mean() for start in starts])[:, None, None]
     return box, levels
 
 

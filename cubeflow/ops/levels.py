@@ -17,6 +17,7 @@ from cubeflow.kernels.flaws import (
     without_constant_planes,
 )
 from cubeflow.kernels.noise import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
+from cubeflow.kernels.ripple import may_ripple
 from cubeflow.kernels.smoothing import bin_map, smooth_map, steady
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.noise import Continuum, Noise
@@ -30,6 +31,14 @@ _STEEP = 4  # a field with more contrast than this is measured again, once divid
 _MOST_PASSES = 5
 _STILL = 4  # channels
 _WIDE_BEAMS = 100
+
+
+class Levels(NamedTuple):
+    """What `measure_levels` finds."""
+
+    noise: Noise  # with its `channel`, `field` and `spikes`
+    filled: list[Box]  # the blocks that hold the most data
+    may_ripple: bool
 
 
 class _Sums(NamedTuple):
@@ -54,11 +63,8 @@ def _fill(read: Reader, box: Box, _: None) -> float:
     return still_value(read(box))
 
 
-def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> tuple[Noise, list[Box]]:
-    """The noise with its `channel`, `field` and `spikes`, and the blocks that hold the most data.
-
-    A voxel is a spike if its neighbours are all below `sharpest` times its value.
-    """
+def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> Levels:
+    """A voxel is a spike if its neighbours are all below `sharpest` times its value."""
     nz, ny, nx = flat.shape
     depth = even(nz, _BLOCK[0])
     slabs = -(-nz // depth)
@@ -80,7 +86,9 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
         if change.max() < _STEEP * change.min():
             break
     share = np.array([each.planes[2].sum() / box.size for box, each in zip(boxes, sums, strict=True)])
-    return replace(noise, channel=channel), [boxes[at] for at in np.flatnonzero(share >= share.max() / 2)]
+    filled = [boxes[at] for at in np.flatnonzero(share >= share.max() / 2)]
+    negatives, good = _by_channel(boxes, sums)[1:3].sum(-1)
+    return Levels(replace(noise, channel=channel), filled, may_ripple(negatives, good, beam))
 
 
 def _block_sums(
@@ -102,14 +110,19 @@ def _dead_cells(boxes: list[Box], sums: list[_Sums], cell: int, beam: float) -> 
     return dead_border(active, beam / cell) | hot_cells(*steps)
 
 
-def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tuple[np.ndarray, np.ndarray]:
-    """σ by channel, and the factor by which the field differs from the one divided out."""
+def _by_channel(boxes: list[Box], sums: list[_Sums]) -> np.ndarray:
+    """The blocks' `planes`, with axes (quantity, channel, patch)."""
     patches = sum(box.start[0] == 0 for box in boxes)
     slabs = [
         np.stack([each.planes for each in sums[at : at + patches]], -1)
         for at in range(0, len(boxes), patches)
     ]
-    level, negatives, good, _ = np.concatenate(slabs, 1)
+    return np.concatenate(slabs, 1)
+
+
+def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tuple[np.ndarray, np.ndarray]:
+    """σ by channel, and the factor by which the field differs from the one divided out."""
+    level, negatives, good, _ = _by_channel(boxes, sums)
     if not good.any():
         hint = "" if noise.relative is None else ", or the weights or gain are nowhere positive"
         raise CubeflowError(

@@ -12,14 +12,16 @@ import numpy as np
 
 from cubeflow.kernels.correlation import correlation_fwhm, lag_sums, source_free, spectral_correlation, taper
 from cubeflow.kernels.filters import FWHM
-from cubeflow.kernels.zero_level import band_drift, band_floor, band_parts
+from cubeflow.kernels.ripple import Band
+from cubeflow.kernels.zero_level import band_drift, band_floor, band_parts, band_position
 from cubeflow.model.cube import as_cube
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
-from cubeflow.model.noise import Continuum, Noise, band_position, beam_pixels
+from cubeflow.model.noise import Noise, beam_pixels
 from cubeflow.ops.continuum import find_continuum, gross_offset
-from cubeflow.ops.levels import fill_value, measure_levels
+from cubeflow.ops.levels import Levels, fill_value, measure_levels
 from cubeflow.ops.normalize import normalized_voxels
+from cubeflow.ops.ripple import find_ripple
 from cubeflow.ops.weights import relative_noise
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
@@ -45,7 +47,7 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     gain : path, cube or (y, x) array, optional
         The primary beam by which the cube has been divided, so that the noise goes as 1 / gain.
     continuum : bool
-        Look for spectra that hold continuum or its residuals.
+        Look for spectra that hold continuum or its residuals, and for steps and ripples that all share.
 
     Returns
     -------
@@ -65,13 +67,9 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     flat = Voxels.of((cube if relative is None else map_overlap(np.divide, cube, relative)).data)
     fill = fill_value(flat)
     gross = gross_offset(flat, fill) if continuum else 0.0
-    baselines = (
-        find_continuum(flat, geometry.typical_channel_kms, beam, gross) if continuum else Continuum.none()
-    )
-    noise = Noise(
+    blank = Noise(
         cube.shape,
         np.ones(cube.shape[0]),
-        continuum=baselines,
         relative=relative,
         offset=gross,
         quantised=geometry.quantised,
@@ -79,18 +77,31 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     )
     # A source is as wide as the beam, so its neighbours hold at least this share of its peak.
     sharpest = 0.02 if covariance is None else min(0.5 ** (1 + 0.72 / np.linalg.eigvalsh(covariance)[1]), 0.3)
-    noise, filled = measure_levels(flat, noise, beam, sharpest)
-    normalized = normalized_voxels(cube, noise)
-    offset, drift, variance, sky, spectral = _correlations(normalized, filled, beam)
-    if drift:  # left in, it passes for a correlation between all channels
-        noise = replace(noise, drift=drift * float(np.nanmedian(noise.channel)))
-        normalized = normalized_voxels(cube, noise)
-        offset, _, variance, sky, spectral = _correlations(normalized, filled, beam)
+
+    def levels(noise: Noise) -> Levels:
+        if continuum:
+            baselines = find_continuum(flat, geometry.typical_channel_kms, beam, noise.zero_level)
+            noise = replace(noise, continuum=baselines)
+        return measure_levels(flat, noise, beam, sharpest)
+
+    noise, filled, may_ripple = levels(blank)
+    band = find_ripple(flat, noise, filled, beam) if may_ripple else Band()
+    if continuum and band.ripple is not None:
+        noise, filled, _ = levels(replace(blank, ripple=band.ripple))
+
+    def correlations(noise: Noise, beam: float) -> tuple[Any, ...]:
+        return _correlations(*_without_clouds(cube, noise, filled, band.clear), beam)
+
+    offset, drift, variance, sky, spectral = correlations(noise, beam)
+    if drift and noise.ripple is None:  # left in, it passes for a correlation between all channels
+        line = band_position(np.arange(cube.shape[0]), cube.shape[0])
+        noise = replace(noise, ripple=drift * np.nanmedian(noise.channel) * line)
+        offset, _, variance, sky, spectral = correlations(noise, beam)
     if covariance is None:
         # Noise correlates over one beam with natural weighting, and over √2 beams after smoothing.
         beam = max(correlation_fwhm(sky) / 1.2, 1)
         if beam > 1.5 * _GUESSED_BEAM:
-            offset, _, variance, sky, spectral = _correlations(normalized, filled, beam)
+            offset, _, variance, sky, spectral = correlations(noise, beam)
         covariance = np.eye(2) * (beam / FWHM) ** 2
     widths, axes = np.linalg.eigh(covariance)
     return replace(
@@ -101,6 +112,18 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
         spectral_correlation=spectral,
         beam_covariance=axes * np.maximum(widths, FWHM**-2) @ axes.T,  # no source is smaller than a pixel
     )
+
+
+def _without_clouds(
+    cube: Any, noise: Noise, filled: list[Box], clear: np.ndarray | None
+) -> tuple[Voxels, list[Box]]:
+    """The normalised cube and its best blocks, less the channels whose emission no mask could leave out."""
+    if clear is not None:
+        noise = replace(noise, channel=np.where(clear, noise.channel, np.nan))
+        counts = [np.isfinite(noise.channel[box.slices[0]]).sum() for box in filled]
+        least = 0 if math.prod(noise.shape) <= _SAMPLE_VOXELS else max(counts) / 2
+        filled = [box for box, count in zip(filled, counts, strict=True) if count >= least]
+    return normalized_voxels(cube, noise), filled
 
 
 def _correlations(

@@ -44,7 +44,7 @@ class Radio:
         """Without `subtract`, the voxels keep their zero level, their continuum and their spikes."""
         if not subtract:
             continuum = replace(noise.continuum, levels=0 * noise.continuum.levels)
-            noise = replace(noise, offset=0.0, drift=0.0, spikes=noise.spikes[:0], continuum=continuum)
+            noise = replace(noise, offset=0.0, ripple=None, spikes=noise.spikes[:0], continuum=continuum)
         return cls(cube, masks, noise, Calibration.of(cube, velocity))
 
     def map(self, label: str, finish: Finish, catalog: Table, channels: int | None = None) -> list[Any]:

@@ -81,7 +81,7 @@ def write_products(
     cutter = result.cutter(velocity, subtract) if is_radio else result.optical(whole_band)
     if is_radio and not subtract:
         flagged = np.count_nonzero(np.asarray(result.catalog["flag"]) & Flag.CONTINUUM)
-        if count := len(result.catalog) if result.noise.offset or result.noise.drift else flagged:
+        if count := len(result.catalog) if result.noise.zero_level.any() else flagged:
             log.info(
                 "%d of the catalogue's fluxes lack a baseline that the products keep (--subtract removes it)",
                 count,

@@ -129,7 +129,7 @@ def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
         empty[rng.integers(0, shape[0], 4)] = np.nan
     noise = measure_noise(empty)
     baselines = replace(noise.continuum, levels=-noise.continuum.levels)
-    negated = replace(noise, continuum=baselines, offset=-noise.offset, drift=-noise.drift)
+    negated = replace(noise, continuum=baselines, offset=0.0, ripple=-noise.zero_level)
     count = int(empty.size * kms * (instrument.pixel / instrument.beam) ** 2 / _BEAMS_KMS_PER_GALAXY)
     redshift = HI_HZ / instrument.frequency - 1
     faintest_beams = typical_size(instrument.flux_limit * mass_per_flux(redshift), redshift) / instrument.beam
