@@ -16,6 +16,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.digest import code_digest
 from cubeflow.tiles.memory import reuse_freed_memory
+from cubeflow.tiles.plan import total_threads
 from cubeflow.tiles.recognise import edited_source
 from cubeflow.tiles.run import runs_elsewhere
 from cubeflow.tiles.sources import ArraySource, Chunks, DaskSource, Source
@@ -24,6 +25,7 @@ from cubeflow.tiles.stages import Stage
 Reader = Callable[[Box], np.ndarray]
 MOST_TASKS = 4096  # of a stage, roughly; enough to keep a thousand cores busy
 _TASK_VOXELS = 2**25  # enough work to outweigh the scheduler's cost of a task
+_ROUNDS = 8  # tasks for each thread, so that none waits long for the last
 _BOX_COST = 2**20  # the Python around each box takes as long as this many voxels
 
 
@@ -126,10 +128,7 @@ class Voxels:
         """The tasks, and the (box, item) pairs behind each key that gives results."""
         name = _unique(label)
         pairs = list(zip(boxes, [None] * len(boxes) if items is None else items, strict=True))
-        voxels = sum(box.size for box in boxes) + _BOX_COST * len(boxes)
-        size = 1 if then else min(_TASK_VOXELS * len(boxes) // max(voxels, 1), len(boxes) // 8)
-        # A task holds all the foreign chunks of its boxes at once.
-        size = max(size, 1, 0 if self.is_foreign else -(-len(boxes) // MOST_TASKS))
+        size = self._boxes_a_task(boxes, then is None)
         if not then:
             jobs = {(name, at): part for at, part in _batches(pairs, size)}
             return self._tasks(label, _apply, function, jobs), jobs
@@ -141,6 +140,15 @@ class Voxels:
             merges[merged, first] = Task((merged, first), _merge, combine, *map(TaskRef, parts))
             jobs |= parts
         return self._tasks(label, _apply, function, jobs) | merges, work
+
+    def _boxes_a_task(self, boxes: Sequence[Box], may_share: bool) -> int:
+        voxels = sum(box.size for box in boxes) + _BOX_COST * len(boxes)
+        size = min(_TASK_VOXELS * len(boxes) // max(voxels, 1), len(boxes) // _ROUNDS) if may_share else 1
+        if self.is_foreign:  # a task holds all the foreign chunks of its boxes at once
+            return max(size, 1)
+        if may_share and len(boxes) > 2 * _ROUNDS * size:  # a few threads gain nothing from many tasks
+            size = int(np.clip(len(boxes) // (_ROUNDS * total_threads()), size, 4 * size))
+        return max(size, 1, -(-len(boxes) // MOST_TASKS))
 
     def _tasks(self, label: str, run: Any, function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
         shared = _unique(f"{label}-setup")  # one copy of the source and its parameters serves all tasks

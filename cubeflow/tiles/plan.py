@@ -33,6 +33,11 @@ def worker_threads() -> int:
     return len(_shares())
 
 
+def total_threads() -> int:
+    """Of all workers, or of this process."""
+    return max(len(_shares()), 1)
+
+
 def _workers(client: Any) -> list[tuple[int, int]]:
     """The memory limit and threads of each. A cluster that adapts may have none between two stages."""
     if workers := client.scheduler_info(n_workers=-1)["workers"].values():
@@ -62,7 +67,7 @@ def plan_tile(
     held, read, count = (math.prod(np.ix_(*(axis[row] for axis in axes))) for row in (1, 2, 3))
     team = 2 ** np.floor(np.log2(np.minimum(count, 8)))
     read = read * np.ceil(count / team) * team / count  # two, four or eight threads wait for the last tile
-    a_thread = max(math.prod(shape) / max(len(_shares()), 1), _LEAST_BYTES / bytes_per_voxel)  # none idles
+    a_thread = max(math.prod(shape) / total_threads(), _LEAST_BYTES / bytes_per_voxel)  # none idles
     fits = held <= max(min(task_bytes() / bytes_per_voxel, a_thread), np.min(held))
     best = np.unravel_index(np.argmin(np.where(fits, read, np.inf)), np.shape(read))
     return tuple(int(axis[0, at]) for axis, at in zip(axes, best, strict=True))
