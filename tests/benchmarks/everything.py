@@ -166,6 +166,7 @@ def cube_inputs(kind, name, scale, keep):
     file = cubeflow.write_fits(cube, keep / "cube.fits")
     truth.write(truth_file := keep / "truth.ecsv")
     places = truth["x", "y", "z"]
+    del cube  # the cases take the store, and would otherwise time the simulator
     return locals()
 
 
