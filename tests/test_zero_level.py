@@ -68,6 +68,13 @@ def test_a_cloud_across_the_field_keeps_its_flux_and_spares_the_galaxy(field, pe
     assert abs(result.noise.zero_level[130:150].mean()) < 0.2 * peak * RMS
 
 
+@pytest.mark.parametrize("seen", [lambda sky: sky - sky.mean((1, 2), keepdims=True), np.negative])
+def test_an_interferometers_view_of_the_milky_way_spares_the_galaxy(field, seen):
+    cube, clean = field
+    found = find(cube + seen(cloud(5)))
+    assert_the_galaxy(found[found["z"] < 90], clean)
+
+
 @pytest.mark.parametrize("flux", [500, 1500, 50_000])
 def test_a_galaxy_that_fills_the_field_is_no_ripple(flux):
     large = GALAXY | {"x": 32, "y": 32, "z": 60, "flux": flux, "hi_size": 150, "inclination": 30}

@@ -4,14 +4,13 @@ Steps and standing waves are told from emission by that likeness: the sky has st
 """
 
 import warnings
-from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from cubeflow.kernels.clouds import scatter_limit, with_wings
 from cubeflow.kernels.continuum import first_axis_median
 from cubeflow.kernels.correlation import source_free
-from cubeflow.kernels.smoothing import MAD_TO_SIGMA, bin_map
+from cubeflow.kernels.smoothing import MAD_TO_SIGMA, bin_map, running_sum
 
 _WIDTHS = (1, 4, 16, 64)  # channels
 _HARMLESS = 0.08  # σ in one channel, of which the largest template makes less than its own σ
@@ -20,22 +19,11 @@ _FEWEST_REGIONS, _FEWEST_CHANNELS = 8, 16
 _UNEVEN = 0.12  # of the level; emission varies by more than this over a wide field
 
 
-class Band(NamedTuple):
-    """What a wide field shows of each channel."""
-
-    ripple: np.ndarray | None = None  # the zero level, if it is significantly not constant
-    clear: np.ndarray | None = None  # free of emission that fills the field; None if all or too few are
-
-
-def _running_sum(values: np.ndarray, width: int) -> np.ndarray:
-    return ndimage.convolve1d(values, np.ones(width), 0, mode="constant")
-
-
 def may_ripple(negatives: np.ndarray, good: np.ndarray, beam: float) -> bool:
     """Whether the channels' shares of negative voxels differ by enough to matter."""
     level = np.sqrt(2 * np.pi) * negatives[good > 0] / good[good > 0]
     least = np.maximum(5 * beam / np.sqrt(good[good > 0]), _HARMLESS)
-    sums = (_running_sum(level - np.median(level), width) / np.sqrt(width) for width in _WIDTHS)
+    sums = (running_sum(level - np.median(level), width) / np.sqrt(width) for width in _WIDTHS)
     return any((abs(each) > least).any() for each in sums)
 
 
@@ -56,22 +44,25 @@ def region_sums(block: np.ndarray, beam: float, side: int) -> np.ndarray:
     return np.array(np.broadcast_arrays(*sums, sigma), float).reshape(5, len(block), -1)
 
 
-def fit_ripple(sums: np.ndarray, radii: np.ndarray, beam: float) -> Band:
-    """From the `region_sums` of the whole band, and each region's distance from the field's centre."""
+def fit_ripple(sums: np.ndarray, radii: np.ndarray, beam: float) -> np.ndarray | None:
+    """The zero level of each channel, if it is significantly not constant.
+
+    `sums` are the `region_sums` of the whole band, and `radii` the regions' distances from the centre.
+    """
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # blank channels and regions
         total, count, everything, good, sigma = sums
         free, sigma = count.sum(1) / good.sum(1), first_axis_median(sigma.T)
         level, mean = total.sum(1) / count.sum(1), everything.sum(1) / good.sum(1)
         known = ((count > 2 * beam**2).sum(1) >= _FEWEST_REGIONS) & (sigma > 0)
         if not known.any():
-            return Band()
+            return None
         weights = np.where(known[:, None], good / sigma[:, None] ** 2, 0)
         apart = np.nan_to_num(everything / good - level[:, None])
         uneven, noise = _uneven(apart, weights, np.nan_to_num(level), beam)
         cloudy = uneven & known | (free < 0.5)
-        alike, clear = known & ~cloudy, ~_widened(cloudy)
-        if (known := known & clear).sum() < _FEWEST_CHANNELS:
-            return Band()
+        alike = known & ~cloudy
+        if (known := known & ~with_wings(cloudy)).sum() < _FEWEST_CHANNELS:
+            return None
         base = np.median(level[known])
         weights = count / sigma[:, None] ** 2
         outer = radii >= np.percentile(radii[good.any(0)], 60)
@@ -83,15 +74,14 @@ def fit_ripple(sums: np.ndarray, radii: np.ndarray, beam: float) -> Band:
             _stands_out(excess[known], weight.sum(1)[known], noise)
             for excess, weight in ((above, weights[:, outer]), (below, weights))
         )
-    ripple = np.interp(np.arange(len(level)), np.flatnonzero(alike), level[alike])
-    return Band(ripple if is_plain else None, None if clear.all() else clear)
+    return np.interp(np.arange(len(level)), np.flatnonzero(alike), level[alike]) if is_plain else None
 
 
 def _stands_out(excess: np.ndarray, weight: np.ndarray, noise: list[float]) -> bool:
     return any(
         (
-            _running_sum(np.nan_to_num(excess) * weight, width)
-            > _SIGNIFICANT * np.sqrt(_running_sum(weight, width) * variance)
+            running_sum(np.nan_to_num(excess) * weight, width)
+            > _SIGNIFICANT * np.sqrt(running_sum(weight, width) * variance)
         ).any()
         for width, variance in zip(_WIDTHS, noise, strict=True)
     )
@@ -103,25 +93,16 @@ def _uneven(
     """The channels whose regions disagree, and for each width a mean's variance over that of white noise."""
     uneven, noise, own = np.zeros(len(level), bool), [], weights.sum(1)
     for width in _WIDTHS:
-        weight = _running_sum(weights, width)
+        weight = running_sum(weights, width)
         regions = (weight > 0).sum(1)
-        scores = _running_sum(apart * weights, width) / np.sqrt(weight)
+        scores = running_sum(apart * weights, width) / np.sqrt(weight)
         scatter = (MAD_TO_SIGMA * first_axis_median(abs(scores).T)) ** 2
         # Beyond what a beam and a smoothed spectrum explain, the scatter is a cloud that fills the band.
         noise.append(min(np.nanmedian(scatter[own > 0]), 4 * beam**2 * min(width, 3)))
-        height = _running_sum(level * own, width) / np.sqrt(_running_sum(own, width) * regions)
+        height = running_sum(level * own, width) / np.sqrt(running_sum(own, width) * regions)
         # No emission is negative, so the troughs show how uneven this cube's ripple is.
         troughs = height < -2 * np.sqrt(noise[-1])
         usual = np.median((scatter - noise[-1])[troughs] / height[troughs] ** 2) if troughs.any() else 0
-        limit = noise[-1] * (1 + 3.5 / np.sqrt(regions)) ** 4 + max(_UNEVEN**2, 3 * usual) * height**2
+        limit = noise[-1] * scatter_limit(regions) + max(_UNEVEN**2, 3 * usual) * height**2
         uneven |= (scatter > limit) & (height > 0)
     return uneven, noise
-
-
-def _widened(runs: np.ndarray) -> np.ndarray:
-    """Each run grown by half its length on either side, which takes in the faint wings of a line."""
-    wide = runs.copy()
-    for (run,) in ndimage.find_objects(ndimage.label(runs)[0]):
-        half = (run.stop - run.start) // 2
-        wide[max(run.start - half, 0) : run.stop + half] = True
-    return wide

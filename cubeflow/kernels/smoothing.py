@@ -24,6 +24,11 @@ def steady(values: np.ndarray, errors: np.ndarray, window: int) -> tuple[np.ndar
     return trend + kept * excess, trend
 
 
+def running_sum(values: np.ndarray, width: int) -> np.ndarray:
+    """Along the first axis, with nothing beyond its ends."""
+    return ndimage.convolve1d(values, np.ones(width), 0, mode="constant")
+
+
 def smooth_map(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The map of sums / counts, smoothed on the scale at which each half best predicts the other.
 

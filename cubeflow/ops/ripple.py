@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from cubeflow.kernels.flaws import without_constant_planes
-from cubeflow.kernels.ripple import Band, fit_ripple, region_sums
+from cubeflow.kernels.ripple import fit_ripple, region_sums
 from cubeflow.model.noise import Continuum, Noise
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
@@ -17,12 +17,12 @@ _PATCHES, _PATCH_BEAMS, _REGION_BEAMS = 8, 40, 3
 _DEPTH, _WIDEST = 64, 256
 
 
-def find_ripple(flat: Voxels, noise: Noise, filled: list[Box], beam: float) -> Band:
+def find_ripple(flat: Voxels, noise: Noise, filled: list[Box], beam: float) -> np.ndarray | None:
     """Sample patches of the `filled` blocks. The ripple adds to the zero level of `noise`."""
     channels = flat.shape[0]
     fields = sorted({box.planes(0, channels) for box in filled})
     if sum(field.size for field in fields) < _FEWEST_BEAMS * beam**2 * channels:
-        return Band()
+        return None
     most = min(round(_PATCH_BEAMS * beam), _WIDEST)
     patches = [patch for field in fields for patch in field.pieces((channels, most, most))]
     patches = [patches[at] for at in np.random.default_rng(0).permutation(len(patches))[:_PATCHES]]
