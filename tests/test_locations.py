@@ -99,6 +99,7 @@ def test_mistakes_are_named(tmp_path, hdu):
         ("s3a://key:secret@survey/a.fits", r"^s3a://survey/a\.fits: give the keys as AWS"),
         ("memory://ann:se@cr/et@survey/a.fits", "^it is not clear where this URL's password ends"),
         ("s3://", "needs a bucket"),
+        ("s3://survey/a::b.fits", "cannot hold ::"),
         ("s3:///runs/field", "needs a bucket"),
         ("s4://survey/a.fits", "Protocol not known"),
         (ROOT / "none.fits", "memory://survey/none.fits: no such file"),
@@ -112,6 +113,32 @@ def test_mistakes_are_named(tmp_path, hdu):
         cubeflow.convert(hdu, ROOT, overwrite=True)
     with pytest.raises(CubeflowError, match="cannot hold"):
         cubeflow.find(hdu, ROOT / "run*")
+    with pytest.raises(CubeflowError, match="cannot hold"):
+        (ROOT / "[a].fits").remove()
+    with pytest.raises(CubeflowError, match="a store needs a folder of its own"):
+        cubeflow.convert(hdu, "memory://bucket")
+
+
+def test_a_dry_run_refuses_what_the_search_would(cli, hdu):
+    cube = upload("cube.fits", hdu)
+    (ROOT / "done/catalog.ecsv").write_bytes(b"")
+    Path("file").touch()
+    for options, message in (
+        (f"-o {cube}", "it is a file"),
+        ("-o file/run", "Not a directory"),
+        ("-o s4://survey/run", "s4://survey/run: cannot reach it (Protocol not known"),
+        (f"-o {ROOT}/done", "already holds a result"),
+        (f"-o run --store {ROOT}/done", "is not a cubeflow store"),
+        ("-o run --store file/cube.zarr", "cannot write the store"),
+        ("-o run --weights none.fits", "no such file"),
+        ("-o run --marks none.csv", "none.csv"),
+        ("-o run --method selfi", "for optical cubes"),
+    ):
+        for mode in ("--dry-run", ""):
+            code, _, errors = cli(f"find {cube} {options} {mode}")
+            assert code == 1 and message in errors
+    assert cli(f"find {cube} -o {ROOT}/done --overwrite --dry-run")[0] == 0
+    assert not Path("run").exists() and sorted(ROOT.tree()) == ["cube.fits", "done/catalog.ecsv"]
 
 
 @pytest.mark.parametrize("over_http", [False, True])

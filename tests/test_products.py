@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811 (fixtures are imported from runs.py)
 
+import json
 import shutil
 import tracemalloc
 from dataclasses import replace
@@ -21,6 +22,9 @@ from spectral_cube import SpectralCube
 
 import cubeflow
 from cubeflow import CubeflowError
+from cubeflow.model.geometry import Geometry
+from cubeflow.pipelines.folder import identify
+from cubeflow.pipelines.landmarks import check_landmarks, landmarks
 
 pytestmark = pytest.mark.filterwarnings("ignore::spectral_cube.utils.SpectralCubeWarning")
 STORED = Path(__file__).parent / "formats"
@@ -186,6 +190,52 @@ def test_a_run_finds_its_cube_or_says_what_it_needs(saved_run, tmp_path):
             cubeflow.open_run(tmp_path / "part", wrong)
 
 
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_cube_of_another_place_or_band_is_refused(run, saved_run, is_older):
+    path, catalog = saved_run / "cube.fits", Table.read(run / "catalog.ecsv")
+    header, record = fits.getheader(path), json.loads((run / "run.json").read_text())
+    if is_older:
+        del record["landmarks"]
+        (run / "run.json").write_text(json.dumps(record))
+    else:  # its own cube serves whatever has become of the sources
+        catalog["dec"] += 0.01
+        catalog.write(run / "catalog.ecsv", overwrite=True)
+        assert cubeflow.open_run(run, path).cube is not None
+        catalog[:0].write(run / "catalog.ecsv", overwrite=True)
+    for what, cards in (
+        ("sky", {"CRPIX1": header["CRPIX1"] + 0.3}),
+        ("sky", {"CRVAL1": (header["CRVAL1"] + 180) % 360, "CRVAL2": -header["CRVAL2"]}),
+        ("spectral", {"CRPIX3": header["CRPIX3"] + 0.3}),
+    ):
+        with pytest.raises(CubeflowError, match=f"{what} coordinates are not those"):
+            cubeflow.open_run(run, cubeflow.open_cube(path, cards=cards))
+
+
+def test_an_optical_cube_of_another_band_is_refused(saved_run):
+    cards = {"CTYPE3": "AWAV", "CUNIT3": "Angstrom", "CDELT3": 1.25, "CRPIX3": 1}
+    blue, red = (
+        Geometry.of(cubeflow.open_cube(saved_run / "cube.fits", cards=cards | {"CRVAL3": start}))
+        for start in (4750, 4751)
+    )
+    check_landmarks(blue, landmarks(blue), Table())
+    with pytest.raises(CubeflowError, match="spectral coordinates"):
+        check_landmarks(red, landmarks(blue), Table())
+
+
+def test_a_store_that_was_replaced_since_the_search_is_named(run, saved_run, tmp_path, caplog):
+    store = tmp_path / "cube.zarr"
+    cube, record = (
+        cubeflow.convert(saved_run / "cube.fits", store),
+        json.loads((run / "run.json").read_text()),
+    )
+    (run / "run.json").write_text(json.dumps(record | {"input": identify(store)}))
+    cubeflow.open_run(run)
+    assert not caplog.text
+    cubeflow.convert(-cube, store, overwrite=True)
+    cubeflow.open_run(run)
+    assert "has been modified or copied since the search" in caplog.text
+
+
 def test_rows_dropped_or_sorted_by_hand_keep_their_masks(run):
     whole = cubeflow.open_run(run)
     whole.catalog[[2, 0]].write(run / "catalog.ecsv", overwrite=True)
@@ -198,7 +248,7 @@ def test_rows_dropped_or_sorted_by_hand_keep_their_masks(run):
 
 
 def test_a_run_behind_a_url(saved_run, tmp_path):
-    url = f"memory://{tmp_path.name}/run"
+    url = f"memory://{tmp_path.name}"  # a bucket, with no folder above it
     search(saved_run / "cube.fits", url)
     assert cubeflow.write_products(url, ids=[2]) == f"{url}/products"
     assert cubeflow.write_report(url) == f"{url}/report.html"
@@ -206,6 +256,8 @@ def test_a_run_behind_a_url(saved_run, tmp_path):
         cubeflow.open_cube(cubeflow.open_run(url).source(2).write(tmp_path / "two.fits"))
     )
     assert len(Table.read(cubeflow.export(url, tmp_path / "all.csv"))) == 3
+    with pytest.raises(CubeflowError, match="cannot hold"):  # replacing these would remove what they match
+        cubeflow.write_products(url, f"{url}/product[s]", ids=[2])
 
 
 def test_stored_runs_open():

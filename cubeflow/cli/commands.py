@@ -107,7 +107,7 @@ def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool,
     from cubeflow.io.location import Location
 
     if dry_run:
-        return click.echo(cubeflow.plan(cube, output, **given(options | {"marks": None})))
+        return click.echo(cubeflow.plan(cube, output, overwrite=overwrite, **given(options)))
     result = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options))
     show(result.catalog, _SHOWN if result.lines is None else _SHOWN_OPTICAL)
     for table, noun, name in ((result.catalog, "source", "catalog"), (result.lines, "line", "lines")):

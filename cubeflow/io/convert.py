@@ -64,7 +64,7 @@ def convert(
     """
     path, cube = Location(store), open_cube(cube, **overrides)
     try:
-        _check_place(path, overwrite)
+        check_store(path, overwrite)
         with locked(path) as check, progress_bars(progress):
             # The old store stays until the new one is whole, since it may be what the new one is made from.
             beside = (Location(path.url) if path.is_local else path).with_ending(PARTIAL)
@@ -94,6 +94,14 @@ def conversion_tiles(voxels: Voxels) -> list[Box]:
         x *= min(-(-voxels.shape[2] // x), max(task_bytes() // (6 * z * y * x), 1))
     halo = voxels.source.halo
     return Box.whole(voxels.shape).split(plan_tile(voxels.shape, halo, 16 if any(halo) else 64, (z, y, x)))
+
+
+def check_store(path: Location, overwrite: bool) -> None:
+    """Raise, without writing, if a store could not go there."""
+    _check_place(path, overwrite)
+    if path.parent is None:  # its replacement is made beside it, which would be another bucket
+        raise CubeflowError(f"{path}: a store needs a folder of its own, such as {path / 'cube.zarr'}")
+    path.check_writable()
 
 
 def _check_place(path: Location, overwrite: bool) -> bool:

@@ -63,6 +63,8 @@ class Location(str):
         place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, _Server())
         if is_s3 and _SECRET.match(text, len(text) - len(rest)):
             raise CubeflowError(f"{place}: give the keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        if is_s3 and "::" in text:
+            raise CubeflowError(f"{place}: a key cannot hold ::, which fsspec takes for a chain of URLs")
         return place
 
     @classmethod
@@ -85,6 +87,14 @@ class Location(str):
     def absolute(self) -> str:
         """The name that serves from any working folder."""
         return self.url if self.is_local else str(self)
+
+    @property
+    def parent(self) -> Self | None:
+        """The folder that holds it; None for a bucket or a host."""
+        if not self.is_local and "/" not in self.partition("://")[2]:
+            return None
+        text, url = (each.rpartition("/")[0] for each in (self.absolute, self.url.partition("?")[0]))
+        return self._make(text, text if self.is_local else url, self.is_local, self._server)
 
     def call(self, request: Callable[[Any, str], Any]) -> Any:
         """`request(filesystem, path)`."""
@@ -213,10 +223,36 @@ class Location(str):
             raise EOFError("it is truncated, or its server does not serve ranges of bytes")
         return list(parts)
 
+    def check_writable(self) -> None:
+        """Raise for what would stop a write within this folder, as far as that shows without one."""
+        if self.is_local:
+            held = next(each for each in (Path(self.url), *Path(self.url).parents) if each.exists())
+            code = errno.EACCES * (not os.access(held, os.W_OK | os.X_OK)) if held.is_dir() else errno.ENOTDIR
+            if code:
+                raise OSError(code, os.strerror(code))
+            return
+
+        def visit_bucket(filesystem: Any, path: str) -> None:
+            if hasattr(filesystem, "split_path"):  # as those with buckets have
+                with suppress(PermissionError):  # keys may be good for a part of a bucket only
+                    filesystem.info(path.partition("/")[0])
+
+        self._check_name()
+        try:
+            self.call(visit_bucket)
+        except FileNotFoundError:
+            raise OSError(errno.ENOENT, "the bucket does not exist") from None
+
+    def _check_name(self) -> None:
+        if re.search(r"[*?\[]", self.url):  # fsspec would remove whatever the pattern matches
+            raise CubeflowError(f"{self}: a URL to write to cannot hold *, ? or [")
+        if re.match(r"s3a?://.*/\.{0,2}/", f"{self.url}/"):  # which one server keeps, and another tidies
+            raise CubeflowError(f"{self}: a key to write to cannot hold //, /./ or /../")
+
     def write_bytes(self, data: bytes) -> None:
         """Write a file, which on a disk or an object store appears whole or not at all."""
         if not self.is_local:
-            return self._upload(data)
+            return self._upload(lambda filesystem, path: filesystem.pipe_file(path, data))
         path = Path(self.url)
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = path.with_name(f"{PARTIAL}-{uuid.uuid4().hex}")
@@ -227,14 +263,21 @@ class Location(str):
             scratch.unlink(missing_ok=True)
         return None
 
-    def _upload(self, data: bytes) -> None:
-        if re.search(r"[*?\[]", self.url):  # fsspec would remove whatever the pattern matches
-            raise CubeflowError(f"{self}: a URL to write to cannot hold *, ? or [")
+    def take(self, file: Path) -> None:
+        """Move a file here from the same disk, or upload it."""
+        if self.is_local:
+            Path(self.url).parent.mkdir(exist_ok=True)
+            file.replace(self.url)
+        else:
+            self._upload(lambda filesystem, path: filesystem.put_file(str(file), path))
+
+    def _upload(self, send: Callable[[Any, str], Any]) -> None:
+        self._check_name()
 
         def upload(filesystem: Any, path: str) -> None:
             if not filesystem.async_impl:  # object stores have no folders, and would make a bucket
                 filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-            filesystem.pipe_file(path, data)
+            send(filesystem, path)
 
         self.call(upload)
 
@@ -259,6 +302,7 @@ class Location(str):
         """Remove a file or a whole folder, if it exists."""
         with suppress(FileNotFoundError):
             if not self.is_local:
+                self._check_name()
                 self.call(lambda filesystem, path: filesystem.rm(path, recursive=True))
             elif (path := Path(self.url)).is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

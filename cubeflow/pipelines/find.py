@@ -22,7 +22,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.job import Job, PathLike
-from cubeflow.pipelines.marks import marks_for
+from cubeflow.pipelines.landmarks import landmarks
 from cubeflow.pipelines.prepare import announce, corrected, noise_of
 from cubeflow.pipelines.restore import radio_listed
 from cubeflow.pipelines.result import Result
@@ -118,9 +118,8 @@ def find(
     """
     started, job = time.monotonic(), Job.of(cube, output, store, config, options)
     settings, run = job.settings, job.run
-    marks = marks_for(run, marks)
     with ExitStack() as stack:
-        described = folder.described(settings)
+        marks, described = job.check(overwrite, marks), folder.described(settings)
         if run is not None:
             check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
         announce(job.geometry)
@@ -149,6 +148,7 @@ def find(
                 "input": identity,
                 "store": job.store and job.store.absolute,
                 "settings": described,
+                "landmarks": landmarks(job.geometry),
                 "notes": [*job.geometry.notes, *job.geometry.gaps],
                 "sources": len(result.catalog),
                 "seconds": round(time.monotonic() - started, 2),
@@ -186,8 +186,6 @@ def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> R
         from cubeflow.pipelines.optical import search_optical
 
         return search_optical(cube, cube.compute() if load else cube, settings, marks)
-    if settings.method == "selfi":
-        raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
     cube = corrected(cube, settings)
     data = cube.compute() if load else cube
     noise = noise_of(data, settings)

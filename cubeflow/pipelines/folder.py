@@ -42,13 +42,14 @@ _BESIDE = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # the rest of a 
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
-def prepare(folder: str | os.PathLike[str], overwrite: bool) -> None:
+def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = True) -> None:
     """Fail now, and not after the search, if the result could not be saved."""
     folder = Location(folder)
     try:
         if folder.is_file():
             raise CubeflowError(f"{folder}: cannot write the run there (it is a file)")
-        if folder.is_local:
+        folder.check_writable()
+        if folder.is_local and make:
             Path(folder.url).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder.url).close()
         names = folder.names()

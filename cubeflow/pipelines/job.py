@@ -6,13 +6,17 @@ from typing import Any, Self
 
 import xarray as xr
 
+from cubeflow.io.convert import check_store
+from cubeflow.io.journal import cannot_write
 from cubeflow.io.location import Location
 from cubeflow.io.models import load_model
 from cubeflow.io.open import open_cube
+from cubeflow.io.store import read_mark
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.networks import OUTPUTS
 from cubeflow.pipelines import folder
+from cubeflow.pipelines.marks import marks_for
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.plan import task_bytes
 
@@ -50,6 +54,8 @@ class Job:
         try:
             geometry = Geometry.of(cube)
             geometry.check()
+            if settings.method == "selfi" and not geometry.is_optical:
+                raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
         except CubeflowError as error:
             raise error.about(source) from None
         if settings.models is not None:
@@ -59,3 +65,15 @@ class Job:
         if run is not None and place is None and is_file and not is_small:
             place = run / folder.STORE
         return cls(source, cube, geometry, settings, is_small, run, place)
+
+    def check(self, overwrite: bool, marks: Any) -> Any:
+        """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""
+        if self.run is not None:
+            folder.prepare(self.run, overwrite, make=False)
+        if self.store is not None:
+            try:
+                if not (read_mark(self.store) or {}).get("complete"):  # a whole one may need no writing
+                    check_store(self.store, overwrite)
+            except OSError as error:
+                raise cannot_write(self.store, "the store", error) from None
+        return marks_for(self.run, marks)

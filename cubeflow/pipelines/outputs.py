@@ -136,6 +136,7 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
             (root := Path(place.url)).mkdir(parents=True, exist_ok=True)
             held = [each.relative_to(root).as_posix() for each in (*root.glob("*"), *root.glob("*/*"))]
         else:
+            place.check_writable()
             held = list(place.tree())
         earlier = [name for name in held if re.fullmatch(ours, name)]
         if earlier and not overwrite:
@@ -153,13 +154,5 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
             sizes = {}
             for each in (each for each in Path(scratch).rglob("*") if each.is_file()):
                 sizes[target := place / each.relative_to(scratch).as_posix()] = each.stat().st_size
-                _move(each, target)
+                target.take(each)
             derived.note(result.folder, sizes)
-
-
-def _move(file: Path, target: Location) -> None:
-    if target.is_local:
-        Path(target.url).parent.mkdir(exist_ok=True)
-        file.replace(target.url)
-    else:
-        target.call(lambda filesystem, path: filesystem.put_file(str(file), path))

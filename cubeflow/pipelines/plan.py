@@ -15,6 +15,7 @@ from cubeflow.model.noise import Noise
 from cubeflow.ops.continuum import find_continuum
 from cubeflow.ops.levels import measure_levels
 from cubeflow.ops.peaks import find_peaks
+from cubeflow.pipelines import folder
 from cubeflow.pipelines.job import Job, PathLike
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import MOST_TASKS, Voxels
@@ -92,10 +93,15 @@ def plan(
     output: PathLike | None = None,
     *,
     store: PathLike | None = None,
+    overwrite: bool = False,
     config: PathLike | None = None,
+    marks: Any = None,
+    progress: bool = True,
     **options: Any,
 ) -> Plan:
     """Say what `find` would need with the same arguments. No voxel is read, and nothing is written.
+
+    A folder or a store that `find` would refuse is an error here too, unless only a write would show that.
 
     Returns
     -------
@@ -109,6 +115,8 @@ def plan(
     ['continuum', 'noise', 'search']
     """
     job = Job.of(cube, output, store, config, options)
+    job.check(overwrite, marks)
+    folder.described(job.settings)  # raises if a file is missing
     with scheduler(job.settings.workers, False, job.settings.scheduler):
         stages = {label: _summary(stage, job.cube.shape) for label, stage in planned_stages(job).items()}
         threads, each_task = worker_threads(), min(task_bytes(), 4 * job.cube.nbytes)

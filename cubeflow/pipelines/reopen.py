@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import astropy.units as u
 import numpy as np
 import xarray as xr
 from astropy.table import Table
@@ -21,11 +20,12 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.masks import Masks
 from cubeflow.model.noise import Noise
-from cubeflow.model.sky import column, sky_names
+from cubeflow.model.sky import column
 from cubeflow.ops.selfi.fit import SelfiFit
 from cubeflow.ops.weights import correct_primary_beam, relative_noise
 from cubeflow.pipelines import folder
 from cubeflow.pipelines.folder import MASKS, NOISE, ORIGIN, PEAKS, SELFI
+from cubeflow.pipelines.landmarks import check_landmarks
 from cubeflow.pipelines.result import Result
 from cubeflow.pipelines.run_tables import open_tables, parse_record, read_part
 from cubeflow.pipelines.settings import READING
@@ -103,8 +103,8 @@ def _belong(masks: Masks, catalog: Table) -> bool:
 
 def whereabouts(run: Location, path: str) -> list[Location]:
     """Where a run's cube may be: where it was, in the run's folder, or beside that."""
-    name, parent = path.rpartition("/")[2], Location(run.url.rpartition("/")[0] + "/")
-    return [Location(path), run / name, parent / name]
+    name = path.rpartition("/")[2]
+    return [Location(path), *(place / name for place in (run, run.parent) if place is not None)]
 
 
 def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
@@ -120,7 +120,7 @@ def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
         raise CubeflowError("the cube that was searched was not a file")
     if (found := next((each for each in whereabouts(run, given["path"]) if each.exists()), None)) is None:
         raise CubeflowError(f"{given['path']} is no longer there")
-    if found.is_file() and folder.identify(found) != given | {"path": found.absolute}:
+    if folder.identify(found) != given | {"path": found.absolute}:
         log.warning("%s has been modified or copied since the search; products show it as it is now", found)
     return _open(found, record.get("settings", {}))
 
@@ -138,19 +138,13 @@ def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
 
 def _check(cube: xr.DataArray, result: Result) -> None:
     """Refuse a cube in which the catalogue's pixels are other places."""
-    if (shape := getattr(result.noise, "shape", cube.shape)) != cube.shape:
+    recorded = result.record.get("landmarks")
+    shape = tuple(recorded["shape"]) if recorded else getattr(result.noise, "shape", cube.shape)
+    if shape != cube.shape:
         raise CubeflowError(f"the run searched a cube of shape {shape}, and this has {cube.shape}")
-    geometry, catalog = Geometry.of(cube), result.catalog
-    x, y, z = (column(catalog, axis) for axis in "xyz")
-    if geometry.is_optical != (result.lines is not None):
+    if (geometry := Geometry.of(cube)).is_optical != (result.lines is not None):
         raise CubeflowError("of the cube and the run, one is optical and the other radio")
-    shifts = [np.log(column(catalog, "freq", u.Hz) / geometry.frequency(z)) * 1e7]
-    if geometry.wcs.has_celestial and len(catalog):
-        world = (column(catalog, name, u.deg) for name in sky_names(catalog))
-        shifts += list(np.subtract(geometry.wcs.celestial.wcs_world2pix(*world, 0), [x, y]))
-    moved = (abs(np.array(shifts)) > 0.5).any(0)
-    if len(catalog) and moved.mean() > 0.5:  # a few rows may have been edited
-        raise CubeflowError("the cube's coordinates are not those of the cube that was searched")
+    check_landmarks(geometry, recorded, result.catalog)
 
 
 def _with_companions(result: Result, cube: xr.DataArray, settings: dict[str, Any]) -> Result:

@@ -89,8 +89,12 @@ def test_a_signed_url_stays_secret(s3, find, expected, tmp_path):
 def test_mistakes_with_s3_are_named(s3, cube, find):
     with pytest.raises(CubeflowError, match=r"s3://survey/none\.fits: no such file"):
         cubeflow.open_cube("s3://survey/none.fits")
-    with pytest.raises(CubeflowError, match=r"s3://no-bucket/run: cannot write.*bucket does not exist"):
-        cubeflow.find(cube, "s3://no-bucket/run")
+    for command in (cubeflow.find, cubeflow.plan):
+        for places in ({"output": "s3://no-bucket/a"}, {"store": "s3://no-bucket/a"}):
+            with pytest.raises(CubeflowError, match=r"s3://no-bucket/a: cannot write.*bucket does not exist"):
+                command(cube, **places)
+        with pytest.raises(CubeflowError, match="cannot hold //"):
+            command(cube, "s3://survey//run")
     log = find(FIELD, "-o", "run", AWS_SECRET_ACCESS_KEY="a-wrong-key").wait(code=1)
     cause = "Forbidden; check the keys, on any workers too"
     assert log == f"cubeflow: error: {FIELD}: cannot read it ({cause})\n"
