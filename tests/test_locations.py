@@ -123,6 +123,7 @@ def test_a_dry_run_refuses_what_the_search_would(cli, hdu):
     cube = upload("cube.fits", hdu)
     (ROOT / "done/catalog.ecsv").write_bytes(b"")
     Path("file").touch()
+    cubeflow.convert(hdu, "other.zarr")
     for options, message in (
         (f"-o {cube}", "it is a file"),
         ("-o file/run", "Not a directory"),
@@ -130,6 +131,7 @@ def test_a_dry_run_refuses_what_the_search_would(cli, hdu):
         (f"-o {ROOT}/done", "already holds a result"),
         (f"-o run --store {ROOT}/done", "is not a cubeflow store"),
         ("-o run --store file/cube.zarr", "cannot write the store"),
+        ("-o run --store other.zarr", "give --overwrite"),
         ("-o run --weights none.fits", "no such file"),
         ("-o run --marks none.csv", "none.csv"),
         ("-o run --method selfi", "for optical cubes"),
@@ -157,6 +159,22 @@ def test_wrong_keys_are_named_by_every_command(hdu, monkeypatch, tmp_path, over_
     ):
         with pytest.raises(CubeflowError, match=r"memory://survey/.*check the keys"):
             command()
+
+
+@pytest.mark.parametrize("refused", ["pipe_file", "rm_file"])
+def test_keys_that_cannot_write_or_delete_stop_the_work_before_it_starts(hdu, monkeypatch, refused):
+    def refuse(*_, **__):
+        raise PermissionError("Access Denied")
+
+    cubeflow.convert(hdu, ROOT / "a.zarr")
+    monkeypatch.setattr(MemoryFileSystem, "rm", lambda *_, **__: [])  # as s3fs answers a refusal
+    monkeypatch.setattr(MemoryFileSystem, refused, refuse)
+    monkeypatch.setattr("cubeflow.evaluate.inject.find", None)
+    with pytest.raises(CubeflowError, match="Access Denied"):
+        cubeflow.inject(hdu, ROOT / "run")
+    with pytest.raises(CubeflowError, match="Access Denied"):  # chunks that stayed would pass for new ones
+        cubeflow.convert(hdu, ROOT / "a.zarr", overwrite=True)
+    np.testing.assert_array_equal(cubeflow.open_cube(ROOT / "a.zarr"), hdu.data)
 
 
 def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):

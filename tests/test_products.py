@@ -160,6 +160,10 @@ def test_a_reopened_run_gives_what_the_search_gave(saved_run, tmp_path):
     )
     total = again.source(2, subtract=True).spectrum["flux_density"].sum() * 30e3
     assert total == pytest.approx(first.catalog["flux_mask"][1], rel=1e-4)
+    (tmp_path / "beam.fits").rename(tmp_path / "aside.fits")
+    assert "its primary_beam must be put in the run's folder" in cubeflow.open_run(tmp_path / "run").absent
+    (tmp_path / "aside.fits").rename(tmp_path / "run/beam.fits")
+    assert first.moments().identical(cubeflow.open_run(tmp_path / "run").moments())
 
 
 def test_products_show_the_cube_as_it_is_unless_asked_to_subtract(saved_run):
@@ -258,6 +262,16 @@ def test_a_run_behind_a_url(saved_run, tmp_path):
     assert len(Table.read(cubeflow.export(url, tmp_path / "all.csv"))) == 3
     with pytest.raises(CubeflowError, match="cannot hold"):  # replacing these would remove what they match
         cubeflow.write_products(url, f"{url}/product[s]", ids=[2])
+
+
+def test_a_run_serves_whoever_cannot_reach_its_input(run, saved_run):
+    record = json.loads((run / "run.json").read_text())
+    record["input"]["path"], record["store"] = "closed://survey/cube.fits", "closed://survey/cube.zarr"
+    (run / "run.json").write_text(json.dumps(record))
+    assert "closed://survey/cube.fits: cannot reach it" in cubeflow.open_run(run).absent
+    assert len(Table.read(cubeflow.export(run, run / "all.csv"))) == 3
+    shutil.copy(saved_run / "cube.fits", run.parent)
+    assert cubeflow.open_run(run).source(1).cubelet.size
 
 
 def test_stored_runs_open():

@@ -70,6 +70,7 @@ def convert(
             beside = (Location(path.url) if path.is_local else path).with_ending(PARTIAL)
             if _check_place(path, overwrite):
                 _check_place(beside, True)
+                path.try_writing()  # or the old one would be given up, and then prove impossible to remove
                 _write(cube, beside, origin, check)
                 _replace(path, beside)
             else:

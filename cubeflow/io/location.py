@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -243,6 +244,15 @@ class Location(str):
         except FileNotFoundError:
             raise OSError(errno.ENOENT, "the bucket does not exist") from None
 
+    def try_writing(self) -> None:
+        """Make this folder, and raise unless a file in it can be both written and removed."""
+        if self.is_local:
+            Path(self.url).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.url).close()
+        else:
+            (probe := self / f"{PARTIAL}-{uuid.uuid4().hex}").write_bytes(b"")
+            probe.remove()
+
     def _check_name(self) -> None:
         if re.search(r"[*?\[]", self.url):  # fsspec would remove whatever the pattern matches
             raise CubeflowError(f"{self}: a URL to write to cannot hold *, ? or [")
@@ -300,10 +310,17 @@ class Location(str):
 
     def remove(self) -> None:
         """Remove a file or a whole folder, if it exists."""
+
+        def delete(filesystem: Any, path: str) -> None:
+            filesystem.rm(path, recursive=True)
+            filesystem.invalidate_cache()
+            for name in filesystem.find(path):  # s3fs reports a refusal only when asked for one file
+                filesystem.rm_file(name)
+
         with suppress(FileNotFoundError):
             if not self.is_local:
                 self._check_name()
-                self.call(lambda filesystem, path: filesystem.rm(path, recursive=True))
+                self.call(delete)
             elif (path := Path(self.url)).is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:

@@ -129,7 +129,7 @@ def find(
         stack.enter_context(progress_bars(progress))
         cube, searched = job.cube, job.store or job.source
         if job.store is not None:
-            cube = folder.stored(cube, job.source, job.store, settings, overwrite, is_own=store is None)
+            cube = folder.stored(cube, job.source, job.store, settings, overwrite, job.owns_store)
         readable = stack.enter_context(_readable(cube, run))
         before = folder.identify(searched)
         if run is not None and is_large:

@@ -49,9 +49,8 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
         if folder.is_file():
             raise CubeflowError(f"{folder}: cannot write the run there (it is a file)")
         folder.check_writable()
-        if folder.is_local and make:
-            Path(folder.url).mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder.url).close()
+        if make:
+            folder.try_writing()
         names = folder.names()
     except OSError as error:
         raise CubeflowError(f"{folder}: cannot write the run there ({error.strerror})") from None
@@ -116,6 +115,17 @@ def stored(
 
     A store that `is_own`, because `find` chose its place and made it from a file, is replaced unasked.
     """
+    origin, is_current, is_outdated = standing(source, store, settings, is_own)
+    if is_current:
+        with suppress(CubeflowError):
+            if _as_read(kept := open_cube(store)) == _as_read(cube) and has_every_chunk(store, cube):
+                return kept
+        overwrite = True  # it is damaged, or an earlier release read the same header otherwise
+    return convert(cube, store, overwrite=overwrite or is_outdated, origin=origin)
+
+
+def standing(source: Any, store: Location, settings: Settings, is_own: bool) -> tuple[Any, bool, bool]:
+    """The origin to record; whether the store is whole and has it; and whether it may go unasked."""
     origin = plain(identify(source) | settings.reading)
     if isinstance(source, Location) and not source.is_file():  # any chunk of it may have been edited
         origin["content"] = Digester()(source)
@@ -124,13 +134,8 @@ def stored(
     except OSError as error:
         raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
     made_from = _given(mark.get("origin"))
-    if mark.get("complete") and "path" in origin and made_from == _given(origin):
-        with suppress(CubeflowError):
-            if _as_read(kept := open_cube(store)) == _as_read(cube) and has_every_chunk(store, cube):
-                return kept
-        overwrite = True  # it is damaged, or an earlier release read the same header otherwise
-    outdated = is_own and made_from.get("path") == origin.get("path")
-    return convert(cube, store, overwrite=overwrite or outdated, origin=origin)
+    is_current = bool(mark.get("complete")) and "path" in origin and made_from == _given(origin)
+    return origin, is_current, is_own and made_from.get("path") == origin.get("path")
 
 
 def _as_read(cube: xr.DataArray) -> tuple[Any, ...]:

@@ -11,7 +11,6 @@ from cubeflow.io.journal import cannot_write
 from cubeflow.io.location import Location
 from cubeflow.io.models import load_model
 from cubeflow.io.open import open_cube
-from cubeflow.io.store import read_mark
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.networks import OUTPUTS
@@ -34,6 +33,7 @@ class Job:
     is_small: bool  # it fits one tile
     run: Location | None
     store: Location | None
+    owns_store: bool  # its place was not given
 
     @classmethod
     def of(
@@ -64,16 +64,19 @@ class Job:
         is_small, is_file = 4 * cube.nbytes <= task_bytes(), isinstance(source, Location) and source.is_file()
         if run is not None and place is None and is_file and not is_small:
             place = run / folder.STORE
-        return cls(source, cube, geometry, settings, is_small, run, place)
+        return cls(source, cube, geometry, settings, is_small, run, place, store is None)
 
     def check(self, overwrite: bool, marks: Any) -> Any:
         """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""
         if self.run is not None:
             folder.prepare(self.run, overwrite, make=False)
         if self.store is not None:
+            _, is_current, is_outdated = folder.standing(
+                self.source, self.store, self.settings, self.owns_store
+            )
             try:
-                if not (read_mark(self.store) or {}).get("complete"):  # a whole one may need no writing
-                    check_store(self.store, overwrite)
+                if not is_current:
+                    check_store(self.store, overwrite or is_outdated)
             except OSError as error:
                 raise cannot_write(self.store, "the store", error) from None
         return marks_for(self.run, marks)

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,8 @@ def protect(result: Result, place: Location, *others: Any) -> None:
             result.folder / name for name in (CATALOG, RECORD, LINES, MARKS, *result.record.get("files", ()))
         ]
         if searched := result.record.get("input", {}).get("path"):
-            kept += [each for each in whereabouts(result.folder, str(searched)) if each.exists()][:1]
+            with suppress(CubeflowError):
+                kept.append(whereabouts(result.folder, str(searched)))
     target = Location(place.url).absolute
     if any(
         isinstance(each, str | os.PathLike) and Location(Location(each).url).absolute == target

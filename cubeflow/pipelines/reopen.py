@@ -74,7 +74,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     try:
         opened = _find(path, record) if cube is None else _open(cube, settings)
         _check(opened, result)
-        return _with_companions(result, opened, settings)
+        return _with_companions(path, result, opened, settings)
     except (CubeflowError, OSError) as error:
         if cube is not None:
             raise CubeflowError(str(error)).about(cube) from None
@@ -101,28 +101,40 @@ def _belong(masks: Masks, catalog: Table) -> bool:
     return not (abs(masks.voxels[ids.astype(int) - 1] - column(catalog, "n_voxels")) > 0).any()
 
 
-def whereabouts(run: Location, path: str) -> list[Location]:
-    """Where a run's cube may be: where it was, in the run's folder, or beside that."""
-    name = path.rpartition("/")[2]
-    return [Location(path), *(place / name for place in (run, run.parent) if place is not None)]
+def whereabouts(run: Location, path: str) -> Location:
+    """Where a run's input is: where it was, in the run's folder, or beside that."""
+    name, causes = path.rpartition("/")[2], []
+    for place in (Location(path), *(each / name for each in (run, run.parent) if each is not None)):
+        try:
+            if place.exists():
+                return place
+        except CubeflowError as error:  # whoever has the run need not have the keys to its input
+            causes.append(str(error))
+    raise CubeflowError(causes[0] if causes else f"{path} is no longer there")
+
+
+def _located(run: Location, given: dict[str, Any]) -> Location:
+    found = whereabouts(run, given["path"])
+    if folder.identify(found) != given | {"path": found.absolute}:
+        log.warning("%s has been modified or copied since the search; products show it as it is now", found)
+    return found
 
 
 def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
     """The store, which is quicker to cut from, or else the file, also if it has moved with the run."""
     given = record.get("input", {})
     for store in (run / folder.STORE, Location(record["store"])) if record.get("store") else ():
-        mark = read_mark(store) or {}
+        try:
+            mark = read_mark(store) or {}
+        except OSError:  # the file may be within reach
+            continue
         origin, settings = mark.get("origin") or {}, record.get("settings", {})
         is_read_alike = all(origin.get(name) == settings.get(name) for name in READING)
         if mark.get("complete") and given.items() <= origin.items() and is_read_alike:
             return open_cube(store)
     if "path" not in given:
         raise CubeflowError("the cube that was searched was not a file")
-    if (found := next((each for each in whereabouts(run, given["path"]) if each.exists()), None)) is None:
-        raise CubeflowError(f"{given['path']} is no longer there")
-    if folder.identify(found) != given | {"path": found.absolute}:
-        log.warning("%s has been modified or copied since the search; products show it as it is now", found)
-    return _open(found, record.get("settings", {}))
+    return _open(_located(run, given), record.get("settings", {}))
 
 
 def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
@@ -147,14 +159,17 @@ def _check(cube: xr.DataArray, result: Result) -> None:
     check_landmarks(geometry, recorded, result.catalog)
 
 
-def _with_companions(result: Result, cube: xr.DataArray, settings: dict[str, Any]) -> Result:
+def _with_companions(run: Location, result: Result, cube: xr.DataArray, settings: dict[str, Any]) -> Result:
     """Divide by the primary beam and restore the noise's pattern, as `find` did."""
     files = {}
     for name in _COMPANIONS:
         value = settings.get(name)
         if isinstance(value, dict) and "path" not in value:
             raise CubeflowError(f"the run's {name} was not a file, so `open_run` needs it as {name}=")
-        files[name] = value["path"] if isinstance(value, dict) else value
+        try:
+            files[name] = _located(run, value) if isinstance(value, dict) else value
+        except CubeflowError as error:
+            raise CubeflowError(f"its {name} must be put in the run's folder, since {error}") from None
     weights, gain, beam = files.values()
     if beam is not None:
         cube, gain = correct_primary_beam(cube, beam), beam if weights is None else None
