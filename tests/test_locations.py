@@ -19,6 +19,7 @@ import cubeflow
 from cubeflow import CubeflowError
 from cubeflow.io import ranges
 from cubeflow.io.location import Location
+from cubeflow.io.outage import Outage
 
 ROOT = Location("memory://survey")
 
@@ -193,6 +194,12 @@ def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):
         pytest.raises(CubeflowError, match="reset by peer"),
     ):
         cube.compute()
+    monkeypatch.setattr("time.sleep", None)  # what tidies up does not wait again, nor anything after Ctrl-C
+    for place, is_interrupted in ((ROOT, False), (Location("memory://other"), True)):
+        monkeypatch.setattr(Outage, "is_interrupted", is_interrupted)
+        assert not (place / "none").exists()
+        with pytest.raises(OSError, match="reset by peer"):
+            (place / "a.fits").read_bytes()
 
 
 def test_a_file_of_no_known_version_is_the_same_within_one_run_only(monkeypatch):

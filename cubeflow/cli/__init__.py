@@ -4,7 +4,9 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
+from typing import Any
 
 import click
 
@@ -13,6 +15,7 @@ from cubeflow.cli.followup import inject, measure
 from cubeflow.cli.products import export, products, report
 from cubeflow.cli.scoring import score
 from cubeflow.cli.training import simulate, train
+from cubeflow.io.outage import Outage
 from cubeflow.model.errors import CubeflowError
 
 for command in (products, export, report, inject, measure, score, simulate, train):
@@ -47,7 +50,14 @@ def run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask supplies the threads
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)  # spares the interpreter a last sweep
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     main()
+
+
+def _interrupt(*_: Any) -> None:
+    Outage.is_interrupted = True  # other threads, and the tidying up, may be waiting for the storage
+    raise KeyboardInterrupt
 
 
 def _stop(message: str, code: int) -> None:

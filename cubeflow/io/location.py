@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import tempfile
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import IO, Any, Self
 
 import fsspec
 
+from cubeflow.io.outage import Patience
 from cubeflow.model.errors import CubeflowError
 from cubeflow.tiles.run import seconds
 
@@ -101,7 +101,7 @@ class Location(str):
         """`request(filesystem, path)`."""
         if self.is_local:
             return request(fsspec.filesystem("file"), self.url)
-        deadline, pause = time.monotonic() + seconds("storage-timeout", "2m"), 0.25
+        patience = Patience("/".join(self.split("/")[:3]), seconds("storage-timeout", "2m"))
         while True:
             try:
                 filesystem, path = fsspec.url_to_fs(self.url)
@@ -114,12 +114,12 @@ class Location(str):
             except Exception as error:  # the clients of object stores share no base class
                 if getattr(error.__cause__, "status", None) in (401, 403):  # which fsspec calls not found
                     raise self._plain(PermissionError("Forbidden")) from None
-                if isinstance(error, _FINAL) or not self._server.answered or time.monotonic() > deadline:
+                if isinstance(error, _FINAL) or not self._server.answered or not patience.wait():
                     self._server.answered |= isinstance(error, FileNotFoundError)
                     raise self._plain(error) from None
-                time.sleep(pause := min(2 * pause, 5))
             else:
                 self._server.answered = True
+                patience.answered()
                 return result
 
     def _plain(self, error: Exception) -> OSError:

@@ -1,0 +1,47 @@
+"""How long to wait for a server that has stopped answering. All threads of a process wait as one."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+log = logging.getLogger("cubeflow")
+_LONGEST_PAUSE = 5.0  # seconds
+_RESPITE = 2 * _LONGEST_PAUSE  # a request that starts later than this after a failure meets a new outage
+
+
+@dataclass
+class Outage:
+    """A server's run of failed requests, in seconds of the monotonic clock."""
+
+    last_failure: float = -math.inf
+    is_given_up: bool = False
+    is_interrupted: ClassVar[bool] = False  # once the program is to end, nothing waits
+
+
+_outages: dict[str, Outage] = {}
+
+
+class Patience:
+    """That of one request. Once one runs out, the requests that tidy up after it do not each wait again."""
+
+    def __init__(self, server: str, timeout: float) -> None:
+        self.server, self.timeout, self.started, self.pause = server, timeout, time.monotonic(), 0.25
+
+    def wait(self) -> bool:
+        """Pause after a failure; False if it is time to give up."""
+        outage, now = _outages.setdefault(self.server, Outage()), time.monotonic()
+        is_new, outage.last_failure = self.started > outage.last_failure + _RESPITE, now
+        outage.is_given_up = (outage.is_given_up and not is_new) or now - self.started > self.timeout
+        if outage.is_given_up or Outage.is_interrupted:
+            return False
+        if is_new:
+            log.warning("%s does not answer: trying again for up to %.0f s", self.server, self.timeout)
+        self.pause = min(2 * self.pause, _LONGEST_PAUSE)
+        time.sleep(self.pause)
+        return True
+
+    def answered(self) -> None:
+        """End any outage."""
+        _outages.pop(self.server, None)
