@@ -114,9 +114,14 @@ class Location(str):
             except Exception as error:  # the clients of object stores share no base class
                 if getattr(error.__cause__, "status", None) in (401, 403):  # which fsspec calls not found
                     raise self._plain(PermissionError("Forbidden")) from None
-                if isinstance(error, _FINAL) or not self._server.answered or not patience.wait():
+                plain = self._plain(error)
+                if (
+                    isinstance(error, _FINAL)
+                    or not self._server.answered
+                    or not patience.wait(plain.strerror)
+                ):
                     self._server.answered |= isinstance(error, FileNotFoundError)
-                    raise self._plain(error) from None
+                    raise plain from None
             else:
                 self._server.answered = True
                 patience.answered()

@@ -29,7 +29,7 @@ class Patience:
     def __init__(self, server: str, timeout: float) -> None:
         self.server, self.timeout, self.started, self.pause = server, timeout, time.monotonic(), 0.25
 
-    def wait(self) -> bool:
+    def wait(self, cause: object) -> bool:
         """Pause after a failure; False if it is time to give up."""
         outage, now = _outages.setdefault(self.server, Outage()), time.monotonic()
         is_new, outage.last_failure = self.started > outage.last_failure + _RESPITE, now
@@ -37,7 +37,7 @@ class Patience:
         if outage.is_given_up or Outage.is_interrupted:
             return False
         if is_new:
-            log.warning("%s does not answer: trying again for up to %.0f s", self.server, self.timeout)
+            log.warning("%s: trying again for up to %.0f s (%s)", self.server, self.timeout, cause)
         self.pause = min(2 * self.pause, _LONGEST_PAUSE)
         time.sleep(self.pause)
         return True

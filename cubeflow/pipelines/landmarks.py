@@ -20,7 +20,7 @@ def landmarks(geometry: Geometry) -> dict[str, Any]:
     """For a run's record: the cube's `shape`, and the pixels and coordinates of each voxel, or None."""
     z, y, x = (_PLACES * np.subtract(geometry.shape, 1)).T
     columns = {"x": x, "y": y, "z": z, **_coordinates(geometry, x, y, z)}
-    listed = {name: np.where(np.isfinite(each), each, None).tolist() for name, each in columns.items()}
+    listed = {name: np.ma.masked_invalid(each).tolist() for name, each in columns.items()}
     return {"shape": list(geometry.shape), **listed}
 
 
