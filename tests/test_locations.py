@@ -19,6 +19,7 @@ import cubeflow
 from cubeflow import CubeflowError
 from cubeflow.io import ranges
 from cubeflow.io.location import Location
+from cubeflow.io.outage import Outage
 
 ROOT = Location("memory://survey")
 
@@ -99,6 +100,7 @@ def test_mistakes_are_named(tmp_path, hdu):
         ("s3a://key:secret@survey/a.fits", r"^s3a://survey/a\.fits: give the keys as AWS"),
         ("memory://ann:se@cr/et@survey/a.fits", "^it is not clear where this URL's password ends"),
         ("s3://", "needs a bucket"),
+        ("s3://survey/a::b.fits", "cannot hold ::"),
         ("s3:///runs/field", "needs a bucket"),
         ("s4://survey/a.fits", "Protocol not known"),
         (ROOT / "none.fits", "memory://survey/none.fits: no such file"),
@@ -112,6 +114,34 @@ def test_mistakes_are_named(tmp_path, hdu):
         cubeflow.convert(hdu, ROOT, overwrite=True)
     with pytest.raises(CubeflowError, match="cannot hold"):
         cubeflow.find(hdu, ROOT / "run*")
+    with pytest.raises(CubeflowError, match="cannot hold"):
+        (ROOT / "[a].fits").remove()
+    with pytest.raises(CubeflowError, match="a store needs a folder of its own"):
+        cubeflow.convert(hdu, "memory://bucket")
+
+
+def test_a_dry_run_refuses_what_the_search_would(cli, hdu):
+    cube = upload("cube.fits", hdu)
+    (ROOT / "done/catalog.ecsv").write_bytes(b"")
+    Path("file").touch()
+    cubeflow.convert(hdu, "other.zarr")
+    for options, message in (
+        (f"-o {cube}", "it is a file"),
+        ("-o file/run", "Not a directory"),
+        ("-o s4://survey/run", "s4://survey/run: cannot reach it (Protocol not known"),
+        (f"-o {ROOT}/done", "already holds a result"),
+        (f"-o run --store {ROOT}/done", "is not a cubeflow store"),
+        ("-o run --store file/cube.zarr", "cannot write the store"),
+        ("-o run --store other.zarr", "give --overwrite"),
+        ("-o run --weights none.fits", "no such file"),
+        ("-o run --marks none.csv", "none.csv"),
+        ("-o run --method selfi", "for optical cubes"),
+    ):
+        for mode in ("--dry-run", ""):
+            code, _, errors = cli(f"find {cube} {options} {mode}")
+            assert code == 1 and message in errors
+    assert cli(f"find {cube} -o {ROOT}/done --overwrite --dry-run")[0] == 0
+    assert not Path("run").exists() and sorted(ROOT.tree()) == ["cube.fits", "done/catalog.ecsv"]
 
 
 @pytest.mark.parametrize("over_http", [False, True])
@@ -132,6 +162,22 @@ def test_wrong_keys_are_named_by_every_command(hdu, monkeypatch, tmp_path, over_
             command()
 
 
+@pytest.mark.parametrize("refused", ["pipe_file", "rm_file"])
+def test_keys_that_cannot_write_or_delete_stop_the_work_before_it_starts(hdu, monkeypatch, refused):
+    def refuse(*_, **__):
+        raise PermissionError("Access Denied")
+
+    cubeflow.convert(hdu, ROOT / "a.zarr")
+    monkeypatch.setattr(MemoryFileSystem, "rm", lambda *_, **__: [])  # as s3fs answers a refusal
+    monkeypatch.setattr(MemoryFileSystem, refused, refuse)
+    monkeypatch.setattr("cubeflow.evaluate.inject.find", None)
+    with pytest.raises(CubeflowError, match="Access Denied"):
+        cubeflow.inject(hdu, ROOT / "run")
+    with pytest.raises(CubeflowError, match="Access Denied"):  # chunks that stayed would pass for new ones
+        cubeflow.convert(hdu, ROOT / "a.zarr", overwrite=True)
+    np.testing.assert_array_equal(cubeflow.open_cube(ROOT / "a.zarr"), hdu.data)
+
+
 def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):
     cube, fetch, failures = cubeflow.open_cube(upload("a.fits", hdu)), MemoryFileSystem.cat_file, [1]
 
@@ -148,6 +194,12 @@ def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):
         pytest.raises(CubeflowError, match="reset by peer"),
     ):
         cube.compute()
+    monkeypatch.setattr("time.sleep", None)  # what tidies up does not wait again, nor anything after Ctrl-C
+    for place, is_interrupted in ((ROOT, False), (Location("memory://other"), True)):
+        monkeypatch.setattr(Outage, "is_interrupted", is_interrupted)
+        assert not (place / "none").exists()
+        with pytest.raises(OSError, match="reset by peer"):
+            (place / "a.fits").read_bytes()
 
 
 def test_a_file_of_no_known_version_is_the_same_within_one_run_only(monkeypatch):

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import xarray as xr
 
+from cubeflow.io.convert import check_store
+from cubeflow.io.journal import cannot_write
 from cubeflow.io.location import Location
 from cubeflow.io.models import load_model
 from cubeflow.io.open import open_cube
@@ -13,6 +15,7 @@ from cubeflow.model.errors import CubeflowError
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.networks import OUTPUTS
 from cubeflow.pipelines import folder
+from cubeflow.pipelines.marks import marks_for
 from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.plan import task_bytes
 
@@ -30,6 +33,7 @@ class Job:
     is_small: bool  # it fits one tile
     run: Location | None
     store: Location | None
+    owns_store: bool  # its place was not given
 
     @classmethod
     def of(
@@ -50,6 +54,8 @@ class Job:
         try:
             geometry = Geometry.of(cube)
             geometry.check()
+            if settings.method == "selfi" and not geometry.is_optical:
+                raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
         except CubeflowError as error:
             raise error.about(source) from None
         if settings.models is not None:
@@ -58,4 +64,19 @@ class Job:
         is_small, is_file = 4 * cube.nbytes <= task_bytes(), isinstance(source, Location) and source.is_file()
         if run is not None and place is None and is_file and not is_small:
             place = run / folder.STORE
-        return cls(source, cube, geometry, settings, is_small, run, place)
+        return cls(source, cube, geometry, settings, is_small, run, place, store is None)
+
+    def check(self, overwrite: bool, marks: Any) -> Any:
+        """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""
+        if self.run is not None:
+            folder.prepare(self.run, overwrite, make=False)
+        if self.store is not None:
+            _, is_current, is_outdated = folder.standing(
+                self.source, self.store, self.settings, self.owns_store
+            )
+            try:
+                if not is_current:
+                    check_store(self.store, overwrite or is_outdated)
+            except OSError as error:
+                raise cannot_write(self.store, "the store", error) from None
+        return marks_for(self.run, marks)

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,8 @@ def protect(result: Result, place: Location, *others: Any) -> None:
             result.folder / name for name in (CATALOG, RECORD, LINES, MARKS, *result.record.get("files", ()))
         ]
         if searched := result.record.get("input", {}).get("path"):
-            kept += [each for each in whereabouts(result.folder, str(searched)) if each.exists()][:1]
+            with suppress(CubeflowError):
+                kept.append(whereabouts(result.folder, str(searched)))
     target = Location(place.url).absolute
     if any(
         isinstance(each, str | os.PathLike) and Location(Location(each).url).absolute == target
@@ -136,6 +137,7 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
             (root := Path(place.url)).mkdir(parents=True, exist_ok=True)
             held = [each.relative_to(root).as_posix() for each in (*root.glob("*"), *root.glob("*/*"))]
         else:
+            place.check_writable()
             held = list(place.tree())
         earlier = [name for name in held if re.fullmatch(ours, name)]
         if earlier and not overwrite:
@@ -153,13 +155,5 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
             sizes = {}
             for each in (each for each in Path(scratch).rglob("*") if each.is_file()):
                 sizes[target := place / each.relative_to(scratch).as_posix()] = each.stat().st_size
-                _move(each, target)
+                target.take(each)
             derived.note(result.folder, sizes)
-
-
-def _move(file: Path, target: Location) -> None:
-    if target.is_local:
-        Path(target.url).parent.mkdir(exist_ok=True)
-        file.replace(target.url)
-    else:
-        target.call(lambda filesystem, path: filesystem.put_file(str(file), path))
