@@ -42,7 +42,8 @@ def test_any_view_keeps_its_coordinates(tmp_path_factory, header, view, flipped)
     original = np.transpose(np.unravel_index(data.astype(int).ravel(), SHAPE)[::-1])
     pixels = np.indices(data.shape).reshape(3, -1)[::-1].T
     np.testing.assert_allclose(world(written, pixels), world(header, original), rtol=1e-12)
-    assert (written["OBJECT"], u.Unit(written["BUNIT"])) == ("NGC 1", cube.cubeflow.unit)
+    pixels_in_one = view[1].step * view[2].step if header is OPTICAL else 1  # its unit is a flux in a pixel
+    assert (written["OBJECT"], u.Unit(written["BUNIT"])) == ("NGC 1", pixels_in_one * cube.cubeflow.unit)
     assert abs(written["CDELT2"]) == pytest.approx(
         view[1].step * header.get("CDELT2", 5e-5), rel=0.7 * (header is OPTICAL) + 1e-9
     )
@@ -60,6 +61,37 @@ def test_a_variance_becomes_stat_unless_the_cube_is_no_longer_a_flux(tmp_path):
     assert cubeflow.Geometry.of(again).seeing.fwhm(4760) == pytest.approx(0.8, rel=1e-3)
     with fits.open(cubeflow.write_fits(cube.assign_attrs(units=""), tmp_path / "b.fits")) as hdus:
         assert len(hdus) == 1
+
+
+EDITS = {
+    "doubled": lambda cube: cube * 2,
+    "in memory": lambda cube: cube.compute() / 3,
+    "in another unit": lambda cube: cubeflow.open_cube(cube / 1000, unit="1e-17 erg/s/cm2/Angstrom"),
+    "in cgs": lambda cube: cubeflow.open_cube(cube * 1e-20, unit="erg/s/cm2/Angstrom"),
+    "dereddened": lambda cube: cube * (3 - cube.z / 60),
+    "binned": lambda cube: cube.coarsen(x=2, y=2).mean(),
+}
+
+
+@pytest.fixture(scope="module")
+def sky():
+    return cubeflow.simulate_field((120, 40, 40), 0, start=6600, sky_lines=0)[0]
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_stat_follows_an_edit(tmp_path, sky, edit):
+    with fits.open(cubeflow.write_fits(EDITS[edit](sky), tmp_path / "a.fits")) as hdus:
+        assert u.Unit(hdus["STAT"].header["BUNIT"]) == u.Unit(hdus["DATA"].header["BUNIT"]) ** 2
+        snr = hdus["DATA"].data / np.sqrt(hdus["STAT"].data)
+    np.testing.assert_allclose(np.nanstd(snr.reshape(3, -1), axis=1), 1, atol=0.06)
+    assert np.isfinite(cubeflow.open_cube(tmp_path / "a.fits").variance[:, 9, 9].values).all()
+
+
+def test_stat_stays_as_it_is_if_the_values_do(tmp_path, sky):
+    understated = cubeflow.simulate_field((20, 30, 30), 0, variance_scale=0.5)[0][2:]
+    for cube in understated, sky.compute(), sky.where(sky.x > 5):
+        path = cubeflow.write_fits(cube, tmp_path / "a.fits", overwrite=True)
+        np.testing.assert_array_equal(fits.getdata(path, "STAT"), cube.variance)
 
 
 def varying():

@@ -123,14 +123,24 @@ def write_table(file: IO[bytes], columns: Columns, text: str) -> None:
     file.write(rows.tobytes().ljust(padded(rows.nbytes), b"\0"))
 
 
+def _unit_of_binned(geometry: Geometry) -> u.UnitBase | None:
+    """A binned cube holds the mean flux of the header's pixels, whereas a file's unit is for its own."""
+    unit, count = geometry.unit, round(geometry.pixel_binning, 9)
+    if unit is None or count == 1:
+        return unit
+    is_flux = any((unit * cell).is_equivalent(u.Jy, u.spectral_density(1 * u.um)) for cell in (u.one, u.pix))
+    return u.Unit(count * unit) if is_flux else unit
+
+
 class Headers:
     """The header text of any part of a cube, and of maps and spectra made from it."""
 
     def __init__(self, cube: xr.DataArray) -> None:
         self.geometry = geometry = Geometry.of(cube)
         original, wcs = parse_header(cards_of(cube)), geometry.wcs.wcs
-        unit = cube.attrs.get("units") if geometry.unit is None else unit_text(geometry.unit)
-        self.unit: str | None = unit or None
+        self.voxel_unit = unit = _unit_of_binned(geometry)
+        self.unit: str | None = (cube.attrs.get("units") if unit is None else unit_text(unit)) or None
+        self.squared_unit = None if unit is None else unit_text(unit**2)
         self.values = {key: original[key] for key in _KEPT if isinstance(original.get(key), str)}
         dropped = ("NAXIS", "WCSAXES", "CRPIX", "CDELT", "PC", "MJDREF", "BUNIT")
         self.values |= {k: v for k, v in geometry.header.items() if not k.startswith(dropped)}

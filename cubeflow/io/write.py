@@ -13,9 +13,8 @@ import xarray as xr
 
 from cubeflow.io import hdus
 from cubeflow.io.open import open_cube
-from cubeflow.model.cube import variance_of
+from cubeflow.io.variance import stated_variance
 from cubeflow.model.errors import CubeflowError
-from cubeflow.model.quantities import parse_unit
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 from cubeflow.tiles.plan import plan_tile
@@ -32,6 +31,7 @@ def write_fits(
 
     The header describes the cube as it is now, after any slicing or binning. Masks stay integers, and
     other values become float32. A cube with a variance is written as the extensions DATA and STAT.
+    After arithmetic or binning, STAT is scaled to the scatter of the data.
 
     Parameters
     ----------
@@ -64,20 +64,11 @@ def write_fits(
             seeing = {} if headers.geometry.seeing is None else headers.geometry.seeing.cards()
             hdus.write_slabs(file, (), "u1", [], hdus.cards(seeing | cards))
             append_cube(file, cube, headers.of((1, 2, 3), **own | cards | {"EXTNAME": "DATA"}))
-            unit = hdus.unit_text(variance.attrs.get("units"))
-            append_cube(file, variance, headers.of((1, 2, 3), EXTNAME="STAT", BUNIT=unit))
+            text = headers.of((1, 2, 3), EXTNAME="STAT", BUNIT=headers.squared_unit)
+            _append_voxels(file, variance, text, variance.source.dtype.str[1:])
         if headers.beam_table:
             headers.write_beams(file)
     return path
-
-
-def stated_variance(cube: xr.DataArray) -> xr.DataArray | None:
-    """A cube's variance, unless an operation has changed what the cube measures."""
-    if (variance := variance_of(cube)) is None or cube.dtype.kind != "f":
-        return None
-    unit, square = (parse_unit(str(each.attrs.get("units", ""))) for each in (cube, variance))
-    unknown = unit is None or not variance.attrs.get("units")
-    return variance if unknown or (unit**2).is_equivalent(square) else None  # type: ignore[operator]
 
 
 def append_cube(
@@ -85,18 +76,22 @@ def append_cube(
 ) -> None:
     """Add a cube to an open file. If it is zero outside the boxes `filled`, the rest is left as holes."""
     dtype = dtype or _NARROW.get(cube.dtype.name, "i4" if cube.dtype.kind in "iu" else "f4")
-    file.write(hdus.head(cube.shape, dtype, text, primary=not file.tell()))
+    _append_voxels(file, Voxels.of(cube.data), text, dtype, filled)
+
+
+def _append_voxels(
+    file: IO[bytes], voxels: Voxels, text: str, dtype: str, filled: Sequence[Box] | None = None
+) -> None:
+    whole, (_, _, width) = Box.whole(voxels.shape), voxels.shape
+    file.write(hdus.head(whole.shape, dtype, text, primary=not file.tell()))
     offset = file.tell()
-    file.truncate(offset + hdus.padded(int(dtype[1]) * cube.size))
+    file.truncate(offset + hdus.padded(int(dtype[1]) * whole.size))
     file.flush()
-    voxels, width = Voxels.of(cube.data), cube.shape[2]
-    tile = plan_tile(cube.shape, voxels.source.halo, 48, (1, 1, width))
+    tile = plan_tile(whole.shape, voxels.source.halo, 48, (1, 1, width))
     rows = [Box((*box.start[:2], 0), (*box.stop[:2], width)) for box in filled or ()]
-    boxes = [
-        part for box in ([Box.whole(cube.shape)] if filled is None else rows) for part in box.split(tile)
-    ]
+    boxes = [part for box in ([whole] if filled is None else rows) for part in box.split(tile)]
     with writing_to(path := Path(file.name).resolve()):
-        voxels.map("write", partial(_write_rows, path, offset, cube.shape, dtype), boxes)
+        voxels.map("write", partial(_write_rows, path, offset, whole.shape, dtype), boxes)
     file.seek(0, os.SEEK_END)
 
 

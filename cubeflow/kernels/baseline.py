@@ -11,6 +11,7 @@ _HUGE = np.float32(3e38)
 _STRIP = 512
 APART = 2  # resampling correlates the noise of nearer voxels
 _DIFFERENT = np.float32(1.7)
+_SPIKE = np.float32(5)  # σ
 
 
 @jit
@@ -142,6 +143,33 @@ def inverse_errors(
                 used = near if (own[x] < _DIFFERENT * near) & (near < _DIFFERENT * own[x]) else own[x]
                 good = (abs(values[x]) > 0) & (abs(values[x]) < _HUGE) & (used > 0)
                 row[x] = np.float32(1) / (scale * local[x] * np.sqrt(used)) if good else np.float32(0)
+
+
+@jit
+def blank_spikes(block: np.ndarray, inverse: np.ndarray, contrast: float) -> np.ndarray:
+    """Take the error from voxels far above `contrast` times the median size of the nine around them.
+
+    Such a voxel, of either sign, is sharper than the seeing allows. Gives their (z, y, x).
+    """
+    found = []
+    for z, y in np.ndindex(block.shape[:2]):
+        values, errors, high = block[z, y], inverse[z, y], 0
+        for x in range(len(values)):
+            high += abs(values[x] * errors[x]) > _SPIKE
+        for x in range(len(values) if high else 0):
+            if not abs(values[x] * errors[x]) > _SPIKE:
+                continue
+            most, valid, small = (abs(values[x]) - _SPIKE / errors[x]) / contrast, 0, 0
+            for j in range(max(y - 1, 0), min(y + 2, block.shape[1])):
+                for i in range(max(x - 1, 0), min(x + 2, len(values))):
+                    valid += inverse[z, j, i] > 0
+                    small += (inverse[z, j, i] > 0) & (abs(block[z, j, i]) < most)
+            if 2 * small >= valid:
+                found.append((z, y, x))
+    places = np.empty((len(found), 3), np.int64)
+    for at, (z, y, x) in enumerate(found):
+        places[at, 0], places[at, 1], places[at, 2], inverse[z, y, x] = z, y, x, 0
+    return places
 
 
 @jit

@@ -142,6 +142,12 @@ class OpticalNoise:
         The variance that sky lines add, as a share of that between them.
     scale : (z,) array or None
         A voxel's noise over the root of the cube's variance; None if there is no variance.
+    power, pivot : float
+        That variance is (stated / pivot) ** power, where the data show that something else was stated.
+    fill : float or None
+        A value that stands for blank.
+    spikes : (n, 3) array or None
+        The (z, y, x) of the voxels that cosmic rays or defects have hit, in that order. They count as blank.
     sky : Sky or None
     continuum : (segment, y, x) array
         The mean continuum in equal segments of the band, without the lines.
@@ -168,6 +174,10 @@ class OpticalNoise:
     field: np.ndarray
     strength: np.ndarray
     scale: np.ndarray | None = None
+    power: float = 1.0
+    pivot: float = 1.0
+    fill: float | None = None
+    spikes: np.ndarray | None = None
     sky: Sky | None = None
     continuum: Any = None
     filled: Any = None

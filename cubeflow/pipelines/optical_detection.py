@@ -14,7 +14,7 @@ from astropy.wcs import WCS
 import cubeflow
 from cubeflow.io import hdus
 from cubeflow.io.write import refuse_existing, whole_file
-from cubeflow.model.cube import DIMS, VARIANCE
+from cubeflow.model.cube import DIMS
 from cubeflow.model.geometry import Geometry
 from cubeflow.pipelines.optical_products import Optical, OpticalProducts
 
@@ -83,13 +83,12 @@ class OpticalDetection:
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write all of these as one FITS file, as `write_products` does."""
         refuse_existing([path := Path(path).expanduser()], overwrite)
-        cubelet = self.optical.cube[self.products.box.slices]
         with whole_file(path) as file:
             self.optical.writer().write(
                 file,
                 int(self.row["id"]),
                 str(self.row["name"]),
                 self.products,
-                lambda part: iter([(cubelet[VARIANCE] if part else cubelet).values]),
+                self.optical.slabs(self.products.box),
             )
         return path

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, NamedTuple
 
 import astropy.units as u
@@ -11,13 +11,12 @@ import xarray as xr
 from astropy.table import Table
 
 from cubeflow.io import hdus
-from cubeflow.io.write import stated_variance
+from cubeflow.io.variance import stacked, stated_variance
 from cubeflow.model.optical import OpticalNoise
 from cubeflow.model.sky import column
 from cubeflow.pipelines.calibration import FORMAT_VERSION
 from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
-from cubeflow.tiles.sources import Stack
 
 _BATCH = 1000  # sources whose spectra are in memory together
 _REACH_SIZES, _REACH_SEEING, _MOST_SEEING = 2, 3.5, 12  # of an image, from its centre
@@ -100,17 +99,29 @@ class Optical:
 
     def map(self, label: str, finish: Callable[[OpticalProducts, Slabs], Any], catalog: Table) -> None:
         """`finish(products, slabs)` for each source, in a task that can read its cubelet."""
-        data, *variance = (
-            Voxels.of(each.data) for each in (self.cube, stated_variance(self.cube)) if each is not None
-        )
-        voxels = data.then(Stack([each.source for each in (data, *variance)]), *variance)
         for batch in self.batches(catalog):
-            voxels.map(label, partial(_finish, finish), [each.box for each in batch], batch)
+            self._voxels.map(label, partial(_finish, finish), [each.box for each in batch], batch)
+
+    def slabs(self, box: Box) -> Slabs:
+        """One cubelet, read at once."""
+        (parts,) = self._voxels.map("cubelet", _read, [box]) if box.size else [()]
+        return lambda part: iter([parts[part]])
 
     def writer(self) -> "OpticalWriter":
-        variance = stated_variance(self.cube)
-        unit = None if variance is None else hdus.unit_text(variance.attrs.get("units")) or ""
-        return OpticalWriter(hdus.Headers(self.cube), hdus.columns_of(self.lines), unit)
+        dtype = None if self._variance is None else self._variance.source.dtype.str[1:]
+        return OpticalWriter(hdus.Headers(self.cube), hdus.columns_of(self.lines), dtype)
+
+    @cached_property
+    def _variance(self) -> Voxels | None:
+        return stated_variance(self.cube)
+
+    @property
+    def _voxels(self) -> Voxels:
+        return stacked(Voxels.of(self.cube.data), *filter(None, [self._variance]))
+
+
+def _read(read: Reader, box: Box, _: None) -> np.ndarray:
+    return read(box)
 
 
 def _finish(finish: Callable[..., Any], read: Reader, box: Box, products: OpticalProducts) -> None:
@@ -123,11 +134,11 @@ class OpticalWriter:
 
     headers: hdus.Headers
     lines: hdus.Columns
-    variance_unit: str | None  # None if the cube has no variance
+    variance_type: str | None  # such as f4; None if the cube has no variance
 
     @property
     def band_unit(self) -> str | None:
-        unit = self.headers.geometry.unit
+        unit = self.headers.voxel_unit
         return None if unit is None else hdus.unit_text(unit * u.AA)
 
     def band_cards(self, products: OpticalProducts, at: int) -> dict[str, Any]:
@@ -138,10 +149,11 @@ class OpticalWriter:
 
     def write_cubelet(self, file: IO[bytes], box: Box, slabs: Slabs, names: tuple[str, str]) -> None:
         """Append the data and the variance, under these names, unless the cubelet has no plane."""
-        for part, unit in enumerate((self.headers.unit or "", self.variance_unit) if box.size else ()):
-            if unit is not None:
-                text = self.headers.of((1, 2, 3), box.start, EXTNAME=names[part], BUNIT=unit or None)
-                hdus.write_slabs(file, box.shape, "f4", slabs(part), text)
+        parts = ("f4", self.headers.unit), (self.variance_type, self.headers.squared_unit)
+        for part, (dtype, unit) in enumerate(parts if box.size else ()):
+            if dtype is not None:
+                text = self.headers.of((1, 2, 3), box.start, EXTNAME=names[part], BUNIT=unit)
+                hdus.write_slabs(file, box.shape, dtype, slabs(part), text)
 
     def write(self, file: IO[bytes], number: int, name: str, products: OpticalProducts, slabs: Slabs) -> None:
         """Everything of one source."""

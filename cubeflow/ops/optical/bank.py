@@ -24,7 +24,8 @@ class Scatter:
     filters: SeeingFilters
     sigma: np.ndarray  # (size, z), in blank sky
     correlated: np.ndarray  # (size,): that over what independent voxels would give
-    blank: np.ndarray  # (size, y, x): edges and patchiness multiply that
+    coverage: np.ndarray  # (size, y, x): edges multiply the noise by this
+    blank: np.ndarray  # likewise, edges and patchiness
     brightness: np.ndarray  # (size, segment, y, x): the continuum's S/N times a plane's `level`
     roughness: np.ndarray  # (y, x)
     segment: np.ndarray  # (z,)
@@ -33,12 +34,12 @@ class Scatter:
     @classmethod
     def of(cls, noise: OpticalNoise, sizes: Any = LINE_SIZES) -> Self:
         filters = SeeingFilters.of(noise, sizes)
-        blank = filters.coverage(np.isfinite(noise.field)) * noise.patchiness
+        coverage = filters.coverage(np.isfinite(noise.field))
         kernels = filters.kernels(len(filters.terms) // 2)
         correlated = np.sqrt([noise.variance_of_sum(k, (1, 2)) / (k**2).sum() for k in kernels])
         brightness = filters.brightness(noise.continuum / noise.field, noise.segment_middles)
         bright = brightness, noise.roughness, noise.segment, noise.sigma * noise.excess
-        return cls(filters, filters.sigma(noise), correlated, blank, *bright)
+        return cls(filters, filters.sigma(noise), correlated, coverage, coverage * noise.patchiness, *bright)
 
     def continuum(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
         """The continuum's S/N over a typical line, at places. The indices broadcast."""
@@ -50,6 +51,10 @@ class Scatter:
         """The scatter at places, over that of blank sky."""
         glare = self.roughness[y, x] * self.continuum(z, y, x, size=size)
         return np.sqrt(self.blank[size, y, x] ** 2 + glare**2)
+
+    def glare(self, z: Any, y: Any, x: Any, *, size: Any) -> np.ndarray:
+        """The scatter that a continuum's roughness adds at places, over that which they have without it."""
+        return self.roughness[y, x] * self.continuum(z, y, x, size=size) / self.blank[size, y, x]
 
 
 def shape_taps(noise: OpticalNoise, width: float, form: Form, reach: int) -> np.ndarray:
@@ -118,7 +123,8 @@ class LineBank:
         narrowest = filters.fwhm * noise.sharpest / noise.sampling.sides.max()
         # In a field of two rows, a square of four spaxels holds most of a real source too.
         side = 2 if narrowest > 2.3 and noise.shape[1] != 2 else 1
-        sharp = gains[0] / np.sqrt(noise.variance_of_sum(np.ones((side, side)), (1, 2)))
+        # With the templates' own correlation, the comparison is one of light, however smooth the noise.
+        sharp = gains[0] / (side * scatter.correlated[0])
         strides = np.maximum(widths // 4, 1).astype(int)
         return cls(
             scatter,

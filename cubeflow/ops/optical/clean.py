@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from cubeflow.io.variance import raised
 from cubeflow.kernels.baseline import (
     APART,
     MEAN_REACH,
@@ -21,6 +22,7 @@ from cubeflow.kernels.sky import subtract_sky
 from cubeflow.model.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise, Sky
+from cubeflow.ops.optical.flaws import without_flaws
 from cubeflow.ops.optical.starless import stars_in
 from cubeflow.tiles.boxes import Box, Triple
 from cubeflow.tiles.graph import Voxels
@@ -90,10 +92,10 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
     continuum's knots and the planes' places among them.
     """
     check_noise(cube, noise)
-    data, variance = Voxels.of(cube.data), variance_of(cube)
-    others = (
-        [] if variance is None or noise.scale is None or product == "lines" else [Voxels.of(variance.data)]
-    )
+    data, variance = without_flaws(Voxels.of(cube.data), noise.fill, noise.spikes), variance_of(cube)
+    others = []
+    if variance is not None and noise.scale is not None and product != "lines":
+        others = [raised(Voxels.of(variance.data), noise.power, noise.pivot)]
     length = round(min(BLOCK_KMS / np.median(abs(noise.sampling.kms)), cube.shape[0] / 8))
     length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2 / np.sqrt(1 + noise.strength)
     errors = 1.15 * noise.sigma.min() * np.add.reduceat(weights, np.arange(0, len(weights), length)) ** -0.5

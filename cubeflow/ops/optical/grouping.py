@@ -23,6 +23,7 @@ _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probab
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
 _WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
+_MOST_GLARE = 1.0  # on a brighter continuum, a galaxy's rotation or absorption is what skews a line
 _HOPELESS = -4.0  # log odds
 _PART = 0.15  # a place with this share of an emitter's light is part of it
 _RICH_SNR = 40  # so bright an object shows lines that no list holds
@@ -80,6 +81,7 @@ class Grouper:
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
         self.distance = noise.distance
         self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
+        self.glare = np.asarray(peaks["glare"])
         self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
 
@@ -179,6 +181,7 @@ class Grouper:
                 emitter.unlisted.append(line)
         separation, _, skew = identity.fit.form
         resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved &= not skew or self.glare[emitter.peak] < _MOST_GLARE
         resolved |= any(fit.width < BROAD for fit in identity.merged.values())
         by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
         if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):

@@ -17,7 +17,7 @@ from cubeflow.ops.peaks import noise_excess
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
-_SHARP = {0: 1, 1: 1.7, 2: 1.1}  # by a cosmic ray's side: its S/N over that of the templates
+_SHARP = {0: 1, 1: 1.45, 2: 1.03}  # by a cosmic ray's side: its S/N over that of the templates
 _EVEN, _LOPSIDED = (
     1.2,
     0.45,
@@ -49,7 +49,9 @@ def examine(
             cubes[size], gains[size, index], width, starts[k], ground, sign, _DROP * glare[k], dwarfing[k]
         )
         sharp[k] = sharpest(block, sharp_gains, places[k], sign, bank.widths[0], side)
-    is_resolved = sharp < _SHARP[side] * snr * glare + 0.7
+    # At an edge, the templates see only a part of a real source.
+    seen = bank.scatter.coverage[sizes, *(places + origin)[:, 1:].T] ** 2
+    is_resolved = sharp < _SHARP[side] * snr * glare / seen + 0.7
     level = continuum / np.sqrt(TYPICAL_PLANES)
     for k in np.flatnonzero(level > 1).tolist():
         (z, y, x), size = places[k], sizes[k]
@@ -84,7 +86,10 @@ def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: Opti
     )
     # A plane holds few independent patches of a residual pattern, so those above zero may be the stronger.
     above = wider * noise.sampling.at(noise.excess, rows[:, 0]) / np.median(noise.excess)
-    rows[:, 3] /= wider * (1 + _LOPSIDED * np.maximum(_EVEN**-2 - above**-2, 0))
+    wider *= 1 + _LOPSIDED * np.maximum(_EVEN**-2 - above**-2, 0)
+    # That scatter adds to a continuum's roughness, of which it may be the very absorption lines.
+    glare = bank.scatter.glare(*rows[:, :3].round().astype(int).T, size=rows[:, 4].round().astype(int))
+    rows[:, 3] /= np.sqrt((wider**2 + glare**2) / (1 + glare**2))
     rows = rows[abs(rows[:, 3]) > bank.threshold]
     rows = rows[np.lexsort((*rows[:, :3].T, -abs(rows[:, 3])))]
     rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]

@@ -5,89 +5,61 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage
 
+from cubeflow.io.variance import MISTAKEN, PlaneNoise, filled, flagged, plane_noise, raised, stacked
 from cubeflow.kernels.baseline import APART
 from cubeflow.kernels.continuum import first_axis_median
 from cubeflow.kernels.sky import sky_strength
-from cubeflow.kernels.smoothing import MAD_TO_SIGMA, smooth_map, steady
+from cubeflow.kernels.smoothing import MAD_TO_SIGMA, smooth_map
 from cubeflow.model.cube import variance_of
 from cubeflow.model.errors import CubeflowError
 from cubeflow.model.optical import OpticalNoise, Sampling
+from cubeflow.ops.levels import fill_value
+from cubeflow.ops.optical.flaws import without_flaws
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader, Voxels
-from cubeflow.tiles.sources import Stack
 
-_SAMPLES = {True: 1200, False: 9000}  # of a plane, with a variance and without
-_BANDS = 4  # of whole rows
-_SLAB, _PATCH = 256, 160
+_PATCH = 160
+_MOST_LOST = 0.1  # more than bad voxels and a laser's gap take
 
 
 def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
     """From the cube's variance, scaled to its data, or from differences between voxels if it has none."""
-    data, variance = Voxels.of(cube.data), variance_of(cube)
-    if variance is not None:
-        other = Voxels.of(variance.data)
-        both = data.then(Stack([data.source, other.source]), other)
-        ratio, stated, count, level = _by_plane(both, True)
-        if (ratio > 0).any():
-            usual, typical = np.median(ratio[ratio > 0]), ndimage.median_filter(_filled(stated), 15)
-            # A plane whose variance is plainly understated takes its own scale.
-            scale = np.where((ratio > 1.4 * usual) & (stated < 0.7 * typical), ratio, usual)
-            sigma = _filled(scale * stated)
-            field, strength = _by_pixel(both, sigma / scale, True), sky_strength(sigma, _filled(level, count))
-            return OpticalNoise(cube.shape, sampling, sigma, field, strength, scale)
-    data = data.then(Stack([data.source]))
-    sigma, _, count, level = _by_plane(data, False)
-    if not (sigma > 0).any():
+    data, stated = Voxels.of(cube.data), variance_of(cube)
+    data = without_flaws(data, fill := fill_value(data))
+    notes = [] if fill is None else [f"took the value {fill:g}, which fills whole spectra, for blank"]
+    variance = [] if stated is None else [Voxels.of(stated.data)]
+    planes, power, pivot = plane_noise(data, *variance), 1.0, 1.0
+    if variance and not planes.is_informative:
+        variance, planes = [], plane_noise(data)
+    _check(planes)
+    if (lost := 1 - planes.valid.sum() / planes.given.sum()) > _MOST_LOST:
+        notes.append(f"left out {lost:.0%} of the data, whose variance is zero, negative or not finite")
+    if not variance:
+        notes.append("no variance: measured the noise from the data")
+    elif (power := planes.power()) != 1:
+        notes.append(f"the scatter of the data shows that the variance holds {MISTAKEN[power]}: read it so")
+        pivot = float(np.median(filled(planes.stated))) ** 2
+        variance = [raised(variance[0], power, pivot)]
+        planes = plane_noise(data, *variance)
+    scale = planes.scales() if variance else None
+    sigma = planes.own_scales() if scale is None else filled(scale * planes.stated)
+    field = _by_pixel(stacked(data, *variance), sigma if scale is None else sigma / scale, bool(variance))
+    strength = sky_strength(sigma, filled(planes.level, planes.samples))
+    return OpticalNoise(
+        cube.shape, sampling, sigma, field, strength, scale, power, pivot, fill, notes=tuple(notes)
+    )
+
+
+def _check(planes: PlaneNoise) -> None:
+    if not (planes.along_rows > 0).any():
         raise CubeflowError("the cube shows no noise: it is blank, constant, masked or under 5 pixels wide")
-    sigma = np.exp(steady(np.log(_filled(sigma)), 1.3 / np.sqrt(count + 1), 31)[0])
-    field, strength = _by_pixel(data, sigma, False), sky_strength(sigma, _filled(level, count))
-    return OpticalNoise(cube.shape, sampling, sigma, field, strength, None)
-
-
-def _filled(values: np.ndarray, count: np.ndarray | None = None) -> np.ndarray:
-    good = np.flatnonzero((values if count is None else count) > 0)
-    return np.interp(np.arange(len(values)), good, values[good])
-
-
-def _flagged(block: np.ndarray) -> np.ndarray:
-    """Blank what is zero or infinite, in the data or in the variance."""
-    bad = ~np.isfinite(block).all(0) | (block[0] == 0) | (block[1:] <= 0).any(0)
-    block[:, bad] = np.nan
-    return block
-
-
-def _by_plane(voxels: Voxels, has_variance: bool) -> np.ndarray:
-    _, rows, columns = voxels.shape
-    height = max(_SAMPLES[has_variance] // (columns * _BANDS), 1)
-    slabs = Box.whole(voxels.shape).split((_SLAB, rows, columns))
-    for step in (max(-(-rows // _BANDS), height), height):  # all rows, if the bands miss the data
-        tops = np.arange((step - height) // 2, rows, step)
-        levels = np.concatenate(voxels.map("noise", partial(_plane_levels, tops, height), slabs), axis=1)
-        if (levels[0] > 0).any() or step == height:
-            break
-        slabs = Box.whole(voxels.shape).split((max(2**22 // (rows * columns), 1), rows, columns))
-    return levels
-
-
-def _plane_levels(tops: np.ndarray, height: int, read: Reader, box: Box, _: None) -> np.ndarray:
-    """Each plane's scatter, in σ if there is a variance; that σ's lower quartile; a count; its median."""
-    strips = (Box.of((0, y, 0), (box.stop[0], y + height, box.stop[2])).clip(box) for y in tops)
-    block = _flagged(np.concatenate([read(strip) for strip in strips], axis=2))
-    before, middle, after = (block[..., at : at - 2 * APART or None] for at in (0, APART, 2 * APART))
-    steps = abs(before[0] - 2 * middle[0] + after[0])  # free of a source's slope
-    if not steps.size:
-        return np.zeros((4, block.shape[1]))
-    level = np.ones(len(steps))
-    if len(block) == 2:
-        steps /= np.sqrt((before[1] + 4 * middle[1] + after[1]) / 6)
-        ordered = np.sort(block[1].reshape(len(steps), -1))
-        level = np.sqrt(ordered[np.arange(len(steps)), np.isfinite(ordered).sum(1) // 4])
-    steps = steps.reshape(len(steps), -1)
-    scatter = first_axis_median(steps.T).astype(float) * MAD_TO_SIGMA / np.sqrt(6)
-    median = first_axis_median(block[0].reshape(len(steps), -1).T)
-    return np.array([scatter, level, np.isfinite(steps).sum(1), median])
+    # A bright galaxy leaves no negative voxels either, but then its spectra are unbroken.
+    if planes.negative.sum() < 0.01 * planes.valid.sum() < 0.1 * planes.ends.sum():
+        raise CubeflowError(
+            "the cube is blank or zero wherever it would be negative, so its noise cannot be measured: "
+            "use the unmasked cube"
+        )
 
 
 def _by_pixel(voxels: Voxels, sigma: np.ndarray, has_variance: bool) -> np.ndarray:
@@ -113,7 +85,7 @@ def _pixel_levels(
     """The squared relative noise of each pixel and the samples behind it, for two halves of the planes."""
     samples = []
     for start in starts:
-        block = _flagged(read(Box.of((start, *box.start[1:]), (start + length, *box.stop[1:]))))
+        block = flagged(read(Box.of((start, *box.start[1:]), (start + length, *box.stop[1:]))))
         unit = sigma[start : start + length, None, None]
         if len(block) == 2:
             samples.append(block[1] / unit**2)

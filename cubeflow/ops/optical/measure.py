@@ -73,6 +73,8 @@ def measure_lines(
     sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
     noise = without_stars(cube, noise)
     scatter = Scatter.of(noise)
+    places = np.column_stack([peaks[axis] for axis in "zyx"]).round().astype(int)
+    peaks["glare"] = scatter.glare(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
     grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.

@@ -8,16 +8,17 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
-from cubeflow.kernels.baseline import count_valid, whiten
+from cubeflow.kernels.baseline import blank_spikes, count_valid, whiten
 from cubeflow.kernels.sky import CELL, TERMS, cell_sums, plane_offsets, project, sky_spectra, subtract_sky
 from cubeflow.kernels.smoothing import bin_map
 from cubeflow.model.geometry import Geometry
 from cubeflow.model.optical import OpticalNoise, Sampling, Sky, check_seeing
 from cubeflow.ops.optical.clean import cleaned
 from cubeflow.ops.optical.filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.ops.optical.flaws import spike_contrast, spikes_in
 from cubeflow.ops.optical.levels import measure_levels
 from cubeflow.ops.optical.scatter import Depths, measure_depths, with_scatter
-from cubeflow.ops.optical.stars import seeing_from_stars, usual_seeing
+from cubeflow.ops.optical.stars import LEAST_SHARE, seeing_from_stars, usual_seeing
 from cubeflow.tiles.boxes import Box, even
 from cubeflow.tiles.graph import Reader
 
@@ -35,15 +36,13 @@ def measure_optical_noise(cube: xr.DataArray, geometry: Geometry) -> OpticalNois
     if geometry.seeing is not None:
         check_seeing(geometry.seeing, sampling)
     levels = measure_levels(cube, sampling)
-    noise = _survey(cube, replace(levels, seeing=geometry.seeing or usual_seeing(levels)))
-    notes = ["no variance: measured the noise from the data"] * (noise.scale is None)
-    if geometry.seeing is None:
-        seeing, sharpest, note = seeing_from_stars(noise)
-        middle = np.median(sampling.wavelength)
-        if abs(np.log(seeing.fwhm(middle) / noise.seeing.fwhm(middle))) > _SAME_SEEING:
-            noise = _survey(cube, replace(levels, seeing=seeing))
-        noise, notes = replace(noise, seeing=seeing, sharpest=sharpest), [*notes, note]
-    return replace(noise, notes=tuple(notes))
+    if geometry.seeing is not None:
+        return _survey(cube, replace(levels, seeing=geometry.seeing))
+    noise = _survey(cube, replace(levels, seeing=usual_seeing(levels), sharpest=LEAST_SHARE))
+    (seeing, sharpest, note), middle = seeing_from_stars(noise), np.median(sampling.wavelength)
+    if abs(np.log(seeing.fwhm(middle) / noise.seeing.fwhm(middle))) > _SAME_SEEING:
+        noise = _survey(cube, replace(levels, seeing=seeing, sharpest=sharpest))
+    return replace(noise, seeing=seeing, sharpest=sharpest, notes=(*noise.notes, note))
 
 
 def _survey(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
@@ -51,12 +50,12 @@ def _survey(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     whole, field = Box.whole(cube.shape), np.nan_to_num(noise.field, nan=1)
     filters, grid, cores = SeeingFilters.of(noise, [1.0]), whole.coarsen(patch).shape, whole.split(patch)
     boxes = [core.grow((0, filters.reach, filters.reach)).clip(whole) for core in cores]
-    measure = partial(_patch, noise.sigma, noise.strength, field, filters)
+    measure = partial(_patch, noise.sigma, noise.strength, field, filters, spike_contrast(noise))
     results = cleaned(cube, noise, "survey").map("sky", measure, boxes, cores)
     levels, filled = np.zeros((1 + TERMS, cube.shape[0], *grid[1:]), "float32"), np.zeros(cube.shape[0])
     images = np.zeros((grid[0], 1 + TERMS, *cube.shape[1:]), "float32")
     by_plane, by_pixel = np.zeros((2, -(-cube.shape[0] // TYPICAL_PLANES))), np.zeros((3, *cube.shape[1:]))
-    for core, (spectra, maps, counts, depths) in zip(cores, results, strict=True):
+    for core, (spectra, maps, counts, _, depths) in zip(cores, results, strict=True):
         (z, y, x), (segment, row, column) = core.slices, core.coarsen(patch).start
         levels[:, z, row, column], images[segment, :, y, x] = spectra, maps
         filled[z] += counts / field.size
@@ -64,7 +63,8 @@ def _survey(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
         by_pixel[:, y, x] += depths.by_pixel
     sky, continuum = Sky(patch, levels[0], levels[1:], images[:, 1:]), images[:, 0]
     field = np.where(np.isfinite(continuum).any(0), field, np.nan)
-    noise = replace(noise, sky=sky, continuum=continuum, filled=filled, field=field)
+    spikes = np.unique(np.concatenate([spikes for *_, spikes, _ in results]), axis=0)
+    noise = replace(noise, sky=sky, continuum=continuum, filled=filled, field=field, spikes=spikes)
     products = np.sum([depths.products for *_, depths in results], axis=0)
     return with_scatter(noise, filters, Depths(by_plane, by_pixel, products))
 
@@ -74,13 +74,17 @@ def _patch(
     strength: np.ndarray,
     field: np.ndarray,
     filters: SeeingFilters,
+    contrast: float,
     read: Reader,
     box: Box,
     core: Box,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Depths]:
-    """A patch's offsets and sky spectra; continuum and sky maps; valid voxels by plane; and depths."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Depths]:
+    """A patch's offsets and sky spectra; continuum and sky maps; valid voxels by plane; spikes; depths."""
     parts: Any = read(box)
     (block, inverse, knots, places), (z, y, x), inner = parts, box.slices, core.within(box)[1:]
+    spikes = blank_spikes(block, inverse, contrast)
+    block[*spikes.T] = 0
+    own = spikes_in(spikes + box.start, core)
     counts, weights = count_valid(inverse[:, *inner]), sigma.min() / sigma[z]
     weights *= counts > 0
     shares = np.bincount(places.round().astype(int), weights**2, len(knots))
@@ -97,7 +101,7 @@ def _patch(
         whiten(block[slab], inverse[slab], np.ones(_SLAB, "float32"), np.float32(np.nan))
     light = continuum / field[y, x] * np.sqrt(np.mean((weights / sigma.min()) ** 2))
     depths = measure_depths(filters, block, weights, light, box, core)
-    return spectra, np.concatenate([continuum[None], maps])[:, *inner], counts, depths
+    return spectra, np.concatenate([continuum[None], maps])[:, *inner], counts, own, depths
 
 
 def _sky(

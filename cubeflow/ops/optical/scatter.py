@@ -46,13 +46,16 @@ def measure_depths(
     depth *= valid
     depth /= -filters.coverage(known)[0][inner]
     by_plane = [np.einsum("zyx,yx", each, faint, dtype="float32") for each in (depth, valid)]
-    products, steps = np.zeros((2, 3, _LAGS)), []
+    products, steps, troughs = np.zeros((2, 3, _LAGS)), [], []
     for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
         sample = block[start : start + _RUN, *inner]
         steps.append(abs(sample[APART:] - sample[:-APART]))
+        troughs.append(np.where(sample < 0, -sample, np.nan))
         used = (abs(sample) < 5) & faint
         products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
-    white = np.nan_to_num(first_axis_median(np.concatenate(steps))) * MAD_TO_SIGMA / np.sqrt(2)
+    # In a few planes a line raises most steps, but no trough.
+    step, trough = (np.nan_to_num(first_axis_median(np.concatenate(each))) for each in (steps, troughs))
+    white = MAD_TO_SIGMA * np.minimum(step / np.sqrt(2), trough)
     count = valid.sum(0, dtype="float32")
     return Depths(np.array(by_plane), np.array([depth.sum(0), count, white * count]), products)
 

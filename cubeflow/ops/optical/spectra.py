@@ -99,7 +99,7 @@ def half_light_radius(size: Any, seeing: Any) -> Any:
 
 def sky_scatter(noise: OpticalNoise, scatter: Scatter, size: int, z: Any, y: int, x: int) -> np.ndarray:
     """The noise of a source's flux in a plane, over what independent voxels of the stated variance give."""
-    edges = scatter.blank[size, y, x] / noise.patchiness[y, x]
+    edges = scatter.coverage[size, y, x]
     return scatter.correlated[size] * noise.excess[z] * scatter.local(z, y, x, size=size) / edges
 
 

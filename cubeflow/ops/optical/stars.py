@@ -11,6 +11,7 @@ ASSUMED_ARCSEC = 0.8
 _WIDEST_ARCSEC = 2.1
 _LEAST_SNR, _BETA_SNR = 40, 200  # to measure the width, and the wings
 _TRIED = 30
+LEAST_SHARE = 0.45  # of an assumed seeing, that the true one may be
 
 
 def usual_seeing(noise: OpticalNoise) -> Seeing:
@@ -55,7 +56,7 @@ def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
         note = (
             f"no FSF cards and no compact source: assumed a seeing of {fwhm:.2g} arcsec (--seeing overrides)"
         )
-        return usual_seeing(noise), 0.45, note
+        return usual_seeing(noise), LEAST_SHARE, note
     # Galaxies are wider than stars, so the sharpest source is the best guess; among equals, the brightest.
     fit, stamp = min(
         fits, key=lambda each: each[0]["fwhm"] * (1 + 6 / each[0]["snr"] + each[0]["snr"] ** -0.5 / 4)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from astropy.table import Table, vstack
-from scipy import ndimage
 
 from cubeflow.kernels.maxtest import PEAK
 from cubeflow.kernels.sampler.search import SECURE, SHARE_SECURE, Model
@@ -29,7 +28,6 @@ from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import Reader, Voxels
 
 _VOXELS_A_LINE = 1e6  # in a deep field; worth one line against those that the cube itself shows
-_SPIKE = 5.0  # σ
 
 
 def sample_lines(
@@ -85,7 +83,7 @@ def sample_lines(
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
     model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
-    cut = partial(_cut, scatter, noise.excess, middle.widths[1:].min())
+    cut = partial(_cut, scatter, noise.excess)
     seeds = seed_rows(peaks, listed, middle.widths)
     fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
     result = Sampled.of(fits, posterior, noise)
@@ -103,18 +101,12 @@ def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
     return replace(model, correlation=float((2 * (noise.correlation * shares).sum(1) - 1).prod()))
 
 
-def _cut(
-    scatter: Scatter, excess: np.ndarray, fwhm: float, read: Reader, box: Box
-) -> tuple[np.ndarray, np.ndarray]:
-    """The noise allows for sky residuals and for a bright continuum's roughness. Cosmic rays are blanked."""
+def _cut(scatter: Scatter, excess: np.ndarray, read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The noise allows for sky residuals and for a bright continuum's roughness."""
     (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
     inverse = np.where(inverse > 0, inverse, np.nan)
     inverse /= excess[z] * scatter.local(z, y, x, size=0)
-    snr = block * inverse
-    if fwhm > 2.3 and (abs(snr) > _SPIKE).any():
-        around = ndimage.median_filter(abs(np.nan_to_num(snr)), (1, 3, 3))
-        snr[abs(snr) > _SPIKE + 3 * around] = np.nan
-    return snr, 1 / inverse
+    return block * inverse, 1 / inverse
 
 
 def _paper(

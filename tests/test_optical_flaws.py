@@ -1,0 +1,97 @@
+"""Optical cubes with a mistaken variance, cosmic rays, fill values, or smooth noise."""
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from scipy import ndimage
+
+import cubeflow
+
+LINE = {"x": 17.3, "y": 14.6, "z": 70.4, "flux": 400}
+
+
+@pytest.fixture(scope="module")
+def field():
+    return cubeflow.simulate_field((160, 32, 36), [LINE], start=7250, seed=1, edge=3)[0].compute()
+
+
+@pytest.fixture(scope="module")
+def plain(field):
+    (line,) = cubeflow.find(field).lines
+    return line
+
+
+def with_variance(field, variance):
+    return field.assign_coords(variance=(field.dims, np.broadcast_to(variance, field.shape)))
+
+
+@pytest.mark.parametrize(("power", "factor"), [(0.5, 1), (0.5, 1e20), (2, 1), (-1, 1)])
+def test_the_scatter_tells_what_a_variance_holds(field, power, factor):
+    noise = cubeflow.measure_noise(cube := with_variance(field, factor * field.variance.values**power))
+    assert "the variance holds" in noise.notes[0]
+    expected = cubeflow.normalize(field, cubeflow.measure_noise(field))
+    np.testing.assert_allclose(cubeflow.normalize(cube, noise), expected, atol=0.01)
+
+
+def test_a_variance_of_one_number_is_none_and_one_that_hides_data_is_named(field):
+    assert "no variance" in cubeflow.measure_noise(with_variance(field, 1.0)).notes[0]
+    halved = with_variance(field, field.variance.values * (np.arange(36) > 17))
+    assert "% of the data, whose variance is zero" in cubeflow.measure_noise(halved).notes[0]
+
+
+def test_cosmic_rays_of_either_sign_change_nothing_in_any_tiling(field, plain):
+    cube, random = field.copy(), np.random.default_rng(0)
+    cube.values[*random.integers(0, field.shape, (20, 3)).T] += random.uniform(-3000, 3000, 20)
+    cube[30:32, 9, 20:26] += 100
+    cube[70, 14, 19] += 500
+    (line,), (tiled,) = (cubeflow.find(cube, tile=tile).lines for tile in (None, (71, 15, 20)))
+    assert (line["flux"], line["snr"]) == pytest.approx((plain["flux"], plain["snr"]), rel=0.05)
+    assert (tiled["flux"], tiled["snr"]) == (line["flux"], line["snr"])
+
+
+@pytest.mark.parametrize(("seeing", "stated"), [(0.25, True), (0.25, False), (0.5, True)])
+def test_a_bright_sharp_line_is_no_cosmic_ray(seeing, stated):
+    line = {"x": 10, "y": 10, "z": 30, "flux": 1e6}
+    cube = cubeflow.simulate_field((60, 20, 20), [line], seeing=seeing, edge=0, blanks=False)[0]
+    header = cube.cubeflow.header
+    if not stated:
+        del header["FSF*"]
+    assert not len(cubeflow.measure_noise(cubeflow.open_cube(cube.values, header)).spikes)
+
+
+def test_a_line_in_a_corner_is_no_cosmic_ray():
+    corners = [{"x": x, "y": y, "z": z, "flux": 900} for x, y, z in ((0, 0, 30), (23.4, -0.4, 70))]
+    cube, _ = cubeflow.simulate_field((100, 24, 24), corners, start=6600, edge=0, blanks=False)
+    assert sorted(cubeflow.find(cube.compute()).lines["z"].round()) == [30, 70]
+
+
+def test_a_fill_value_is_blank(field):
+    filled, blank = (cubeflow.measure_noise(field.where(field.x > 7, each)) for each in (-999, np.nan))
+    assert "-999" in filled.notes[0]
+    np.testing.assert_array_equal(filled.white, blank.white)
+
+
+def test_a_clipped_cube_is_refused_and_a_bright_one_is_not(field):
+    for masked in field.clip(0), field.where(field > 0):
+        with pytest.raises(cubeflow.CubeflowError, match="unmasked"):
+            cubeflow.measure_noise(masked)
+    assert not cubeflow.measure_noise(field + 100).notes
+
+
+def test_noise_that_is_smooth_on_the_sky_hides_no_line(field, plain):
+    smooth = field.copy(data=ndimage.gaussian_filter(field.fillna(0).values, (0, 1.5, 1.5)))
+    line = cubeflow.find(cubeflow.open_cube(smooth.where(field.notnull()), seeing=1)).lines[0]
+    assert line["snr"] == pytest.approx(plain["snr"], rel=0.25)
+
+
+def test_a_line_is_no_noise_in_a_thin_slab(field, plain):
+    (line,) = cubeflow.find(field[58:82]).lines
+    assert line["snr"] == pytest.approx(plain["snr"], rel=0.15)
+
+
+def test_a_cubelets_stat_is_in_the_square_of_its_unit(tmp_path, field):
+    cube = cubeflow.open_cube(field * 1e-20, unit="erg/s/cm2/Angstrom")
+    with fits.open(cubeflow.find(cube).source(1).write(tmp_path / "a.fits")) as hdus:
+        assert np.nanstd(hdus["DATA"].data[:15] / np.sqrt(hdus["STAT"].data[:15])) == pytest.approx(
+            1, abs=0.1
+        )
