@@ -95,3 +95,13 @@ def test_a_cubelets_stat_is_in_the_square_of_its_unit(tmp_path, field):
         assert np.nanstd(hdus["DATA"].data[:15] / np.sqrt(hdus["STAT"].data[:15])) == pytest.approx(
             1, abs=0.1
         )
+
+
+@pytest.mark.parametrize(("magnitude", "flux"), [(15, 1e6), (17, 2e5)])
+def test_a_galaxy_that_fills_the_field_shows_its_lines_within_its_absorption(magnitude, flux):
+    galaxy = {"kind": "galaxy", "x": 31.3, "y": 33.1, "size": 4, "redshift": 0.05}
+    cube, _ = cubeflow.simulate_field(
+        (400, 64, 64), [galaxy | {"magnitude": magnitude, "flux": flux}], start=6700
+    )
+    redshifts = cubeflow.find(cube.compute()).catalog["redshift"].compressed()
+    assert list(redshifts) == pytest.approx([0.05], abs=5e-4)

@@ -80,7 +80,7 @@ def measure_lines(
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
     measured = measure_emitters(cube, noise, scatter, kept, [grouper.spectrum(e.peak) for e in kept], refine)
-    distinct = _distinct([rows[0] for rows in measured], noise) if refine else range(len(kept))
+    distinct = _distinct(measured, noise) if refine else range(len(kept))
     listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(
         [kept[at] for at in listed],
@@ -92,19 +92,19 @@ def measure_lines(
     )
 
 
-def _distinct(leaders: list[dict[str, float]], noise: OpticalNoise) -> list[int]:
-    """Without the knots of a nebula whose fits have run into a stronger one's."""
-    x, y, z, size, fwhm = (
-        np.array([[row[name] for name in ("x", "y", "z", "size", "fwhm")] for row in leaders])
-        .reshape(-1, 5)
-        .T
-    )
-    y, x = y * noise.stretch[0], x * noise.stretch[1]
-    near = spatial.KDTree(np.column_stack([x, y])).query_ball_point(np.column_stack([x, y]), 0.3 * size)
+def _distinct(measured: list[list[dict[str, float]]], noise: OpticalNoise) -> list[int]:
+    """Without the knots of a nebula or a galaxy whose fits have run into a line of a stronger emitter."""
+    names, owners = ("x", "y", "z", "size", "fwhm"), [at for at, rows in enumerate(measured) for _ in rows]
+    x, y, z, size, fwhm = np.reshape(
+        [[row[n] for n in names] for rows in measured for row in rows], (-1, 5)
+    ).T
+    y, x, leaders = y * noise.stretch[0], x * noise.stretch[1], np.searchsorted(owners, range(len(measured)))
+    places = np.column_stack([x, y])
+    near = spatial.KDTree(places).query_ball_point(places[leaders], 0.3 * size[leaders])
     planes = fwhm / abs(noise.sampling.at(noise.sampling.step, z))
     return [
-        at
-        for at, others in enumerate(near)
+        owners[at]
+        for at, others in zip(leaders, near, strict=True)
         if not any(
             k < at and abs(z[k] - z[at]) < planes[at] and np.hypot(x[k] - x[at], y[k] - y[at]) < 0.3 * size[k]
             for k in others
