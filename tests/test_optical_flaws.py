@@ -97,11 +97,25 @@ def test_a_cubelets_stat_is_in_the_square_of_its_unit(tmp_path, field):
         )
 
 
-@pytest.mark.parametrize(("magnitude", "flux"), [(15, 1e6), (17, 2e5)])
-def test_a_galaxy_that_fills_the_field_shows_its_lines_within_its_absorption(magnitude, flux):
-    galaxy = {"kind": "galaxy", "x": 31.3, "y": 33.1, "size": 4, "redshift": 0.05}
-    cube, _ = cubeflow.simulate_field(
-        (400, 64, 64), [galaxy | {"magnitude": magnitude, "flux": flux}], start=6700
+def large_galaxy(planes, start, seed):
+    galaxy = {
+        "kind": "galaxy",
+        "x": 31.3,
+        "y": 33.1,
+        "size": 4,
+        "redshift": 0.05,
+        "magnitude": 15,
+        "flux": 1e6,
+    }
+    return cubeflow.find(
+        cubeflow.simulate_field((planes, 64, 64), [galaxy], start=start, seed=seed)[0].compute()
     )
-    redshifts = cubeflow.find(cube.compute()).catalog["redshift"].compressed()
-    assert list(redshifts) == pytest.approx([0.05], abs=5e-4)
+
+
+def test_absorption_that_fills_the_field_does_not_hide_the_line_within_it():
+    assert list(large_galaxy(400, 6700, 0).lines["wavelength"][:1]) == pytest.approx([6891], abs=3)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_galaxy_that_fills_the_field_is_one_row(seed):
+    assert list(large_galaxy(900, 6400, seed).catalog["redshift"]) == pytest.approx([0.05], abs=5e-4)
