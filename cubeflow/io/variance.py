@@ -56,9 +56,18 @@ class PlaneNoise(NamedTuple):
 
     @property
     def is_informative(self) -> bool:
-        """Whether the variance leaves any data, and is more than one number that stands in for it."""
-        used = self.along_rows > 0
-        return bool(used.any() and self.stated[used].min() < self.highest[used].max())
+        """Whether the variance leaves any data, and is not one number that stands in for an uneven noise."""
+        if not (used := self.along_rows > 0).any():
+            return False
+        return bool(self.stated[used].min() < self.highest[used].max() or not self.astray)
+
+    @property
+    def astray(self) -> float:
+        """The share of the planes whose scatter is plainly not the usual one."""
+        ratios = self.along_rows[self.quiet] / np.median(self.along_rows[self.along_rows > 0])
+        return (abs(np.log(ratios)) > np.maximum(_ASTRAY, 4 * self.errors[self.quiet])).sum() / len(
+            self.level
+        )
 
     @property
     def errors(self) -> np.ndarray:
@@ -88,10 +97,9 @@ class PlaneNoise(NamedTuple):
 
     def scales(self) -> np.ndarray:
         """A voxel's noise over its stated σ: one number for most planes, unless the variance misses them."""
-        ratio, quiet, stated = self.scatter, self.quiet, filled(self.stated)
-        usual = np.median(ratio[ratio > 0])
-        astray = abs(np.log(ratio[quiet] / usual)) > np.maximum(_ASTRAY, 4 * self.errors[quiet])
-        if astray.sum() > _MOST_ASTRAY * len(ratio) or (astray.any() and np.ptp(stated) < 0.01 * stated[0]):
+        ratio, stated = self.scatter, filled(self.stated)
+        usual, is_flat = np.median(ratio[ratio > 0]), np.ptp(stated) < 0.01 * stated[0]
+        if self.astray > (0 if is_flat else _MOST_ASTRAY):
             return self.own_scales()
         # A plane whose variance is plainly understated takes its own scale.
         is_understated = (ratio > 1.4 * usual) & (stated < 0.7 * ndimage.median_filter(stated, 15))

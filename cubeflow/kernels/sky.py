@@ -1,7 +1,5 @@
 """What sky subtraction leaves behind: an offset in each plane, and patterns that follow the sky lines."""
 
-import warnings
-
 import numpy as np
 from scipy import ndimage
 from scipy.sparse.linalg import eigsh
@@ -78,7 +76,7 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
     if live.sum() < 3:
         return offsets
     total, weight, strength = total[live], weight[live], strength[live]
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with np.errstate(divide="ignore", invalid="ignore"):
         ordered, count = np.sort(total / weight, axis=1), (weight > 0).sum(1, keepdims=True)
         low, middle, high = (
             np.take_along_axis(ordered, (count * q).astype(int), 1) for q in (0.16, 0.5, 0.84)

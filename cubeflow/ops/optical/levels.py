@@ -1,6 +1,5 @@
 """The noise of an optical cube by plane and over the field, before its continuum is known."""
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -91,8 +90,7 @@ def _pixel_levels(
             samples.append(block[1] / unit**2)
             continue
         steps = (block[0, APART:] - block[0, :-APART]) / np.hypot(unit[APART:], unit[:-APART])
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            steps -= np.nanmedian(steps[:, ::3, ::3], (1, 2), keepdims=True)  # sky residuals
+        steps -= first_axis_median(steps[:, ::3, ::3].reshape(len(steps), -1).T)[:, None, None]  # the sky's
         samples.append((MAD_TO_SIGMA * steps) ** 2)
     halves = [np.concatenate(samples[half::2], dtype="float32") for half in (0, 1)]
     return np.array(
