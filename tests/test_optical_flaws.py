@@ -119,3 +119,10 @@ def test_absorption_that_fills_the_field_does_not_hide_the_line_within_it():
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_galaxy_that_fills_the_field_is_one_row(seed):
     assert list(large_galaxy(900, 6400, seed).catalog["redshift"]) == pytest.approx([0.05], abs=5e-4)
+
+
+@pytest.mark.parametrize("option", [{"method": "lisa"}, {"min_width": 20}])
+def test_a_radio_option_is_refused_before_anything_is_written(field, tmp_path, option):
+    with pytest.raises(cubeflow.CubeflowError, match="radio cubes"):
+        cubeflow.find(field, tmp_path / "run", store=tmp_path / "cube.zarr", **option)
+    assert not list(tmp_path.iterdir())

@@ -94,3 +94,8 @@ def test_nothing_is_overwritten_unasked(tmp_path, large):
         stored * 2, tmp_path / "a.zarr", overwrite=True
     )  # made from the one it replaces
     np.testing.assert_array_equal(doubled.values, 2 * large.values)
+
+
+def test_a_local_name_is_no_chain_of_urls(galaxy, tmp_path):
+    stored = cubeflow.convert(galaxy[0], tmp_path / "a::b" / "cube.zarr")
+    np.testing.assert_array_equal(stored, galaxy[0])

@@ -45,9 +45,13 @@ def check_mark(mark: dict[str, Any]) -> None:
 def open_dataset(path: Location) -> xr.Dataset:
     """Any Zarr group, with nothing read but its coordinates."""
 
+    import zarr  # slow to import, and FITS files need none
+
+    store = zarr.storage.LocalStore(path.url, read_only=True) if path.is_local else path.url  # :: is no chain
+
     def read(*_: Any) -> xr.Dataset:
         try:
-            return xr.open_zarr(path.url, chunks=None, consolidated=False)
+            return xr.open_zarr(store, chunks=None, consolidated=False)
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             cause = path.censor(str(error).splitlines()[0])
             raise CubeflowError(f"not a Zarr store that xarray can open ({cause})") from None

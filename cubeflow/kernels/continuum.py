@@ -3,8 +3,6 @@
 Only significant pixels and their neighbours are corrected, since a baseline adds noise of its own.
 """
 
-import warnings
-
 import numpy as np
 from scipy import ndimage
 
@@ -71,7 +69,7 @@ def fit_continuum(
 
     `knots` is (pixel, knot), and `inflation` multiplies the pixel's noise to cover what is left.
     """
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # blank spectra
+    with np.errstate(all="ignore"):  # blank spectra
         means, scatter = levels[:, 0], _thermal_scatter(levels[:, 0], levels[:, 1])
         filled = np.flatnonzero(np.isfinite(means).any((1, 2)))
         if len(filled) < _FEWEST_SEGMENTS:
@@ -83,7 +81,10 @@ def fit_continuum(
             )
         ends, common = filled[[0, -1]], first_axis_median(_few(means).reshape(len(means), -1).T)
         # A small level that the whole field shares is the cube's offset, and is measured as such.
-        if abs(shared_level(*common[ends])) < 2 * np.nanmedian(_few(scatter)[ends], (1, 2)).min():
+        if (
+            abs(shared_level(*common[ends]))
+            < 2 * first_axis_median(_few(scatter)[ends].reshape(2, -1).T).min()
+        ):
             means = means - np.nan_to_num(common)[:, None, None]
         if len(levels) < LONG_BAND:
             inner = slice(ends[0], ends[1] + 1)
@@ -93,7 +94,10 @@ def fit_continuum(
 
 
 def first_axis_median(values: np.ndarray) -> np.ndarray:
-    """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`."""
+    """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`.
+
+    It gives no warning of blanks, which tasks could not filter safely from several threads.
+    """
     ordered = np.moveaxis(values, 0, -1).copy()  # contiguous rows sort with vector instructions
     ordered.sort()
     count = np.isfinite(values).sum(0)[..., None]
@@ -122,7 +126,7 @@ def _thermal_scatter(means: np.ndarray, steps: np.ndarray) -> np.ndarray:
     segment = first_axis_median(_few(steps).reshape(len(steps), -1).T)[:, None, None]
     model = segment * first_axis_median(steps / segment)
     ratio = (_few(means) - first_axis_median(_few(means))) / _few(model)
-    typical = np.nanmedian(abs(np.diff(ratio, axis=0))) / np.float32(np.sqrt(2))
+    typical = first_axis_median(abs(np.diff(ratio, axis=0)).ravel()) / np.float32(np.sqrt(2))
     # One channel of interference scatters its segment's mean by more than the steps suggest.
     own = first_axis_median(abs(ratio).reshape(len(ratio), -1).T)
     return model * MAD_TO_SIGMA * np.where(own > 1.3 * typical, own, typical)[:, None, None]
@@ -133,7 +137,9 @@ def _fit_long(
 ) -> tuple[np.ndarray, ...]:
     scores, count, groups = abs(means / scatter), np.isfinite(means).sum(0), knot_groups(len(means))
     # Clipping leaves a galaxy a few segments' worth of say. The mean of min(|N(0, 1)|, 2.5) is 0.794.
-    excess = (np.nanmean(np.minimum(scores, 2.5), 0) - 0.794) * np.sqrt(count) / 0.59
+    excess = (
+        (np.nansum(np.minimum(scores, 2.5), 0) / np.isfinite(scores).sum(0) - 0.794) * np.sqrt(count) / 0.59
+    )
     found = excess > _SIGNIFICANT
     # Most segments must agree. In noise the median score is 0.674 ± 0.79 / √count.
     found[found] = first_axis_median(scores[:, found]) > np.minimum(
@@ -158,7 +164,7 @@ def _fit_short(
     flat = np.nansum(((means - mean) / scatter) ** 2, 0) < count + 1.5 * np.sqrt(2 * count)
     level = abs(ends.mean(0))
     even = abs(ends[0] - ends[1]) < 4 * error + 0.2 * level
-    unbroken = np.nanmin(np.sign(ends.sum(0)) * means, 0) > 0.7 * level - 2.5 * error
+    unbroken = np.fmin.reduce(np.sign(ends.sum(0)) * means) > 0.7 * level - 2.5 * error
     found = even & unbroken & (abs(ends).min(0) > 3 * error) & (ends[0] * ends[1] > 0)
     # The outskirts of a galaxy can look flat too, but they are not its peak.
     summit = abs(mean) >= ndimage.maximum_filter(np.nan_to_num(abs(mean)), 2 * reach + 1)

@@ -3,8 +3,6 @@
 Steps and standing waves are told from emission by that likeness: the sky has structure, and they have none.
 """
 
-import warnings
-
 import numpy as np
 
 from cubeflow.kernels.clouds import scatter_limit, with_wings
@@ -49,7 +47,7 @@ def fit_ripple(sums: np.ndarray, radii: np.ndarray, beam: float) -> np.ndarray |
 
     `sums` are the `region_sums` of the whole band, and `radii` the regions' distances from the centre.
     """
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # blank channels and regions
+    with np.errstate(all="ignore"):  # blank channels and regions
         total, count, everything, good, sigma = sums
         free, sigma = count.sum(1) / good.sum(1), first_axis_median(sigma.T)
         level, mean = total.sum(1) / count.sum(1), everything.sum(1) / good.sum(1)

@@ -86,8 +86,10 @@ class Geometry:
                 unit = None  # pipelines write Jy for both Jy/beam and Jy/pixel
             elif not description.is_optical:
                 notes += (f"took {unit} as per pixel, since there is no beam (--unit and --beam override)",)
+        if (binning := abs(step[0] * step[1])) > 1:
+            notes += (f"took each pixel as the mean of {binning:g} of the header's: divide a sum by that",)
         stated = description.faults, description.quantised, description.is_optical, description.seeing
-        return cls(cube.shape, wcs, beams, unit, abs(step[0] * step[1]), notes, *stated)
+        return cls(cube.shape, wcs, beams, unit, binning, notes, *stated)
 
     @property
     def beam(self) -> "radio_beam.Beam | None":

@@ -20,6 +20,17 @@ from cubeflow.pipelines.settings import Settings
 from cubeflow.tiles.plan import task_bytes
 
 PathLike = str | os.PathLike[str]
+_RADIO_ONLY = (
+    "min_width",
+    "mask_clip",
+    "continuum",
+    "networks",
+    "models",
+    "weights",
+    "gain",
+    "primary_beam",
+    "beam",
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +65,7 @@ class Job:
         try:
             geometry = Geometry.of(cube)
             geometry.check()
-            if settings.method == "selfi" and not geometry.is_optical:
-                raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
+            _check_options(settings, geometry.is_optical)
         except CubeflowError as error:
             raise error.about(source) from None
         if settings.models is not None:
@@ -80,3 +90,13 @@ class Job:
             except OSError as error:
                 raise cannot_write(self.store, "the store", error) from None
         return marks_for(self.run, marks)
+
+
+def _check_options(settings: Settings, is_optical: bool) -> None:
+    if settings.method == "selfi" and not is_optical:
+        raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
+    if settings.method == "lisa" and is_optical:
+        raise CubeflowError("--method lisa is for radio cubes, and this is an optical one")
+    for name in _RADIO_ONLY if is_optical else ():
+        if getattr(settings, name) != Settings.model_fields[name].default:
+            raise CubeflowError(f"{name} (--{name.replace('_', '-')}) applies only to radio cubes")

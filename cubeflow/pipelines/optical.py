@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cubeflow.model.errors import CubeflowError
 from cubeflow.model.flux import line_flux_scale
 from cubeflow.model.geometry import Geometry
 from cubeflow.ops.noise import measure_noise
@@ -20,27 +19,10 @@ from cubeflow.pipelines.selfi import selfi
 from cubeflow.pipelines.settings import Settings
 
 log = logging.getLogger("cubeflow")
-_RADIO_ONLY = (
-    "min_width",
-    "mask_clip",
-    "continuum",
-    "networks",
-    "models",
-    "weights",
-    "gain",
-    "primary_beam",
-    "beam",
-)
 
 
 def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> Result:
     """Search `data`, which is `cube` or a copy of it in memory."""
-    if settings.method == "lisa":
-        raise CubeflowError("--method lisa is for radio cubes, and this is an optical one")
-    if idle := [
-        name for name in _RADIO_ONLY if getattr(settings, name) != Settings.model_fields[name].default
-    ]:
-        raise CubeflowError(f"{idle[0]} (--{idle[0].replace('_', '-')}) applies only to radio cubes")
     geometry = Geometry.of(cube)
     if np.isnan(line_flux_scale(geometry, geometry.wavelength(0))):
         log.warning(

@@ -102,7 +102,10 @@ class Result:
     def need_cube(self) -> xr.DataArray:
         """The cube, or an error that says why it is missing."""
         if self.cube is None:
-            raise CubeflowError(f"this needs the cube, and {self.absent}: give --cube, or cube= to open_run")
+            raise CubeflowError(
+                f"this needs the cube, and {self.absent}. For a cube that is elsewhere, "
+                "give --cube, or cube= to open_run"
+            )
         return self.cube
 
     def need_masks(self) -> Masks:
