@@ -344,6 +344,16 @@ def test_a_star_is_a_point_in_the_narrow_field_mode():
     assert found["major"] < 0.5
 
 
+@pytest.mark.parametrize(("temperature", "flux"), [(3500, 30000), (5500, 4000)])
+def test_a_very_bright_star_fakes_no_lines_and_keeps_its_neighbours(temperature, flux):
+    star = {"kind": "star", "x": 24.3, "y": 24.6, "magnitude": 13, "temperature": temperature}
+    lines = [{"x": 33, "y": 25, "z": 60, "flux": flux}, {"x": 24, "y": 8, "z": 260, "flux": 1000}]
+    cube, _ = cubeflow.simulate_field((400, 50, 50), [star, *lines], seed=1, start=5700)
+    found = search(cube.compute()).lines
+    assert [len(near(found, line, planes=2)) for line in lines] == [1, 1]
+    assert len(found) == 2
+
+
 def test_a_nebula_wider_than_any_ellipse_is_one_object():
     gas = OII | {"redshift": 0.85, "flux": 6000, "size": 1.3, "sersic": 0.5, "axis_ratio": 0.6, "rotation": 0}
     clouds = [gas | {"x": x, "y": y, "pa": pa} for x, y, pa in ((14, 18, 0), (26, 21, 70))]

@@ -12,6 +12,7 @@ from cubeflow.model.geometry import Geometry
 from cubeflow.ops.matched_filter import matched_filter
 from cubeflow.ops.max_test import max_test
 from cubeflow.ops.noise import measure_noise
+from cubeflow.ops.optical.glare import without_stars
 from cubeflow.ops.optical.measure import measure_lines
 from cubeflow.ops.selfi.describe import describe_objects
 from cubeflow.ops.selfi.lines import sample_lines
@@ -40,7 +41,9 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any
     for note in noise.notes:
         log.info(note)
     white = sample_continuum(data, noise, axes=settings.axes, sources=sources)
-    filtered = matched_filter(data, noise, tile=settings.tile, **_TEMPLATE)
+    starless = without_stars(data, noise)
+    searched = starless if settings.posterior == "lines" else noise
+    filtered = matched_filter(data, searched, tile=settings.tile, **_TEMPLATE)
     planes = measure_planes(filtered, patch=_PATCH).fillna({"mean": 0, "sigma": 1})
     planes = planes.assign(mean=planes["mean"].clip(*_MEAN), sigma=planes["sigma"].clip(*_SIGMA))
     rates = {"false_alarm": settings.false_alarm, "false_discovery": settings.false_discovery}
@@ -55,9 +58,9 @@ def selfi(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any
         **rates,
     )
     emitters = sample_lines(
-        data, noise, test, posterior=posterior, white=white, axes=settings.axes, sources=sources
+        data, searched, test, posterior=posterior, white=white, axes=settings.axes, sources=sources
     )
-    tables = partial(measure_lines, data, emitters.objects, noise, continuum=white.objects, refine=False)
+    tables = partial(measure_lines, data, emitters.objects, starless, continuum=white.objects, refine=False)
     catalog, lines = optical_listed(tables, settings.min_reliability, marks)
     fit = describe_objects(data, noise, catalog, test, white, emitters, posterior)
     return Result(catalog, cube, noise, None, lines, peak_snr=test.peaks["snr"].data, selfi=fit)

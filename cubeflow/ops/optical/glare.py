@@ -49,7 +49,8 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
         Box.of((0, *at), (noise.shape[0], *(at + 1))).grow((0, *radius)).clip(whole)
         for at, radius in zip(places.round(), radii, strict=True)
     ]
-    found = cleaned(cube, noise, "pair").map("stars", partial(_star, noise, scatter), boxes, list(places))
+    rows = list(np.column_stack([places, glare]))
+    found = cleaned(cube, noise, "pair").map("stars", partial(_star, noise, scatter), boxes, rows)
     roughness = noise.roughness.copy()
     for star, left in found:
         roughness[star.sky] = np.minimum(roughness[star.sky], noise.roughness[star.sky] * left)
@@ -58,10 +59,10 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
 
 
 def _star(
-    noise: OpticalNoise, scatter: Scatter, read: Reader, box: Box, place: np.ndarray
+    noise: OpticalNoise, scatter: Scatter, read: Reader, box: Box, row: np.ndarray
 ) -> tuple[Star, np.ndarray]:
-    """A star, and the share of the roughness around it that its removal leaves."""
-    y, x = np.ogrid[box.slices[1:]]
+    """The star of a `row` of (y, x, glare), and the share of the roughness that its removal leaves."""
+    place, (y, x) = row[:2], np.ogrid[box.slices[1:]]
     distance = noise.distance(y - place[0], x - place[1])
     core = distance <= max(_CORE * scatter.filters.fwhm, 1, distance.min())
     images = _images(noise, box, noise.sampling.squared_distances(y - place[0], x - place[1]), core)
@@ -80,7 +81,7 @@ def _star(
     is_free = ~np.any(own, axis=0)
     # Taking too much of a bump and too little of a trough leaves nothing that could pass for emission.
     features = (features + _MISMATCH * abs(features)) * is_free
-    star = Star(box.start[1:], images, core, features.astype("float32"))
+    star = Star(box.start[1:], images, core, features.astype("float32"), float(row[2]))
     before, after = _depths(noise, scatter.filters, star, is_free, read, box)
     blank = scatter.blank[0][star.sky]
     local = (

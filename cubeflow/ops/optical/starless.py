@@ -18,6 +18,7 @@ class Star:
     images: np.ndarray  # (segment, y, x)
     core: np.ndarray  # (y, x): the pixels in which the features were read
     features: np.ndarray  # (z,); zero around the star's own lines
+    glare: float  # the scatter that it gives its core, over that of blank sky
 
     @property
     def sky(self) -> tuple[slice, ...]:

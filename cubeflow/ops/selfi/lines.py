@@ -17,7 +17,9 @@ from cubeflow.model.optical import OpticalNoise
 from cubeflow.ops.max_test import MaxTest
 from cubeflow.ops.normalize import normalize
 from cubeflow.ops.optical.bank import Scatter
-from cubeflow.ops.optical.clean import cleaned
+from cubeflow.ops.optical.clean import check_noise, cleaned
+from cubeflow.ops.optical.glare import without_stars
+from cubeflow.ops.selfi.dazzle import Dazzle
 from cubeflow.ops.selfi.nebulae import join_nebulae
 from cubeflow.ops.selfi.rate import pixels_of, rate_lines, rate_peaks
 from cubeflow.ops.selfi.sampled import Sampled, axes_in_pixels
@@ -42,6 +44,8 @@ def sample_lines(
 ) -> Sampled:
     """Sample the emitters of an optical cube, wherever the max-test proposes one.
 
+    Under "lines", bright stars lose their features first, and `find_lines` vets what lies near the brightest.
+
     Parameters
     ----------
     cube : cube
@@ -58,7 +62,7 @@ def sample_lines(
         Further places to start from: `ra dec` or `x y`, with a `wavelength` or a plane `z`.
     """
     cube = as_cube(cube)
-    voxels = cleaned(cube, noise, "pair")
+    check_noise(cube, noise)
     if posterior not in ("lines", "paper"):
         raise CubeflowError(f"posterior must be 'lines' or 'paper', not {posterior!r}")
     if not isinstance(test, MaxTest) or test.cube.shape != cube.shape:
@@ -79,15 +83,19 @@ def sample_lines(
         result = _paper(cube, noise, test, _at(model, noise, noise.shape[0] // 2), white, listed)
         rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
         return result
+    noise = without_stars(cube, noise)
+    middle = _at(model, noise, noise.shape[0] // 2)
+    scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
+    dazzle = Dazzle.of(cube, noise, scatter, middle.widths, test.tile)
+    peaks = dazzle.proposals(peaks)
     secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
-    model_at, middle = partial(_at, model, noise), _at(model, noise, noise.shape[0] // 2)
-    scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
     cut = partial(_cut, scatter, noise.excess)
     seeds = seed_rows(peaks, listed, middle.widths)
-    fits = sample_groups(voxels, cut, "sampler", seeds, model_at)
+    fits = sample_groups(cleaned(cube, noise, "pair"), cut, "sampler", seeds, partial(_at, model, noise))
     result = Sampled.of(fits, posterior, noise)
-    rate_lines(result.objects, fits, test.exclude, model.intensity, noise)
+    rate_lines(result.objects, fits, test.exclude | dazzle.sky, model.intensity, noise)
+    dazzle.limit(result.objects)
     return join_nebulae(result, test.maximum, middle)
 
 
