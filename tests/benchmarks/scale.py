@@ -2,7 +2,7 @@
 
 python tests/benchmarks/scale.py graph       the challenge's graphs: time, tasks and memory
 python tests/benchmarks/scale.py large       memory and rate on a lazy 40 GB cube, beside a small one
-python tests/benchmarks/scale.py workers     two workers against one; needs two idle cores
+python tests/benchmarks/scale.py workers     two workers against one on that cube; needs two idle cores
 python tests/benchmarks/scale.py client      what the client's memory grows by, with and without sources
 python tests/benchmarks/scale.py project     costs measured here, projected to 16, 128 and 1,024 cores
 """
@@ -36,7 +36,7 @@ from cubeflow.tiles.boxes import Box
 from cubeflow.tiles.graph import MOST_TASKS, Voxels
 from cubeflow.tiles.sources import Source
 
-CHALLENGE, SMALL, WIDE = (6668, 5851, 5851), (6668, 384, 384), (6668, 512, 512)
+CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
 SIMULATING = []  # CPU seconds
 SOURCE_STAGES = ("classifier", "regressor", "mask", "bridge", "measure")
 
@@ -126,12 +126,16 @@ def lazy_search(block, shape):
     return cost
 
 
+def large_shape(arguments):
+    side = math.ceil(math.sqrt(arguments.gigabytes * 1e9 / 4 / SMALL[0]))
+    return SMALL[0], side, side
+
+
 def large(arguments):
     warm_up()
-    side = math.ceil(math.sqrt(arguments.gigabytes * 1e9 / 4 / SMALL[0]))
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         block = stored_block(folder)
-        small, wide = lazy_search(block, SMALL), lazy_search(block, (SMALL[0], side, side))
+        small, wide = lazy_search(block, SMALL), lazy_search(block, large_shape(arguments))
     print(f"the large cube runs at {small / wide:.0%} of the small one's rate")
 
 
@@ -146,7 +150,7 @@ def warm_workers(count):
 def workers(arguments):
     warm_up()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-        cube = cubeflow.convert(repeated(stored_block(folder), WIDE), Path(folder, "cube.zarr"))
+        cube = repeated(stored_block(folder), large_shape(arguments))
         seconds = collections.defaultdict(list)
         for count in (1, 2) * arguments.repeats:
             with warm_workers(count):
@@ -247,9 +251,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gigabytes", type=float, default=40, help="of the large cube")
-    parser.add_argument("--repeats", type=int, default=3, help="of the part `workers`")
+    parser.add_argument("--repeats", type=int, default=2, help="of the part `workers`")
     parser.add_argument("--method", default="matched", help="the finder to project")
-    parser.add_argument("--folder", help="for up to 9 GB of temporary files")
+    parser.add_argument("--folder", help="for up to 8 GB of temporary files")
     parser.add_argument("--rate", type=float, default=100, help="assumed MB/s from storage to each core")
     parser.add_argument("--storage", type=float, default=20, help="assumed GB/s of the storage in all")
     arguments = parser.parse_args()
