@@ -185,7 +185,7 @@ def test_a_run_finds_its_cube_or_says_what_it_needs(saved_run, tmp_path):
     (tmp_path / "a").rename(tmp_path / "b")
     moved = cubeflow.open_run(tmp_path / "b/run").cube.cubeflow
     assert (moved.unit, moved.beam.major.to_value(u.arcsec)) == (u.mJy / u.beam, pytest.approx(9))
-    with pytest.raises(CubeflowError, match="was not a file.* give --cube"):
+    with pytest.raises(CubeflowError, match=r"was not a file.* give --cube"):
         cubeflow.open_run(tmp_path / "part").source(1)
     cube = cubeflow.open_cube(tmp_path / "b/cube.fits")
     assert cubeflow.open_run(tmp_path / "part", cube[:96]).source(1).cubelet.size
