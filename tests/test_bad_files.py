@@ -15,8 +15,8 @@ from onnx import TensorProto, helper
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.io import opening
-from cubeflow.io.models import load_model
+from cubeflow.io.fits import opening
+from cubeflow.radio.networks.model_files import load_model
 
 
 @pytest.fixture(scope="module")

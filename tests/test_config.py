@@ -2,8 +2,8 @@
 
 import pytest
 
-from cubeflow.model.errors import CubeflowError
-from cubeflow.pipelines.settings import Settings
+from cubeflow.core.errors import CubeflowError
+from cubeflow.run.settings import Settings
 
 CLEAN = '# Müller\'s field\nmin_reliability = 0.75\nweights = "maps/né.fits"\nbeam = [8.5, 7]\n'
 FORMS = {

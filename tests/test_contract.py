@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import cubeflow
-from cubeflow.tiles.graph import Voxels
-from cubeflow.tiles.sources import Overlap
+from cubeflow.engine.graph import Voxels
+from cubeflow.engine.readers import Overlap
 
 SHAPE = (48, 38, 45)
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow import CubeflowError, Geometry
-from cubeflow.model.flux import flux_scale
-from cubeflow.model.quantities import C_KMS, HI_HZ
+from cubeflow.core.flux import flux_scale
+from cubeflow.core.quantities import C_KMS, HI_HZ
 
 
 def reopen(tmp_path, hdus, name="cube.fits", **overrides):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow import CubeflowError, denoise, measure_wavelet_noise
-from cubeflow.tiles.graph import Voxels
+from cubeflow.engine.graph import Voxels
 
 RMS = 30e-6
 

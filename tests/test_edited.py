@@ -11,9 +11,9 @@ from astropy.coordinates import SkyCoord
 from astropy.table import Table
 
 import cubeflow
-from cubeflow.evaluate.truth import read_truth
-from cubeflow.io import ecsv
-from cubeflow.model.errors import CubeflowError
+from cubeflow.analysis.scoring.truth import read_truth
+from cubeflow.core.errors import CubeflowError
+from cubeflow.io.tables import ecsv
 
 STORED = Path(__file__).parent / "formats"
 

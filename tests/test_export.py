@@ -22,7 +22,7 @@ from runs import GALAXIES, NAMES, rename, run, saved_run, search  # noqa: F401
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.pipelines.marks import apply_marks
+from cubeflow.run.marks import apply_marks
 
 STORED = Path(__file__).parent / "formats"
 

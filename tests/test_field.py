@@ -3,9 +3,9 @@ import pytest
 from astropy.table import Table
 from scipy import optimize, stats
 
-from cubeflow.model.errors import CubeflowError
-from cubeflow.model.geometry import Geometry
-from cubeflow.simulate.field import field_objects, simulate_field
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.optical.simulate.field import field_objects, simulate_field
 
 PLAIN = {"edge": 0, "blanks": False, "stripes": 0, "smooth_residuals": 0}
 CLEAN = {"rms": 0, "blanks": False}

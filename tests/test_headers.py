@@ -11,9 +11,9 @@ from radio_beam import Beam
 
 import cubeflow
 from cubeflow import CubeflowError, Geometry
-from cubeflow.io.hdus import Headers
-from cubeflow.model.flux import flux_scale
-from cubeflow.model.quantities import C_KMS, HI_HZ, parse_unit
+from cubeflow.core.flux import flux_scale
+from cubeflow.core.quantities import C_KMS, HI_HZ, parse_unit
+from cubeflow.io.fits.hdus import Headers
 
 SKY = {"CTYPE1": "RA---SIN", "CRVAL1": 150.0, "CRPIX1": -40.0, "CDELT1": -2e-3, "EQUINOX": 2000.0}
 SKY |= {"CTYPE2": "DEC--SIN", "CRVAL2": 52.0, "CRPIX2": 90.0, "CDELT2": 3e-3}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import cubeflow
-from cubeflow.evaluate.placing import deal, free_places
-from cubeflow.model.errors import CubeflowError
+from cubeflow.analysis.completeness.placing import deal, free_places
+from cubeflow.core.errors import CubeflowError
 
 
 def test_added_sources_are_the_simulators_and_leave_flags_alone():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cubeflow
-from cubeflow.kernels import jit
+from cubeflow.core.numerics import jit
 
 ROOT = Path(__file__).parents[1]
 SOURCES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "cubeflow").rglob("*.py")}

@@ -8,9 +8,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 import cubeflow
-from cubeflow.ops.domains import sky_domains
-from cubeflow.ops.islands import _tile_islands
-from cubeflow.tiles.boxes import Box
+from cubeflow.core.boxes import Box
+from cubeflow.engine.partition import sky_domains
+from cubeflow.radio.lisa.islands import _tile_islands
 
 SHAPE = (30, 41, 37)
 

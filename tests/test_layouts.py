@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import cubeflow
 from cubeflow import CubeflowError, Geometry
-from cubeflow.model.quantities import HI_HZ
+from cubeflow.core.quantities import HI_HZ
 
 MEASURED = ("freq", "flux", "w20", "hi_size", "hi_mass")
 

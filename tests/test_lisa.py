@@ -10,8 +10,8 @@ from scipy import ndimage, stats
 
 import cubeflow
 from cubeflow.cli.commands import commands
-from cubeflow.pipelines.lisa import lisa_candidates, lisa_likelihoods
-from cubeflow.pipelines.settings import Settings
+from cubeflow.radio.lisa.finder import lisa_candidates, lisa_likelihoods
+from cubeflow.run.settings import Settings
 
 # The first two share a line of sight, and the last lies on the corner of four domains.
 PLACES = [(14, 15, 60), (14, 15, 200), (50, 12, 130), (32, 32, 120)]
@@ -95,7 +95,9 @@ def test_a_users_threshold_replaces_the_automatic_one(field):
 def test_a_candidate_is_rated_as_the_matched_filter_sees_it(field, monkeypatch):
     cube, noise = field
     # Excess scatter is measured below zero, where the negated cube has its galaxies.
-    monkeypatch.setattr("cubeflow.ops.peaks.noise_excess", lambda depths, *_: np.ones(depths.shape[:3]))
+    monkeypatch.setattr(
+        "cubeflow.radio.matched.peaks.noise_excess", lambda depths, *_: np.ones(depths.shape[:3])
+    )
     x, y, z = np.transpose([*PLACES, (50, 50, 30)])
     peaks = cubeflow.rate_candidates(cube, Table({"x": x, "y": y, "z": z}), noise)
     assert sorted(peaks["candidate"]) == [0, 1, 2, 3]

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.io import ranges
-from cubeflow.io.location import Location
-from cubeflow.io.outage import Outage
+from cubeflow.io.storage import ranges
+from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import Outage
 
 ROOT = Location("memory://survey")
 
@@ -170,7 +170,7 @@ def test_keys_that_cannot_write_or_delete_stop_the_work_before_it_starts(hdu, mo
     cubeflow.convert(hdu, ROOT / "a.zarr")
     monkeypatch.setattr(MemoryFileSystem, "rm", lambda *_, **__: [])  # as s3fs answers a refusal
     monkeypatch.setattr(MemoryFileSystem, refused, refuse)
-    monkeypatch.setattr("cubeflow.evaluate.inject.find", None)
+    monkeypatch.setattr("cubeflow.analysis.completeness.inject.find", None)
     with pytest.raises(CubeflowError, match="Access Denied"):
         cubeflow.inject(hdu, ROOT / "run")
     with pytest.raises(CubeflowError, match="Access Denied"):  # chunks that stayed would pass for new ones

@@ -15,8 +15,8 @@ from test_export import write_marks
 from test_report import read
 
 import cubeflow
-from cubeflow.pipelines.places import places_of
-from cubeflow.pipelines.restore import optical_listed, radio_listed
+from cubeflow.run.mark_matching import places_of
+from cubeflow.run.restore import optical_listed, radio_listed
 
 
 def accept(catalog, row, lines=None):

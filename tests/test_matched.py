@@ -15,8 +15,8 @@ from scipy import ndimage
 
 import cubeflow
 from cubeflow import Flag
-from cubeflow.kernels.masks import add_margins, join_runs, paint, to_runs
-from cubeflow.ops.reliability import expected_noise_peaks
+from cubeflow.core.mask_runs import add_margins, join_runs, paint, to_runs
+from cubeflow.radio.matched.reliability import expected_noise_peaks
 
 RMS = 30e-6
 
@@ -288,7 +288,7 @@ def test_runs_joined_across_a_face_label_as_scipy_does(seed, cut):
 def test_margins_are_a_dilation_that_takes_no_voxel_away(seed):
     mask = np.random.default_rng(seed).random((7, 14, 15)) < 0.01
     mask[3, 0, 14] = True
-    with mock.patch("cubeflow.kernels.masks._MOST_RUNS", 5):
+    with mock.patch("cubeflow.core.mask_runs._MOST_RUNS", 5):
         runs, labels = add_margins(*join_runs(to_runs(mask, (0, 0, 0)))[:2], 1, 2.3, mask.shape)
     painted = np.full(mask.shape, -1, "int32")
     paint(runs, labels.astype("int32"), (0, 0, 0), painted)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import ndimage, stats
 
 from cubeflow import CubeflowError
-from cubeflow.ops.max_test import max_test
-from cubeflow.ops.whiten import measure_planes, whiten
+from cubeflow.optical.selfi.max_test import max_test
+from cubeflow.transforms.whiten import measure_planes, whiten
 
 
 def smooth_noise(shape, seed):

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import cubeflow
-from cubeflow.kernels.linking import link_runs
-from cubeflow.kernels.masks import paint, to_runs
-from cubeflow.model.errors import CubeflowError
-from cubeflow.ops.stacking import Spectrum, stack_spectra
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.mask_links import link_runs
+from cubeflow.core.mask_runs import paint, to_runs
+from cubeflow.detection.stacking import Spectrum, stack_spectra
 
 JY_HZ_PER_VOXEL = 30e3 * 2.8**2 / (np.pi / (4 * np.log(2)) * 7**2)
 

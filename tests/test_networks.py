@@ -14,8 +14,8 @@ from test_matched import RMS, find, point, simulate
 
 import cubeflow
 from cubeflow import CubeflowError, Flag, Geometry, Population
-from cubeflow.model.networks import FINE
-from cubeflow.ops.cutouts import Camera
+from cubeflow.radio.networks.cutouts import Camera
+from cubeflow.radio.networks.interface import FINE
 
 FAINT = GALAXY | {"flux": 130, "hi_size": 20}
 

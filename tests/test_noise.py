@@ -6,8 +6,8 @@ from scipy import linalg, ndimage
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.kernels.correlation import binned_covariance, window_variance
-from cubeflow.kernels.filters import correlate
+from cubeflow.core.numerics.correlation import binned_covariance, window_variance
+from cubeflow.core.numerics.filters import correlate
 
 RMS = 30e-6
 

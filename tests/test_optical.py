@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import integrate, ndimage, stats
 
 import cubeflow
-from cubeflow.kernels.moffat import galaxy_profile, moffat
-from cubeflow.kernels.profiles import SKEWED, line_profile
-from cubeflow.kernels.redshift import ratio_evidence
-from cubeflow.model.lines import form_of
+from cubeflow.core.line_list import form_of
+from cubeflow.optical.psf.moffat import galaxy_profile, moffat
+from cubeflow.optical.redshift.evidence import ratio_evidence
+from cubeflow.optical.redshift.line_profiles import SKEWED, line_profile
 
 
 def field(shape, sources, **options):
@@ -182,7 +182,7 @@ def test_a_line_too_faint_alone_is_found_by_its_redshift():
     noise = cubeflow.measure_noise(cube)
     y, x = np.indices(cube.shape[1:])
     for name, snr in (("[OIII]5007", 14), ("[OIII]4959", 4.3)):
-        z = noise.sampling.plane(cubeflow.model.lines.REST[name][0] * 1.45)
+        z = noise.sampling.plane(cubeflow.core.line_list.REST[name][0] * 1.45)
         line = np.exp(-0.5 * ((np.arange(1400) - z) / 1.3) ** 2)[:, None, None]
         line = line * moffat((x - 16) ** 2 + (y - 15) ** 2, *noise.moffat(z))
         # Set the S/N that is measured, so that the noise at this place has no say.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cubeflow
-from cubeflow.kernels.moffat import moffat
+from cubeflow.optical.psf.moffat import moffat
 
 
 def search(shape, sources, **options):

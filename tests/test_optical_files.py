@@ -8,7 +8,7 @@ from astropy.table import Table
 from astropy.wcs import WCS
 
 import cubeflow
-from cubeflow.model.lines import air_to_vacuum, vacuum_to_air
+from cubeflow.core.line_list import air_to_vacuum, vacuum_to_air
 
 LINE = {"x": 17.3, "y": 14.6, "z": 70.4, "flux": 600}
 UNIT = u.Unit("1e-20 erg / (s cm2)")

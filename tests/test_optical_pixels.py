@@ -5,7 +5,7 @@ import pytest
 from astropy.io import fits
 
 import cubeflow
-from cubeflow.kernels.sampler import profiles
+from cubeflow.optical.selfi.sampler import profiles
 
 
 def measure_binned(fine, rows, columns, path):

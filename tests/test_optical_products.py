@@ -15,9 +15,9 @@ from test_export import assert_valid
 from test_report import read
 
 import cubeflow
-from cubeflow.io.positions import as_table, locate_sources
-from cubeflow.pipelines.marks import apply_marks
-from cubeflow.simulate.field import simulate_field
+from cubeflow.io.tables.positions import as_table, locate_sources
+from cubeflow.optical.simulate.field import simulate_field
+from cubeflow.run.marks import apply_marks
 
 OBJECTS = [
     {"kind": "galaxy", "x": 14.2, "y": 15.6, "redshift": 0.3, "flux": 1500, "magnitude": 24, "size": 0.1},

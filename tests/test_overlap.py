@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import cubeflow
-from cubeflow.tiles.plan import plan_tile, task_bytes
+from cubeflow.engine.tiling import plan_tile, task_bytes
 
 DATA = np.random.default_rng(0).normal(size=(9, 11, 13)).astype("float32")
 tiles = st.tuples(*(st.integers(2, size) for size in DATA.shape))

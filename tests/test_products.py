@@ -22,9 +22,9 @@ from spectral_cube import SpectralCube
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.model.geometry import Geometry
-from cubeflow.pipelines.folder import identify
-from cubeflow.pipelines.landmarks import check_landmarks, landmarks
+from cubeflow.core.geometry import Geometry
+from cubeflow.run.folder.files import identify
+from cubeflow.run.folder.landmarks import check_landmarks, landmarks
 
 pytestmark = pytest.mark.filterwarnings("ignore::spectral_cube.utils.SpectralCubeWarning")
 STORED = Path(__file__).parent / "formats"

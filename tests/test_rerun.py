@@ -8,7 +8,7 @@ from astropy.table import Table
 from runs import rename, run, saved_run, search  # noqa: F401
 
 import cubeflow
-from cubeflow.io.location import Location
+from cubeflow.io.storage.location import Location
 
 
 def test_a_stricter_rerun_keeps_what_was_accepted(tmp_path):

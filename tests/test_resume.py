@@ -20,14 +20,14 @@ from hypothesis.extra import numpy as arrays
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.io.location import Location
-from cubeflow.io.lock import locked
-from cubeflow.io.packing import pack, unpack
-from cubeflow.io.store import StoreSource
-from cubeflow.model.noise import Continuum
-from cubeflow.tiles import stages
-from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.digest import Digester
+from cubeflow.core.boxes import Box
+from cubeflow.engine import stages
+from cubeflow.engine.digest import Digester
+from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.lock import locked
+from cubeflow.io.storage.packing import pack, unpack
+from cubeflow.io.zarr.store import StoreSource
+from cubeflow.radio.noise.model import Continuum
 
 
 class Killed(BaseException):
@@ -215,9 +215,9 @@ def test_a_result_comes_back_as_it_was(value):
     [
         ("os", "system"),
         ("subprocess", "Popen"),
-        ("cubeflow.io.location", "Location"),
-        ("cubeflow.io.lock", "locked"),
-        ("cubeflow.io.location", "Path"),
+        ("cubeflow.io.storage.location", "Location"),
+        ("cubeflow.io.storage.lock", "locked"),
+        ("cubeflow.io.storage.location", "Path"),
     ],
 )
 def test_a_checkpoint_can_name_records_only(named):

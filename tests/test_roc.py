@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import cubeflow
+from cubeflow.analysis.scoring.roc import source_free
+from cubeflow.analysis.scoring.truth import read_truth
 from cubeflow.cli.commands import commands
-from cubeflow.evaluate.roc import source_free
-from cubeflow.evaluate.truth import read_truth
 
 JY_HZ = u.Jy * u.Hz
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import signal, special, stats
 
-from cubeflow.kernels.sampler import likelihood, profiles
-from cubeflow.kernels.sampler.chain import Schedule, sample
-from cubeflow.kernels.sampler.moves import MOVES
-from cubeflow.kernels.sampler.scene import MARKS, QUANTILES, SCALE, make_prior, make_scene, make_state
+from cubeflow.optical.selfi.sampler import posterior as likelihood
+from cubeflow.optical.selfi.sampler import profiles
+from cubeflow.optical.selfi.sampler.chain import Schedule, sample
+from cubeflow.optical.selfi.sampler.moves import MOVES
+from cubeflow.optical.selfi.sampler.scene import MARKS, QUANTILES, SCALE, make_prior, make_scene, make_state
 
 PSF = profiles.moffat_mixture(2.5, 2.8)
 TABLES = {
@@ -182,7 +183,7 @@ def test_with_the_likelihood_off_the_chain_returns_its_prior(g, law):
 
 def test_splits_and_merges_alone_keep_the_prior(monkeypatch):
     chances = np.array([[0, 0, 25, 25, 15, 10, 10, 15, 0]] * 2) / 100
-    monkeypatch.setattr("cubeflow.kernels.sampler.chain._CHANCES", chances)
+    monkeypatch.setattr("cubeflow.optical.selfi.sampler.chain._CHANCES", chances)
     n, shape = np.arange(4), (1, 3, 3)
     scene = make_scene(np.ones(shape), np.ones(shape), PSF)._replace(heard=False)
     start = np.array([[1, 1, 0, *[0.5] * 7]])

@@ -15,9 +15,9 @@ from packaging.requirements import Requirement
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.tiles import graph, stages
-from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.graph import Voxels
+from cubeflow.core.boxes import Box
+from cubeflow.engine import graph, stages
+from cubeflow.engine.graph import Voxels
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 DATA = np.random.default_rng(0).normal(size=(12, 11, 13)).astype("float32")

@@ -13,8 +13,8 @@ from astropy.coordinates import FK4, SkyCoord
 from astropy.table import MaskedColumn, Table, vstack
 
 import cubeflow
-from cubeflow.evaluate import matching
-from cubeflow.evaluate.score_setup import Comparison
+from cubeflow.analysis.scoring import matching
+from cubeflow.analysis.scoring.score_setup import Comparison
 
 NAMES = ["id", "ra", "dec", "hi_size", "line_flux_integral", "central_freq", "pa", "i", "w20"]
 CREDITS = {"freq": "central_freq", "inclination": "i"} | {

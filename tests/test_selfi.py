@@ -14,10 +14,10 @@ from scipy import special
 
 import cubeflow
 from cubeflow import CubeflowError, SelfiFit
-from cubeflow.kernels.sampler.calibrate import exposures, fit_excess, log_odds, lowered
-from cubeflow.kernels.sampler.groups import group_seeds
-from cubeflow.ops.selfi.seeds import read_sources
-from cubeflow.tiles import stages
+from cubeflow.engine import stages
+from cubeflow.optical.selfi.sampler.calibrate import exposures, fit_excess, log_odds, lowered
+from cubeflow.optical.selfi.sampler.groups import group_seeds
+from cubeflow.optical.selfi.seeds import read_sources
 
 SEEING = 3.25  # pixels
 STEADY = {"start": 6800, "seeing_slope": 0, "sky_lines": 0, "edge": 0, "blanks": False}

@@ -10,7 +10,7 @@ from scipy import special
 
 import cubeflow
 from cubeflow import CubeflowError, Instrument, Population
-from cubeflow.model.flux import luminosity_distance
+from cubeflow.core.flux import luminosity_distance
 
 FLAWED = {"rfi": 0.1, "continuum": 8, "common": 0.1, "sidelobes": 0.04, "hanning": True, "axis_ratio": 1.5}
 COSMOLOGY = FlatLambdaCDM(67, 0.32)

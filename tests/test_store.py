@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.io.location import Location
-from cubeflow.io.store import StoreSource
-from cubeflow.tiles.boxes import Box
+from cubeflow.core.boxes import Box
+from cubeflow.io.storage.location import Location
+from cubeflow.io.zarr.store import StoreSource
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from astropy.coordinates import SkyCoord
 from astropy.table import Table
 
 import cubeflow
-from cubeflow.io.positions import as_table, locate_sources, rest_wavelength, sky_of
-from cubeflow.io.tables import read_table
-from cubeflow.model.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError
+from cubeflow.io.tables.positions import as_table, locate_sources, rest_wavelength, sky_of
+from cubeflow.io.tables.read import read_table
 
 CLEAN = "name,ra,dec,freq\nMüller 1,150.01,-25.5,1100300000\n007,149.99,-24.25,1101200000\n"
 FORMS = {

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cubeflow
-from cubeflow.io.models import load_model
-from cubeflow.kernels import onnx
-from cubeflow.model.networks import COARSE, FEATURES, FINE, KMS_UNIT
-from cubeflow.train.augment import ANGLE, DX, DY, DZ, FLUX, Batch, jitter, orient
-from cubeflow.train.examples import SCALES, label_peaks, telescope_examples
-from cubeflow.train.export import load_weights, to_onnx
-from cubeflow.train.fit import balanced, fit, regression_loss
-from cubeflow.train.networks import Classifier, Regressor
+from cubeflow.radio.networks import runtime as onnx
+from cubeflow.radio.networks.interface import COARSE, FEATURES, FINE, KMS_UNIT
+from cubeflow.radio.networks.model_files import load_model
+from cubeflow.radio.networks.train.architectures import Classifier, Regressor
+from cubeflow.radio.networks.train.augment import ANGLE, DX, DY, DZ, FLUX, Batch, jitter, orient
+from cubeflow.radio.networks.train.examples import SCALES, label_peaks, telescope_examples
+from cubeflow.radio.networks.train.fit import balanced, fit, regression_loss
+from cubeflow.radio.networks.train.onnx_weights import load_weights, to_onnx
 
 
 @pytest.fixture(scope="module", autouse=True)

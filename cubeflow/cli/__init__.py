@@ -12,11 +12,11 @@ import click
 
 from cubeflow.cli.commands import commands
 from cubeflow.cli.followup import inject, measure
-from cubeflow.cli.products import export, products, report
+from cubeflow.cli.outputs import export, products, report
 from cubeflow.cli.scoring import score
 from cubeflow.cli.training import simulate, train
-from cubeflow.io.outage import Outage
-from cubeflow.model.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError
+from cubeflow.io.storage.outage import Outage
 
 for command in (products, export, report, inject, measure, score, simulate, train):
     commands.add_command(command)

@@ -30,7 +30,7 @@ def commands() -> None:
 @overwrite_option
 def demo(output: Path, overwrite: bool) -> None:
     """Simulate a small cube, search it, and show the result."""
-    from cubeflow.evaluate.demo import demo
+    from cubeflow.analysis.demo import demo
 
     catalog, truth = demo(output, overwrite)
     show(catalog, _SHOWN)
@@ -45,7 +45,7 @@ def demo(output: Path, overwrite: bool) -> None:
 @reading_options
 def info(cube: str, **reading: Any) -> None:
     """Show what was read from the header, and what was assumed."""
-    from cubeflow.io.location import Location
+    from cubeflow.io.storage.location import Location
 
     text, _, fault = cubeflow.describe(cube, **reading).partition("\nunusable")
     click.echo(text)
@@ -60,7 +60,7 @@ def info(cube: str, **reading: Any) -> None:
 @overwrite_option
 def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
     """Write CUBE as a chunked Zarr STORE."""
-    from cubeflow.io.location import Location
+    from cubeflow.io.storage.location import Location
 
     cubeflow.convert(cube, store, overwrite=overwrite, progress=True, **reading)
     click.echo(f"wrote {Location(store)}")
@@ -104,7 +104,7 @@ def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
 @overwrite_option
 def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool, **options: Any) -> None:
     """Find and measure the galaxies in CUBE, a FITS file or a Zarr store, on disk or at a URL."""
-    from cubeflow.io.location import Location
+    from cubeflow.io.storage.location import Location
 
     if dry_run:
         return click.echo(cubeflow.plan(cube, output, overwrite=overwrite, **given(options)))
@@ -124,7 +124,7 @@ def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool,
 @overwrite_option
 def roc(cube: str, truth: Path, output: Path, overwrite: bool, **reading: Any) -> None:
     """Measure the ROC curves of --method lisa on CUBE, raw and denoised, against a TRUTH catalogue."""
-    from cubeflow.evaluate.save import save_roc
+    from cubeflow.analysis.scoring.save_roc import save_roc
 
     summary = cubeflow.roc_summary(save_roc(cube, truth, output, overwrite, **reading))
     for name in ("threshold", "false_positive_rate", "true_positive_rate"):

@@ -31,7 +31,7 @@ def inject(cube: str, output: str, **options: Any) -> None:
 
     It takes the options of `find`. Given a run's folder, it repeats that search.
     """
-    from cubeflow.io.location import Location
+    from cubeflow.io.storage.location import Location
 
     click.echo(cubeflow.inject(cube, output, **given(options)))
     click.echo(f"\nwrote inject.png and inject_*.ecsv in {Location(output)}")
@@ -59,7 +59,7 @@ inject.params += [option for option in find.params if option.name not in _ONLY_F
 @overwrite_option
 def measure(cube: str, positions: str | None, output: str, **options: Any) -> None:
     """Measure CUBE at the positions in LIST, or through a mask, with upper limits."""
-    from cubeflow.io.location import Location
+    from cubeflow.io.storage.location import Location
 
     result = cubeflow.measure(cube, positions, output, **given(options))
     show(result.catalog, _SHOWN)

@@ -26,7 +26,7 @@ def score(catalog: str, truth: str, output: str | None, overwrite: bool, **optio
     Gives the score of SKA Science Data Challenge 2, and completeness, purity and errors against flux.
     For an optical field, gives true less false lines, and more against S/N.
     """
-    from cubeflow.io.location import Location
+    from cubeflow.io.storage.location import Location
 
     result = cubeflow.score(catalog, truth, **options)
     saved = result.save(output, overwrite=overwrite) if output else []

@@ -45,7 +45,7 @@ def _sources(context: click.Context, option: click.Parameter, text: Any) -> int 
 @overwrite_option
 def simulate(output: Path, shape: str | None, changes: dict[str, Any] | None, **options: Any) -> None:
     """Simulate an HI cube or an optical field of any size, with its truth catalogue."""
-    from cubeflow.pipelines.simulation import TRUTH, write_simulation
+    from cubeflow.analysis.simulation import TRUTH, write_simulation
 
     changes = {name: _SWITCHES.get(str(value).lower(), value) for name, value in (changes or {}).items()}
     options |= {"shape": shape.split(",")} if shape else {}

@@ -1,1 +1,1 @@
-"""FITS files and Zarr stores."""
+"""Reading and writing cubes and tables."""

@@ -7,12 +7,12 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from cubeflow.io.location import Location
-from cubeflow.io.open import open_cube
-from cubeflow.model.cube import VARIANCE
-from cubeflow.model.errors import CubeflowError
-from cubeflow.model.flux import LINE_FLUX, flux_scale, line_flux_scale
-from cubeflow.model.geometry import Geometry
+from cubeflow.core.cube import VARIANCE
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.flux import LINE_FLUX, flux_scale, line_flux_scale
+from cubeflow.core.geometry import Geometry
+from cubeflow.io.cube import open_cube
+from cubeflow.io.storage.location import Location
 
 
 def describe(cube: Any, **overrides: Any) -> str:

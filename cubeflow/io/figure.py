@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from cubeflow.model.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError
 
 
 class Plot(Figure):

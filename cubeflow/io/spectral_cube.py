@@ -8,15 +8,15 @@ import xarray as xr
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from cubeflow.io.hdus import Headers
-from cubeflow.io.open import open_cube
-from cubeflow.io.zarr_cube import lazy_array
-from cubeflow.model.beams import usable_beams
-from cubeflow.model.cards import is_read
-from cubeflow.model.cube import with_beams
-from cubeflow.model.errors import CubeflowError
-from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.sources import Chunks, Source
+from cubeflow.core.beams import usable_beams
+from cubeflow.core.boxes import Box
+from cubeflow.core.cube import with_beams
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.header.cards import is_read
+from cubeflow.engine.readers import Chunks, Source
+from cubeflow.io.cube import open_cube
+from cubeflow.io.fits.hdus import Headers
+from cubeflow.io.zarr.open_store import lazy_array
 
 
 def to_spectral_cube(cube: Any) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 from astropy.table import Table, vstack
 
 import cubeflow
-from cubeflow.ops.cutouts import Camera
-from cubeflow.train.examples import match_peaks
+from cubeflow.radio.networks.cutouts import Camera
+from cubeflow.radio.networks.train.examples import match_peaks
 
 SHAPE, FIRST_SEED = (500, 300, 300), 5000
 BEAMS_KMS_PER_GALAXY = 700_000  # of those above a third of the detection limit

@@ -24,7 +24,7 @@ from astropy.table import Table
 from speed import measure
 
 import cubeflow
-from cubeflow.io.ecsv import ecsv_bytes
+from cubeflow.io.tables.ecsv import ecsv_bytes
 
 # Each line is a case. What it assigns serves the others; `out` is a fresh path, and `drain` computes a lazy
 # cube. `$` starts a command. Without --all, those and the cases after `~` run on two cubes only.
@@ -257,7 +257,7 @@ def runs_on(case, name, everywhere):
 def check_coverage():
     """Stop if a public function or a command has no case. Classes are records of results or settings."""
     from cubeflow.cli import commands
-    from cubeflow.evaluate.export import FORMATS
+    from cubeflow.exports.formats import FORMATS
 
     text = "".join(cases for cases, *_ in KINDS.values())
     functions = {name for name in cubeflow.__all__ if not isinstance(getattr(cubeflow, name), type)}

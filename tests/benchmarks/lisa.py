@@ -8,8 +8,8 @@ Without files it simulates a cube, whose galaxies follow the size-mass relation 
 import argparse
 
 import cubeflow
-from cubeflow.pipelines.lisa import lisa_likelihoods
-from cubeflow.pipelines.settings import Settings
+from cubeflow.radio.lisa.finder import lisa_likelihoods
+from cubeflow.run.settings import Settings
 
 
 def tested(cube, model, window):

@@ -26,15 +26,15 @@ import psutil
 from distributed import Client, LocalCluster
 
 import cubeflow
-from cubeflow.io.ranges import byte_range, strides_of
-from cubeflow.io.store import StoreSource
-from cubeflow.io.write import write_fits
-from cubeflow.pipelines.job import Job
-from cubeflow.pipelines.plan import planned_stages
-from cubeflow.tiles import stages
-from cubeflow.tiles.boxes import Box
-from cubeflow.tiles.graph import MOST_TASKS, Voxels
-from cubeflow.tiles.sources import Source
+from cubeflow.core.boxes import Box
+from cubeflow.engine import stages
+from cubeflow.engine.graph import MOST_TASKS, Voxels
+from cubeflow.engine.readers import Source
+from cubeflow.io.fits.writer import write_fits
+from cubeflow.io.storage.ranges import byte_range, strides_of
+from cubeflow.io.zarr.store import StoreSource
+from cubeflow.run.job import Job
+from cubeflow.run.plan import planned_stages
 
 CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
 SIMULATING = []  # CPU seconds

@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 from astropy.table import Table
 
-from cubeflow.io.location import Location
+from cubeflow.io.storage.location import Location
 
 DASK = [sys.executable, "-m", "dask"]
 CUBEFLOW = [sys.executable, "-m", "cubeflow"]

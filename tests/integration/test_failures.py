@@ -9,7 +9,7 @@ from parts import assert_same, catalog_in, until
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.io.location import Location
+from cubeflow.io.storage.location import Location
 
 FIELD = "s3://survey/field.fits"
 

@@ -20,7 +20,7 @@ from parts import assert_same, catalog_in, listens, until
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.tiles.plan import task_bytes
+from cubeflow.engine.tiling import task_bytes
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVER, TOKEN, NAMESPACE = "https://127.0.0.1:6443", "token-for-these-tests-only", "survey"

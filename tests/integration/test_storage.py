@@ -16,7 +16,7 @@ from parts import assert_same, catalog_in, until
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.io.location import Location
+from cubeflow.io.storage.location import Location
 
 ADDRESS, FIELD = "tcp://127.0.0.1:8700", "s3://survey/field.fits"
 

@@ -13,7 +13,7 @@ from runs import NAMES, rename, run, saved_run  # noqa: F401
 from test_optical_products import search_field
 
 import cubeflow
-from cubeflow.pipelines.detection import Radio
+from cubeflow.radio.products.detection import Radio
 
 _OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 _OFFLINE += ["--disable-component-update", "--disable-sync"]

@@ -1,0 +1,1 @@
+"""What follows a search: forced photometry, completeness and scoring."""

@@ -1,0 +1,1 @@
+"""What a search misses, from sources that are added to the cube."""

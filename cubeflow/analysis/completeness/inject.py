@@ -1,0 +1,200 @@
+"""Add simulated sources to a cube, search it again, and see which are found."""
+
+import logging
+import os
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import MaskedColumn, Table
+from scipy import special
+from tqdm.auto import tqdm
+
+from cubeflow.analysis.completeness.added import with_light
+from cubeflow.analysis.completeness.placing import deal, free_places, is_free
+from cubeflow.analysis.completeness.probes import Discs, Lines, Range
+from cubeflow.analysis.completeness.recovery import PROPERTIES, Completeness
+from cubeflow.analysis.scoring.pairing import pair
+from cubeflow.analysis.scoring.score_setup import listed
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.quantities import positive
+from cubeflow.io.cube import open_cube
+from cubeflow.io.storage.location import Location
+from cubeflow.radio.masking.from_peaks import SEED_RELIABILITY
+from cubeflow.run.find import find
+from cubeflow.run.folder.files import RECORD
+from cubeflow.run.folder.reopen import open_run
+from cubeflow.run.job import PathLike
+from cubeflow.run.settings import READING, Settings
+
+log = logging.getLogger("cubeflow")
+MOST_SOURCES = 100_000
+_SAME_PLACE = np.array(2.0), np.array(3.0)  # pixels and channels
+_SURE = 0.99
+
+
+def inject(
+    cube: Any,
+    output: PathLike | None = None,
+    *,
+    count: int = 300,
+    flux_range: Any = None,
+    width_range: Any = None,
+    size_range: Any = None,
+    population: Any = None,
+    seed: int = 0,
+    store: PathLike | None = None,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> Completeness:
+    """Measure a search's completeness and bias on your own cube, which is not changed.
+
+    The cube is searched as it is, and then with as many sources at a time as fit without crowding it.
+
+    Parameters
+    ----------
+    cube : path or cube
+        Or a run's folder, whose search is repeated with its settings.
+    output : path, optional
+        A folder for the tables and the plot; it may be a run's own. Without it, nothing is written.
+    count : int
+        How many sources to add in all.
+    flux_range : (low, high), optional
+        In Jy Hz, or 10⁻²⁰ erg/s/cm² for an optical cube, unless they have a unit. Fluxes are even in their
+        logarithm; by default around the limit that the noise implies.
+    width_range, size_range : (low, high), optional
+        In km/s and arcsec, likewise. By default HI discs follow the relations of `population`.
+    population : Population or str, optional
+        For an optical cube, the kind of source: "line", "lya" or "oii".
+    seed : int
+    store, config, overwrite, progress, **options
+        As for `find`.
+
+    Returns
+    -------
+    Completeness
+    """
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
+        raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
+    source, options = _search_of(cube, options)
+    settings = Settings.of(options, config)
+    geometry = Geometry.of(open_cube(source, **settings.reading))
+    kind: Any = Lines if geometry.is_optical else Discs
+    given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
+    spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in given)
+    try:
+        kind.check(geometry, spans, population)
+    except CubeflowError as error:
+        raise error.about(source) from None
+    if output is not None:
+        Completeness.prepare(output, overwrite)
+
+    cut = settings.min_reliability
+    chosen = {name: getattr(settings, name) for name in settings.model_fields_set}
+    chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
+    plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
+    before, rng = kind.detections(plain), np.random.default_rng(seed)
+    cube, free = plain.cube, partial(is_free, plain.cube, partial(kind.taken, plain, cut))
+    places = free_places(cube.shape, free, count, rng)
+
+    def draw() -> Any:
+        """The same sources each time, since only a source's channel bears on its shape."""
+        return kind(plain, places, spans, population, np.random.default_rng([seed, 1]))
+
+    rounds, probes = deal(places, draw().extent, cube.shape, free, rng), draw()
+    log.info("adding %d sources, in %d more search%s", count, len(rounds), "es" * (len(rounds) > 1))
+    again = {name: value for name, value in chosen.items() if name not in (*READING, "primary_beam")}
+    if settings.primary_beam is not None and settings.weights is None:
+        again["gain"] = settings.primary_beam  # the first search has divided the cube by it
+    table = probes.truth
+    table["round"], table["found"], table["merged"] = 0, False, False
+    for name in ("reliability", *(f"measured_{key}" for key in PROPERTIES)):
+        unit = table[name.removeprefix("measured_")].unit if name != "reliability" else None
+        table[name] = MaskedColumn(np.zeros(count), mask=True, unit=unit)
+    for number, rows in enumerate(tqdm(rounds, "inject", unit="search", disable=not progress), 1):
+        run = _quiet_find(with_light(cube, probes.light(rows)), again)
+        table["round"][rows] = number
+        _record(table, rows, probes.reach[rows], before, kind.detections(run), cut)
+        table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
+    result = Completeness.of(table, min_reliability=cut, method=settings.method, seed=int(seed))
+    if output is not None:
+        result.save(output, overwrite=overwrite)
+    return result
+
+
+def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The cube and the options; for a run, its own, with those given taking precedence."""
+    source = Location(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(source, Location) or not (source / RECORD).is_file():
+        return source, options
+    run = open_run(source)
+    if run.cube is None:
+        raise CubeflowError(f"{source}: {run.absent}; give the cube itself, with the options of the search")
+    stored = {
+        name: value.get("path", value) if isinstance(value, dict) and name != "cards" else value
+        for name, value in run.record["settings"].items()
+        if name in Settings.model_fields
+        and name not in (*READING, "scheduler", "workers")
+        and value != Settings.model_fields[name].default
+    }
+    if (beam := stored.pop("primary_beam", None)) is not None and "weights" not in stored:
+        stored["gain"] = beam  # the run's cube is already divided by it
+    return run.cube, stored | options
+
+
+def _range(ends: Any, unit: Any, name: str) -> Range:
+    if ends is None:
+        return None
+    values = [positive(end, unit, name) for end in listed(ends)]
+    if len(values) != 2 or values[0] > values[1]:
+        raise CubeflowError(f"{name} must be LOW,HIGH, not {ends!r}")
+    return values[0], values[1]
+
+
+def _quiet_find(cube: xr.DataArray, options: dict[str, Any]) -> Any:
+    """The first search has said all there is to say of this cube."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        return find(cube, progress=False, **options)
+    finally:
+        log.setLevel(level)
+
+
+def _points(table: Table) -> np.ndarray:
+    return np.column_stack([np.ma.filled(table[axis], np.nan) for axis in "zyx"])
+
+
+def _record(
+    table: Table, rows: np.ndarray, reach: np.ndarray, before: Table, after: Table, cut: float
+) -> None:
+    """Enter what one search found of the sources in `rows`. What was listed without them does not count."""
+    places, old = _points(table[rows]), np.asarray(before["reliability"], float)
+    earlier, _ = pair(_points(after), _points(before), *_SAME_PLACE)
+    earlier = np.append(old, np.nan)[earlier]  # each detection's reliability in the first search
+    _, near = pair(_points(after), places, reach[:, 1], reach[:, 0])
+    new = np.asarray(after["reliability"], float)
+    after["reliability"] = special.expit(
+        special.logit(new) - _crowding(old, new, np.where(near, np.nan, earlier))
+    )
+    after = after[(after["reliability"] >= cut) & ~(earlier >= cut)]
+    partner, _ = pair(_points(after), places, reach[:, 1], reach[:, 0])
+    found, after = rows[partner[partner >= 0]], after[partner >= 0]
+    table["found"][found], table["reliability"][found] = True, after["reliability"]
+    for name in PROPERTIES:
+        table[f"measured_{name}"][found] = after[name]
+
+
+def _crowding(old: np.ndarray, new: np.ndarray, earlier: np.ndarray) -> float:
+    """The log odds that every detection gains because the added sources make sources seem common.
+
+    A finder's odds go as the number of sources that it believes the cube to hold. The cube's own marginal
+    detections, where it has some, show that gain directly.
+    """
+    marginal = (np.maximum(new, earlier) < 0.99) & (np.minimum(new, earlier) > 0)
+    gains = special.logit(new[marginal]) - special.logit(earlier[marginal])
+    return float(np.median([np.log((0.5 + new.sum()) / (0.5 + old.sum())), *gains]))

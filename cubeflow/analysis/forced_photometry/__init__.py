@@ -1,0 +1,1 @@
+"""Fluxes and upper limits at given places, whether or not anything was found there."""

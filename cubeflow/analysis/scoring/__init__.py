@@ -1,0 +1,1 @@
+"""Judge a catalogue against a truth."""

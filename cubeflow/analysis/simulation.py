@@ -1,0 +1,39 @@
+"""Write a simulated cube with its truth."""
+
+from pathlib import Path
+from typing import Any
+
+from astropy.table import Table
+
+from cubeflow.core.errors import CubeflowError
+from cubeflow.engine.execute import progress_bars
+from cubeflow.io.fits.writer import write_fits
+from cubeflow.io.zarr.convert import convert
+from cubeflow.optical.simulate.field import simulate_field
+from cubeflow.radio.simulate.hi_cube import simulate_cube
+from cubeflow.run.folder import files as folder
+
+TRUTH = "truth.ecsv"
+
+
+def write_simulation(
+    output: Path, overwrite: bool, format: str = "fits", **options: Any
+) -> tuple[Path, Table]:
+    """Write `simulate_cube`, or for MUSE `simulate_field`. Gives the cube's path, and the truth."""
+    if options.get("instrument") == "muse":
+        cube, truth = simulate_field(
+            **{name: value for name, value in options.items() if name != "instrument"}
+        )
+    else:
+        cube, truth = simulate_cube(**options)
+    path = output / f"simulated.{format}"
+    folder.prepare(output, overwrite=True)
+    if not overwrite and (path.exists() or (output / TRUTH).exists()):
+        raise CubeflowError(f"{output} already holds a simulation: give --overwrite to replace it")
+    with progress_bars(True):
+        if format == "zarr":
+            convert(cube, path, overwrite=overwrite)
+        else:
+            write_fits(cube, path, overwrite=True, ORIGIN="cubeflow simulation")
+    truth.write(output / TRUTH, overwrite=True)
+    return path, truth

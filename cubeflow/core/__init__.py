@@ -1,0 +1,1 @@
+"""What every part shares: the cube, its geometry and units, masks, catalogues and errors."""

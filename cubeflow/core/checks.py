@@ -1,0 +1,13 @@
+"""Checks of a user's arguments."""
+
+from typing import Any
+
+import numpy as np
+
+from cubeflow.core.errors import CubeflowError
+
+
+def check_count(value: Any, name: str, least: int, most: int) -> None:
+    """Refuse anything but an integer in this range."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise CubeflowError(f"{name} must be an integer from {least} to {most:,}, not {value!r}")

@@ -1,0 +1,105 @@
+"""Emission lines, and wavelengths in air and in vacuum."""
+
+from typing import Any
+
+import numpy as np
+
+from cubeflow.core.quantities import C_KMS
+
+# Vacuum rest wavelengths in Å. A close doublet has two, and counts as one line.
+REST: dict[str, tuple[float, ...]] = {
+    "Lyalpha": (1215.67,),
+    "NV1240": (1238.82, 1242.80),
+    "SiIV1397": (1393.76, 1402.77),
+    "CIV1549": (1548.20, 1550.77),
+    "HeII1640": (1640.42,),
+    "OIII]1661": (1660.81,),
+    "OIII]1666": (1666.15,),
+    "SiIII]1883": (1882.71,),
+    "SiIII]1892": (1892.03,),
+    "CIII]1908": (1906.68, 1908.73),
+    "CII]2326": (2326.1,),
+    "MgII2796": (2796.35,),
+    "MgII2803": (2803.53,),
+    "[NeV]3426": (3426.85,),
+    "[OII]3727": (3727.09, 3729.88),
+    "H11": (3771.70,),
+    "H10": (3798.98,),
+    "H9": (3836.47,),
+    "[NeIII]3869": (3869.86,),
+    "H8": (3890.15,),
+    "Hepsilon": (3970.2,),  # blended with [NeIII] 3968.59
+    "HeI4026": (4027.33,),
+    "Hdelta": (4102.89,),
+    "Hgamma": (4341.68,),
+    "[OIII]4363": (4364.44,),
+    "HeI4471": (4472.73,),
+    "HeII4686": (4687.02,),
+    "Hbeta": (4862.68,),
+    "[OIII]4959": (4960.30,),
+    "[OIII]5007": (5008.24,),
+    "[NI]5199": (5199.35, 5201.71),
+    "[NII]5755": (5756.19,),
+    "HeI5876": (5877.25,),
+    "[OI]6300": (6302.05,),
+    "[OI]6364": (6365.54,),
+    "[NII]6548": (6549.86,),
+    "Halpha": (6564.61,),
+    "[NII]6583": (6585.27,),
+    "HeI6678": (6680.00,),
+    "[SII]6716": (6718.29,),
+    "[SII]6731": (6732.67,),
+    "HeI7065": (7067.14,),
+    "[ArIII]7136": (7137.77,),
+    "[OII]7320": (7322.0,),
+    "[OII]7330": (7332.2,),
+    "[ArIII]7751": (7753.2,),
+    "[SIII]9069": (9071.1,),
+    "[SIII]9531": (9533.2,),
+}
+
+
+_RED_SHARES = {
+    "NV1240": 0.35,
+    "SiIV1397": 0.5,
+    "CIV1549": 0.35,
+    "CIII]1908": 0.42,
+    "[OII]3727": 0.57,
+    "[NI]5199": 0.5,
+}
+
+
+def form_of(name: str) -> tuple[float, float, float]:
+    """A doublet's separation in km/s, its red member's usual share of the flux, and no skew."""
+    return C_KMS * float(np.log(REST[name][-1] / REST[name][0])), _RED_SHARES.get(name, 0.0), 0.0
+
+
+def centroid_of(name: str) -> float:
+    """A line's rest wavelength in vacuum; for a doublet, weighted by flux."""
+    return REST[name][0] + _RED_SHARES.get(name, 0.0) * (REST[name][-1] - REST[name][0])
+
+
+def _refractive_index(vacuum: Any) -> np.ndarray:
+    """Of standard air, by Edlén (1953), as in the FITS standard's AWAV."""
+    wavenumber2 = (1e4 / np.maximum(vacuum, 2000)) ** 2
+    return 1 + 6.4328e-5 + 2.94981e-2 / (146 - wavenumber2) + 2.554e-4 / (41 - wavenumber2)
+
+
+def vacuum_to_air(wavelength: Any) -> np.ndarray:
+    """In Å.
+
+    >>> vacuum_to_air(REST["Halpha"]).round(1)
+    array([6562.8])
+    """
+    return np.asarray(wavelength, float) / _refractive_index(wavelength)
+
+
+def air_to_vacuum(wavelength: Any) -> np.ndarray:
+    """In Å."""
+    air = np.asarray(wavelength, float)
+    return air * _refractive_index(air * _refractive_index(air))
+
+
+def typical_lsf(wavelength: Any) -> np.ndarray:
+    """The FWHM in Å of MUSE's line spread function, from Bacon et al. (2017)."""
+    return np.polyval([5.866e-8, -9.187e-4, 6.040], np.clip(wavelength, 4600, 9400))

@@ -1,0 +1,22 @@
+"""Group the runs of a mask into sources, across small gaps."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from cubeflow.core.mask_runs import join_runs
+
+
+def link_runs(runs: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted union of the runs, and labels from 0 that voxels within `reach` on every axis share."""
+    runs, labels, _ = join_runs(runs)
+    rows, pitch = runs[:, 1].max() + reach + 1, runs[:, 3].max() + reach + 1
+    first, last = (((runs[:, :1].astype("int64") * rows + runs[:, 1:2]) * pitch + runs[:, 2:]) - [0, 1]).T
+    for dz, dy in np.ndindex(reach + 1, 2 * reach + 1):
+        shift = (dz * rows + dy - reach) * pitch
+        low = np.searchsorted(last, first + shift - reach)
+        counts = np.searchsorted(first, last + shift + reach, "right") - low
+        others = np.arange(counts.sum()) + np.repeat(low - np.cumsum(counts) + counts, counts)
+        links = np.ones(len(others), bool), (np.repeat(labels, counts), labels[others])
+        labels = connected_components(coo_array(links, (labels.max() + 1,) * 2), directed=False)[1][labels]
+    return runs, labels

@@ -1,0 +1,142 @@
+"""Masks kept as runs: rows of (z, y, first x, last x + 1)."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from cubeflow.core.numerics.jit import jit
+
+_MOST_RUNS = 2**13  # widened at once; each takes 2 kB on the way
+
+
+def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
+    """The runs of a block that starts at `origin`."""
+    padded = np.zeros((*mask.shape[:2], mask.shape[2] + 2), bool)
+    padded[..., 1:-1] = mask
+    changes = padded[..., 1:] != padded[..., :-1]
+    z, y, x = np.unravel_index(np.flatnonzero(changes), changes.shape)
+    return (np.column_stack([z[::2], y[::2], x[::2], x[1::2]]) + np.r_[origin, origin[2]]).astype("int32")
+
+
+@jit
+def paint(runs: np.ndarray, values: np.ndarray, origin: tuple[int, int, int], out: np.ndarray) -> None:
+    """Set the voxels of each run that fall in `out`, a block at `origin`."""
+    for at in range(len(runs)):
+        z, y = runs[at, 0] - origin[0], runs[at, 1] - origin[1]
+        if 0 <= z < out.shape[0] and 0 <= y < out.shape[1]:
+            out[z, y, max(runs[at, 2] - origin[2], 0) : max(runs[at, 3] - origin[2], 0)] = values[at]
+
+
+@jit
+def _root(parents: np.ndarray, at: int) -> int:
+    while parents[at] != at:
+        parents[at] = parents[parents[at]]
+        at = parents[at]
+    return at
+
+
+@jit
+def _merge_and_label(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    merged, into, count = np.empty_like(runs), np.empty(len(runs), np.int64), 0
+    for at in range(len(runs)):
+        run, last = runs[at], merged[max(count - 1, 0)]
+        if count and run[0] == last[0] and run[1] == last[1] and run[2] <= last[3]:
+            last[3] = max(last[3], run[3])
+        else:
+            for column in range(4):
+                merged[count, column] = run[column]
+            count += 1
+        into[at] = count - 1
+    parents = np.arange(count)
+    for dz, dy in ((0, 1), (1, 0)):
+        first = 0
+        for at in range(count):
+            z, y, left, right = merged[at, 0] + dz, merged[at, 1] + dy, merged[at, 2], merged[at, 3]
+            while first < count and (merged[first, 0], merged[first, 1], merged[first, 3]) <= (z, y, left):
+                first += 1
+            other = first
+            while (
+                other < count and merged[other, 0] == z and merged[other, 1] == y and merged[other, 2] < right
+            ):
+                a, b = _root(parents, at), _root(parents, other)
+                parents[max(a, b)] = min(a, b)
+                other += 1
+    for at in range(count):
+        parents[at] = _root(parents, at)
+    return merged[:count], parents, into
+
+
+def join_runs(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Unite runs from any blocks, and label the parts that share a face.
+
+    Gives the sorted runs of the union, their labels from 0, and the label of each run given.
+    """
+    order = np.lexsort(runs.T[2::-1])
+    merged, roots, into = _merge_and_label(runs[order])
+    labels = np.unique(roots, return_inverse=True)[1]
+    given = np.empty(len(runs), int)
+    given[order] = labels[into]
+    return merged, labels, given
+
+
+def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The (start, stop) of each label, shape (label, 2, 3). Every label from 0 up must occur."""
+    order = np.argsort(labels, kind="stable")
+    first, runs = np.flatnonzero(np.diff(labels[order], prepend=-1)), runs[order]
+    start, last = np.minimum.reduceat(runs[:, :3], first), np.maximum.reduceat(runs[:, [0, 1, 3]], first)
+    return np.stack([start, last + np.array([1, 1, 0])], axis=1)
+
+
+@jit
+def _claim(first: np.ndarray, last: np.ndarray, labels: np.ndarray, owners: np.ndarray) -> None:
+    for at in range(len(labels) - 1, -1, -1):
+        owners[first[at] : last[at]] = labels[at]
+
+
+def make_disjoint(
+    runs: np.ndarray, labels: np.ndarray, shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Clip labelled runs to `shape`, and give each voxel to the first run that covers it."""
+    inside = ((runs[:, :2] >= 0) & (runs[:, :2] < shape[:2])).all(1)
+    runs, labels, pitch = runs[inside], labels[inside], shape[2] + 1
+    row = runs[:, :1].astype("int64") * shape[1] + runs[:, 1:2]
+    edges, places = np.unique(row * pitch + np.clip(runs[:, 2:], 0, shape[2]), return_inverse=True)
+    owners = np.full(len(edges), -1)
+    _claim(*places.reshape(-1, 2).T.copy(), labels.astype("int64"), owners)
+    changes = np.diff(owners, prepend=-1) != 0
+    edges, owners = edges[changes], owners[changes]
+    owned = np.flatnonzero(owners >= 0)
+    row, left = np.divmod(edges[owned], pitch)
+    runs = np.column_stack([*np.divmod(row, shape[1]), left, left + edges[owned + 1] - edges[owned]])
+    return runs.astype("int32"), owners[owned]
+
+
+def add_margins(
+    runs: np.ndarray, labels: np.ndarray, planes: int, radius: float, shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Surround each mask with `radius` pixels and `planes` planes; a contested voxel goes to the lower label.
+
+    The new labels are 2 × label within the masks, and one more in their margins. `runs` are sorted.
+    """
+    edges, parts = np.unique([0, *runs[_MOST_RUNS::_MOST_RUNS, 0], shape[0]]), []
+    for start, stop in itertools.pairwise(edges):
+        near = slice(*np.searchsorted(runs[:, 0], [start - planes, stop + planes]))
+        wider, claims = _widen(runs[near], labels[near], planes, radius, shape)
+        inside = (wider[:, 0] >= start) & (wider[:, 0] < stop)
+        parts.append((wider[inside], claims[inside]))
+    return np.concatenate([runs for runs, _ in parts]), np.concatenate([labels for _, labels in parts])
+
+
+def _widen(
+    runs: np.ndarray, labels: np.ndarray, planes: int, radius: float, shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    reach = range(-int(radius), int(radius) + 1)
+    on_sky = [(0, y, -(x := int(np.sqrt(radius**2 - y**2))), x) for y in reach]
+    labels = 2 * labels
+    for offsets in (on_sky, [(z, 0, 0, 0) for z in range(-planes, planes + 1)]):
+        order = np.argsort(labels, kind="stable")
+        wider = (runs[order, None] + np.array(offsets, "int32")).reshape(-1, 4)
+        claims = np.concatenate([labels, np.repeat(labels[order] | 1, len(offsets))])
+        runs, labels = make_disjoint(np.concatenate([runs, wider]), claims, shape)
+    return runs, labels

@@ -1,0 +1,1 @@
+"""Numerical helpers on plain arrays, with axes (z, y, x)."""

@@ -1,0 +1,57 @@
+"""A catalogue's columns as numbers and as positions on the sky."""
+
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table
+
+from cubeflow.core.errors import CubeflowError
+
+
+def column(catalog: Table, name: str, unit: Any = None) -> np.ndarray:
+    """A column as floats, with NaN where it is masked, absent, or cannot be had in `unit`."""
+    if name not in catalog.colnames:
+        return np.full(len(catalog), np.nan)
+    values: np.ndarray = np.ma.filled(np.ma.asarray(catalog[name].value, float), np.nan)
+    own = catalog[name].unit
+    if unit is None or own is None:
+        return values
+    return values * (own.to(unit) if own.is_equivalent(unit) else np.nan)
+
+
+def sky_names(catalog: Table) -> tuple[str, str]:
+    """The names of a catalogue's longitude and latitude."""
+    pairs = (("ra", "dec"), ("l", "b"), ("lon", "lat"))
+    return next((pair for pair in pairs if pair[0] in catalog.colnames), pairs[0])
+
+
+def sky_positions(catalog: Table) -> Any:
+    """A SkyCoord in the catalogue's own frame, or None if positions are in pixels or in no known frame."""
+    from astropy.coordinates import SkyCoord
+
+    names = sky_names(catalog)
+    lon, lat = (column(catalog, name, u.deg) * u.deg for name in names)
+    if names[0] == "lon" or np.isnan(lon).all():
+        return None
+    match ["GLON"] if names[0] == "l" else str(catalog.meta.get("sky_frame") or "ICRS").split():
+        case ["GLON"]:
+            return SkyCoord(lon, lat, frame="galactic")
+        case ["ICRS" | "FK5" | "FK4" as name] | ["ICRS" as name, _]:
+            return SkyCoord(lon, lat, frame=name.lower())
+        case ["FK5" | "FK4" as name, year] if year.replace(".", "", 1).isdigit():
+            return SkyCoord(lon, lat, frame=name.lower(), equinox=f"{'J' if name == 'FK5' else 'B'}{year}")
+    return None
+
+
+def icrs_degrees(catalog: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Right ascension and declination; NaN if they cannot be known."""
+    if (positions := sky_positions(catalog)) is None:
+        return np.full(len(catalog), np.nan), np.full(len(catalog), np.nan)
+    return positions.icrs.ra.deg, positions.icrs.dec.deg
+
+
+def need_columns(catalog: Table, names: Any, purpose: str) -> None:
+    """Refuse a table that lacks any of `names`."""
+    if missing := [name for name in names if name not in catalog.colnames]:
+        raise CubeflowError(f"{purpose} needs the column {missing[0]}, as in a catalogue from `find`")

@@ -1,0 +1,179 @@
+"""Scan a block with the template bank, and thin the peaks to one for each feature."""
+
+import numpy as np
+
+from cubeflow.core.numerics.jit import jit
+
+DEPTH_UNITS = 256  # to a σ; integer sums are the same however the tiles cut a plane
+DEEPEST = 5  # σ; deeper values count as this, so that absorption weighs little
+_SAMPLED_ROWS = 4
+
+
+@jit
+def _box_sum(block: np.ndarray, z: int, width: int, y: int, x: int) -> np.float32:
+    total = np.float32(0)
+    for k in range(z, z + width):
+        total += block[k, y, x]
+    return total
+
+
+@jit
+def _is_peak(
+    block: np.ndarray, gains: np.ndarray, z: int, y: int, x: int, width: int, stride: int, snr: float
+) -> bool:
+    """Whether no neighbouring placement of the template is stronger. A tie goes to the first."""
+    nz, ny, nx = block.shape
+    for k in range(z - stride, z + stride + 1, stride):
+        for j in range(max(y - 1, 0), min(y + 2, ny) if 0 <= k <= nz - width else 0):
+            for i in range(max(x - 1, 0), min(x + 2, nx)):
+                other = np.sign(snr) * (_box_sum(block, k, width, j, i) * gains[k])
+                if other > abs(snr) or (other == abs(snr) and (k, j, i) < (z, y, x)):
+                    return False
+    return True
+
+
+@jit
+def _add_depths(row: np.ndarray, gain: np.float32, sums: np.ndarray) -> None:
+    depth, count, scale = np.int32(0), np.int32(0), np.float32(-DEPTH_UNITS) * gain
+    for x in range(len(row)):
+        value = min(row[x] * scale, np.float32(DEEPEST * DEPTH_UNITS))
+        used = value > 0
+        depth += np.int32(value + np.float32(0.5) if used else np.float32(0))
+        count += np.int32(used)
+    sums[0] += depth
+    sums[1] += count
+
+
+@jit
+def scan(
+    block: np.ndarray,
+    core: np.ndarray,
+    origin: np.ndarray,
+    widths: np.ndarray,
+    strides: np.ndarray,
+    gains: np.ndarray,
+    threshold: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the peaks of either sign in boxcar sums of a sky-filtered block.
+
+    A boxcar belongs to the core, of shape (2, 3), that holds its first plane, and starts only at
+    global multiples of its stride. `gains`, of shape (width, z), turn sums into signal-to-noise.
+    Gives the peaks as rows of (z, y, x, width index, snr), and for each (width, z) the summed depth
+    and the number of the sampled negative values.
+    """
+    (z0, y0, x0), (z1, y1, x1) = core
+    peaks = [(0.0, 0.0, 0.0, 0.0, 0.0) for _ in range(0)]
+    depths = np.zeros((len(widths), z1 - z0, 2), np.int64)
+    total = np.empty(x1 - x0, np.float32)
+    for y in range(y0, y1):
+        for z in range(z0, z1):
+            total[:] = 0
+            summed = 0
+            for w in range(len(widths)):
+                if (z + origin[0]) % strides[w] or z + widths[w] > len(block):
+                    break
+                for k in range(z + summed, z + widths[w] - 1):
+                    row = block[k, y, x0:x1]
+                    for x in range(len(total)):
+                        total[x] += row[x]
+                summed, row = widths[w], block[z + widths[w] - 1, y, x0:x1]
+                limit, hit = np.float32(threshold) / gains[w, z], False
+                for x in range(len(total)):
+                    total[x] += row[x]
+                    hit |= abs(total[x]) > limit
+                if (y + origin[1]) % _SAMPLED_ROWS == 0:
+                    _add_depths(total, gains[w, z], depths[w, z - z0])
+                for x in range(len(total) if hit else 0):
+                    if abs(total[x]) > limit:
+                        snr = total[x] * gains[w, z]
+                        if _is_peak(block, gains[w], z, y, x + x0, widths[w], strides[w], snr):
+                            peaks.append((float(z), float(y), float(x + x0), float(w), np.float64(snr)))
+    table = np.empty((len(peaks), 5))
+    for at, peak in enumerate(peaks):
+        table[at] = peak
+    return table, depths
+
+
+@jit
+def template_sums(block: np.ndarray, places: np.ndarray, widths: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """The sum of the block under a separable template at each (z, y, x)."""
+    radius, sums = len(taps) // 2, np.zeros(len(places))
+    for at in range(len(places)):
+        z, y, x = places[at]
+        left, right = max(x - radius, 0), min(x + radius + 1, block.shape[2])
+        columns = np.zeros(right - left, np.float32)
+        for k in range(z, z + widths[at]):
+            for j in range(max(y - radius, 0), min(y + radius + 1, block.shape[1])):
+                row, tap = block[k, j, left:right], taps[j - y + radius]
+                for i in range(len(row)):
+                    columns[i] += tap * row[i]
+        for i in range(len(columns)):
+            sums[at] += columns[i] * taps[left + i - x + radius]
+    return sums
+
+
+@jit
+def _overlap(first: np.ndarray, second: np.ndarray) -> float:
+    """For rows of (z, y, x, width, σ): how two templates correlate, or 1 if they mark one feature."""
+    apart = abs(first[0] - second[0])
+    shared = min((first[3] + second[3]) / 2 - apart, first[3], second[3])
+    if shared <= 0:
+        return 0
+    distance2 = (first[1] - second[1]) ** 2 + (first[2] - second[2]) ** 2
+    spread2 = first[4] ** 2 + second[4] ** 2
+    on_sky = 2 * first[4] * second[4] / spread2 * np.exp(-distance2 / (2 * spread2))
+    correlation = on_sky * shared / np.sqrt(first[3] * second[3])
+    holds_centre = distance2 < 1.5 * spread2 and 2 * apart <= max(first[3], second[3])
+    return 1 if holds_centre or correlation > 0.2 else correlation
+
+
+@jit
+def _cells(peaks: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A cell for each peak, the offsets to the cells around it, and each cell's empty list."""
+    index = (peaks[:, :3] / reach).astype(np.int64) + 1
+    nz, ny, nx = index[:, 0].max() + 2, index[:, 1].max() + 2, index[:, 2].max() + 2
+    around = np.array([(k * ny + j) * nx + i for k in (-1, 0, 1) for j in (-1, 0, 1) for i in (-1, 0, 1)])
+    return (index[:, 0] * ny + index[:, 1]) * nx + index[:, 2], around, np.full(nz * ny * nx, -1, np.int32)
+
+
+@jit
+def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
+    """Which peaks to keep, of rows (z, y, x, width, σ) in falling strength.
+
+    A peak must still reach `least` without the signal that stronger ones put into its template.
+    """
+    sky = 4 * peaks[:, 4].max()
+    cells, around, head = _cells(peaks, np.array([peaks[:, 3].max(), sky, sky]))
+    following, keep = np.full(len(peaks), -1), np.ones(len(peaks), np.bool_)
+    for at in range(len(peaks)):
+        own = abs(snr[at])
+        for offset in around:
+            other = head[cells[at] + offset]
+            while other >= 0 and own >= least:
+                if snr[other] * snr[at] > 0:
+                    own -= abs(snr[other]) * _overlap(peaks[other], peaks[at])
+                other = following[other]
+        keep[at] = own >= least
+        if keep[at]:
+            following[at], head[cells[at]] = head[cells[at]], at
+    return keep
+
+
+@jit
+def nearby_dips(peaks: np.ndarray, snr: np.ndarray, reach: float) -> np.ndarray:
+    """The second deepest other negative peak within `reach` pixels that shares a channel with each peak."""
+    cells, around, head = _cells(peaks, np.array([peaks[:, 3].max(), reach, reach]))
+    following, dips = np.full(len(peaks), -1), np.zeros((len(peaks), 2))
+    for dip in np.flatnonzero(snr < 0):
+        following[dip], head[cells[dip]] = head[cells[dip]], dip
+    for at in range(len(peaks)):
+        for offset in around:
+            other = head[cells[at] + offset]
+            while other >= 0:
+                dz = peaks[other, 0] - peaks[at, 0]
+                dy, dx = peaks[other, 1] - peaks[at, 1], peaks[other, 2] - peaks[at, 2]
+                if other != at and 2 * abs(dz) < peaks[at, 3] + peaks[other, 3] and np.hypot(dy, dx) < reach:
+                    dips[at, 1] = max(dips[at, 1], min(dips[at, 0], -snr[other]))
+                    dips[at, 0] = max(dips[at, 0], -snr[other])
+                other = following[other]
+    return dips[:, 1]

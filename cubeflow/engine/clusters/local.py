@@ -1,0 +1,88 @@
+"""A threaded cluster on this machine."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+
+from cubeflow.engine.clusters.remote import check_cluster, join
+from cubeflow.engine.execute import current_client, runs_elsewhere
+
+log = logging.getLogger("cubeflow")
+_LOOPBACK = "127.0.0.1"
+# What Dask does many times a second, under the GIL, and one worker in this process does not need.
+_CHORES = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.memory.monitor-interval": "500ms",
+}
+
+
+@contextmanager
+def local_cluster(workers: int | None = None) -> Iterator[Any]:
+    """A Dask client on a cluster of threads in this process, with its dashboard on loopback only.
+
+    Parameters
+    ----------
+    workers : int, optional
+        The number of threads; by default one for each core.
+
+    Examples
+    --------
+    >>> with local_cluster(workers=2) as client:
+    ...     client.dashboard_link
+    'http://127.0.0.1:.../status'
+    """
+    from distributed import (
+        Client,
+        Scheduler,
+        SpecCluster,
+        Worker,
+    )  # slow to import; a small cube does without
+    from distributed.comm.inproc import global_manager
+
+    from cubeflow.engine.clusters.dashboard import serve_on_demand
+
+    # The scheduler has no socket, since whoever reaches one can run code. Left alone, Dask would
+    # name it by probing the route to a public address, and put that name in the dashboard's link.
+    global_manager._ip = global_manager._ip or _LOOPBACK
+    link = dask.config.get("distributed.dashboard.link").replace("{host}", _LOOPBACK)
+    shared = {"protocol": "inproc://", "dashboard": False}
+    head = {"cls": Scheduler, "options": shared | {"dashboard_address": f"{_LOOPBACK}:8787"}}
+    threads = {"nthreads": workers or CPU_COUNT, "memory_limit": 1.0, "dashboard_address": f"{_LOOPBACK}:0"}
+    with dask.config.set(_CHORES | {"distributed.dashboard.link": link}):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port 8787 is already in use")
+            # A task's error reaches the caller anyway.
+            cluster = SpecCluster(
+                {0: {"cls": Worker, "options": shared | threads}}, head, silence_logs=logging.CRITICAL
+            )
+        serve_on_demand(cluster.scheduler)
+        with cluster, Client(cluster) as client:
+            yield client
+
+
+@contextmanager
+def scheduler(workers: int | None, cluster: bool, address: str | None = None) -> Iterator[None]:
+    """Run at `address`, on the user's Client or chosen scheduler; else on a local cluster, or on threads."""
+    if address is not None:
+        with join(address) as joined, joined.as_current(), scheduler(None, cluster):
+            yield
+    elif (client := current_client()) is not None:
+        log.info("dashboard: %s", client.dashboard_link)
+        if runs_elsewhere():
+            check_cluster(client)
+        yield
+    elif not cluster or dask.base.get_scheduler() is not None:
+        with dask.config.set({"num_workers": workers} if workers else {}):
+            yield
+    else:
+        with local_cluster(workers) as client:
+            log.info("dashboard: %s", client.dashboard_link)
+            yield

@@ -1,0 +1,95 @@
+"""Sources that slice other sources, or combine them voxel by voxel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cubeflow.core.boxes import Box, Triple
+from cubeflow.engine.readers import SLAB_VOXELS, Chunks, Source
+
+
+class _Edit(Source):
+    inputs: Sequence[Any]
+
+    @property
+    def _sources(self) -> list[Source]:
+        return [each for each in self.inputs if isinstance(each, Source)]
+
+    @property
+    def halo(self) -> Triple:
+        return tuple(np.max([source.halo for source in self._sources], axis=0))
+
+    @property
+    def in_memory(self) -> bool:
+        return all(source.in_memory for source in self._sources)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(source.is_remote for source in self._sources)
+
+    def _in_slabs(self, box: Box, voxels: int, read: Callable[[Box], np.ndarray]) -> np.ndarray:
+        """Intermediate arrays stay small, however large the box."""
+        most = SLAB_VOXELS * (4 if self.is_remote else 1)
+        planes = max(most * box.shape[0] // max(voxels, 1), 16 * self.halo[0], 1)
+        block = np.empty(box.shape, self.dtype)
+        for slab in box.pieces((planes, *box.shape[1:])) if box.size else ():
+            block[slab.within(box)] = read(slab)
+        return block
+
+
+@dataclass(eq=False)
+class Sliced(_Edit):
+    """Evenly spaced voxels of one source."""
+
+    inputs: Sequence[Source]
+    axes: Sequence[range]  # the input's indices that are kept
+
+    def __post_init__(self) -> None:
+        self.shape, self.dtype = tuple(map(len, self.axes)), self.inputs[0].dtype
+
+    def _span(self, box: Box) -> Box:
+        ends = np.sort([(axis[a], axis[b - 1]) for axis, a, b in zip(self.axes, *box, strict=True)])
+        return Box.of(ends[:, 0], ends[:, 1] + 1)
+
+    def keys(self, box: Box) -> set[Any]:
+        return self.inputs[0].keys(self._span(box))
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        def read(part: Box) -> np.ndarray:
+            return self.inputs[0].read(self._span(part), chunks)[*(np.s_[:: a.step] for a in self.axes)]
+
+        if all(axis.step == 1 for axis in self.axes):
+            return read(box)
+        return self._in_slabs(box, self._span(box).size, read)
+
+
+@dataclass(eq=False)
+class Pointwise(_Edit):
+    """A function of the voxels at one place. An input that it uses twice is read once."""
+
+    function: Callable[..., np.ndarray]
+    inputs: Sequence[Any]  # sources, which broadcast, and numbers
+    shape: Triple
+    dtype: np.dtype = Source.dtype
+
+    def keys(self, box: Box) -> set[Any]:
+        return set().union(*(source.keys(_broadcast(box, source)) for source in self._sources))
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        def value(each: Any, part: Box, known: dict[int, Any]) -> Any:
+            if not isinstance(each, Source):
+                return each
+            if id(each) not in known and isinstance(each, Pointwise):
+                known[id(each)] = each.function(*(value(inner, part, known) for inner in each.inputs))
+            elif id(each) not in known:
+                known[id(each)] = each.read(_broadcast(part, each), chunks)
+            return known[id(each)]
+
+        return self._in_slabs(box, box.size, lambda part: value(self, part, {}))
+
+
+def _broadcast(box: Box, source: Source) -> Box:
+    long = np.greater(source.shape, 1)
+    return Box.of(np.where(long, box.start, 0), np.where(long, box.stop, 1))

@@ -1,0 +1,238 @@
+"""Sources: anything from which a task can read a box of voxels for itself.
+
+A chain of operations is a chain of sources. Reading a box from the last one reads the box plus the
+summed halos from the first, so the whole chain is one task.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cubeflow.core.boxes import Box, Triple
+from cubeflow.core.errors import CubeflowError
+from cubeflow.engine.digest import unrepeated
+
+Chunks = Mapping[Any, np.ndarray]  # Dask chunks that a task was handed, by key
+SLAB_VOXELS = 2**21  # stays in the last-level cache
+
+
+class Source(ABC):
+    """A (z, y, x) array that is read a box at a time."""
+
+    shape: Triple
+    dtype: np.dtype = np.dtype("float32")
+
+    @abstractmethod
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        """A new, C-ordered array of the voxels in `box`, which lies inside the source."""
+
+    def keys(self, box: Box) -> set[Any]:
+        """The Dask chunks that `read` needs."""
+        return set()
+
+    def changed(self) -> str | None:
+        """The name of the file or store that this source itself reads, if it is no longer as opened."""
+        return None
+
+    def check(self) -> None:
+        """Refuse to read new voxels, here or further down the chain, by an old header."""
+        chain: list[Source] = [self]
+        for source in chain:
+            with suppress(OSError):  # reading will say what is wrong
+                if name := source.changed():
+                    raise CubeflowError(f"{name}: it has changed since it was opened: start again")
+            for value in vars(source).values():
+                for each in value if isinstance(value, list | tuple) else [value]:
+                    if isinstance(each, Source) and not any(each is known for known in chain):
+                        chain.append(each)
+
+    @property
+    def halo(self) -> Triple:
+        """How far a read reaches beyond its box."""
+        return (0, 0, 0)
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the voxels come from an array that this process holds."""
+        return False
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the voxels come from a server, so that reads should be few and long."""
+        return False
+
+
+class ArraySource(Source):
+    """A NumPy array or a memory map."""
+
+    in_memory = True
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape = array, tuple(array.shape)
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        return np.array(self.array[box.slices], self.dtype, order="C")
+
+    def __getstate__(self) -> tuple[Any, Triple]:
+        """A plane that serves every channel travels once."""
+        return unrepeated(self.array) if isinstance(self.array, np.ndarray) else self.array, self.shape
+
+    def __setstate__(self, state: tuple[Any, Triple]) -> None:
+        array, self.shape = state
+        self.array = array if array.shape == self.shape else np.broadcast_to(array, self.shape)
+
+
+class DaskSource(Source):
+    """A Dask array of unknown make, whose chunks the scheduler hands to each task."""
+
+    def __init__(self, name: str, chunks: Sequence[Sequence[int]]) -> None:
+        self.name, self.edges = name, [np.cumsum([0, *sizes]) for sizes in chunks]
+        self.shape = tuple(int(edges[-1]) for edges in self.edges)
+
+    def keys(self, box: Box) -> set[Any]:
+        first = [np.searchsorted(e, a, "right") - 1 for e, a in zip(self.edges, box.start, strict=True)]
+        last = [np.searchsorted(e, b) for e, b in zip(self.edges, box.stop, strict=True)]
+        return {(self.name, *index) for index, _ in Box.of(first, last).cells((1, 1, 1))}
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        block = np.empty(box.shape, self.dtype)
+        for key in self.keys(box):
+            held = Box.of(*([e[i + end] for e, i in zip(self.edges, key[1:], strict=True)] for end in (0, 1)))
+            part = held.clip(box)
+            block[part.within(box)] = chunks[key][part.within(held)]
+        return block
+
+
+@dataclass(eq=False)
+class Stack(Source):
+    """Sources of one shape, read together along a leading axis."""
+
+    inputs: Sequence[Source]
+
+    def __post_init__(self) -> None:
+        self.shape = self.inputs[0].shape
+
+    @property
+    def is_remote(self) -> bool:
+        return self.inputs[0].is_remote
+
+    def keys(self, box: Box) -> set[Any]:
+        return set().union(*(source.keys(box) for source in self.inputs))
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        return np.array([source.read(box, chunks) for source in self.inputs], self.dtype)
+
+
+@dataclass(eq=False)
+class Overlap(Source):
+    """A kernel applied to other sources, with a halo.
+
+    `kernel(blocks, seen, box, chunks)` keeps the shape of `seen`, of which `box` is wanted. It finds the
+    values of the Dask keys `needs` in `chunks`.
+    """
+
+    kernel: Callable[[list[np.ndarray], Box, Box, Chunks], np.ndarray]
+    inputs: Sequence[Source]
+    depth: Triple = (0, 0, 0)
+    boundary: Any = "none"
+    steps: Triple = (1, 1, 1)
+    dtype: np.dtype = Source.dtype
+    needs: tuple[Any, ...] = ()
+    trims: bool = False  # whether the kernel may return `box` alone
+
+    def __post_init__(self) -> None:
+        self.shape = self.inputs[0].shape
+
+    @property
+    def halo(self) -> Triple:
+        return tuple(np.max([source.halo for source in self.inputs], axis=0) + self.depth)
+
+    @property
+    def in_memory(self) -> bool:
+        return self.inputs[0].in_memory
+
+    @property
+    def is_remote(self) -> bool:
+        return self.inputs[0].is_remote
+
+    def _boxes(self, box: Box) -> tuple[Box, Box]:
+        """The box that the kernel sees, and the one to read for it."""
+        if not any(self.depth) and max(self.steps) == 1:
+            return box, box
+        seen, whole = box.grow(self.depth).align(self.steps), Box.whole(self.shape)
+        if self.boundary == "none":
+            seen = seen.clip(whole)
+        if self.boundary not in ("reflect", "symmetric"):
+            return seen, seen.clip(whole)
+        mirrored = Box.of(
+            [min(a, 2 * n - b - 1) for a, b, n in zip(seen.start, seen.stop, self.shape, strict=True)],
+            [max(b, 1 - a) for a, b in zip(seen.start, seen.stop, strict=True)],
+        )
+        return seen, mirrored.clip(whole)
+
+    def keys(self, box: Box) -> set[Any]:
+        return set(self.needs).union(*(source.keys(self._boxes(box)[1]) for source in self.inputs))
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        seen, held = self._boxes(box)
+        blocks = [source.read(held, chunks) for source in self.inputs]
+        if seen != held:
+            padded = seen.union(held)
+            widths = np.transpose(
+                [np.subtract(held.start, padded.start), np.subtract(padded.stop, held.stop)]
+            )
+            named = isinstance(self.boundary, str)
+            mode = {"mode": self.boundary} if named else {"constant_values": self.boundary}
+            blocks = [np.ascontiguousarray(np.pad(b, widths, **mode)[seen.within(padded)]) for b in blocks]
+        result = self.kernel(blocks, seen, box, chunks)
+        if self.trims and np.shape(result) == box.shape:
+            return np.ascontiguousarray(result, self.dtype)
+        if np.shape(result) != seen.shape:
+            raise CubeflowError(
+                f"a kernel must return its input's shape {seen.shape}, halo included, not {np.shape(result)}"
+            )
+        return np.ascontiguousarray(result[box.within(seen)], self.dtype)
+
+
+@dataclass(eq=False)
+class Reduced(Source):
+    """A source on a coarser grid. `kernel(block, origin, out)` fills `out` from whole cells.
+
+    The fine voxels pass through in slabs, so a task holds only the coarse ones.
+    """
+
+    kernel: Callable[[np.ndarray, Triple, np.ndarray], None]
+    fine: Source
+    factors: Triple
+    shape: Triple
+
+    @property
+    def halo(self) -> Triple:
+        return tuple(-(-h // f) for h, f in zip(self.fine.halo, self.factors, strict=True))
+
+    @property
+    def in_memory(self) -> bool:
+        return self.fine.in_memory
+
+    @property
+    def is_remote(self) -> bool:
+        return self.fine.is_remote
+
+    def _fine_box(self, box: Box) -> Box:
+        return box.scale(self.factors).clip(Box.whole(self.fine.shape))
+
+    def keys(self, box: Box) -> set[Any]:
+        return self.fine.keys(self._fine_box(box))
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        out = np.empty(box.shape, self.dtype)
+        voxels = SLAB_VOXELS * (4 if self.is_remote else 1)
+        planes = max(voxels * box.shape[0] // self._fine_box(box).size, 16 * self.halo[0], 1)
+        for slab in box.split((planes, *self.shape[1:])):
+            fine = self._fine_box(slab)
+            self.kernel(self.fine.read(fine, chunks), fine.start, out[slab.within(box)])
+        return out

@@ -1,0 +1,138 @@
+"""Read xarray's everyday edits back from a Dask graph, so that a task still reads its own box.
+
+Slices, rechunking and arithmetic voxel by voxel become sources. A graph with any other step is foreign.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.blockwise import Blockwise
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+
+from cubeflow.core.boxes import Triple
+from cubeflow.engine.edited_readers import Pointwise, Sliced
+from cubeflow.engine.readers import ArraySource, Source
+
+_MOST_STEPS = 100  # counted as a tree, which doubles with each step that uses its input twice
+_MOST_CONSTANT_BYTES = 2**28
+_OPERATORS = "abs add and_ eq floordiv ge gt invert le lt mod mul ne neg or_ pos pow sub truediv xor"
+_POINTWISE = (*(getattr(operator, name) for name in _OPERATORS.split()), np.where, np.clip, np.nan_to_num)
+
+
+class _Foreign(Exception):
+    pass
+
+
+def edited_source(array: da.Array, known: Callable[[Any], Source | None]) -> Source | None:
+    """The float32 source of an array that was edited from layers whose source is `known`; else None."""
+    graph, sources, steps = array.dask, dict[str, Source](), dict[str, int]()
+
+    def source(name: str, depth: int = 0) -> Source:
+        if name not in sources:
+            layer, parents = graph.layers.get(name), graph.dependencies.get(name, ())
+            if (own := known(layer)) is not None:
+                sources[name], steps[name] = own, 1
+                return own
+            if layer is None or depth > _MOST_STEPS:
+                raise _Foreign
+            inputs = {parent: source(parent, depth + 1) for parent in parents}
+            steps[name] = 1 + sum(steps[parent] for parent in parents)
+            if steps[name] > _MOST_STEPS:
+                raise _Foreign
+            sources[name] = _translate(name, graph.layers, inputs)
+        return sources[name]
+
+    try:
+        found = source(array.name)
+    except _Foreign:
+        return None
+    if found.shape != array.shape:
+        return None
+    return found if found.dtype == Source.dtype else Pointwise(np.asarray, [found], found.shape)
+
+
+def _translate(name: str, layers: Any, inputs: dict[str, Source]) -> Source:
+    layer, kind = layers[name], name.rpartition("-")[0]
+    about = layer.collection_annotations or {}
+    if len(about.get("shape", ())) not in (1, 2, 3) or not np.prod(about["shape"]) > 0:
+        raise _Foreign
+    shape = (1, 1, *about["shape"])[-3:]
+    if isinstance(layer, Blockwise):
+        return Pointwise(*_arithmetic(layer, inputs), shape, about["dtype"])
+    if kind == "array" and not inputs and np.prod(shape) * about["dtype"].itemsize < _MOST_CONSTANT_BYTES:
+        return _constant(name, layer, about["chunks"], shape)
+    if len(inputs) == 1:
+        ((parent, source),) = inputs.items()
+        if kind == "rechunk-merge" and source.shape == shape:
+            return source
+        chunks = (layers[parent].collection_annotations or {}).get("chunks", ())
+        if kind == "getitem" and len(about["shape"]) == len(chunks) == 3:
+            return Sliced([source], [_kept(name, layer, about["chunks"], chunks, n) for n in range(3)])
+    raise _Foreign
+
+
+def _arithmetic(layer: Any, inputs: dict[str, Source]) -> tuple[Any, list[Any]]:
+    task, axes = layer.task, tuple(layer.output_indices)
+    if not isinstance(task, Task) or not inputs or layer.new_axes:
+        raise _Foreign
+    function: Any
+    if task.func is da.chunk.astype and set(task.kwargs) <= {"astype_dtype", "copy"}:
+        function = partial(np.asarray, dtype=task.kwargs["astype_dtype"])
+    elif isinstance(task.func, np.ufunc) and task.func.nout == 1 and not task.func.signature:
+        function = None if task.kwargs else task.func
+    else:
+        function = task.func if not task.kwargs and any(task.func is each for each in _POINTWISE) else None
+    places = {f"__dask_blockwise__{at}": pair for at, pair in enumerate(layer.indices)}
+    arguments = []
+    for argument in task.args:
+        if function is None or not isinstance(argument, TaskRef) or argument.key not in places:
+            raise _Foreign
+        value, index = places[argument.key]
+        if index is not None and tuple(index) == axes[-len(index) :] and value in inputs:
+            arguments.append(inputs[value])
+        elif index is None and (
+            value is None or (np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf")
+        ):
+            arguments.append(value)
+        else:
+            raise _Foreign
+    return function, arguments
+
+
+def _constant(name: str, layer: Any, chunks: Any, shape: Triple) -> Source:
+    def blocks(index: Triple) -> Any:
+        if len(index) < len(chunks):
+            return [blocks((*index, at)) for at in range(len(chunks[len(index)]))]
+        node = layer.get((name, *index))
+        if type(block := node.value if isinstance(node, DataNode) else node) is not np.ndarray:
+            raise _Foreign
+        return block
+
+    source = ArraySource(np.block(blocks(())).reshape(shape))
+    source.dtype = source.array.dtype
+    return source
+
+
+def _kept(name: str, layer: Any, chunks: Any, parent_chunks: Any, axis: int) -> range:
+    """The indices that a layer of slices keeps along one axis."""
+    starts, kept = [0, *itertools.accumulate(parent_chunks[axis])], list[int]()
+    for at in range(len(chunks[axis])):
+        node = layer.get((name, *(at * (n == axis) for n in range(3))))
+        if isinstance(node, Alias):
+            key, cuts = node.target, (slice(None),) * 3
+        elif isinstance(node, Task) and node.func is da.chunk.getitem and isinstance(node.args[0], TaskRef):
+            key, cuts = node.args[0].key, node.args[1]
+        else:
+            raise _Foreign
+        if not isinstance(cuts, tuple) or [type(cut) for cut in cuts] != [slice] * 3 or len(key) != 4:
+            raise _Foreign
+        kept += range(*starts[key[1 + axis] :][:2])[cuts[axis]]
+    step = kept[1] - kept[0] if len(kept) > 1 else 1
+    if not step or kept != list(even := range(kept[0], kept[-1] + step, step)):
+        raise _Foreign
+    return even

@@ -1,1 +1,0 @@
-"""Judge a finder against a truth catalogue."""

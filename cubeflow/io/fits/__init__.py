@@ -1,0 +1,1 @@
+"""FITS cubes, read and written a tile at a time."""

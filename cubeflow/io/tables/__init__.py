@@ -1,0 +1,1 @@
+"""Tables of sources, as programs, spreadsheets and people save them."""

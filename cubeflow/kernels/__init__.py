@@ -1,1 +1,0 @@
-"""Numerics on plain arrays, with axes (z, y, x)."""

@@ -1,1 +1,0 @@
-"""Cube conventions, coordinates, units, the noise model and the catalogue's schema."""

@@ -1,1 +1,0 @@
-"""The public operations, one module each."""

@@ -1,0 +1,1 @@
+"""Finding and measuring galaxies in optical cubes."""

@@ -1,0 +1,1 @@
+"""The default optical finder: a bank of matched filters."""

@@ -1,0 +1,107 @@
+"""Search an optical cube, and its negative, for emission lines."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.cube import as_cube
+from cubeflow.detection.scan import scan
+from cubeflow.engine.graph import Reader
+from cubeflow.engine.tiling import check_tile, plan_tile
+from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.star_subtraction import without_stars
+from cubeflow.optical.matched.judge import examine, peak_table
+from cubeflow.optical.matched.line_bank import LineBank
+from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH, unrivalled, weigh_templates
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.psf.seeing_filters import LINE_SIZES
+
+_BOXCAR_LOSS = 0.3  # in S/N, against the best line shape
+_BYTES_PER_VOXEL = 4 * len(LINE_SIZES) + 1  # a task takes a quarter more, for the unfiltered voxels
+
+
+def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: Any = None) -> Table:
+    """Find the emission lines of an optical cube, each on its own. This reads the cube once, after its stars.
+
+    Templates are 1 to 2 seeing discs across, and plain, skewed like Lyα, or double like [OII].
+
+    Parameters
+    ----------
+    cube : cube
+    noise : OpticalNoise
+    threshold : float
+        The least signal-to-noise ratio to list.
+    tile : (z, y, x), optional
+
+    Returns
+    -------
+    astropy.table.Table
+        One row for each positive peak, strongest first: `x y z`, `snr`, the templates' mean `size` (FWHM
+        in pixels), and `reliability`, which the negative peaks calibrate.
+    """
+    cube = as_cube(cube)
+    noise = without_stars(cube, noise)
+    voxels = cleaned(cube, noise, "weighted")
+    bank, whole = LineBank.of(noise, threshold), Box.whole(noise.shape)
+    before, after = bank.halo
+    if tile is None:
+        tile = plan_tile(
+            noise.shape, (np.add(after, voxels.source.halo) // (2, 1, 1)).tolist(), _BYTES_PER_VOXEL
+        )
+    cores = whole.split(check_tile(tile))
+    boxes = [Box.of(np.subtract(core.start, before), np.add(core.stop, after)).clip(whole) for core in cores]
+    results = voxels.map("search", partial(_search, bank), boxes, cores)
+    depths = np.zeros((len(LINE_SIZES), len(bank.widths), noise.shape[0], 2))
+    for core, (_, sums) in zip(cores, results, strict=True):
+        depths[:, :, core.slices[0]] += sums
+    return peak_table(np.concatenate([rows for rows, _ in results]), depths, bank, noise)
+
+
+def _search(bank: LineBank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of (z, y, x, signed snr, size index, reach, the summit's z, y, x), and `scan`'s depths."""
+    block, planes, origin = read(box), box.slices[0], np.array(box.start)
+    cubes = tuple(bank.filters.apply(block, np.arange(box.start[0], box.stop[0])))
+    gains = (bank.gains[None, :, planes] / bank.scatter.sigma[:, None, planes]).astype("float32")
+    seeds, depths, least = [], [], bank.threshold - _BOXCAR_LOSS
+    for size, cube in enumerate(cubes):
+        rows, sums = scan(
+            cube, np.array(core) - origin, origin, bank.widths, bank.strides, gains[size], least
+        )
+        places = rows[:, :3].astype(int)
+        places[:, 0] += bank.widths[rows[:, 3].astype(int)] // 2
+        scatter = bank.scatter.local(*(places + origin).T, size=size)
+        snr = rows[:, 4] / scatter
+        # Beside a bright continuum, a larger template may be stronger for its features alone.
+        best = (scatter > 1.3) | unrivalled(
+            cubes, places, rows[:, 4], origin[0], bank.widths, bank.strides, gains
+        )
+        seeds.append(np.column_stack([places, np.sign(snr), abs(snr)])[(abs(snr) > least) & best])
+        depths.append(sums)
+    every = np.concatenate(seeds)
+    every = every[np.argsort(-every[:, 4])]
+    found, first = np.unique(every[:, :4].astype(int), axis=0, return_index=True)
+    z, around = found[:, 0, None, None] + origin[0], np.arange(-SKY_REACH, SKY_REACH + 1)
+    y = np.clip(found[:, 1, None, None] + origin[1] + around[:, None], 0, bank.scatter.blank.shape[1] - 1)
+    x = np.clip(found[:, 2, None, None] + origin[2] + around, 0, bank.scatter.blank.shape[2] - 1)
+    # A place gains nothing by lying further than its seed from a bright continuum.
+    local = bank.scatter.local(z, y, x)
+    local = np.maximum(local, local[..., SKY_REACH, SKY_REACH, None, None]) * bank.scatter.sigma[:, z]
+    local = np.moveaxis(1 / local, 0, 1).astype("float32", order="C")
+    taps = np.ascontiguousarray(bank.taps[:, planes])
+    weighed = [
+        weigh_templates(cubes, seed, float(seed[3]), taps, bank.reaches, bank.priors, gain)
+        for seed, gain in zip(found, local, strict=True)
+    ]
+    logs, means = np.split(np.reshape(weighed, (-1, 6)), [1], axis=1)
+    snr, boxcar = np.sqrt(2 * logs[:, 0].clip(0)), every[first, 4]
+    # Evidence that lies at the rim of the places, or that the seed lacks, may be a stronger neighbour's.
+    inside = (abs(means[:, :3]) < (PLANE_REACH - 0.4, SKY_REACH - 0.3, SKY_REACH - 0.3)).all(1)
+    snr = np.where(snr > np.where(inside, 1.5, 1.1) * boxcar, boxcar - _BOXCAR_LOSS, snr)
+    # Rounding makes a place the same whatever the origin that it is counted from.
+    peaks = np.column_stack(
+        [found[:, :3] + np.round(means[:, :3] * 1024) / 1024 + 2**-12, found[:, 3] * snr, means[:, 3:]]
+    )
+    return examine(bank, block, cubes, gains, origin, peaks[snr > bank.threshold]), np.array(depths)

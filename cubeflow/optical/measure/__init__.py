@@ -1,0 +1,1 @@
+"""The fluxes, spectra and tables of optical sources."""

@@ -1,0 +1,112 @@
+"""From any finder's lines to objects, redshifts and fluxes."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from scipy import spatial, special
+
+from cubeflow.core.cube import as_cube
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.optical.cleaning.star_subtraction import without_stars
+from cubeflow.optical.matched.continuum_sources import find_continuum_sources, line_rate
+from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.measure.photometry import measure_emitters
+from cubeflow.optical.measure.spectra import spectra_of
+from cubeflow.optical.measure.tables import build_tables
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.grouping import Grouper
+
+_BRIGHT_SNR = 300  # in white light
+_WORTH_A_LOOK = 0.04  # other lines seldom lift a less reliable peak
+
+
+def measure_lines(
+    cube: Any,
+    lines: Table,
+    noise: OpticalNoise,
+    *,
+    min_reliability: float = 0.5,
+    continuum: Table | None = None,
+    refine: bool = True,
+) -> tuple[Table, Table]:
+    """Group emission lines into objects, find their redshifts and fainter lines, and measure them.
+
+    Parameters
+    ----------
+    cube : cube
+    lines : astropy.table.Table
+        From `find_lines`, or any table with `x y z snr reliability` and optionally `size`. Only for
+        the former do other lines and a continuum source change a line's reliability.
+    noise : OpticalNoise
+    min_reliability : float
+        Of the rows to list.
+    continuum : astropy.table.Table, optional
+        In place of `find_continuum_sources`, with its columns.
+    refine : bool
+        Fit the positions on the sky. Otherwise an object stays where its strongest line was given.
+
+    Returns
+    -------
+    catalog, lines : astropy.table.Table
+    """
+    cube = as_cube(cube)
+    if missing := {"x", "y", "z", "snr", "reliability"} - set(lines.colnames):
+        raise CubeflowError(f"lines lacks the columns {sorted(missing)}")
+    if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():
+        raise CubeflowError(f"lines must lie in the band, of {cube.shape[0]} planes")
+    continuum = find_continuum_sources(cube, noise) if continuum is None else continuum
+    peaks = lines[np.argsort(-np.asarray(lines["snr"]), kind="stable")]
+    seeing = noise.moffat(peaks["z"])[0]
+    peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
+    peaks["host"], rate = line_rate(noise, continuum, peaks)
+    # On a bright galaxy the roughness favours small templates, so its own size is the better guess.
+    wide = np.append(np.where(continuum["snr"] > _BRIGHT_SNR, continuum["size"], 0), 0)[peaks["host"]]
+    peaks["size"] = np.maximum(peaks["size"], np.minimum(wide, 2 * seeing) * (peaks["snr"] > 15) * refine)
+    rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
+    peaks["tie"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
+    worth = peaks["reliability"] * np.exp(peaks["tie"]) >= min(_WORTH_A_LOOK, min_reliability)
+    peaks, seeing = peaks[worth], seeing[worth]
+    # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
+    middle = noise.moffat(cube.shape[0] // 2)[0]
+    sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
+    noise = without_stars(cube, noise)
+    scatter = Scatter.of(noise)
+    places = np.column_stack([peaks[axis] for axis in "zyx"]).round().astype(int)
+    peaks["glare"] = scatter.glare(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
+    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise)
+    emitters = grouper.group()
+    # Only lines that count as found affect others, so a cut drops rows and changes none.
+    kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
+    measured = measure_emitters(cube, noise, scatter, kept, [grouper.spectrum(e.peak) for e in kept], refine)
+    distinct = _distinct(measured, noise) if refine else range(len(kept))
+    listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
+    return build_tables(
+        [kept[at] for at in listed],
+        [measured[at] for at in listed],
+        continuum,
+        noise,
+        Geometry.of(cube),
+        min_reliability,
+    )
+
+
+def _distinct(measured: list[list[dict[str, float]]], noise: OpticalNoise) -> list[int]:
+    """Without the knots of a nebula or a galaxy whose fits have run into a line of a stronger emitter."""
+    names, owners = ("x", "y", "z", "size", "fwhm"), [at for at, rows in enumerate(measured) for _ in rows]
+    x, y, z, size, fwhm = np.reshape(
+        [[row[n] for n in names] for rows in measured for row in rows], (-1, 5)
+    ).T
+    y, x, leaders = y * noise.stretch[0], x * noise.stretch[1], np.searchsorted(owners, range(len(measured)))
+    places = np.column_stack([x, y])
+    near = spatial.KDTree(places).query_ball_point(places[leaders], 0.3 * size[leaders])
+    planes = fwhm / abs(noise.sampling.at(noise.sampling.step, z))
+    return [
+        owners[at]
+        for at, others in zip(leaders, near, strict=True)
+        if not any(
+            k < at and abs(z[k] - z[at]) < planes[at] and np.hypot(x[k] - x[at], y[k] - y[at]) < 0.3 * size[k]
+            for k in others
+        )
+    ]

@@ -1,0 +1,245 @@
+"""Measure the lines of emitters: first along the spectrum, then on the sky."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from scipy import spatial
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.catalog import Flag
+from cubeflow.core.numerics.fitting import fit_shape
+from cubeflow.engine.graph import Reader
+from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.starless import stars_in
+from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.measure.spectra import FWHM_PER_RADIUS, half_light_radius, sky_scatter
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.psf.moffat import galaxy_profile
+from cubeflow.optical.psf.stamps import draw, line_map
+from cubeflow.optical.redshift.grouping import INSEPARABLE, Emitter, Line
+from cubeflow.optical.redshift.line_profiles import Fit, Form, line_profile, observed_fwhm
+
+_BASELINE_KMS = 2200  # on either side; it restores what the continuum took of the line
+_FLAT_SNR = 9  # above this, weights flatten toward an aperture, so that the flux no longer rests on a model
+_USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and its scatter in logs
+_SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
+_UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
+_EXTRAPOLATED = 0.3  # the error of the flux that the model puts beyond the data
+_WHOLE_SNR = 20  # from here, a resolved line is fitted again in the whole galaxy's spectrum
+_RIVAL_PLANES = 8
+
+
+@dataclass(frozen=True)
+class _Job:
+    emitter: Emitter
+    flux: np.ndarray
+    weights: np.ndarray
+    scatter: list[float]  # `sky_scatter` at each line
+    rivals: list[np.ndarray]  # for each line, the (y, x) of other emitters' lines in the same planes
+
+
+def measure_emitters(
+    cube: xr.DataArray,
+    noise: OpticalNoise,
+    scatter: Scatter,
+    emitters: list[Emitter],
+    spectra: list[tuple[np.ndarray, np.ndarray]],
+    refine: bool,
+) -> list[list[dict[str, float]]]:
+    """For each line of each emitter: `x y z fwhm voxel_sum` with errors, `size` and `flag`."""
+    filters, whole, jobs, boxes = scatter.filters, Box.whole(cube.shape), [], []
+    places = np.array(
+        [(line.fit.z, e.y, e.x, at) for at, e in enumerate(emitters) for line in e.lines]
+    ).reshape(-1, 4)
+    sure = places[[line.odds > 0 for e in emitters for line in e.lines]]
+    tree = spatial.KDTree(sure[:, 1:3])
+    for at, (emitter, spectrum) in enumerate(zip(emitters, spectra, strict=True)):
+        y, x = np.clip(np.round([emitter.y, emitter.x]).astype(int), 0, np.subtract(cube.shape[1:], 1))
+        reach = emitter.size * (2.6 + 0.7 * np.log(max(emitter.lines[0].snr / 10, 1)))
+        radii = np.round(reach / noise.stretch).astype(int)
+        near = sure[tree.query_ball_point((y, x), 2 * radii.max())]
+        near, size = near[near[:, 3] != at], filters.nearest_size(emitter.size)
+        planes = [min(max(round(line.fit.z), 0), cube.shape[0] - 1) for line in emitter.lines]
+        rivals = [near[abs(near[:, 0] - z) < _RIVAL_PLANES, 1:3] for z in planes]
+        jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
+        boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, *radii)).clip(whole))
+    return cleaned(cube, noise, "pair").map("measure", partial(_measure, noise, refine), boxes, jobs)
+
+
+def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
+    """SKY_EDGE for a source within its FWHM of the field's edge."""
+    inward = np.array([min(y, noise.shape[1] - 1 - y), min(x, noise.shape[2] - 1 - x)]) + 0.5
+    return Flag.SKY_EDGE * bool((inward * noise.sampling.sides).min() < size)
+
+
+def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Job) -> list[dict[str, float]]:
+    emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
+    fits = [line.fit for line in emitter.lines + emitter.unlisted]
+    for at, line in enumerate(emitter.lines):
+        own, voxels = job, None
+        while True:
+            fits[at], row, planes, shares, weights = _along_spectrum(noise, own, line, at, fits)
+            stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
+            block, inverse = voxels = read(stamp) if voxels is None else voxels
+            image, variance = line_map(block, inverse, weights / unit, shares * unit)
+            variance *= job.scatter[at] ** 2 * row.pop("inflation")
+            row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
+            aperture = row.pop("aperture")
+            if own is not job or line.snr < _WHOLE_SNR or row["size"] < 1.6 * noise.moffat(line.fit.z)[0]:
+                break
+            # The spectrum of a resolved galaxy's brightest part lacks the velocities of the rest.
+            own = replace(job, flux=job.flux.copy())
+            own.flux[planes] = np.einsum("zyx,yx", block, aperture) / unit
+        share = np.hypot(row.pop("width_share"), _UNSEEN)
+        row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * share)
+        core = inverse[shares > 0.3 * shares.max()][:, *row.pop("core")]
+        row["flag"] += Flag.BLANKS * bool((core == 0).any())
+        rows.append(row)
+    return rows
+
+
+def _flatness(line: Line) -> float:
+    return float(min(line.snr / _FLAT_SNR, 50) ** 1.5)
+
+
+def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: list[Fit]) -> tuple:
+    """Fit a line's centre and width beside its neighbours, and give the weights that sum its flux."""
+    sampling, fit, middle = noise.sampling, fits[at], min(max(round(line.fit.z), 0), len(job.flux) - 1)
+    kms, lsf = sampling.kms[middle], sampling.lsf_kms[middle]
+    reach = round(max(_BASELINE_KMS, 3 * line.fit.width) / abs(kms))
+    planes = np.arange(max(middle - reach, 0), min(middle + reach + 1, len(job.flux)))
+    root = np.sqrt(job.weights[planes])
+    first = job.emitter.lines[0].fit
+
+    def profile(z: float, width: float, form: Form) -> np.ndarray:
+        return line_profile((planes - z) * kms, width, lsf, form) * abs(kms)
+
+    def shared(each: Fit) -> float:
+        """The leader's fit settles the width of the lines that were given its own."""
+        return fits[0].width if each.width == first.width else each.width
+
+    p = profile(fit.z, shared(fit), fit.form)
+    blends = [
+        profile(f.z, shared(f), f.form)
+        for k, f in enumerate(fits)
+        if k != at and planes[0] < f.z < planes[-1]
+    ]
+    others = np.array(
+        [np.ones(len(planes)), *(b for b in blends if (b @ p) ** 2 < INSEPARABLE * (b @ b) * (p @ p))]
+    )
+    start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
+    spreads = np.array([3, 0.5]) if at == 0 else np.array([35 / abs(kms), 0.15])
+
+    def intrinsic(log: float) -> float:
+        return float(np.sqrt(max(np.exp(2 * min(log, 9)) - (0.3 * lsf) ** 2, 1)))
+
+    inflation = float(noise.variance_of_sum(p, (0,)) / (p @ p))
+    scaled = root / np.sqrt(inflation)
+    _, (z, log), errors = fit_shape(
+        lambda p: profile(p[0], intrinsic(p[1]), fit.form) * scaled,
+        job.flux[planes] * scaled,
+        start,
+        (start, spreads),
+        np.array([0.7, 0.3]),
+        others * scaled,
+    )
+    z = float(np.clip(z, planes[0], planes[-1]))
+    shares, flat = profile(z, intrinsic(log), fit.form), _flatness(line)
+    design, wide = np.array([shares, *others]), profile(z, 1.6 * np.hypot(intrinsic(log), lsf), fit.form)
+    weighted = design * root**2 / (1 + flat * (shares / shares.max() + 0.1 * wide / wide.max()))
+    weights = (np.linalg.pinv(weighted @ design.T, 1e-9) @ weighted)[0]
+    low, fwhm, high = (
+        observed_fwhm(np.exp(log + k * errors[1]) if k else intrinsic(log), lsf, fit.form) for k in (-1, 0, 1)
+    )
+    scale = abs(sampling.step[middle] / kms)
+    row = {"z": z, "z_err": errors[0], "fwhm": fwhm * scale, "fwhm_err": (high - low) / 2 * scale}
+    row["width_share"] = 0.5 * row["fwhm_err"] / row["fwhm"] / np.sqrt(1 + flat)
+    row["inflation"] = float(noise.variance_of_sum(weights, (0,)) / (weights @ weights + 1e-300))
+    row["band_edge"] = shares[root > 0].sum() < 0.9
+    return Fit(z, intrinsic(log), fit.form, fit.flux), row, planes, shares, weights
+
+
+def _on_sky(
+    noise: OpticalNoise,
+    job: _Job,
+    at: int,
+    image: np.ndarray,
+    variance: np.ndarray,
+    stamp: Box,
+    leader: dict | None,
+    refine: bool,
+) -> dict:
+    """Fit a round galaxy to a line's map, and sum the map with weights that follow it."""
+    emitter, line = job.emitter, job.emitter.lines[at]
+    fwhm, beta = (float(value) for value in noise.moffat(line.fit.z))
+    # Under a guessed seeing, the data must say how sharp a source is.
+    usual, fwhm = (
+        np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm,
+        fwhm * noise.sharpest,
+    )
+    sides, spots, widths = noise.sampling.sides, noise.sampling.spots, emitter.size / noise.stretch
+    largest = np.log(0.35 * min(noise.shape[1:] * sides) + fwhm)
+    y, x = np.indices(image.shape) + np.reshape(stamp.start[1:], (2, 1, 1))
+    distance = noise.distance(y - emitter.y, x - emitter.x)
+    good = np.isfinite(image) & (variance > 0)
+    for rival in job.rivals[at]:
+        good &= distance <= np.maximum(noise.distance(y - rival[0], x - rival[1]), 0.3 * fwhm)
+    root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
+    data, soft = np.where(good, image, 0), _SOFTENING * fwhm
+    plane = int(np.clip(line.fit.z, 0, noise.shape[0] - 1))
+    stars = [star for star in stars_in(noise, stamp) if star.features[plane]]
+
+    def model(p: np.ndarray) -> np.ndarray:
+        radius = max(np.exp(min(p[2], largest)) - soft, 0)
+        shape = draw(
+            *galaxy_profile(fwhm, beta, radius), sides, spots, *(p[:2] - stamp.start[1:]), *image.shape
+        )
+        for star in stars:
+            shape = star.spared(shape, stamp.start[1:])
+        return shape
+
+    if leader is None:
+        start = np.array([emitter.y, emitter.x, np.log(half_light_radius(emitter.size, fwhm) + soft + 0.1)])
+        means = np.array([*start[:2], np.log(usual + soft)])
+        spreads = np.array([*0.5 * widths, _RADIUS_SPREAD])
+    else:
+        start = means = np.array([leader["y"], leader["x"], leader["log_radius"]])
+        spreads = np.array([*0.06 * widths, 0.1])
+    # No galaxy follows the model to better than a few per cent, and its brightest knot must not rule the fit.
+    shape = model(start)
+    eased = root / np.sqrt(1 + (line.snr / 40) ** 2 * abs(shape) / shape.max())
+    steps = np.array([*0.3 * widths, 0.4])
+    _, p, errors = fit_shape(
+        lambda p: (model(p) * eased).ravel(), (data * eased).ravel(), start, (means, spreads), steps
+    )
+    p[:2] = np.clip(p[:2], -0.5, np.subtract(noise.shape[1:], 0.5))
+    p[2] = min(p[2], largest)
+    if leader is None and not refine:
+        p[:2] = start[:2]
+
+    def aperture(p: np.ndarray) -> np.ndarray:
+        shape = model(p)
+        weights = root**2 * shape / (1 + _flatness(line) * abs(shape) / shape.max())
+        return weights / ((weights * shape).sum() + 1e-300)
+
+    weights, beyond = aperture(p), 1 - min((model(p) * good).sum() / 0.85, 1)
+    flux, error = (weights * data).sum(), np.sqrt(np.sum(weights[good] ** 2 * variance[good]))
+    wider = np.hypot((aperture(p + errors * (0, 0, 1)) * data).sum() - flux, _EXTRAPOLATED * beyond * flux)
+    unit, size = (
+        float(np.median(noise.sigma)),
+        np.hypot(fwhm, FWHM_PER_RADIUS * max(np.exp(min(p[2], largest)) - soft, 0)),
+    )
+    return {
+        **{"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size},
+        **{
+            "voxel_sum": flux * unit if good.any() else np.nan,
+            "voxel_sum_err": np.hypot(error, wider) * unit,
+        },
+        **{
+            "flag": edge_flag(p[0], p[1], size, noise),
+            "aperture": weights,
+            "core": np.nonzero(distance < 0.5 * size),
+        },
+    }

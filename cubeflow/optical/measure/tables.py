@@ -1,0 +1,189 @@
+"""The two tables of an optical search."""
+
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Column, MaskedColumn, Table
+
+from cubeflow.core.catalog import COLUMNS, Flag
+from cubeflow.core.flux import LINE_FLUX, line_flux_scale
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.line_list import REST, centroid_of
+from cubeflow.core.quantities import C_KMS
+from cubeflow.optical.matched.continuum_sources import hosts_of
+from cubeflow.optical.measure.photometry import edge_flag
+from cubeflow.optical.noise.model import OpticalNoise, Sampling
+from cubeflow.optical.redshift.grouping import Emitter
+from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
+from cubeflow.radio.measure.table import frames_of, sky_names, sky_values
+
+_EVEN_ODDS_SNR = 5.0
+_SURE_ODDS = 8.0
+# By which a line's centre may miss the galaxy's.
+_SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
+# Name: (type or unit, description).
+_LINES: dict[str, tuple[Any, str]] = {
+    "source": (int, "The id of the object in the catalogue"),
+    "name": (str, "Of the line, if the object has a redshift"),
+    **{axis: (None, COLUMNS[axis][1]) for axis in "xyz"},
+    "wavelength": (u.AA, "Observed; meta['medium'] says air or vacuum"),
+    "flux": (LINE_FLUX, "Of the whole source, and of both members of a close doublet"),
+    "fwhm": (u.AA, "Observed, with the line spread function; of each member of a doublet"),
+    "snr": (None, "Signal-to-noise ratio of the line alone"),
+    "significance": (None, "snr for a sure line; else the snr at which a lone line is about as reliable"),
+    "reliability": (None, "Probability that the line is real"),
+    "guided": (bool, "Whether it took the object's redshift to find the line"),
+    "flag": (int, COLUMNS["flag"][1]),
+    "voxel_sum": (None, "The flux as a sum of voxels, in the cube's unit"),
+}
+_SOURCES: dict[str, tuple[Any, str]] = {
+    "id": (int, "Row number from 1: emitters in falling snr, then the sources without lines"),
+    "name": (str, COLUMNS["name"][1]),
+    **{axis: (None, COLUMNS[axis][1]) for axis in "xy"},
+    "z": (None, "Of the strongest line, 0-based plane"),
+    **{name: (u.deg, COLUMNS[name][1]) for name in ("ra", "dec")},
+    "line": (str, "The name of the strongest line, if the object has a redshift"),
+    "wavelength": (u.AA, "Of the strongest line"),
+    "flux": (LINE_FLUX, "Of the strongest line"),
+    "snr": (None, "Of the strongest line"),
+    "reliability": (None, COLUMNS["reliability"][1]),
+    "flag": (int, COLUMNS["flag"][1]),
+    "redshift": (None, "From vacuum wavelengths, in the cube's frame of rest"),
+    "redshift_probability": (None, "That the lines are named rightly"),
+    "n_lines": (int, "Rows in the table of lines"),
+    "continuum": (bool, "Whether the white-light image shows the source"),
+    "continuum_snr": (None, "In the white-light image"),
+    "size": (u.arcsec, "FWHM with the seeing, in the strongest line or else in white light"),
+}
+_WITH_ERRORS = {"x", "y", "z", "ra", "dec", "wavelength", "flux", "fwhm", "voxel_sum", "redshift"}
+
+
+def build_tables(
+    emitters: list[Emitter],
+    measured: list[list[dict]],
+    continuum: Table,
+    noise: OpticalNoise,
+    geometry: Geometry,
+    least: float,
+) -> tuple[Table, Table]:
+    """The catalogue and the lines, down to a reliability of `least`."""
+    sources, lines = list[dict](), list[dict]()
+    scales = line_flux_scale(geometry, noise.sampling.wavelength) * abs(noise.sampling.step)
+    described = [
+        _lines(emitter, rows, noise, scales) for emitter, rows in zip(emitters, measured, strict=True)
+    ]
+    for emitter, rows in sorted(
+        zip(emitters, described, strict=True), key=lambda pair: -_strongest(pair[1])["snr"]
+    ):
+        listed = [row | {"source": len(sources) + 1} for row in rows if row["reliability"] >= least]
+        source = _strongest(rows) | _redshift(rows, noise) | {"reliability": rows[0]["reliability"]}
+        source |= {"redshift_probability": emitter.redshift_probability, "n_lines": len(listed)}
+        sources.append(source | {"line": source["name"], "continuum": False})
+        lines += sorted(listed, key=lambda row: -row["significance"])
+    sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise)
+    sources = [source | {"id": number} for number, source in enumerate(sources, 1)]
+    meta = frames_of(geometry) | {"pixel_arcsec": noise.sampling.pixel}
+    meta |= {"medium": "air" if geometry.spectral_type == "AWAV" else "vacuum"}
+    meta["seeing_arcsec"] = float(noise.seeing.fwhm(np.median(noise.sampling.wavelength)))
+    catalog = _table(_on_sky(sources, noise.sampling, geometry), _SOURCES, meta)
+    for old, new in zip(("ra", "dec"), sky_names(geometry), strict=True):
+        catalog.rename_columns([old, f"{old}_err"], [new, f"{new}_err"])
+    table = _table(lines, _LINES, meta)
+    table["voxel_sum"].unit = table["voxel_sum_err"].unit = geometry.unit
+    return catalog, table
+
+
+def _strongest(rows: list[dict]) -> dict:
+    return max((row for row in rows if not row["guided"]), key=lambda row: row["snr"])
+
+
+def _add_continuum(sources: list[dict], continuum: Table, noise: OpticalNoise) -> list[dict]:
+    """Give each continuum source to the strongest emitter on it, and make rows of the others."""
+    x, y, size = (np.array([source[name] for source in sources]) for name in ("x", "y", "size"))
+    free = dict(enumerate(continuum))
+    for source, host in zip(sources, hosts_of(noise, continuum, x, y, size)[0], strict=True):
+        if (row := free.pop(host, None)) is not None:
+            source |= {"continuum": True, "continuum_snr": row["snr"]}
+            source["reliability"] = max(source["reliability"], row["reliability"])
+    return [
+        {name: row[name] for name in ("x", "y", "size", "reliability")}
+        | {
+            "x_err": row["xy_err"] / noise.stretch[1],
+            "y_err": row["xy_err"] / noise.stretch[0],
+            "flag": edge_flag(row["y"], row["x"], row["size"], noise),
+        }
+        | {"line": "", "n_lines": 0, "continuum": True, "continuum_snr": row["snr"]}
+        for row in free.values()
+    ]
+
+
+def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.ndarray) -> list[dict]:
+    sampling, result = noise.sampling, list[dict]()
+    for line, row in zip(emitter.lines, rows, strict=True):
+        if result and not row["voxel_sum"] > row["voxel_sum_err"]:
+            continue  # beside its blends and its own baseline, it is not there
+        step, scale = abs(sampling.at(sampling.step, row["z"])), sampling.at(scales, row["z"])
+        equivalent = np.sqrt(max(_EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
+        result.append(
+            row
+            | {
+                "name": line.name,
+                "snr": line.snr,
+                "guided": line.guided,
+                "reliability": 1 / (1 + np.exp(-max(line.odds, -40))),
+            }
+            | {"significance": max(equivalent, line.snr * (line.odds >= _SURE_ODDS))}
+            | {
+                "wavelength": sampling.at(sampling.wavelength, row["z"]),
+                "wavelength_err": step * row["z_err"],
+            }
+            | {f"flux{end}": row[f"voxel_sum{end}"] * scale for end in ("", "_err")}
+            | {"flag": row["flag"] + Flag.BAND_EDGE * bool(row["band_edge"])}
+        )
+    return result
+
+
+def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
+    """From the line that gives it best. A faint line's centre leans on the leader's, so it does not count."""
+    if not rows[0]["name"]:
+        return {}
+
+    def error(row: dict) -> float:
+        shift = _SHIFT_KMS[
+            "Lyalpha" if row["name"] == "Lyalpha" else "doublet" * (len(REST[row["name"]]) > 1)
+        ]
+        return float(np.hypot(row["wavelength_err"] / row["wavelength"], shift / C_KMS))
+
+    row = min([rows[0], *(row for row in rows if row["snr"] > 7 and row["name"])], key=error)
+    stretch = noise.sampling.at(noise.sampling.vacuum, row["z"]) / centroid_of(row["name"])
+    return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
+
+
+def _on_sky(sources: list[dict], sampling: Sampling, geometry: Geometry) -> list[dict]:
+    values = {
+        name: np.array([source.get(name, 0) for source in sources], float)
+        for name in ("x", "y", "z", "x_err", "y_err", "size")
+    }
+    pixel, (height, width) = sampling.pixel, sampling.sides
+    error = np.hypot(values["x_err"] * width, values["y_err"] * height)
+    values["east_err"] = values["north_err"] = error / np.sqrt(2) * pixel
+    world = sky_values(values, geometry)
+    world["size"] = values["size"] * (pixel if geometry.wcs.has_celestial else np.nan)
+    return [
+        source | {name: column[at] for name, column in world.items()} for at, source in enumerate(sources)
+    ]
+
+
+def _table(rows: list[dict], columns: dict[str, tuple[Any, str]], meta: dict[str, Any]) -> Table:
+    table = Table(meta=dict(meta))
+    for name, (kind, description) in columns.items():
+        if isinstance(kind, type):
+            table[name] = Column([row[name] for row in rows], dtype=kind, description=description)
+            continue
+        for key, text in ((name, description), (f"{name}_err", f"1σ error of {name}"))[
+            : 1 + (name in _WITH_ERRORS)
+        ]:
+            values = np.array([row.get(key, np.nan) for row in rows], float)
+            table[key] = MaskedColumn(values, mask=~np.isfinite(values), unit=kind, description=text)
+    return table

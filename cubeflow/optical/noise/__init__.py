@@ -1,0 +1,1 @@
+"""The noise of an optical cube."""

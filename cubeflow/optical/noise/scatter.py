@@ -1,0 +1,140 @@
+"""How much a cleaned optical cube scatters at the scale of a line: by plane, over the field, and on stars."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.numerics.filters import bin_weighted
+from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA, steady
+from cubeflow.optical.cleaning.continuum_knots import APART
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.radio.baseline.continuum_fit import first_axis_median
+
+_LAGS = 5
+_RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
+DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
+_UNDERSTATED = 2.0  # voxels that scatter this much more than their variance says have a wrong one
+_FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
+_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
+
+
+class Depths(NamedTuple):
+    """How far a patch of the filtered cube reaches below zero, where emission lines add nothing."""
+
+    by_plane: np.ndarray  # the summed depth in blank sky and its count, in bins of TYPICAL_PLANES
+    by_pixel: np.ndarray  # likewise everywhere; and the scatter of the unfiltered voxels, times that count
+    products: np.ndarray  # lagged, and their counts
+
+
+def measure_depths(
+    filters: SeeingFilters, block: np.ndarray, weights: np.ndarray, light: np.ndarray, box: Box, core: Box
+) -> Depths:
+    """Of a cleaned block in σ. `light` is its continuum in σ, and `weights` go as its planes' 1 / σ."""
+    inner, planes = core.within(box)[1:], np.arange(box.start[0], box.stop[0], TYPICAL_PLANES)
+    known = np.isfinite(light)
+    bright = filters.brightness(light[None], planes[[len(planes) // 2]])[0, 0]
+    faint = _faint(bright, known)[inner]
+    binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
+    bin_weighted(block, _binned(weights).ravel().astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
+    valid = binned[:, *inner] != 0
+    depth = np.minimum(next(filters.apply(binned, planes))[:, *inner], 0)
+    depth *= valid
+    depth /= -filters.coverage(known)[0][inner]
+    by_plane = [np.einsum("zyx,yx", each, faint, dtype="float32") for each in (depth, valid)]
+    products, steps, troughs = np.zeros((2, 3, _LAGS)), [], []
+    for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
+        sample = block[start : start + _RUN, *inner]
+        steps.append(abs(sample[APART:] - sample[:-APART]))
+        troughs.append(np.where(sample < 0, -sample, np.nan))
+        used = (abs(sample) < 5) & faint
+        products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
+    # In a few planes a line raises most steps, but no trough.
+    step, trough = (np.nan_to_num(first_axis_median(np.concatenate(each))) for each in (steps, troughs))
+    white = MAD_TO_SIGMA * np.minimum(step / np.sqrt(2), trough)
+    count = valid.sum(0, dtype="float32")
+    return Depths(np.array(by_plane), np.array([depth.sum(0), count, white * count]), products)
+
+
+def with_scatter(noise: OpticalNoise, filters: SeeingFilters, depths: Depths) -> OpticalNoise:
+    """Complete a noise model, from the depths of the whole cube."""
+    assert noise.sky is not None
+    by_plane, by_pixel, products = depths
+    if not by_plane[0].any():
+        raise CubeflowError("the cube shows no noise: it is blank, constant or masked")
+    weights = noise.segment_weights
+    levels = np.sqrt(noise.sky.patch[0] / np.maximum(weights, 1e-9 * weights.max()))
+    noise = replace(noise, correlation=_correlation(*products))
+    bright = filters.brightness(noise.continuum / noise.field, noise.segment_middles)[0]
+    bright = np.sqrt(((bright / levels[:, None, None]) ** 2).mean(0))
+    faint, area = _faint(bright, np.isfinite(noise.field)), 1.5 * filters.fwhm**2
+    along = noise.variance_of_sum(_binned((noise.filled > 0) * noise.sigma.min() / noise.sigma), (0,))
+    predicted = filters.sigma(noise)[0, ::TYPICAL_PLANES] * np.sqrt(along)
+    excess = _excess(noise, by_plane[0] / np.maximum(predicted, 1e-30), by_plane[1], area)
+    level = by_pixel[0, faint].sum() / by_pixel[1, faint].sum()
+    patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * DEPTH / level, area)
+    # A few spaxels may have a variance that is far too small.
+    white = by_pixel[2] / np.maximum(by_pixel[1], 1)
+    understated = ndimage.maximum_filter(white * (white > _UNDERSTATED) * faint, 5)
+    patchiness = np.maximum(patchiness, understated, dtype="float32")
+    return replace(noise, excess=excess, patchiness=patchiness, roughness=roughness)
+
+
+def _faint(bright: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    return valid & (bright <= max(_FAINT, np.median(bright[valid]) if valid.any() else 0))
+
+
+def _binned(weights: np.ndarray) -> np.ndarray:
+    """Rows of TYPICAL_PLANES weights, each of unit norm."""
+    rows = np.pad(weights, (0, -len(weights) % TYPICAL_PLANES)).reshape(-1, TYPICAL_PLANES)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+
+
+def _lagged(block: np.ndarray) -> np.ndarray:
+    turned = (np.moveaxis(block, axis, 0) for axis in range(3))
+    return np.array(
+        [[np.einsum("ijk,ijk", b[lag:], b[: max(len(b) - lag, 0)]) for lag in range(_LAGS)] for b in turned]
+    )
+
+
+def _correlation(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The correlation by lag, as far as it is significant. The measured excess takes up the rest."""
+    covariance = sums / np.maximum(counts, 1)
+    correlation = covariance / np.maximum(covariance[:, :1], 1e-30)
+    significant = np.cumprod(correlation > np.maximum(3 / np.sqrt(counts + 1), 0.015), axis=1)
+    return np.where(np.arange(_LAGS) == 0, 1, correlation * significant)
+
+
+def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: float) -> np.ndarray:
+    """Only the sky may raise a plane's scatter much: elsewhere that is a source's doing."""
+    used = np.flatnonzero(depth > 0)
+    errors = 1.2 * _DEPTH_SCATTER * np.sqrt(area / count[used])
+    level, trend = steady(
+        np.log(depth[used] / count[used] / DEPTH), errors, int(max(41, 1e5 * np.median(errors) ** 2))
+    )
+    z, centres = np.arange(noise.shape[0]), (used + 0.5) * TYPICAL_PLANES - 0.5
+    level, trend = (np.exp(np.interp(z, centres, each)) for each in (level, trend))
+    trend = np.maximum(trend, 0.98)  # removing the continuum takes no more than this
+    return np.clip(level, trend, trend * (1.5 + 2 * noise.strength))
+
+
+def _by_pixel(
+    depth: np.ndarray, count: np.ndarray, faint: np.ndarray, bright: np.ndarray, area: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The patchiness, and the roughness ε from scatter² = patchiness² + (ε × bright)²."""
+    width = 2 * round(3 * np.sqrt(area)) + 1
+    total, samples = (
+        width**2 * ndimage.uniform_filter(v * faint, width, mode="constant") for v in (depth, count)
+    )
+    samples = np.maximum(samples, 1)
+    patchiness = np.maximum(total / samples - 2 * _DEPTH_SCATTER * np.sqrt(area / samples), 1)
+    square = (depth / np.maximum(count, 1)) ** 2
+    error = 2 * _DEPTH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
+    trust = (2 * _ROUGHNESS**2 * bright**2 / np.minimum(error, 1)) ** 2
+    measured = (square - patchiness**2) / np.maximum(bright, 1e-3) ** 2
+    roughness = np.sqrt(np.maximum((_ROUGHNESS**2 + trust * measured) / (1 + trust), _LEAST_ROUGHNESS**2))
+    return patchiness.astype("float32"), roughness.astype("float32")

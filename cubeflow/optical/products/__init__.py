@@ -1,0 +1,1 @@
+"""An optical source's images, spectrum and cubelet."""

@@ -1,0 +1,1 @@
+"""Naming emission lines, and grouping them into objects with a redshift."""

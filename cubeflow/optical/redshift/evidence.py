@@ -1,0 +1,88 @@
+"""The evidence that a spectrum holds the other lines of a redshift."""
+
+import math
+
+import numpy as np
+
+from cubeflow.core.numerics.jit import jit
+from cubeflow.optical.redshift.line_profiles import line_profile
+
+MEASURABLE = 3.0  # the S/N from which a line counts as there
+_STEP, _BINS = 0.5, 18  # the quadrature over a line's true S/N
+_STRAY, _STRAY_WIDENING = 0.08, 3.0  # this share of ratios scatter this much more
+_ARTEFACT = 1e-3  # the chance of a sky residual, or of another object's line, at any one place
+_ABSENT = 0.01  # absorption or a blank can remove any line
+_BARE = 0.02  # of galaxies lack many lines at once, apart from those that atomic physics ties to the leader
+_TIED_DEX = 0.2
+
+
+@jit
+def forced_fluxes(
+    flux: np.ndarray,
+    weights: np.ndarray,
+    correlation: np.ndarray,
+    kms: np.ndarray,
+    lsf: np.ndarray,
+    planes: np.ndarray,
+    forms: np.ndarray,
+    widths: np.ndarray,
+) -> np.ndarray:
+    """The summed flux and its error, of lines of these `widths` at `planes`; NaN where the band lacks one."""
+    found = np.full((2, len(planes)), np.nan)
+    for i in np.flatnonzero(np.isfinite(planes)):
+        at, width = round(planes[i]), widths[i]
+        reach = math.ceil((1.2 * math.hypot(width, lsf[at]) + 0.6 * forms[i, 0]) / abs(kms[at]))
+        z = np.arange(max(at - reach, 0), min(at + reach + 1, len(flux)))
+        form = (forms[i, 0], forms[i, 1], forms[i, 2])
+        shares = line_profile((z - planes[i]) * kms[at], width, lsf[at], form) * abs(kms[at])
+        if (shares * (weights[z] > 0)).sum() < 0.5:
+            continue
+        taps = shares * np.sqrt(weights[z])
+        norm = variance = (taps * taps).sum()
+        for lag in range(1, min(len(correlation), len(taps))):
+            variance += 2 * correlation[lag] * (taps[lag:] * taps[:-lag]).sum()
+        found[0, i], found[1, i] = (shares * weights[z] * flux[z]).sum() / norm, math.sqrt(variance) / norm
+    return found
+
+
+@jit
+def _below(snr: float, expected: float, dex: float) -> float:
+    """The prior probability that a line's true S/N is less than `snr`."""
+    if snr <= 0:
+        return 0
+    t = math.log10(snr / expected) / (dex * math.sqrt(2))
+    return 0.5 * (1 + (1 - _STRAY) * math.erf(t) + _STRAY * math.erf(t / _STRAY_WIDENING))
+
+
+@jit
+def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For measured S/N and those `expected` of each (kind, line), with their scatter in dex.
+
+    Gives the log Bayes factor of each kind against no lines, and the probability for each (kind, line)
+    that the true S/N is MEASURABLE.
+    """
+    evidence, lacking, there = np.zeros(len(expected)), np.zeros(len(expected)), np.zeros(expected.shape)
+    for line in np.flatnonzero(np.isfinite(snr)):
+        seen = max(snr[line], -2.0)  # a deeper trough is absorption, and no more against the line
+        start = max(math.floor(seen / _STEP) * _STEP - 4, 0)
+        likelihood = np.exp(-0.5 * (start + (np.arange(_BINS) + 0.5) * _STEP - seen) ** 2)
+        if not start:
+            likelihood[0] = math.exp(-0.5 * seen**2)
+        null = math.exp(-0.5 * seen**2) + _ARTEFACT / (1 + (max(seen, 0) / 3) ** 2) ** 2
+        is_tied = dex[line] < _TIED_DEX
+        for kind in range(len(expected)):
+            if not expected[kind, line] > 0.15 * (seen < MEASURABLE):
+                continue
+            total, sure = _ABSENT * null * (0.03 if is_tied else 1), 0.0
+            low = _below(start, expected[kind, line], dex[line])
+            for k in range(_BINS):
+                high = _below(start + (k + 1) * _STEP, expected[kind, line], dex[line])
+                total += (high - low) * likelihood[k]
+                sure += (high - low) * likelihood[k] * (start + k * _STEP >= MEASURABLE)
+                low = high
+            if total < null and not is_tied:
+                lacking[kind] += math.log(total / null)
+            else:
+                evidence[kind] += math.log(total / null)
+            there[kind, line] = sure / total
+    return evidence + np.log(_BARE + (1 - _BARE) * np.exp(lacking)), there

@@ -1,0 +1,225 @@
+"""Group the peaks of an optical search into objects, strongest first."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+from scipy import spatial, special
+
+from cubeflow.core.line_list import form_of
+from cubeflow.core.numerics.filters import FWHM
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.blend import BROAD
+from cubeflow.optical.redshift.evidence import MEASURABLE
+from cubeflow.optical.redshift.identify import Identifier, Identity
+from cubeflow.optical.redshift.line_profiles import PLAIN, Fit
+from cubeflow.optical.redshift.ratios import NAMES
+
+NAMED = 0.75  # the probability from which a redshift holds
+INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
+_SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
+_FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
+_CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
+_WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
+_MOST_GLARE = 1.0  # on a brighter continuum, a galaxy's rotation or absorption is what skews a line
+_HOPELESS = -4.0  # log odds
+_PART = 0.15  # a place with this share of an emitter's light is part of it
+_RICH_SNR = 40  # so bright an object shows lines that no list holds
+_SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
+
+
+@dataclass
+class Line:
+    """A line of an emitter, before it is measured."""
+
+    name: str
+    fit: Fit
+    snr: float
+    odds: float  # in logs
+    guided: bool = False
+
+
+@dataclass
+class Emitter:
+    """An object with lines, of which the first leads."""
+
+    peak: int
+    x: float
+    y: float
+    size: float
+    lines: list[Line]
+    redshift_probability: float = np.nan
+    unlisted: list[Line] = field(default_factory=list)  # too faint to list, but not to blend
+
+
+class _Around(NamedTuple):
+    """The peaks near an emitter."""
+
+    peaks: np.ndarray
+    distance: np.ndarray
+    share: np.ndarray  # of its lines' S/N, in their spectra
+    within: np.ndarray  # whether they lie on it
+
+
+class Grouper:
+    """Peaks in falling S/N, with their spectra."""
+
+    def __init__(self, peaks: Table, spectra: xr.Dataset, noise: OpticalNoise) -> None:
+        self.x, self.y, self.z, self.snr, self.size, real, self.ties = (
+            np.asarray(peaks[name], float) for name in ("x", "y", "z", "snr", "size", "reliability", "tie")
+        )
+        self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
+        self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
+        self.identifier, self.lifts = Identifier(noise), "line_density" in peaks.meta
+        self.kms, self.lsf, self.seeing = (
+            abs(noise.sampling.kms),
+            noise.sampling.lsf_kms,
+            noise.moffat(self.z)[0],
+        )
+        self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
+        self.distance = noise.distance
+        self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
+        self.glare = np.asarray(peaks["glare"])
+        self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
+        self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
+
+    def group(self) -> list[Emitter]:
+        """Every peak leads an emitter, unless a stronger one claims it."""
+        emitters = [self._lead(at) for at in range(len(self.x)) if self.free[at]]
+        return [emitter for emitter in emitters if emitter is not None]
+
+    def spectrum(self, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """A peak's flux and inverse variance. Light from stronger neighbours counts as noise."""
+        flux, weights = self.flux[at] / self.unit, (self.unit / self.error[at].astype(float)) ** 2
+        for fit, snr in self.leaks[at]:
+            reach = 1.5 * self._planes(fit)
+            snr = min(snr, 0.3 * self.snr[at]) if abs(fit.z - self.z[at]) < 2 * reach else snr  # it stood out
+            weights[max(round(fit.z - reach), 0) : round(fit.z + reach) + 1] /= 1 + snr**2
+        return np.nan_to_num(flux).astype(float), np.nan_to_num(weights)
+
+    def _kms(self, fit: Fit) -> float:
+        return float(self.kms[min(max(round(fit.z), 0), len(self.kms) - 1)])
+
+    def _planes(self, fit: Fit) -> float:
+        """A line's whole width."""
+        lsf, (separation, _, skew) = self.lsf[min(max(round(fit.z), 0), len(self.lsf) - 1)], fit.form
+        return float(np.hypot(fit.width, lsf) + (1 if skew else 0.5) * separation) / self._kms(fit)
+
+    def _lead(self, at: int) -> Emitter | None:
+        self.free[at] = False
+        if (identity := self.identifier.identify(*self.spectrum(at), self.z[at], self.snr[at])) is None:
+            return None
+        host, tie = self.hosts[at], self.ties[at] * (self.hosts[at] not in self.taken)
+        odds = self.odds[at] + (identity.evidence + tie if self.lifts else 0)
+        leader = Line("", identity.best_fit, self.snr[at], odds)
+        emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
+        if odds < _HOPELESS:
+            return emitter
+        around = self._around(at, identity.fit)
+        if identity.probability >= NAMED:
+            self._name(emitter, identity, around)
+        if odds > 0 and not leader.name and at in self.owners:
+            self.owners[at].lines.append(leader)
+            return None
+        if odds > 0:
+            self._exclude(emitter, around)
+            self.taken.add(host if tie > 0.1 else -1)
+        return emitter
+
+    def _around(self, at: int, fit: Fit) -> _Around:
+        # A bright line that fills the largest template may be resolved further out than that reaches.
+        resolved = np.clip(2 * self.size[at] / self.seeing[at] - 3, 0, 1)
+        extent = self.size[at] * (0.8 + 0.6 * resolved * np.log(max(self.snr[at] / 10, 1)))
+        place, reach = self.tree.data[at], self._planes(fit)
+        peaks = np.array(self.tree.query_ball_point(place, 3 * (extent + self.size[at]), return_sorted=True))
+        distance = self.distance(self.y[peaks] - self.y[at], self.x[peaks] - self.x[at])
+        # Where a neighbour shows the same line, each takes the peaks that are nearer to it.
+        alike = self.free[peaks] & (abs(self.z[peaks] - fit.z) < 2 * reach) & (self.odds[peaks] > 0)
+        rivals = peaks[alike & (distance > 0.6 * self.size[at])]
+        others = self.distance(self.y[peaks, None] - self.y[rivals], self.x[peaks, None] - self.x[rivals])
+        nearest = distance <= others.min(1, initial=np.inf)
+        # The line itself shows how much of this emitter's light the other spectra hold.
+        planes = slice(max(round(fit.z - reach), 0), round(fit.z + reach) + 1)
+        seen = np.nansum(self.flux[peaks, planes] / self.error[peaks, planes], axis=1)
+        least, most = (
+            (1 + 1.3 * distance**2 / (self.size[peaks] ** 2 + each**2)) ** -2.2
+            for each in (self.size[at], max(extent, self.size[at]))
+        )
+        share = np.clip(2 * nearest * seen / max(seen[peaks == at][0], 1), least, most)
+        return _Around(peaks, distance, share, nearest & (distance <= extent) & (share > _PART))
+
+    def _name(self, emitter: Emitter, identity: Identity, around: _Around) -> None:
+        """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
+        leader, mine = emitter.lines[0], around.peaks[around.within & self.free[around.peaks]]
+        trust, claimed = special.expit(leader.odds) * identity.probability, []
+        central = self.distance(self.y[mine] - emitter.y, self.x[mine] - emitter.x) < 0.5 * emitter.size
+        sought = np.flatnonzero(np.isfinite(identity.snr))
+        apart = abs(identity.planes[sought, None] - self.z[mine])
+        for row, index in enumerate(sought):
+            name, snr = NAMES[index], identity.snr[index]
+            fit = Fit(identity.planes[index], identity.widths[index], form_of(name), identity.fluxes[index])
+            within = max(0.7 * self._planes(fit), _CLAIM_KMS / self._kms(fit))
+            # A peak that is much stronger where it lies than on this emitter is a neighbour's.
+            own = central | (self.snr[mine] < 2.5 * snr + 3)
+            peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & own]
+            alone = self.odds[peaks].max(initial=-np.inf)
+            odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
+            guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
+            # The peak of a blend lies at neither of its lines.
+            is_single = (
+                form_of(name) == PLAIN and (abs(identity.planes[sought] - fit.z) < within / 0.7).sum() == 1
+            )
+            if alone > 0 and is_single and abs(self.z[peaks[0]] - fit.z) > 0.3 * within:
+                fit = fit._replace(z=self.z[peaks[0]])
+            line = Line(name, fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
+            if snr >= MEASURABLE or not guided:
+                emitter.lines.append(line)
+                claimed += list(peaks)
+            elif snr > 1.5:
+                emitter.unlisted.append(line)
+        separation, _, skew = identity.fit.form
+        resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved &= not skew or self.glare[emitter.peak] < _MOST_GLARE
+        resolved |= any(fit.width < BROAD for fit in identity.merged.values())
+        by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
+        if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
+            del emitter.lines[1:], emitter.unlisted[:]
+            return
+        leader.name, leader.fit = identity.name, identity.fit
+        emitter.redshift_probability, self.free[claimed] = identity.probability, False
+        for name, fit in identity.merged.items():
+            if np.isnan(identity.snr[NAMES.index(name)]) and 0 <= fit.z <= len(self.kms) - 1:
+                self._add_merged(emitter, name, fit, trust)
+
+    def _add_merged(self, emitter: Emitter, name: str, fit: Fit, trust: float) -> None:
+        """A line within the leader's width has the S/N of the part that the leader's profile cannot mimic."""
+        leader = emitter.lines[0]
+        apart, widths = (fit.z - leader.fit.z) * self._kms(fit) * FWHM, fit.width**2 + leader.fit.width**2
+        alike = 2 * fit.width * leader.fit.width / widths * np.exp(-(apart**2) / widths)
+        snr = leader.snr * fit.flux / leader.fit.flux * np.sqrt((1 - alike) * leader.fit.width / fit.width)
+        odds = special.logit(min(trust * special.ndtr(snr - MEASURABLE), 1 - 1e-9))
+        is_listed = snr >= MEASURABLE and alike < 0.9 * INSEPARABLE
+        (emitter.lines if is_listed else emitter.unlisted).append(Line(name, fit, snr, odds, snr < _OBVIOUS))
+
+    def _exclude(self, emitter: Emitter, around: _Around) -> None:
+        """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""
+        leader, (peaks, distance, shares, within) = emitter.lines[0], around
+        core = distance < 0.5 * emitter.size
+        for line in (line for line in emitter.lines if line.odds > 0):
+            same = _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""] / self._kms(
+                line.fit
+            )
+            inside = (core & (self.snr[peaks] < 2.5 * line.snr)) | (
+                within & (self.snr[peaks] < shares * line.snr) & (line is not leader)
+            )
+            self.free[
+                peaks[inside & (abs(self.z[peaks] - line.fit.z) < max(same, self._planes(line.fit)))]
+            ] = False
+            for peak, share in zip(peaks, shares, strict=True):
+                if self.free[peak] and share * line.snr > 0.5:
+                    self.leaks[peak].append((line.fit, share * line.snr))
+        if leader.name and leader.snr > _RICH_SNR:
+            faint = peaks[(distance < 0.35 * emitter.size) & (self.snr[peaks] < 0.15 * leader.snr)]
+            self.owners |= {peak: emitter for peak in faint if peak not in self.owners}

@@ -1,0 +1,191 @@
+"""Which line a peak is, from its shape and from the other lines in its spectrum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cubeflow.core.line_list import centroid_of, form_of
+from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA
+from cubeflow.core.quantities import C_KMS
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.blend import BROAD, NARROW, fit_blend
+from cubeflow.optical.redshift.evidence import forced_fluxes, ratio_evidence
+from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, Form, line_profile
+from cubeflow.optical.redshift.ratios import (
+    LEADERS,
+    LYALPHA_SHIFT_KMS,
+    NAMES,
+    RATIOS,
+    USUAL_LEADERS,
+    abundance,
+    scatter_dex,
+)
+
+_OII = form_of("[OII]3727")
+_FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1908")]
+_FORMS += [(separation, 0.68, SKEWED[2]) for separation in (300.0, 400.0, 520.0, 660.0, 820.0)]
+# The share of each form, and the usual intrinsic FWHM in km/s with its scatter in dex. A rotating disc
+# can make any line look double.
+_LOOKS = {
+    "": ((0.94, 0, 0.01, 0.025, 0.025), 120, 0.35),
+    "Lyalpha": ((0.2, 0.55, 0, 0, 0, 0.06, 0.07, 0.06, 0.04, 0.02), 260, 0.25),
+    "[OII]3727": ((0, 0, 0.7, 0.3), 110, 0.3),
+    "CIII]1908": ((0.1, 0, 0, 0, 0.9), 120, 0.35),
+    "CIV1549": ((1,), 900, 0.3),
+}
+_MERGED = 600  # km/s; a line this broad may be Hα and [NII]
+_WIDTHS = np.geomspace(30, 1800, 13)
+_SHIFTS = np.arange(-12, 13) / 4  # planes
+_PERFECT_SNR = 30  # no line follows a form more closely than one part in this
+_FAINT_SNR, _SURE_SNR = 5.5, 8
+_BLEND = 1.3  # FWHM; a nearer line is part of the peak
+_BLEND_ODDS = 100  # a blend fits many shapes, so it needs these further odds over any one line
+_NAMES = np.array(NAMES)
+_RESTS = np.array([centroid_of(name) for name in NAMES])
+_FORBIDDEN = np.char.startswith(_NAMES, "[")
+_OWN_FORMS = np.array([form_of(name) for name in NAMES])
+_SCATTERS = {name: scatter_dex(name) for name in LEADERS}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The likeliest name of a peak, and what follows from it. The arrays go by `NAMES`."""
+
+    evidence: float  # the log Bayes factor that other lines add to the peak's own, over all names
+    name: str
+    probability: float
+    shape_odds: float  # for this name's forms against a plain line's
+    fit: Fit
+    best_fit: Fit  # whatever the name
+    merged: dict[str, Fit]  # the lines that are part of the peak, and so no evidence apart from its shape
+    widths: np.ndarray
+    planes: np.ndarray
+    fluxes: np.ndarray
+    snr: np.ndarray
+    there: np.ndarray  # the probability that each line is measurable
+
+
+class Identifier:
+    """Holds the grids of line shapes, which many spectra share."""
+
+    def __init__(self, noise: OpticalNoise) -> None:
+        self.noise, self.sampling = noise, noise.sampling
+        self.kms, self.lsf = noise.sampling.kms, noise.sampling.lsf_kms
+        self.reach = int(np.clip(1400 / np.median(abs(self.kms)), 8, 60))
+        self.grids: dict[int, tuple[np.ndarray, ...]] = {}
+        self.priors = {}
+        for name, (shares, width, dex) in _LOOKS.items():
+            widths = np.exp(-0.5 * (np.log10(_WIDTHS / width) / dex) ** 2) + 0.003
+            self.priors[name] = np.repeat(
+                np.outer(np.pad(shares, (0, len(_FORMS) - len(shares))), widths / widths.sum()).ravel(),
+                len(_SHIFTS),
+            )
+
+    def _grid(self, z: int) -> tuple[np.ndarray, ...]:
+        """Profiles by (form, width, shift), their squares and relative variance, for 2% of the band."""
+        key = round(np.log(self.sampling.vacuum[z]) / 0.02)
+        if key not in self.grids:
+            at = abs(np.log(self.sampling.vacuum) - 0.02 * key).argmin()
+            # The shifts are quarters of a plane, so they share most of their samples.
+            places, index = np.unique(
+                np.arange(-self.reach, self.reach + 1) - _SHIFTS[:, None], return_inverse=True
+            )
+            velocity = places * self.kms[at]
+            rows = [line_profile(velocity, width, self.lsf[at], form) for form in _FORMS for width in _WIDTHS]
+            grid = np.array(rows)[:, index].reshape(-1, 2 * self.reach + 1) * abs(self.kms[at])
+            centred = grid[len(_SHIFTS) // 2 :: len(_SHIFTS)]
+            inflation = self.noise.variance_of_sum(centred, (0,)) / (centred**2).sum(1)
+            self.grids[key] = grid, grid**2, np.repeat(inflation, len(_SHIFTS))
+        return self.grids[key]
+
+    def identify(self, flux: np.ndarray, weights: np.ndarray, z: float, peak_snr: float) -> Identity | None:
+        """Weigh every name for the peak near plane `z` of a spectrum with inverse variances `weights`."""
+        at = round(z)
+        (grid, squares, inflation), planes = self._grid(at), np.arange(at - self.reach, at + self.reach + 1)
+        near = np.take(weights, planes, mode="clip") * (planes >= 0) * (planes < len(flux))
+        norm = np.einsum("ij,j->i", squares, near) + 1e-30
+        fluxes = np.einsum("ij,j->i", grid, near * np.take(flux, planes, mode="clip")) / norm
+        snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
+        if not snr.max() > 1:
+            return None
+        doubt = 1 + (snr.max() / _PERFECT_SNR) ** 2
+        likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / doubt)
+        looks = {}
+        for name, prior in self.priors.items():
+            best = int(np.argmax(likelihood * prior))
+            form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
+            fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
+            looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
+        best_fit, most = max(looks.values(), key=lambda look: look[1])
+        nitrogen = {}
+        if looks[""][0].width > _MERGED and peak_snr > _FAINT_SNR:
+            blend = fit_blend(self.noise, flux, weights, best_fit)
+            weight = most * np.exp(min(blend.gain / 2 / doubt, 50))
+            if weight > looks[""][1]:
+                looks["Halpha"], nitrogen = (blend.halpha, weight), blend.nitrogen
+        # A double form can fit two lines, so a shape may count for no more than a second line would.
+        least = max(weight for _, weight in looks.values()) / (30 * snr.max() ** 3)
+        looks = {name: (fit, max(weight, least)) for name, (fit, weight) in looks.items()}
+        # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
+        taps = grid[np.argmax(likelihood * self.priors[""])]
+        weights = weights / self._excess(flux, weights, taps) ** 2
+        names = LEADERS if peak_snr > _FAINT_SNR else USUAL_LEADERS
+        merged = {name: nitrogen if name == "Halpha" else {} for name in names}
+        tried = [self._try(n, *looks.get(n, looks[""]), merged[n], flux, weights, peak_snr) for n in names]
+        trials = [each for each in tried if each is not None]
+        if not trials:
+            return None
+        priors, posteriors = np.array([each[:2] for each in trials]).T
+        winner, total = int(np.argmax(posteriors)), np.logaddexp.reduce(posteriors)
+        name, *found = trials[winner][2:]
+        fit, weight = looks.get(name, looks[""])
+        evidence, probability = total - np.logaddexp.reduce(priors), np.exp(posteriors[winner] - total)
+        plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
+        rival = most * _BLEND_ODDS if merged[name] else plain
+        return Identity(evidence, name, probability, weight / rival, fit, best_fit, merged[name], *found)
+
+    def _excess(self, flux: np.ndarray, weights: np.ndarray, taps: np.ndarray) -> float:
+        filtered = np.convolve(flux * np.sqrt(weights), taps, "same")[: len(flux)][weights > 0]
+        scatter = MAD_TO_SIGMA * np.median(abs(filtered)) / np.sqrt(self.noise.variance_of_sum(taps, (0,)))
+        return max(float(scatter) - 1.5 / np.sqrt(len(filtered) * taps.max()), 1)
+
+    def _try(
+        self,
+        name: str,
+        fit: Fit,
+        weight: float,
+        merged: dict[str, Fit],
+        flux: np.ndarray,
+        weights: np.ndarray,
+        snr: float,
+    ) -> tuple | None:
+        """The log weight of one name before and after looking for its other lines, and what was found."""
+        observed, lyman = float(self.sampling.at(self.sampling.vacuum, fit.z)), name == "Lyalpha"
+        stretch = observed / centroid_of(name) / (1 + lyman * LYALPHA_SHIFT_KMS / C_KMS)
+        shares = abundance(name, stretch - 1)
+        if not shares.any():
+            return None
+        planes, broad = self.sampling.plane(_RESTS * stretch), fit.width > BROAD
+        narrow = next((each.width for each in merged.values()), NARROW)
+        widths = np.where(
+            _FORBIDDEN & broad, narrow, min(fit.width, 150) if lyman and not broad else fit.width
+        )
+        apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
+        sought = np.where(
+            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])) & (name != _NAMES),
+            planes,
+            np.nan,
+        )
+        fluxes, errors = forced_fluxes(
+            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, _OWN_FORMS, widths
+        )
+        if snr < _SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
+            fluxes[fluxes / errors > 1.2 * snr + 1] = np.nan
+        kinds = np.flatnonzero(shares)
+        expected = fit.flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
+        dex = np.hypot(_SCATTERS[name], 0.434 / snr)
+        evidence, there = ratio_evidence(fluxes / errors, expected, dex)
+        evidence += np.log(shares[kinds] * weight)
+        total = np.logaddexp.reduce(evidence)
+        there = np.exp(evidence - total) @ there
+        return np.log(shares.sum() * weight), total, name, widths, planes, fluxes, fluxes / errors, there

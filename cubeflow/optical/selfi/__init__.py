@@ -1,0 +1,1 @@
+"""SELFI's finder: the max-test and a marked point process."""

@@ -1,0 +1,149 @@
+"""Sample the line emitters of a cube."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table, vstack
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.cube import as_cube
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.optical.cleaning.clean import check_noise, cleaned
+from cubeflow.optical.cleaning.star_subtraction import without_stars
+from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.selfi.extremes import PEAK
+from cubeflow.optical.selfi.max_test import MaxTest
+from cubeflow.optical.selfi.nebulae import join_nebulae
+from cubeflow.optical.selfi.rate import pixels_of, rate_lines, rate_peaks
+from cubeflow.optical.selfi.sampled import Sampled, axes_in_pixels
+from cubeflow.optical.selfi.sampler.group_fit import SECURE, SHARE_SECURE, Model
+from cubeflow.optical.selfi.seeds import read_sources, seed_rows
+from cubeflow.optical.selfi.star_veto import Dazzle
+from cubeflow.optical.selfi.tasks import sample_groups
+from cubeflow.radio.noise.normalize import normalize
+from cubeflow.transforms.whiten import measure_planes, whiten
+
+_VOXELS_A_LINE = 1e6  # in a deep field; worth one line against those that the cube itself shows
+
+
+def sample_lines(
+    cube: Any,
+    noise: OpticalNoise,
+    test: MaxTest,
+    *,
+    posterior: str = "lines",
+    white: Sampled | None = None,
+    axes: Any = None,
+    sources: Any = None,
+) -> Sampled:
+    """Sample the emitters of an optical cube, wherever the max-test proposes one.
+
+    Under "lines", bright stars lose their features first, and `find_lines` vets what lies near the brightest.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : OpticalNoise
+    test : MaxTest
+        Of the filtered cube.
+    posterior : {"lines", "paper"}
+        With "lines", an object carries one line and pays for existing. With "paper" it has a free spectrum.
+    white : Sampled, optional
+        From `sample_continuum`. The paper's posterior holds these objects fixed.
+    axes : (least, greatest), optional
+        As for `sample_continuum`.
+    sources : table or path, optional
+        Further places to start from: `ra dec` or `x y`, with a `wavelength` or a plane `z`.
+    """
+    cube = as_cube(cube)
+    check_noise(cube, noise)
+    if posterior not in ("lines", "paper"):
+        raise CubeflowError(f"posterior must be 'lines' or 'paper', not {posterior!r}")
+    if not isinstance(test, MaxTest) or test.cube.shape != cube.shape:
+        raise CubeflowError(f"test must come from max_test, on a cube of shape {cube.shape}")
+    listed = read_sources(sources, Geometry.of(cube))
+    listed = np.column_stack([listed[axis] for axis in ("channel", "y", "x")])[np.isfinite(listed["channel"])]
+    peaks = np.column_stack([test.peaks[name] for name in ("z", "y", "x", "snr")])
+    peaks = peaks[(peaks[:, 3] > 0) | ~test.exclude[*peaks[:, 1:3].astype(int).T]]
+    model = Model(
+        posterior,
+        0,
+        0,
+        axes_in_pixels(axes, noise),
+        np.isfinite(noise.field).sum(),
+        aspect=noise.sampling.aspect,
+    )
+    if posterior == "paper":
+        result = _paper(cube, noise, test, _at(model, noise, noise.shape[0] // 2), white, listed)
+        rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
+        return result
+    noise = without_stars(cube, noise)
+    middle = _at(model, noise, noise.shape[0] // 2)
+    scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
+    dazzle = Dazzle.of(cube, noise, scatter, middle.widths, test.tile)
+    peaks = dazzle.proposals(peaks)
+    secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
+    model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
+    cut = partial(_cut, scatter, noise.excess)
+    seeds = seed_rows(peaks, listed, middle.widths)
+    fits = sample_groups(cleaned(cube, noise, "pair"), cut, "sampler", seeds, partial(_at, model, noise))
+    result = Sampled.of(fits, posterior, noise)
+    rate_lines(result.objects, fits, test.exclude | dazzle.sky, model.intensity, noise)
+    dazzle.limit(result.objects)
+    return join_nebulae(result, test.maximum, middle)
+
+
+def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
+    sampling, (fwhm, beta) = noise.sampling, noise.moffat(z)
+    kms, lsf = (float(sampling.at(each, z)) for each in (sampling.kms, sampling.lsf_kms))
+    model = replace(model, fwhm=float(fwhm), beta=float(beta), lsf=lsf / abs(kms), kms=kms)
+    # Filtering by a Gaussian of this FWHM leaves the noise at each lag with this share of its correlation.
+    lags = np.arange(noise.correlation.shape[1])
+    shares = 0.25 ** ((lags / (1.1 * model.widths[:, None])) ** 2)
+    return replace(model, correlation=float((2 * (noise.correlation * shares).sum(1) - 1).prod()))
+
+
+def _cut(scatter: Scatter, excess: np.ndarray, read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The noise allows for sky residuals and for a bright continuum's roughness."""
+    (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
+    inverse = np.where(inverse > 0, inverse, np.nan)
+    inverse /= excess[z] * scatter.local(z, y, x, size=0)
+    return block * inverse, 1 / inverse
+
+
+def _paper(
+    cube: xr.DataArray,
+    noise: OpticalNoise,
+    test: MaxTest,
+    model: Model,
+    white: Sampled | None,
+    listed: np.ndarray,
+) -> Sampled:
+    """An object's line is the greatest value of the filtered spectrum at its centre."""
+    snr, classes = normalize(cube, noise), test.proposition
+    voxels = Voxels.of(whiten(snr, planes=measure_planes(snr)).data)
+    y, x = np.nonzero(classes == PEAK)
+    seeds = seed_rows(np.column_stack([0 * x, y, x, test.maximum[y, x]]), listed * [0, 1, 1], model.widths)
+    frozen = None if white is None else white.objects[white.objects["reliability"] >= 0.5].as_array()
+    fits = sample_groups(
+        voxels, _cut_whole, "sampler", seeds, lambda _: model, frozen=frozen, proposition=classes > 0
+    )
+    result = Sampled.of(fits, "paper", noise)
+    objects = result.objects
+    if frozen is not None:
+        hosts = Table(frozen)[objects.colnames]
+        hosts["group"] = -1
+        objects = vstack([objects, hosts])
+    pixel = pixels_of(objects, noise)
+    objects["z"], objects["snr"] = np.nan_to_num([test.argmax[*pixel], test.maximum[*pixel]])
+    return replace(result, objects=objects[(objects["group"] >= 0) | (classes[*pixel] > 0)])
+
+
+def _cut_whole(read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    return read(box), np.ones(1)

@@ -1,0 +1,1 @@
+"""Optical cubes with known truth."""

@@ -1,0 +1,1 @@
+"""The continuum and the zero level of a radio cube."""

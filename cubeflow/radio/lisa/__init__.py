@@ -1,0 +1,1 @@
+"""LiSA's finder: denoising, a test of the null hypothesis, and islands."""

@@ -1,0 +1,1 @@
+"""From a search's peaks to the masks of its sources."""

@@ -1,0 +1,1 @@
+"""The default radio finder: a bank of matched filters."""

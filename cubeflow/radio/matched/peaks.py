@@ -1,0 +1,166 @@
+"""Search a cube, and its negative, with the template bank."""
+
+import itertools
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from scipy import special
+
+from cubeflow.core.boxes import Box, Triple
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.numerics.smoothing import steady
+from cubeflow.detection.scan import DEEPEST, DEPTH_UNITS, scan
+from cubeflow.detection.sky_filters import SIZES, STRIDES
+from cubeflow.engine.graph import Reader
+from cubeflow.engine.tiling import coarse_tile, plan_tile
+from cubeflow.radio.matched.bank import PLAIN_SHARE, Bank
+from cubeflow.radio.matched.grid import Grid
+from cubeflow.radio.noise.block_statistics import DEPTH_SCATTER, SIGMA_PER_DEPTH
+from cubeflow.radio.noise.model import Noise
+
+_BYTES_PER_CELL = 19  # the cells twice, and their filtered copies
+_SLABS = 10  # of a deep tile, of which a task holds one and its halo
+_DEEP = 64  # planes
+
+
+def find_peaks(
+    cube: Any, noise: Noise, *, threshold: float = 4.3, min_width: float | None = None, tile: Any = None
+) -> Table:
+    """Find the positive and negative peaks of a bank of noise-weighted templates.
+
+    Templates are 1 to 5.7 beams across and up to 650 km/s wide. This reads the cube once.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : Noise
+    threshold : float
+        The least signal-to-noise ratio to list.
+    min_width : float, optional
+        The narrowest template in km/s. By default it is four channels, kept within 8 to 34 km/s.
+    tile : (z, y, x), optional
+
+    Returns
+    -------
+    astropy.table.Table
+        One row for each feature, strongest first: `x y z`, signed `snr`, the best template's `size`
+        (FWHM in pixels) and `width` (channels), and `nearby_dip`, the depth of the second deepest
+        negative peak around it. `meta` describes the search, for the later stages.
+    """
+    if (geometry := Geometry.of(cube)).is_optical:
+        raise CubeflowError("find_peaks is for radio cubes: use find_lines on an optical one")
+    bank = Bank.of(geometry, noise, threshold, min_width)
+    grid, halo = bank.grid, _halo(bank)
+    whole, steps = Box.whole(grid.shape), (1, int(STRIDES[-1]), int(STRIDES[-1]))
+    voxels = grid.voxels(cube, noise)
+    slabs = _SLABS if grid.shape[0] >= _DEEP and not voxels.source.halo[0] else 1
+    if tile is None:
+        reach = [(a + b) // 2 for a, b in zip(*halo, strict=True)]
+        tile = plan_tile(grid.shape, reach, _BYTES_PER_CELL / min(slabs, 2), steps)
+    else:
+        tile = coarse_tile(tile, grid.factors)
+    cores = whole.split(tile)
+    boxes = [
+        Box.of(np.subtract(c.start, halo[0]), np.add(c.stop, halo[1])).align(steps).clip(whole) for c in cores
+    ]
+    depths = np.zeros((len(SIZES), len(bank.widths), grid.shape[0], 2))
+
+    def take(result: tuple[np.ndarray, int, np.ndarray]) -> np.ndarray:
+        rows, first, sums = result
+        depths[:, :, first : first + sums.shape[2]] += sums
+        return rows
+
+    rows = np.concatenate(voxels.map("search", partial(_search, bank, slabs), boxes, cores, take=take))
+    areas = FWHM**2 * np.sqrt(np.linalg.det(grid.beam)) * (SIZES / STRIDES) ** 2
+    excess = noise_excess(depths, bank.widths, bank.strides, areas)
+    rows[:, 4] /= excess[*rows[:, [5, 3, 0]].T.astype(int)]
+    peaks, _ = bank.table(rows, _searched_share(depths, grid) * math.prod(noise.shape))
+    peaks.meta["noise_excess"] = excess
+    return peaks
+
+
+def _halo(bank: Bank) -> tuple[Triple, Triple]:
+    """Before and after a core. A peak is compared with its neighbours, a stride away."""
+    sky, stride = bank.filters.reach + int(STRIDES[-1]), int(bank.strides[-1])
+    return (stride, sky, sky), (int(bank.widths[-1]) + stride - 1, sky, sky)
+
+
+def _search(bank: Bank, slabs: int, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, int, np.ndarray]:
+    """Rows of (z, y, x, width index, snr, size index) in cells, the first plane, and `scan`'s depths.
+
+    A window slides along z, so that each plane is filtered once and a task's memory is reused.
+    """
+    (before, *_), (after, *_) = _halo(bank)
+    parts = core.pieces((max(-(-core.shape[0] // slabs), after), *core.shape[1:]))
+    room, results = min(parts[0].shape[0] + before + after, box.shape[0]), []
+    layers = [np.empty((room, *-(-np.array(box.shape[1:]) // step)), "float32") for step in (1, *STRIDES)]
+    first = stop = box.start[0]
+    for part in parts:
+        dropped = max(part.start[0] - before - first, 0)
+        first, start, stop = first + dropped, stop, min(part.stop[0] + after, box.stop[0])
+        for layer, z in itertools.product(layers, range(start - first)):
+            layer[z] = layer[z + dropped]
+        if start < stop:
+            new = [layer[start - first : stop - first] for layer in layers]
+            new[0][...] = read(box.planes(start, stop))
+            bank.filters.apply(*new)
+        window = [layer[: stop - first] for layer in layers]
+        results.append([_scan(bank, window, box.planes(first, stop), part, n) for n in range(len(SIZES))])
+    found = np.concatenate([rows for sizes in results for rows, _ in sizes], dtype="float32")
+    return found, core.start[0], np.concatenate([[sums for _, sums in sizes] for sizes in results], axis=2)
+
+
+def _scan(bank: Bank, layers: list[np.ndarray], box: Box, core: Box, size: int) -> tuple[np.ndarray, ...]:
+    """The peaks and depths of one size, from the cells and their filtered copies."""
+    scale = np.array([1, STRIDES[size], STRIDES[size]])
+    inner = -((np.array(box.start) - core) // scale)
+    gains = (bank.gains[:, box.slices[0]] / bank.filters.sigma[size]).astype("float32")
+    rows, sums = scan(
+        layers[1 + size], inner, box.start // scale, bank.widths, bank.strides, gains, bank.threshold
+    )
+    places = rows[:, :3].astype(int) * scale
+    plain = bank.plain_snr(layers[0], box, places, rows[:, 3].astype(int), size)
+    rows = np.column_stack([places + box.start, rows[:, 3:], np.full(len(rows), size)])
+    return rows[plain / rows[:, 4] > PLAIN_SHARE], sums
+
+
+def noise_excess(
+    depths: np.ndarray, widths: np.ndarray, strides: np.ndarray, areas: np.ndarray
+) -> np.ndarray:
+    """By how much each (size, width, z) scatters more than the model says, as RFI and ripples make it.
+
+    `depths` sums what `scan` gives, and `areas` are those of the sizes, in samples.
+    """
+    excess = np.ones(depths.shape[:3], "float32")
+    for size, width in np.ndindex(depths.shape[:2]):
+        z = np.flatnonzero(depths[size, width, :, 0] > 0)
+        if not len(z):
+            continue
+        depth, count = depths[size, width, z].T
+        per_sample = max(areas[size] / 4, 1)  # a quarter of the rows count
+        errors = DEPTH_SCATTER * np.sqrt(per_sample / count)
+        window = 21 * int(np.ceil(widths[width] / strides[width]))
+        level, _ = steady(np.log(_sigma_of(depth / count / DEPTH_UNITS)), errors, window)
+        independent = max(min(len(z), window) * strides[width] / widths[width], 1)
+        level -= 1.25 * np.median(errors) / np.sqrt(independent)  # what chance alone gives the median
+        excess[size, width] = np.interp(np.arange(depths.shape[2]), z, np.exp(np.maximum(level, 0)))
+    return excess
+
+
+def _sigma_of(depth: np.ndarray) -> np.ndarray:
+    """Of the Gaussian whose negative values, cut off at `DEEPEST`, have this mean depth."""
+    sigma = np.geomspace(1e-3, 100, 400)
+    cut = DEEPEST / sigma / np.sqrt(2)
+    return np.interp(
+        depth, -sigma / SIGMA_PER_DEPTH * np.expm1(-(cut**2)) + DEEPEST * special.erfc(cut), sigma
+    )
+
+
+def _searched_share(depths: np.ndarray, grid: Grid) -> float:
+    """The share of the cube that is not blank: half of the sampled cells there are negative."""
+    return min(2 * depths[0, 0, :, 1].sum() / (grid.shape[0] * -(-grid.shape[1] // 4) * grid.shape[2]), 1)

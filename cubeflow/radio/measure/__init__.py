@@ -1,0 +1,1 @@
+"""The positions, fluxes, widths and shapes of radio sources."""

@@ -1,0 +1,224 @@
+"""Measure sources through their masks.
+
+The flux's error follows from the noise's correlations. Every other error is the scatter over
+draws of that same noise, added to the source's image and spectrum.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.catalog import Flag
+from cubeflow.core.cube import as_cube
+from cubeflow.core.flux import SURFACE_DENSITY, flux_scale
+from cubeflow.core.geometry import Geometry, beam_on_sky
+from cubeflow.core.mask_runs import bounds, paint
+from cubeflow.core.masks import Masks
+from cubeflow.core.numerics.correlation import window_variance
+from cubeflow.core.numerics.moments import Sums, image_moments, line_widths, sky_noise, spectral_noise
+from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.readers import Stack
+from cubeflow.engine.tiling import task_bytes
+from cubeflow.radio.measure.disc import disc_shape
+from cubeflow.radio.measure.table import build_catalog
+from cubeflow.radio.noise.model import Noise
+
+_DRAWS = 48
+_IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
+_PEAK_SNR = 8  # spectra are smoothed until their peak is this significant
+_OUTLINE = 1.5  # noise also moves a mask's outline; in simulations, that widens the scatter this much
+_INTERFERENCE = 4  # times the noise of a source's other channels
+_BYTES_PER_VOXEL = 64
+
+
+def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
+    """Measure each source's position, flux, line width and shape, with errors. This reads cutouts only.
+
+    Parameters
+    ----------
+    cube : cube
+    masks : Masks
+        From `grow_masks`.
+    noise : Noise
+
+    Returns
+    -------
+    astropy.table.Table
+        One row for each mask, in their order. What cannot be known is masked.
+    """
+    cube = as_cube(cube)
+    geometry = Geometry.of(cube)
+    scale = flux_scale(geometry)
+    if not len(masks):
+        return build_catalog([], masks.peaks, geometry, scale)
+    boxes = [Box.of(*corners) for corners in bounds(masks.runs, masks.source)]
+    _, y, x = np.mean(boxes, axis=1).T
+    to_sky = geometry.sky_matrices(x, y) if geometry.wcs.has_celestial else np.full((len(x), 2, 2), np.nan)
+    surveyor = Surveyor.of(geometry, noise, scale)
+    voxels = with_relative_noise(cube, noise)
+    items = [
+        (masks.runs[span], masks.margin[span], to_sky[at])
+        for at, span in enumerate(map(masks.span, range(len(masks))))
+    ]
+    return build_catalog(voxels.map("measure", surveyor.measure, boxes, items), masks.peaks, geometry, scale)
+
+
+def with_relative_noise(cube: xr.DataArray, noise: Noise) -> Voxels:
+    """What a `Surveyor` reads."""
+    data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
+    return data.then(Stack([each.source for each in (data, *relative)]), *relative)
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    """What a task needs of the cube and its noise to measure a source."""
+
+    noise: Noise
+    typical: float  # σ; sums are taken in this unit, to stay within float32's range
+    scale: np.ndarray  # flux per voxel, by channel
+    channel_kms: np.ndarray
+    density: np.ndarray  # M☉/pc² × arcsec² per unit of flux, by channel
+    beams: np.ndarray
+    central_pixel: float  # arcsec²
+    per_solid_angle: bool
+    slab_voxels: int
+
+    @classmethod
+    def of(cls, geometry: Geometry, noise: Noise, scale: u.Quantity | None) -> "Surveyor":
+        z, unknown = np.arange(geometry.shape[0]), np.full(geometry.shape[0], np.nan)
+        matrix, unit = geometry.arcsec_per_pixel, geometry.unit
+        return cls(
+            replace(noise, relative=None),
+            float(np.nanmedian(noise.channel)),
+            unknown if scale is None else scale.value,
+            geometry.channel_kms(z),
+            SURFACE_DENSITY / geometry.frequency_ratio(z) ** 4 if geometry.is_hi else unknown,
+            np.full((len(z), 3), np.nan) if geometry.beams is None else geometry.beams,
+            np.nan if matrix is None else abs(np.linalg.det(matrix)),
+            unit is not None and not unit.is_equivalent((u.Jy, u.Jy / u.pix)),
+            task_bytes() // _BYTES_PER_VOXEL,
+        )
+
+    def measure(self, read: Reader, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
+        runs, margin, to_sky = item
+        sums, whole = self._sums(read, box, runs, margin)
+        if (swamped := self._swamped(whole, box)).any():
+            channel = self.noise.channel.copy()
+            channel[box.slices[0]][swamped] = np.nan
+            sums, whole = replace(self, noise=replace(self.noise, channel=channel))._sums(
+                read, box, runs, margin
+            )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            row = self._fluxes(whole, box, to_sky)
+            row |= self._parameters(sums, box, to_sky, row["flux"])
+        start, stop = bounds(runs[~margin], np.zeros((~margin).sum(), int))[0]
+        touches = (start == 0) | (stop == self.noise.shape)
+        _, y, x = self.noise.continuum.inside(box.start, box.shape)
+        flags = {
+            Flag.SKY_EDGE: touches[1:].any(),
+            Flag.BAND_EDGE: touches[0],
+            Flag.BLANKS: sums.blanks,
+            Flag.CONTINUUM: sums.image_variance[y, x].any(),
+            Flag.UNRESOLVED: row.pop("variance") < 2 * row.pop("variance_err"),
+        }
+        for axis, start, stop in zip("zyx", *box, strict=True):
+            row |= {f"{axis}_min": start, f"{axis}_max": stop - 1}
+        return row | {"flag": sum(flag for flag, raised in flags.items() if raised), "n_voxels": whole.voxels}
+
+    def slabs(self, box: Box) -> list[Box]:
+        """Runs of channels that fit a task's memory."""
+        return box.pieces((max(self.slab_voxels // (box.shape[1] * box.shape[2]), 1), *box.shape[1:]))
+
+    def read(self, read: Reader, slab: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The cleaned voxels and their noise, both over `typical`."""
+        values, *relative = read(slab)
+        pattern = relative[0] if relative else np.float32(1)
+        values = self.noise.clean(values / pattern, slab.start) * pattern
+        values[values == 0] = np.nan
+        sigma = pattern / self.noise.divide(np.full(slab.shape, self.typical, "float32"), slab.start)
+        return values / np.float32(self.typical), sigma
+
+    def _swamped(self, sums: Sums, box: Box) -> np.ndarray:
+        """The channels of interference whose error exceeds their share of the flux. They count as blank."""
+        sigma = np.nan_to_num(self.noise.channel[box.slices[0]])
+        noisy = sigma > _INTERFERENCE * np.median(sigma[sigma > 0]) if sigma.any() else sigma > 0
+        return noisy & (np.sqrt(sums.variance) > sums.spectrum[~noisy].mean())
+
+    def _sums(self, read: Reader, box: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+        """Without the margin, and with it."""
+        slabs = [self._sum(read, slab, runs, margin) for slab in self.slabs(box)]
+        return [Sums.join(each) for each in zip(*slabs, strict=True)]
+
+    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+        values, sigma = self.read(read, slab)
+        mask = np.zeros(slab.shape, "int32")
+        paint(runs, (2 - margin).astype("int32"), slab.start, mask)
+        return [Sums.of(values, sigma, mask > level, self.noise.sky_correlation) for level in (1, 0)]
+
+    def _fluxes(self, sums: Sums, box: Box, to_sky: np.ndarray) -> dict[str, float]:
+        pixel = abs(np.linalg.det(to_sky)) / self.central_pixel if self.per_solid_angle else 1
+        scales, row = {"voxel_sum": 1.0, "flux": pixel * self.scale[box.slices[0]]}, {}
+        for name, scale in scales.items():
+            row[name] = self.typical * (sums.spectrum * scale).sum()
+            row[f"{name}_err"] = self.typical * np.sqrt(self.total_variance(np.sqrt(sums.variance) * scale))
+        return row
+
+    def total_variance(self, sigma: np.ndarray) -> float:
+        """Of the sum of channels with these errors."""
+        return float(
+            window_variance(sigma, self.noise.spectral_correlation, np.array(0), np.array(len(sigma)))
+        )
+
+    def _parameters(self, sums: Sums, box: Box, to_sky: np.ndarray, flux: float) -> dict[str, float]:
+        noise, sigma, rng = self.noise, np.sqrt(sums.variance), np.random.default_rng([*box.start, *box.stop])
+        # The first draw is the measurement itself.
+        count = int(np.clip(_IMAGE_PIXELS // sums.image.size, 8, _DRAWS))
+        noisy = (np.arange(count) > 0)[:, None]
+        jitter = sigma * noisy * spectral_noise(len(sigma), noise.spectral_correlation, (3, count), rng)
+        spectra = sums.spectrum + jitter[0]
+        along_z = self.total_variance(sigma) / sums.variance.sum()
+        maps = sky_noise(box.shape[1:], noise.sky_correlation, count, rng) * np.sqrt(
+            along_z * sums.image_variance
+        )
+        centroid, covariance = image_moments(sums.image + maps * noisy[..., None])
+        z = spectra @ np.arange(len(sigma)) / spectra.sum(1)
+        draws = dict(zip("zyx", np.column_stack([z, centroid]).T + np.array(box.start)[:, None], strict=True))
+
+        middle = int(np.clip(np.nan_to_num(z[0]), 0, len(sigma) - 1)) + box.start[0]
+        step = self.channel_kms[middle]
+        width = sums.spectrum.sum() / sums.spectrum.max()
+        needed = (_PEAK_SNR * np.median(sigma) / sums.spectrum.max()) ** 2 / (2 * np.sqrt(np.pi))
+        smoothing = float(np.clip(np.nan_to_num(min(needed, width / 6)), 0, len(sigma))) * (needed > 0.3)
+        draws |= {
+            name: abs(step) * line_widths(spectra, smoothing, level)
+            for name, level in (("w20", 0.2), ("w50", 0.5))
+        }
+
+        # Σ flux × (z - centre) × (position - centre) points along the major axis, whatever the beam.
+        offsets = np.arange(len(sigma)) - z[0]
+        gradient = offsets @ (sums.centres - np.outer(sums.spectrum, centroid[0]))
+        arms = np.indices(box.shape[1:]) - centroid[0, :, None, None]
+        lever = np.einsum("nyx,iyx->ni", maps, arms).std(0) / np.sqrt(self.total_variance(sigma))
+        gradient = gradient + (jitter[1:] @ offsets).T * lever
+        to_sky = to_sky[:, ::-1]
+        covariance = to_sky @ covariance @ to_sky.T - beam_on_sky(*self.beams[middle])
+        mass = flux * self.density[middle] * spectra.sum(1) / sums.spectrum.sum()
+        draws |= disc_shape(covariance, np.sign(step) * gradient @ to_sky.T, mass)
+        draws["east"], draws["north"] = to_sky @ centroid.T
+        row = {}
+        for name, values in draws.items():
+            shifts = values[1:] - values[0]
+            shifts = (shifts + 180) % 360 - 180 if name == "pa" else shifts
+            row[name], row[f"{name}_err"] = values[0], _OUTLINE * _scatter(shifts)
+        return row
+
+
+def _scatter(shifts: np.ndarray) -> float:
+    """The distance within which 68% of the draws stay, of those that give a value."""
+    shifts = np.sort(abs(shifts[np.isfinite(shifts)]))
+    return float(shifts[int(0.683 * len(shifts))]) if len(shifts) else np.nan

@@ -1,0 +1,122 @@
+"""From measurements in pixels to a catalogue on the sky."""
+
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Column, MaskedColumn, Table
+
+from cubeflow.core.catalog import COLUMNS, FORMAT_VERSION
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.quantities import C_KMS
+from cubeflow.radio.measure.choice import choose_measurements
+from cubeflow.radio.measure.mass import hi_mass
+
+SKY_NAMES = {"RA": ("ra", "dec"), "": ("ra", "dec"), "GLON": ("l", "b")}
+_TEXTS = ("name", "measured_by")
+_INTEGERS = ("id", "flag", "n_voxels", "x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
+
+
+def build_catalog(
+    rows: list[dict[str, float]], peaks: Table, geometry: Geometry, scale: u.Quantity | None
+) -> Table:
+    """Add world coordinates, names and units. Every column is there, also when there is no row."""
+    wanted = [*COLUMNS, *(f"{name}_err" for name in (*COLUMNS, "east", "north"))]
+    values = {name: np.array([row.get(name, np.nan) for row in rows], float) for name in wanted}
+    values["id"] = np.arange(1, len(rows) + 1)
+    values |= {
+        name: np.asarray(peaks[name], float) for name in ("snr", "reliability") if name in peaks.colnames
+    }
+    for axis in "xyz":  # noise can throw a faint source's centroid out of its own mask
+        inside = (values[axis] >= values[f"{axis}_min"] - 0.5) & (values[axis] <= values[f"{axis}_max"] + 0.5)
+        values[axis] = np.where(
+            inside & (values["voxel_sum"] > 0), values[axis], np.asarray(peaks[axis], float)
+        )
+    values |= choose_measurements(values, peaks, geometry)
+    values |= sky_values(values, geometry)
+    if rows:
+        values |= _spectral_values(values, geometry)
+    units = dict.fromkeys(("flux", "flux_mask", "flux_net"), u.Jy * u.Hz if scale is None else scale.unit)
+    units["voxel_sum"] = geometry.unit
+    (lon, lat), catalog = sky_names(geometry), Table(meta=frames_of(geometry))
+    beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
+    catalog.meta.update(beam_arcsec=beam, rest_hz=geometry.rest_hz)
+    if geometry.arcsec_per_pixel is not None:
+        catalog.meta["pixel_arcsec"] = float(np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))))
+    for key, (unit, description, has_error) in COLUMNS.items():
+        name, unit = {"ra": lon, "dec": lat}.get(key, key), units.get(key, unit) or None
+        if key in _INTEGERS or key in _TEXTS:
+            catalog[name] = Column(values[key], dtype=str if key in _TEXTS else int, description=description)
+            continue
+        description = (
+            description
+            if name == key
+            else f"{'Longitude' if key == 'ra' else 'Latitude'} in the cube's frame"
+        )
+        unknown = ~np.isfinite(values[key])
+        catalog[name] = MaskedColumn(values[key], mask=unknown, unit=unit, description=description)
+        if has_error:
+            errors = np.where(unknown, np.nan, values[f"{key}_err"])
+            catalog[f"{name}_err"] = MaskedColumn(
+                errors, mask=~np.isfinite(errors), unit=unit, description=f"1σ error of {name}"
+            )
+    return hi_mass(catalog)
+
+
+def _sky_kind(geometry: Geometry) -> str:
+    return str(geometry.wcs.wcs.lngtyp.strip()) if geometry.wcs.has_celestial else ""
+
+
+def sky_names(geometry: Geometry) -> tuple[str, str]:
+    """Of the columns that hold the longitude and the latitude."""
+    return SKY_NAMES.get(_sky_kind(geometry), ("lon", "lat"))
+
+
+def frames_of(geometry: Geometry) -> dict[str, Any]:
+    """The meta with which every table of sources starts."""
+    kind = _sky_kind(geometry)
+    frames = {
+        "spectral_frame": str(geometry.wcs.wcs.specsys),
+        "sky_frame": geometry.sky_frame if kind == "RA" else kind,
+    }
+    return {"format_version": FORMAT_VERSION, **frames}
+
+
+def sky_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+    """`ra dec` with their errors, and `name`, from `x y z` and `east_err north_err` in arcsec."""
+    world = dict.fromkeys(("ra", "dec", "ra_err", "dec_err"), values["x"] * np.nan)
+    if geometry.wcs.has_celestial and len(values["x"]):
+        lon, lat = geometry.wcs.celestial.wcs_pix2world(values["x"], values["y"], 0)
+        world = {"ra": lon % 360, "dec": lat}
+        world |= {"ra_err": values["east_err"] / 3600, "dec_err": values["north_err"] / 3600}
+    return world | {"name": position_names(values | world, _sky_kind(geometry))}
+
+
+def _spectral_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+    world, z, z_err = {}, values["z"], values["z_err"]
+    for name, at in (
+        ("freq", geometry.frequency),
+        ("velocity", lambda z: C_KMS * (1 / geometry.frequency_ratio(z) - 1)),
+    ):
+        world[name], world[f"{name}_err"] = at(z), abs(at(z + 0.5) - at(z - 0.5)) * z_err
+    return world
+
+
+def position_names(values: dict[str, np.ndarray], kind: str) -> np.ndarray:
+    """Positions, truncated as the IAU asks, or pixels when there are none."""
+    names = []
+    for lon, lat, x, y, z in zip(*(values[key] for key in ("ra", "dec", "x", "y", "z")), strict=True):
+        if not np.isfinite(lon + lat):
+            names.append(f"CF X{x:.0f}Y{y:.0f}Z{z:.0f}")
+        elif kind != "RA":
+            names.append(f"CF {kind[0]}{np.trunc(lon * 1e4) / 1e4:08.4f}{np.trunc(lat * 1e4) / 1e4:+08.4f}")
+        else:
+            names.append(
+                f"CF {_sexagesimal(lon / 15, 2)}{'-' if lat < 0 else '+'}{_sexagesimal(abs(lat), 1)}"
+            )
+    return np.array(names, str)
+
+
+def _sexagesimal(value: float, digits: int) -> str:
+    seconds, fraction = divmod(int(value * 3600 * 10**digits), 10**digits)
+    return f"{seconds // 3600:02}{seconds // 60 % 60:02}{seconds % 60:02}.{fraction:0{digits}}"

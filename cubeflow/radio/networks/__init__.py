@@ -1,0 +1,1 @@
+"""The classifier and the regressor, and their shipped weights."""

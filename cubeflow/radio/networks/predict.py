@@ -1,0 +1,126 @@
+"""Judge and measure peaks with the trained networks."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from scipy import special
+
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.radio.networks import runtime as onnx
+from cubeflow.radio.networks.cutouts import Camera, Cutouts, unsuitable
+from cubeflow.radio.networks.interface import ANGLE_BINS, KMS_UNIT, TARGETS
+from cubeflow.radio.networks.model_files import Models, load_model
+from cubeflow.radio.noise.model import Noise
+
+# Training offsets the odds of crowded fields, which run higher than a search's. This restores the
+# calibration on simulated skies and telescopes that took no part in it.
+_SPARSE_FIELD = 0.8
+_MOST_EVIDENCE = 8.0  # in log odds; a strong peak stays, however strange it looks
+
+
+def classify_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = None) -> Table:
+    """Refine each peak's `reliability` by how much it looks like a galaxy. This reads cutouts only.
+
+    Parameters
+    ----------
+    cube : cube
+    peaks : astropy.table.Table
+        From `estimate_reliability`.
+    noise : Noise
+    models : path, optional
+        A folder that `train` wrote; by default the shipped networks.
+
+    Returns
+    -------
+    astropy.table.Table
+        The peaks, with `evidence`, the log odds that the classifier added to `reliability`.
+    """
+    peaks = peaks.copy()
+    outputs = _predict("classifier", models, cube, peaks, noise)[1]
+    peaks["evidence"] = np.clip(np.nan_to_num(outputs[:, 0] + _SPARSE_FIELD), -_MOST_EVIDENCE, _MOST_EVIDENCE)
+    peaks["reliability"] = with_evidence(peaks["reliability"], peaks["evidence"])
+    return peaks
+
+
+def with_evidence(reliability: Any, evidence: Any) -> np.ndarray:
+    """Add log odds to a probability."""
+    return special.expit(special.logit(np.asarray(reliability)) + np.asarray(evidence))
+
+
+def regress_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = None) -> Table:
+    """Estimate the galaxy behind each peak. This reads cutouts only.
+
+    Takes the arguments of `classify_peaks`.
+
+    Returns
+    -------
+    astropy.table.Table
+        The peaks, with `x_net y_net z_net flux_net hi_size_net w20_net inclination_net pa_net` in the
+        catalogue's units, and their 68% errors. `measure_sources` uses them where they do better.
+    """
+    camera, outputs = _predict("regressor", models, cube, peaks, noise)
+    peaks, count = peaks.copy(), len(TARGETS)
+    if not len(peaks):
+        return peaks
+    value, error = (
+        dict(zip(TARGETS, part.T, strict=True))
+        for part in (outputs[:, :count], np.exp(outputs[:, count : 2 * count]))
+    )
+    z = np.asarray(peaks["z"]).astype(int)
+    offsets = np.array([value["dy"], value["dx"]])
+    errors = np.sqrt(camera.to_pixels**2 @ np.array([error["dy"], error["dx"]]) ** 2)
+    columns = {
+        "z": (
+            peaks["z"] + value["dz"] * KMS_UNIT / camera.channel_kms[z],
+            error["dz"] * KMS_UNIT / abs(camera.channel_kms[z]),
+        ),
+        "y": (peaks["y"] + camera.to_pixels[0] @ offsets, errors[0]),
+        "x": (peaks["x"] + camera.to_pixels[1] @ offsets, errors[1]),
+        "inclination": (np.clip(np.degrees(value["inclination"]), 0, 90), np.degrees(error["inclination"])),
+        "pa": _position_angles(outputs[:, 2 * count : -1], camera, peaks, Geometry.of(cube)),
+    }
+    units = {"flux": outputs[:, -1] * camera.flux_scale[z], "size": camera.beam_arcsec, "w20": KMS_UNIT}
+    for name, unit in units.items():
+        estimate = np.exp(value[f"log_{name}"]) * unit
+        columns[name.replace("size", "hi_size")] = estimate, estimate * error[f"log_{name}"]
+    for name, (estimate, spread) in columns.items():
+        peaks[f"{name}_net"], peaks[f"{name}_net_err"] = estimate, spread
+    return peaks
+
+
+def _predict(kind: str, models: Models, cube: Any, peaks: Table, noise: Noise) -> tuple[Camera, np.ndarray]:
+    """Each peak's outputs, followed by its flux unit."""
+    if missing := {"x", "y", "z", "snr", "size", "width", "reliability"} - set(peaks.colnames):
+        raise CubeflowError(f"peaks lacks the columns {sorted(missing)}: use those of estimate_reliability")
+    geometry, model = Geometry.of(cube), load_model(kind, models)
+    if reason := unsuitable(geometry):
+        raise CubeflowError(f"the networks do not apply to this cube: {reason}")
+    camera = Camera.of(geometry, noise)
+    if not len(peaks):
+        return camera, np.zeros((0, 2))
+    results, order = camera.apply(kind, cube, noise, peaks, partial(_run, model), coarse=kind == "regressor")
+    return camera, np.concatenate(results)[np.argsort(order)]
+
+
+def _run(model: bytes, cutouts: Cutouts) -> np.ndarray:
+    return np.column_stack([onnx.run(model, cutouts._asdict()), cutouts.flux_unit])
+
+
+def _position_angles(
+    odds: np.ndarray, camera: Camera, peaks: Table, geometry: Geometry
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centre of the likeliest lobe in degrees on the sky, and the distance that holds 68%."""
+    chances, centres = special.softmax(odds, 1), np.arange(ANGLE_BINS) * 2 * np.pi / ANGLE_BINS
+    lobe = np.exp(12 * (np.cos(centres[:, None] - centres) - 1))
+    angle = np.angle((chances * lobe[np.argmax(chances @ lobe, 1)] ** 0.3) @ np.exp(1j * centres))
+    apart = abs(np.angle(np.exp(1j * (centres - angle[:, None]))))
+    reaches = np.linspace(0, np.pi, 181)
+    within = (chances[..., None] * np.clip((reaches - apart[..., None]) / centres[1] + 0.5, 0, 1)).sum(1)
+    dy, dx = camera.to_pixels @ [np.cos(angle), np.sin(angle)]
+    east, north = np.einsum(
+        "nij,jn->in", geometry.sky_matrices(np.asarray(peaks["x"]), np.asarray(peaks["y"])), [dx, dy]
+    )
+    return np.degrees(np.arctan2(east, north)) % 360, np.degrees(reaches[np.argmax(within >= 0.683, 1)])

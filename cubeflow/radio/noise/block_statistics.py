@@ -1,0 +1,133 @@
+"""Noise statistics of one block.
+
+Emission is positive, so the scale comes from the negative voxels alone. Exact zeros are flagged data.
+"""
+
+import numpy as np
+
+from cubeflow.core.numerics.jit import jit
+
+SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean depth of its negative half
+DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such depth
+Triple = tuple[int, ...]
+_CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore absorption
+
+
+@jit
+def _column_sums(plane: np.ndarray, limit: np.float32, step: int) -> np.ndarray:
+    """For each column: the summed depth of the negative pixels, their number, the good ones, the extreme."""
+    zero, one = np.float32(0), np.float32(1)
+    sums = np.zeros((4, plane.shape[1]), np.float32)
+    depth, negative, good, extreme = sums[0], sums[1], sums[2], sums[3]
+    for y in range(0, len(plane), step):
+        row = plane[y]
+        for x in range(len(row)):
+            value = row[x] if abs(row[x]) < np.inf else zero
+            depth[x] += min(max(-value, zero), limit)
+            negative[x] += one if value < 0 else zero
+            good[x] += one if value != 0 else zero
+            extreme[x] = max(extreme[x], abs(value))
+    return sums
+
+
+@jit
+def _plane_level(plane: np.ndarray) -> tuple[float, float, float, float]:
+    rough = _column_sums(plane, np.float32(np.inf), 1 + len(plane) // 16)
+    deepest = np.argmax(rough[0])  # left out, since it may hold a bad voxel
+    rough[:2, deepest] = 0
+    guess = rough[0].sum() / max(rough[1].sum(), 1)
+    sums = _column_sums(plane, np.float32(_CLIP * guess if guess else np.inf), 1)
+    depth, negatives, good = sums[:3].astype(np.float64).sum(1)
+    return depth / max(negatives, 1), negatives, good, np.float64(sums[3].max())
+
+
+@jit
+def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per plane, (mean depth, negatives, good pixels, extreme); per pixel, sums of (relative step, steps).
+
+    A step is the difference between neighbouring channels, in units of their mean depth, where their
+    sum is negative. In Gaussian noise the two are independent, so neither emission nor continuum
+    biases it. The pixel sums, of shape (2, 2, y, x), keep the two halves of the channels apart.
+    """
+    nz, ny, nx = block.shape
+    zero, one = np.float32(0), np.float32(1)
+    planes, pixels = np.zeros((4, nz)), np.zeros((2, 2, ny, nx), np.float32)
+    last, limit, lowest = -1, np.float32(2 * _CLIP), np.float32(-np.inf)
+    for z in range(nz):
+        level, negatives, good, extreme = _plane_level(block[z])
+        planes[:, z] = level, negatives, good, extreme
+        if not negatives:
+            continue
+        gain, last_gain, half = np.float32(1 / level), np.float32(1 / planes[0, last]), 2 * z // nz
+        for y in range(ny if last >= 0 else 0):
+            row, before, steps, count = block[z, y], block[last, y], pixels[0, half, y], pixels[1, half, y]
+            for x in range(nx):
+                a, b = row[x] * gain, before[x] * last_gain
+                step, used = min(abs(a - b), limit), (a + b < zero) & (a + b > lowest) & (a * b != zero)
+                steps[x] += step if used else zero
+                count[x] += one if used else zero
+        last = z
+    return planes, pixels
+
+
+@jit
+def segment_levels(block: np.ndarray) -> np.ndarray:
+    """Per pixel, the mean of the block's channels and the mean step between neighbours; NaN if few."""
+    nz, ny, nx = block.shape
+    zero, one = np.float32(0), np.float32(1)
+    out = np.empty((2, ny, nx), np.float32)
+    for y in range(ny):
+        total, count, steps, pairs = np.zeros((4, nx), np.float32)
+        for z in range(nz):
+            row, before = block[z, y], block[max(z - 1, 0), y]
+            for x in range(nx):
+                value = row[x] if abs(row[x]) < np.inf else zero
+                total[x] += value
+                count[x] += one if value != 0 else zero
+                paired = (value != 0) & (abs(before[x]) < np.inf) & (before[x] != 0)
+                steps[x] += abs(value - before[x]) if paired else zero
+                pairs[x] += one if paired else zero
+        for x in range(nx):
+            enough = 2 * count[x] >= nz and steps[x] > 0
+            out[0, y, x] = total[x] / count[x] if enough else np.nan
+            out[1, y, x] = steps[x] / pairs[x] if enough else np.nan
+    return out
+
+
+@jit
+def scale_block(block: np.ndarray, channel_gains: np.ndarray, pixel_gains: np.ndarray) -> None:
+    """Multiply by both gains in place; zeros and infinities become NaN."""
+    for z in range(block.shape[0]):
+        gain = channel_gains[z]
+        for y in range(block.shape[1]):
+            row, gains = block[z, y], pixel_gains[y]
+            for x in range(len(row)):
+                good = (row[x] != 0) & (abs(row[x]) < np.inf)
+                row[x] = row[x] * gain * gains[x] if good else np.float32(np.nan)
+
+
+@jit
+def _fractions(start: int, count: int, cell: int, cells: int) -> np.ndarray:
+    return np.minimum(np.maximum((start + np.arange(count) + 0.5) / cell - 0.5, 0), cells - 1)
+
+
+@jit
+def sample_grid(grid: np.ndarray, origin: Triple, shape: Triple, cell: Triple) -> np.ndarray:
+    """Interpolate a map of cells bilinearly at the pixels of a block."""
+    rows = _fractions(origin[1], shape[1], cell[1], grid.shape[0])
+    columns = _fractions(origin[2], shape[2], cell[2], grid.shape[1])
+    out = np.empty((len(rows), len(columns)), np.float32)
+    left = columns.astype(np.int64)
+    right, share = np.minimum(left + 1, grid.shape[1] - 1), (columns - left).astype(np.float32)
+    first, last = int(rows[0]), min(int(rows[-1]) + 1, len(grid) - 1)
+    wide = np.empty((last + 1 - first, len(columns)), np.float32)
+    for y in range(len(wide)):
+        for x in range(len(columns)):
+            a = grid[first + y, left[x]]
+            wide[y, x] = a + share[x] * (grid[first + y, right[x]] - a)
+    for y in range(len(rows)):
+        low = int(rows[y])
+        below, above, part = wide[low - first], wide[min(low + 1, last) - first], np.float32(rows[y] - low)
+        for x in range(len(columns)):
+            out[y, x] = below[x] + part * (above[x] - below[x])
+    return out

@@ -1,0 +1,174 @@
+"""The level of the noise in each channel and over the field."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from cubeflow.core.boxes import Box, even
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.numerics.smoothing import bin_map, smooth_map, steady
+from cubeflow.detection.bad_voxels import (
+    activity,
+    dead_border,
+    find_spikes,
+    hot_cells,
+    still_value,
+    without_constant_planes,
+)
+from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.radio.baseline.ripple_fit import may_ripple
+from cubeflow.radio.noise.block_statistics import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
+from cubeflow.radio.noise.model import Continuum, Noise
+
+_BLOCK = (64, 256, 256)
+_MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in one map
+_MOST_SECTIONS = 8
+_STEEP = 4  # a field with more contrast than this is measured again, once divided out
+_MOST_PASSES = 5
+_STILL = 4  # channels
+_WIDE_BEAMS = 100
+
+
+class Levels(NamedTuple):
+    """What `measure_levels` finds."""
+
+    noise: Noise  # with its `channel`, `field` and `spikes`
+    filled: list[Box]  # the blocks that hold the most data
+    may_ripple: bool
+
+
+class _Sums(NamedTuple):
+    planes: np.ndarray  # as `block_levels` gives them
+    cells: np.ndarray
+    activity: np.ndarray
+    spikes: np.ndarray
+
+
+def fill_value(voxels: Voxels) -> float | None:
+    """The number that stays at the same pixels for several channels, as noise never does."""
+    whole = Box.whole(voxels.shape)
+    firsts = np.unique(np.arange(1, 4) * max(whole.shape[0] - _STILL, 0) // 4)
+    slabs = [whole.planes(z, z + _STILL).clip(whole) for z in firsts]
+    boxes = [box for slab in slabs for box in slab.pieces((_STILL, 1024, 1024))]
+    return (
+        max(voxels.map("fill", _fill, boxes if whole.shape[0] >= _STILL else []), key=abs, default=0) or None
+    )
+
+
+def _fill(read: Reader, box: Box, _: None) -> float:
+    return still_value(read(box))
+
+
+def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> Levels:
+    """A voxel is a spike if its neighbours are all below `sharpest` times its value."""
+    nz, ny, nx = flat.shape
+    depth = even(nz, _BLOCK[0])
+    slabs = -(-nz // depth)
+    cell = max(round(beam / 2), 2, math.ceil(math.sqrt(max(slabs, 4) * ny * nx / _MOST_CELLS)))
+    boxes = Box.whole(flat.shape).split((depth, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
+    section = depth * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
+    field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)
+    noise = replace(noise, field=field, cell=(section, cell, cell))
+    for done in range(_MOST_PASSES):
+        divisor = replace(noise, continuum=Continuum.none()) if done else None
+        sums = flat.map("noise", partial(_block_sums, noise, divisor, sharpest), boxes)
+        spikes = np.unique(np.concatenate([noise.spikes, *(each.spikes for each in sums)]), axis=0)
+        noise = replace(noise, spikes=spikes)
+        if not done and (dead := _dead_cells(boxes, sums, cell, beam)).any():
+            noise = replace(noise, field=np.where(dead, np.nan, field))
+            continue
+        channel, change = _fit(boxes, sums, noise, beam)
+        noise = replace(noise, field=noise.field * change)
+        if change.max() < _STEEP * change.min():
+            break
+    share = np.array([each.planes[2].sum() / box.size for box, each in zip(boxes, sums, strict=True)])
+    filled = [boxes[at] for at in np.flatnonzero(share >= share.max() / 2)]
+    negatives, good = _by_channel(boxes, sums)[1:3].sum(-1)
+    return Levels(replace(noise, channel=channel), filled, may_ripple(negatives, good, beam))
+
+
+def _block_sums(
+    noise: Noise, divisor: Noise | None, sharpest: float, read: Reader, box: Box, _: None
+) -> _Sums:
+    block = noise.clean(without_constant_planes(read(box)), box.start)
+    planes, pixels = block_levels(block if divisor is None else divisor.divide(block, box.start))
+    spikes = find_spikes(block, planes[0], planes[3], sharpest) + box.start
+    return _Sums(planes, bin_map(pixels, noise.cell[1]), bin_map(activity(block), noise.cell[1]), spikes)
+
+
+def _dead_cells(boxes: list[Box], sums: list[_Sums], cell: int, beam: float) -> np.ndarray:
+    sky = Box.whole(boxes[-1].stop).coarsen((1, cell, cell)).shape[1:]
+    active, steps = np.zeros((2, *sky)), np.zeros((2, 2, *sky))
+    for box, each in zip(boxes, sums, strict=True):
+        where: Any = (..., *box.coarsen((1, cell, cell)).slices[1:])
+        active[where] += each.activity
+        steps[where] += each.cells
+    return dead_border(active, beam / cell) | hot_cells(*steps)
+
+
+def _by_channel(boxes: list[Box], sums: list[_Sums]) -> np.ndarray:
+    """The blocks' `planes`, with axes (quantity, channel, patch)."""
+    patches = sum(box.start[0] == 0 for box in boxes)
+    slabs = [
+        np.stack([each.planes for each in sums[at : at + patches]], -1)
+        for at in range(0, len(boxes), patches)
+    ]
+    return np.concatenate(slabs, 1)
+
+
+def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tuple[np.ndarray, np.ndarray]:
+    """σ by channel, and the factor by which the field differs from the one divided out."""
+    level, negatives, good, _ = _by_channel(boxes, sums)
+    if not good.any():
+        hint = "" if noise.relative is None else ", or the weights or gain are nowhere positive"
+        raise CubeflowError(
+            f"the cube holds no data to measure: every channel is blank, zero or of one value{hint}"
+        )
+    if negatives.sum() < 0.05 * good.sum():
+        raise CubeflowError(
+            "the cube has almost no negative voxels, so its noise cannot be measured: "
+            "use the unmasked cube, with its continuum subtracted"
+        )
+    raw, channel = _channel_levels(level, negatives, good, beam)
+    steps = np.zeros((len(noise.field), 2, 2, *noise.field.shape[1:]))
+    for box, (planes, cells, _, _) in zip(boxes, sums, strict=True):
+        if planes[1].any():
+            scale = np.average(planes[0] / np.nan_to_num(raw[box.slices[0]], nan=1), weights=planes[1])
+            where: Any = (box.start[0] // noise.cell[0], ..., *box.coarsen(noise.cell).slices[1:])
+            steps[where] += cells * np.array([scale, 1])[:, None, None, None]
+    field = smooth_map(*steps.sum(0))[None]
+    if len(steps) > 1:
+        field = field * [smooth_map(s / field, n) for s, n in steps]
+    covered = steps[:, 1].any(axis=(0, 1))
+    if not covered.any():
+        return channel * SIGMA_PER_DEPTH, field
+    typical = np.median(field[:, covered])
+    # Neighbouring channels correlate, which scales every step alike; the mean depth has no such factor.
+    return channel * SIGMA_PER_DEPTH * typical / field[:, covered].mean(), field / typical
+
+
+def _channel_levels(
+    level: np.ndarray, negatives: np.ndarray, good: np.ndarray, beam: float
+) -> tuple[np.ndarray, ...]:
+    """The mean depth of each channel, as measured and steadied, from (channel, patch) tables."""
+    count = negatives.sum(1)
+    patch = np.ones(level.shape[1])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for _ in range(3):  # patches differ in depth, and in which of their channels are flagged
+            raw = (negatives * level / patch).sum(1) / count
+            patch = np.nan_to_num(np.nansum(negatives * level / raw[:, None], 0) / negatives.sum(0), nan=1)
+    errors = DEPTH_SCATTER * np.sqrt(max(0.8 * beam**2, 1) / np.maximum(count, 1))
+    steadied, trend = steady(np.log(raw), errors, 31)
+    # Emission that fills a channel leaves few and shallow negatives, which is no sign of low noise.
+    steadied = np.where(count < 0.4 * good.sum(1), np.maximum(steadied, trend), steadied)
+    dead = (good.sum(1) == 0) | (steadied < trend - np.log(30))  # rounding errors in place of zeros
+    # A whole wide field that jumps for a channel or two is interference, whose noise cannot be measured.
+    share = np.where(dead, 0.5, count / np.maximum(good.sum(1), 1))
+    dead |= (abs(share - ndimage.median_filter(share, 7, mode="mirror")) > 0.3) & (
+        good.sum(1) > _WIDE_BEAMS * beam**2
+    )
+    return raw, np.where(dead, np.nan, np.exp(steadied))

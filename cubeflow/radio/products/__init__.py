@@ -1,0 +1,1 @@
+"""A radio source's maps, spectra, slices and cubelet."""

@@ -1,0 +1,117 @@
+"""From a radio source's sums to maps, spectra and slices with their units, and to FITS."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+
+from cubeflow.core.flux import flux_scale
+from cubeflow.core.quantities import C_KMS
+from cubeflow.core.spectral_axis import SpectralAxis
+from cubeflow.io.fits import hdus
+from cubeflow.radio.products.moment_maps import moment_maps
+from cubeflow.radio.products.source_sums import Place, Products
+
+FORMAT_VERSION = 1
+MAP_TYPES = {"moment1": "f8"}  # float32 would round 345 GHz to 30 kHz
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What all the products of a cube share."""
+
+    headers: hdus.Headers
+    axis: SpectralAxis
+    density: np.ndarray  # the flux density of a voxel of value 1, by channel
+    density_unit: str | None
+
+    @classmethod
+    def of(cls, cube: xr.DataArray, velocity: bool = False, speed: u.UnitBase = u.km / u.s) -> Self:
+        headers = hdus.Headers(cube)
+        geometry, z = headers.geometry, np.arange(len(cube))
+        axis = SpectralAxis.of(geometry, velocity, speed)
+        if (scale := flux_scale(geometry)) is None:
+            return cls(headers, axis, np.ones(len(z)), headers.unit)
+        width = abs(geometry.channel_kms(z)) * u.km / u.s
+        if scale.unit.is_equivalent(u.Jy * u.Hz):
+            width = width.value * geometry.frequency(z) / C_KMS * u.Hz
+        return cls(headers, axis, (scale / width).value, hdus.unit_text((scale / width).unit))
+
+    @property
+    def map_units(self) -> dict[str, str | None]:
+        """Of each map that `maps` gives."""
+        unit, along = self.headers.geometry.unit, hdus.unit_text(self.axis.unit)
+        total = None if unit is None else hdus.unit_text(unit * self.axis.unit)
+        return {"moment0": total, "moment0_err": total, "moment1": along, "moment2": along}
+
+    def maps(self, products: Products) -> dict[str, np.ndarray]:
+        """The moments through a source's mask."""
+        return moment_maps(products.sums, self.axis.origin, self.axis.span(products.place.core.slices[0]))
+
+    def spectrum(self, products: Products) -> hdus.Columns:
+        """In the mask, and through its outline on the sky, which shows the noise beside the line."""
+        place, geometry = products.place, self.headers.geometry
+        channels, density = place.box.slices[0], self.density[place.box.slices[0]]
+        if geometry.arcsec_per_pixel is not None and self.density_unit != self.headers.unit:
+            per_pixel = geometry.unit is not None and geometry.unit.is_equivalent(u.Jy / u.pix)
+            density = density * (
+                per_pixel or place.step_arcsec**2 / abs(np.linalg.det(geometry.arcsec_per_pixel))
+            )
+        flux, error, pixels, aperture, aperture_error = products.spectrum
+        z, unit = np.arange(channels.start, channels.stop), self.density_unit
+        return {
+            "z": (z, None, "i4"),
+            "spectral": (self.axis.values[channels], hdus.unit_text(self.axis.unit), "f8"),
+            "flux_density": (density * flux, unit, "f8"),
+            "flux_density_err": (density * error, unit, "f8"),
+            "n_pixels": (pixels.astype(int), None, "i4"),
+            "aperture": (density * aperture, unit, "f8"),
+            "aperture_err": (density * aperture_error, unit, "f8"),
+        }
+
+    def write_cubelet(self, file: IO[bytes], place: Place, slabs: Iterator[np.ndarray], **cards: Any) -> None:
+        """Append the voxels as they are in the cube."""
+        cards = {"BUNIT": self.headers.unit, **self.headers.beam_table} | cards
+        hdus.write_slabs(
+            file, place.box.shape, "f4", slabs, self.headers.of((1, 2, 3), place.box.start, **cards)
+        )
+
+    def write_mask(self, file: IO[bytes], place: Place, label: int = 1, **cards: Any) -> None:
+        """Append the source's mask, with the value `label`."""
+        slabs, text = (
+            (label * place.mask(s) for s in place.slabs),
+            self.headers.of((1, 2, 3), place.box.start, **cards),
+        )
+        hdus.write_slabs(file, place.box.shape, "u1" if label == 1 else "i4", slabs, text)
+
+    def slice_header(self, place: Place, minor: bool, **cards: Any) -> str:
+        """Offsets rise toward the position angle PV_PA, which for the major axis is the receding side."""
+        on_sky = np.isfinite(place.step_arcsec)
+        first = {"CTYPE1": "OFFSET", "CRPIX1": 1.0 - place.offsets[0], "CRVAL1": 0.0}
+        first |= {"CDELT1": place.step_arcsec if on_sky else 1.0, "CUNIT1": "arcsec" if on_sky else None}
+        first |= {"PV_PA": (place.angle + 90 * minor) % 360, "BUNIT": self.headers.unit}
+        return self.headers.of((0, 3), place.box.start, **first | cards)
+
+    def write(self, file: IO[bytes], name: str, products: Products, slabs: Iterator[np.ndarray]) -> None:
+        """Everything of one source, with the cubelet first."""
+        place, units = products.place, self.map_units
+        self.write_cubelet(
+            file, place, slabs, EXTNAME="CUBE", OBJECT=name, SOURCEID=place.id, CFFORMAT=FORMAT_VERSION
+        )
+        self.write_mask(file, place, EXTNAME="MASK", OBJECT=name)
+        for key, image in self.maps(products).items():
+            cards = {"EXTNAME": key.upper(), "BUNIT": units[key], "OBJECT": name, "SPECTYPE": self.axis.kind}
+            hdus.write_image(
+                file, image, self.headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(key, "f4")
+            )
+        for minor, (image, _) in enumerate(products.slices):
+            text = self.slice_header(place, bool(minor), EXTNAME="PV" + "_MINOR" * minor, OBJECT=name)
+            hdus.write_image(file, image, text)
+        hdus.write_table(
+            file, self.spectrum(products), hdus.cards({"EXTNAME": "SPECTRUM", "SPECTYPE": self.axis.kind})
+        )
+        if self.headers.beam_table:
+            self.headers.write_beams(file, place.box.slices[0])

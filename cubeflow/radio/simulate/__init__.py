@@ -1,0 +1,1 @@
+"""Radio cubes with known truth."""

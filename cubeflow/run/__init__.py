@@ -1,0 +1,1 @@
+"""A whole search: its settings, its result and its folder."""

@@ -1,0 +1,198 @@
+"""From a cube to a catalogue."""
+
+import logging
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.engine.clusters.local import scheduler
+from cubeflow.engine.execute import current_client, progress_bars, runs_elsewhere
+from cubeflow.engine.graph import Voxels
+from cubeflow.engine.stages import resuming
+from cubeflow.engine.tiling import task_bytes
+from cubeflow.io.storage.journal import Journal
+from cubeflow.io.storage.location import Location
+from cubeflow.io.zarr.convert import convert
+from cubeflow.radio.masking.from_peaks import regressed
+from cubeflow.radio.prepare import announce, corrected, noise_of
+from cubeflow.run.folder import files as folder
+from cubeflow.run.folder.landmarks import landmarks
+from cubeflow.run.job import Job, PathLike
+from cubeflow.run.restore import radio_listed
+from cubeflow.run.result import Result
+from cubeflow.run.settings import Settings
+
+log = logging.getLogger("cubeflow")
+
+
+def find(
+    cube: Any,
+    output: PathLike | None = None,
+    *,
+    store: PathLike | None = None,
+    overwrite: bool = False,
+    config: PathLike | None = None,
+    marks: Any = None,
+    progress: bool = True,
+    **options: Any,
+) -> Result:
+    """Find and measure the galaxies in a cube. No option is needed.
+
+    It runs on the current Dask `Client` if there is one, and otherwise on this machine's cores.
+
+    Parameters
+    ----------
+    cube : path, URL or cube
+        Anything that `open_cube` takes.
+    output : path or URL, optional
+        A folder for `catalog.ecsv` and `run.json`. A FITS cube larger than one tile is converted
+        to `cube.zarr` there, and an interrupted search resumes. Without it, nothing is kept.
+    store : path or URL, optional
+        Convert the cube to this Zarr store, or reuse the one made from the same file.
+    overwrite : bool
+        Replace an earlier result.
+    config : path, optional
+        A TOML file of the options below. Those given here take precedence.
+    marks : path or False, optional
+        From a report; by default `marks.csv` in `output`, if it is there. Rejected sources are left out,
+        and accepted ones stay though they fall below `min_reliability`.
+    progress : bool
+        Show a bar for each stage that takes a while.
+    method : {"auto", "matched", "lisa", "selfi"}
+    min_reliability : float, default 0.5
+        List the sources that are at least this likely to be real.
+    min_width, threshold : float
+        As for `find_peaks`.
+    mask_clip : float, default 3.5
+        The `clip` of `grow_masks`.
+    networks : bool, default True
+        Let the trained networks judge and measure the sources.
+    models : path
+        A folder from `train_networks`, in place of the shipped networks.
+    denoise_k : float, default 5
+        For "lisa": the `k` of `denoise`, or 0 to test the raw data.
+    null_model : str or object
+        For "lisa": the `model` of `fit_null`; by default Landau, or Gauss on raw data.
+    likelihood_threshold : float
+        For "lisa": the `joint_likelihood` to exceed; by default the one that rejects 99.7% of noise.
+    domains, border : int
+        For "lisa": as for `find_islands`. They do not change the catalogue.
+    false_alarm, false_discovery : float
+        For "selfi": as for `max_test`.
+    posterior, axes, sources
+        For "selfi": as for `sample_lines`.
+    weights, gain, continuum
+        As for `measure_noise`.
+    primary_beam : path, cube or (y, x) array
+        The response by which the cube has not yet been divided. Fluxes are corrected for it.
+    tile : (z, y, x)
+        By default sized from the memory available. It does not change the catalogue.
+    workers : int
+        Threads on this machine; by default one for each core.
+    scheduler : str
+        The address or scheduler file of a running Dask cluster to use.
+    hdu, stokes, beam, seeing, rest_frequency, unit, cards
+        As for `open_cube`.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, _ = cubeflow.simulate_cube((128, 64, 64), [{"x": 30, "y": 20, "z": 64, "flux": 300}])
+    >>> [(round(row["x"]), round(row["y"])) for row in cubeflow.find(cube).catalog]
+    [(30, 20)]
+    """
+    started, job = time.monotonic(), Job.of(cube, output, store, config, options)
+    settings, run = job.settings, job.run
+    with ExitStack() as stack:
+        marks, described = job.check(overwrite, marks), folder.described(settings)
+        if run is not None:
+            check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
+        announce(job.geometry)
+        # A cluster would copy a cube that is already in memory.
+        is_large = not job.is_small and not Voxels.of(job.cube.data).source.in_memory
+        stack.enter_context(scheduler(settings.workers, is_large, settings.scheduler))
+        stack.enter_context(progress_bars(progress))
+        cube, searched = job.cube, job.store or job.source
+        if job.store is not None:
+            cube = folder.stored(cube, job.source, job.store, settings, overwrite, job.owns_store)
+        readable = stack.enter_context(_readable(cube, run))
+        before = folder.identify(searched)
+        if run is not None and is_large:
+            stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(settings.science))))
+        try:
+            result = _search(readable, settings, marks, load=job.is_small and current_client() is None)
+        except CubeflowError as error:
+            raise error.about(job.source) from None
+        if readable is not cube:
+            result = replace(result, cube=corrected(cube, settings))
+        if (folder.identify(searched), folder.described(settings)) != (before, described):
+            raise CubeflowError("an input changed during the search: run it again").about(searched)
+        result = result if marks is None else result.marked(marks)
+        if run is not None:
+            record = {
+                "input": identity,
+                "store": job.store and job.store.absolute,
+                "settings": described,
+                "landmarks": landmarks(job.geometry),
+                "notes": [*job.geometry.notes, *job.geometry.gaps],
+                "sources": len(result.catalog),
+                "seconds": round(time.monotonic() - started, 2),
+            }
+            folder.save(run, result.files, record, check)
+            result = replace(result, folder=run, record=folder.plain(record))
+    return result
+
+
+@contextmanager
+def _readable(cube: xr.DataArray, run: Location | None) -> Iterator[xr.DataArray]:
+    """The cube, or a passing copy of a large one whose chunks Dask would compute and hold at every stage."""
+    place = run or Location(tempfile.gettempdir())
+    is_needed = Voxels.of(cube.data).is_foreign and cube.nbytes > 2 * task_bytes()
+    if not is_needed or (place.is_local and (runs_elsewhere() or _lacks_room(place, cube))):
+        yield cube
+        return
+    store = place / (folder.SCRATCH if run else f"cubeflow-{uuid.uuid4().hex}.zarr")
+    log.info("copying the cube to %s for the length of the search", store)
+    try:
+        if store.is_local:
+            Path(store.url).mkdir(mode=0o700, exist_ok=True)
+        yield convert(cube, store, overwrite=True)
+    finally:
+        store.remove()
+
+
+def _lacks_room(place: Location, cube: xr.DataArray) -> bool:
+    return shutil.disk_usage(place.url).free < 12 * cube.size
+
+
+def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> Result:
+    # Each finder brings its own kernels and parts of SciPy, which are slow to import.
+    if Geometry.of(cube).is_optical:
+        from cubeflow.optical.matched.finder import search_optical
+
+        return search_optical(cube, cube.compute() if load else cube, settings, marks)
+    cube = corrected(cube, settings)
+    data = cube.compute() if load else cube
+    noise = noise_of(data, settings)
+    method = "lisa" if settings.method == "lisa" else "matched"
+    masks = getattr(import_module(f"cubeflow.radio.{method}.finder"), method)(data, noise, settings)
+    if marks is None:  # which may keep weaker ones
+        masks = masks.select(masks.peaks["reliability"] >= settings.min_reliability)
+    masks = regressed(data, masks, noise, settings)
+    catalog, masks = radio_listed(data, masks, noise, settings.min_reliability, marks)
+    return Result(catalog, cube, noise, masks)

@@ -1,0 +1,1 @@
+"""A run's folder: writing it, opening it again, and keeping it safe."""

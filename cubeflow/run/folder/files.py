@@ -1,0 +1,206 @@
+"""A run's folder: its catalogue, its record, and the store made for it."""
+
+import json
+import os
+import platform
+import re
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+
+from cubeflow.core.cube import VARIANCE
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.engine.digest import Digester
+from cubeflow.io.cube import open_cube
+from cubeflow.io.storage.journal import cannot_write, discard
+from cubeflow.io.storage.location import PARTIAL, Location
+from cubeflow.io.storage.lock import locked
+from cubeflow.io.tables.ecsv import ecsv_bytes
+from cubeflow.io.tables.positions import CATALOG
+from cubeflow.io.zarr.convert import convert, has_every_chunk
+from cubeflow.io.zarr.store import ROOT, read_mark
+from cubeflow.optical.selfi.saved_fit import FILE as SELFI
+from cubeflow.run.folder import derived
+from cubeflow.run.settings import Settings
+
+FORMAT_VERSION = 1
+RECORD, STORE = "run.json", "cube.zarr"
+CHECKPOINTS, SCRATCH = ".checkpoints", ".scratch.zarr"
+LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
+APPLIED, ORIGIN = "applied_marks.ecsv", "cube.json"
+_BESIDE = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # the rest of a result
+_PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
+
+
+def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = True) -> None:
+    """Fail now, and not after the search, if the result could not be saved."""
+    folder = Location(folder)
+    try:
+        if folder.is_file():
+            raise CubeflowError(f"{folder}: cannot write the run there (it is a file)")
+        folder.check_writable()
+        if make:
+            folder.try_writing()
+        names = folder.names()
+    except OSError as error:
+        raise CubeflowError(f"{folder}: cannot write the run there ({error.strerror})") from None
+    # A record with no catalogue is what a kill leaves while a result is being moved into place.
+    if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
+        raise CubeflowError(f"{folder} already holds a result: give --overwrite to replace it")
+    if not overwrite and RECORD not in names and (taken := _BESIDE.intersection(names)):
+        raise CubeflowError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
+
+
+@contextmanager
+def held(folder: Location, overwrite: bool) -> Iterator[Callable[[], None]]:
+    """Keep other runs out of a folder. Gives a function that raises if one has taken it over."""
+    prepare(folder, overwrite)
+    with ExitStack() as stack:
+        try:
+            check = stack.enter_context(locked(folder))
+        except OSError as error:
+            raise cannot_write(folder, "the run there", error) from None
+        prepare(folder, overwrite)  # another run may have finished here meanwhile
+        yield check
+
+
+def identify(source: Any) -> dict[str, Any]:
+    """Enough of an input to tell later whether it has changed."""
+    if not isinstance(source, str | os.PathLike):
+        return {"type": type(source).__name__, "shape": list(np.shape(source))}
+    path = Location(source)
+    try:
+        if path.is_file():
+            return path.stamp()
+        if (path / ROOT).exists():
+            return (path / ROOT).stamp() | {"path": path.absolute}
+        if path.is_local and not path.exists():
+            raise FileNotFoundError
+        return {"path": path.absolute}  # a folder's time tells of any file in it, the run's own included
+    except FileNotFoundError:
+        raise CubeflowError(f"{path}: no such file") from None
+    except OSError as error:
+        raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON keeps it."""
+
+    def text(item: Any) -> Any:
+        return identify(item) if isinstance(item, Path) or np.ndim(item) > 1 else str(item)
+
+    return json.loads(json.dumps(value, default=text))
+
+
+def described(settings: Settings) -> dict[str, Any]:
+    """The settings for a run's record, in which a file is what `identify` says of it."""
+    files = {k: identify(v) for k, v in settings.science.items() if isinstance(v, Location)}
+    return dict(plain(dict(settings) | files | {"method": settings.method.replace("auto", "matched")}))
+
+
+def stored(
+    cube: xr.DataArray, source: Any, store: Location, settings: Settings, overwrite: bool, is_own: bool
+) -> xr.DataArray:
+    """The cube in its store, which is reused only if it was made from this very file, read this way.
+
+    A store that `is_own`, because `find` chose its place and made it from a file, is replaced unasked.
+    """
+    origin, is_current, is_outdated = standing(source, store, settings, is_own)
+    if is_current:
+        with suppress(CubeflowError):
+            if _as_read(kept := open_cube(store)) == _as_read(cube) and has_every_chunk(store, cube):
+                return kept
+        overwrite = True  # it is damaged, or an earlier release read the same header otherwise
+    return convert(cube, store, overwrite=overwrite or is_outdated, origin=origin)
+
+
+def standing(source: Any, store: Location, settings: Settings, is_own: bool) -> tuple[Any, bool, bool]:
+    """The origin to record; whether the store is whole and has it; and whether it may go unasked."""
+    origin = plain(identify(source) | settings.reading)
+    if isinstance(source, Location) and not source.is_file():  # any chunk of it may have been edited
+        origin["content"] = Digester()(source)
+    try:
+        mark = read_mark(store) or {}
+    except OSError as error:
+        raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
+    made_from = _given(mark.get("origin"))
+    is_current = bool(mark.get("complete")) and "path" in origin and made_from == _given(origin)
+    return origin, is_current, is_own and made_from.get("path") == origin.get("path")
+
+
+def _as_read(cube: xr.DataArray) -> tuple[Any, ...]:
+    geometry = Geometry.of(cube)
+    beams = None if geometry.beams is None else geometry.beams.tolist()
+    return cube.shape, geometry.wcs.to_header_string(), geometry.unit, beams, VARIANCE in cube.coords
+
+
+def _given(origin: Any) -> dict[str, Any]:
+    return (
+        {key: value for key, value in origin.items() if value is not None} if isinstance(origin, dict) else {}
+    )
+
+
+def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check: Callable[[], None]) -> None:
+    """Put a result in place. Wherever there is a catalogue, the files beside it are whole and its own."""
+    record = {
+        "format_version": FORMAT_VERSION,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        **record,
+        "files": sorted(files),
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+    }
+    staged = folder / PARTIAL
+    named = [record.get("input"), *record.get("settings", {}).values()]
+    try:
+        check()
+        (staged / RECORD).write_bytes(b"")  # makes the folder
+        with tempfile.TemporaryDirectory(dir=staged.url if folder.is_local else None) as scratch:
+            for name, content in files.items():
+                (staged / name).write_bytes(data := _bytes(content, Path(scratch, name)))
+                if name == CATALOG:
+                    record["catalog_crc32"] = zlib.crc32(data)
+        (staged / RECORD).write_bytes(f"{json.dumps(plain(record), indent=2)}\n".encode())
+        check()
+        _clear(folder, [each["path"] for each in named if isinstance(each, dict) and "path" in each])
+        for name in sorted([RECORD, *files], key=CATALOG.__eq__):
+            (staged / name).move(folder / name)
+        for name in folder.names():
+            if re.fullmatch(rf"\{PARTIAL}(-[0-9a-f]{{32}})?", name):
+                (folder / name).remove()
+        discard(folder / CHECKPOINTS)
+    except OSError as error:
+        raise cannot_write(folder, "the result", error) from None
+
+
+def _bytes(content: Any, scratch: Path) -> bytes:
+    if isinstance(content, Table):
+        return ecsv_bytes(content)
+    content.write(scratch)
+    data = scratch.read_bytes()
+    scratch.unlink()
+    return data
+
+
+def _clear(folder: Location, inputs: list[str]) -> None:
+    """Remove an earlier result, its catalogue first; or set it aside, if it was edited or put to use."""
+    names, listed, is_edited = folder.names(), [], False
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        record = json.loads((folder / RECORD).read_bytes())
+        listed = [name for name in names if name in list(record["files"]) and (folder / name).is_file()]
+        is_edited = record["catalog_crc32"] != zlib.crc32((folder / CATALOG).read_bytes())
+    made = derived.outdated(folder, inputs) if {CATALOG, RECORD, derived.LEDGER} & set(names) else []
+    own = [name for name in dict.fromkeys([CATALOG, *listed]) if name in names]
+    if made or is_edited:
+        derived.set_aside(folder, [*dict.fromkeys(own + made), *{RECORD} & set(names)])
+    for name in [*own, derived.LEDGER]:
+        (folder / name).remove()

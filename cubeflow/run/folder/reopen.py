@@ -1,0 +1,179 @@
+"""A run's folder as a `Result`."""
+
+import logging
+import os
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.masks import Masks
+from cubeflow.core.sky_positions import column
+from cubeflow.io.cube import open_cube
+from cubeflow.io.storage.archive import read_archive
+from cubeflow.io.storage.location import Location
+from cubeflow.io.zarr.store import read_mark
+from cubeflow.optical.selfi.saved_fit import SelfiFit
+from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.noise.weights import correct_primary_beam, relative_noise
+from cubeflow.run.folder import files as folder
+from cubeflow.run.folder.files import MASKS, NOISE, ORIGIN, PEAKS, SELFI
+from cubeflow.run.folder.landmarks import check_landmarks
+from cubeflow.run.folder.run_tables import open_tables, parse_record, read_part
+from cubeflow.run.result import Result
+from cubeflow.run.settings import READING
+
+log = logging.getLogger("cubeflow")
+_COMPANIONS = ("weights", "gain", "primary_beam")
+
+
+def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Result:
+    """Open what `find` saved in a folder. No voxel is read.
+
+    A run whose cube is gone, or that kept no masks, still opens: what needs them says so when asked for.
+
+    Parameters
+    ----------
+    run : path or URL
+    cube : path or cube, optional
+        What was given to `find`, if it has moved or was not a file. The run's overrides apply to a path.
+    weights, gain, primary_beam : optional
+        Likewise.
+
+    Returns
+    -------
+    Result
+    """
+    if unknown := sorted(set(moved) - set(_COMPANIONS)):
+        raise CubeflowError(f"open_run has no option {unknown[0]!r}")
+    result = open_tables(run)
+    path, record = Location(run), result.record
+    masks, noise, peaks = (read_part(path / name, read_archive) for name in (MASKS, NOISE, PEAKS))
+    if masks is not None and not _belong(masks, result.catalog):
+        log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
+        masks = noise = None
+    result = replace(
+        result, masks=masks, noise=noise, peak_snr=None if peaks is None else np.asarray(peaks["snr"])
+    )
+    if SELFI in record.get("files", ()):
+        result = replace(result, selfi=_fit(path / SELFI))
+    if "path" not in record.get("input", {}) and (origin := read_part(path / ORIGIN, parse_record)):
+        record = record | {
+            "input": origin["input"],
+            "settings": record.get("settings", {}) | origin["settings"],
+        }
+        result = replace(result, record=record)
+    settings = record.get("settings", {}) | {name: v for name, v in moved.items() if v is not None}
+    try:
+        opened = _find(path, record) if cube is None else _open(cube, settings)
+        _check(opened, result)
+        return _with_companions(path, result, opened, settings)
+    except (CubeflowError, OSError) as error:
+        if cube is not None:
+            raise CubeflowError(str(error)).about(cube) from None
+        return replace(result, absent=str(error))
+
+
+def _fit(file: Location) -> SelfiFit | None:
+    """The rest of the run serves without it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            (path := Path(scratch, SELFI)).write_bytes(file.read_bytes())
+            return SelfiFit.read(path)
+        except (CubeflowError, OSError) as error:
+            cause = getattr(error, "strerror", None) or str(error).partition(": ")[2]
+            log.warning("%s is not used: %s", file, cause)
+            return None
+
+
+def _belong(masks: Masks, catalog: Table) -> bool:
+    """Whether each row's `id` names a mask of its size. Rows may have been dropped or sorted."""
+    ids = column(catalog, "id")
+    if not ((ids >= 1) & (ids <= len(masks))).all():
+        return False
+    return not (abs(masks.voxels[ids.astype(int) - 1] - column(catalog, "n_voxels")) > 0).any()
+
+
+def whereabouts(run: Location, path: str) -> Location:
+    """Where a run's input is: where it was, in the run's folder, or beside that."""
+    name, causes = path.rpartition("/")[2], []
+    for place in (Location(path), *(each / name for each in (run, run.parent) if each is not None)):
+        try:
+            if place.exists():
+                return place
+        except CubeflowError as error:  # whoever has the run need not have the keys to its input
+            causes.append(str(error))
+    raise CubeflowError(causes[0] if causes else f"{path} is no longer there")
+
+
+def _located(run: Location, given: dict[str, Any]) -> Location:
+    found = whereabouts(run, given["path"])
+    if folder.identify(found) != given | {"path": found.absolute}:
+        log.warning("%s has been modified or copied since the search; products show it as it is now", found)
+    return found
+
+
+def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
+    """The store, which is quicker to cut from, or else the file, also if it has moved with the run."""
+    given = record.get("input", {})
+    for store in (run / folder.STORE, Location(record["store"])) if record.get("store") else ():
+        try:
+            mark = read_mark(store) or {}
+        except OSError:  # the file may be within reach
+            continue
+        origin, settings = mark.get("origin") or {}, record.get("settings", {})
+        is_read_alike = all(origin.get(name) == settings.get(name) for name in READING)
+        if mark.get("complete") and given.items() <= origin.items() and is_read_alike:
+            return open_cube(store)
+    if "path" not in given:
+        raise CubeflowError("the cube that was searched was not a file")
+    return _open(_located(run, given), record.get("settings", {}))
+
+
+def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
+    if not isinstance(source, str | os.PathLike):
+        return open_cube(source)
+    reading = {name: settings.get(name) for name in READING}
+    if isinstance(beam := reading["beam"], str) and beam.startswith(("Beam", "[")):  # an object, as text
+        reading["beam"] = re.findall(r"-?\d[\d.e+-]*(?: (?:arcsec|deg))?", beam)
+    return open_cube(
+        source, **reading | ({} if Location(source).is_file() else {"hdu": None, "stokes": None})
+    )
+
+
+def _check(cube: xr.DataArray, result: Result) -> None:
+    """Refuse a cube in which the catalogue's pixels are other places."""
+    recorded = result.record.get("landmarks")
+    shape = tuple(recorded["shape"]) if recorded else getattr(result.noise, "shape", cube.shape)
+    if shape != cube.shape:
+        raise CubeflowError(f"the run searched a cube of shape {shape}, and this has {cube.shape}")
+    if (geometry := Geometry.of(cube)).is_optical != (result.lines is not None):
+        raise CubeflowError("of the cube and the run, one is optical and the other radio")
+    check_landmarks(geometry, recorded, result.catalog)
+
+
+def _with_companions(run: Location, result: Result, cube: xr.DataArray, settings: dict[str, Any]) -> Result:
+    """Divide by the primary beam and restore the noise's pattern, as `find` did."""
+    files = {}
+    for name in _COMPANIONS:
+        value = settings.get(name)
+        if isinstance(value, dict) and "path" not in value:
+            raise CubeflowError(f"the run's {name} was not a file, so `open_run` needs it as {name}=")
+        try:
+            files[name] = _located(run, value) if isinstance(value, dict) else value
+        except CubeflowError as error:
+            raise CubeflowError(f"its {name} must be put in the run's folder, since {error}") from None
+    weights, gain, beam = files.values()
+    if beam is not None:
+        cube, gain = correct_primary_beam(cube, beam), beam if weights is None else None
+    noise = result.noise
+    if isinstance(noise, Noise):
+        noise = replace(noise, relative=relative_noise(cube, weights, gain))
+    return replace(result, cube=cube, noise=noise)

@@ -1,0 +1,102 @@
+"""Where sources and marks lie, and which mark goes with which source."""
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table
+
+from cubeflow.core.quantities import C_KMS
+from cubeflow.core.sky_positions import column, icrs_degrees
+
+# What places a mark: its heading in a file, its unit, and its decimals there.
+PLACE = {
+    **{name: (name, u.deg, 7) for name in ("ra", "dec")},
+    "radius": ("radius_arcsec", u.arcsec, 2),
+    "freq": ("freq_mhz", u.MHz, 5),
+    "wavelength": ("wavelength", u.AA, 2),
+    "velocity": ("velocity_kms", u.km / u.s, 2),
+    "width": ("width_kms", u.km / u.s, 1),
+    **{axis: (axis, u.pix, 2) for axis in "xyz"},
+}
+_LEAST_KMS, _OPTICAL_KMS = 30.0, 300.0
+_PIXELS, _CHANNELS = 3.0, 5.0  # the reach of a mark in a cube without coordinates
+Places = dict[str, np.ndarray]
+
+
+def places_of(catalog: Table, lines: Table | None = None) -> Places:
+    """Where each source is, and how far from there a later search might put it. NaN is unknown.
+
+    An optical source has the `wavelength` of its strongest line, or 0 if it has none.
+    """
+    places = {name: column(catalog, name, unit) for name, (_, unit, _) in PLACE.items()}
+    places["ra"], places["dec"] = icrs_degrees(catalog)
+    meta = catalog.meta
+    beam = meta.get("beam_arcsec") or meta.get("seeing_arcsec") or _PIXELS * meta.get("pixel_arcsec", np.nan)
+    places["radius"] = np.fmax(beam, column(catalog, "major", u.arcsec) / 3)
+    places["width"] = np.fmax(column(catalog, "w20", u.km / u.s) / 2, _LEAST_KMS)
+    if "n_lines" in catalog.colnames:
+        first = (
+            {} if lines is None else dict(zip(lines["source"][::-1], lines["wavelength"][::-1], strict=True))
+        )
+        places["wavelength"] = np.array([first.get(n, np.nan) for n in catalog["id"]], float)
+        places["wavelength"][catalog["n_lines"] == 0] = 0
+        places["velocity"], places["width"][:] = C_KMS * column(catalog, "redshift"), _OPTICAL_KMS
+    return places
+
+
+def match_marks(ours: Places, marks: Table) -> np.ndarray:
+    """The row of `marks` that applies to each source, or -1. The nearest pairs are made first, one to one."""
+    from scipy.spatial import KDTree
+
+    theirs = {name: np.asarray(marks[name]) for name in PLACE}
+    on_sky = np.isfinite(theirs["ra"] + theirs["dec"]) & np.isfinite(ours["ra"]).any()
+    sizes = ours["radius"][np.isfinite(ours["radius"])]
+    radius = np.where(theirs["radius"] > 0, theirs["radius"], min(sizes, default=10.0))
+    pairs = []
+    for used, points, reach in (
+        (on_sky, _on_sphere, radius),
+        (~on_sky, _on_grid, np.full(len(marks), _PIXELS)),
+    ):
+        sources, spots = points(ours), points(theirs)
+        rows = np.flatnonzero(np.isfinite(sources).all(1))
+        tree = KDTree(sources[rows])
+        for mark in np.flatnonzero(used & np.isfinite(spots).all(1)):
+            near = rows[tree.query_ball_point(spots[mark], reach[mark])]
+            across = np.linalg.norm(sources[near] - spots[mark], axis=1) / reach[mark]
+            along = _spectral_offsets(ours, near, {name: theirs[name][mark] for name in PLACE})
+            close = abs(along) <= 1
+            pairs += [
+                (d, -mark, row) for d, row in zip(np.hypot(across, along)[close], near[close], strict=True)
+            ]
+    matched, taken = np.full(len(ours["x"]), -1), set()
+    for _, mark, row in sorted(pairs):  # of two marks at one place, the later line wins
+        if matched[row] < 0 and mark not in taken:
+            matched[row] = -mark
+            taken.add(mark)
+    return matched
+
+
+def _on_sphere(places: Places) -> np.ndarray:
+    """Points whose small separations are in arcsec."""
+    ra, dec = np.radians([places["ra"], places["dec"]])
+    return 3600 * np.degrees(
+        np.column_stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
+    )
+
+
+def _on_grid(places: Places) -> np.ndarray:
+    return np.column_stack([places["x"], places["y"]])
+
+
+def _spectral_offsets(ours: Places, rows: np.ndarray, mark: dict[str, float]) -> np.ndarray:
+    """In units of the mark's reach, by the best coordinate that both have; 0 if they share none."""
+    width, wavelength = mark["width"] if mark["width"] > 0 else ours["width"][rows], ours["wavelength"][rows]
+    by_velocity = abs(ours["velocity"][rows] - mark["velocity"]) / (1 + mark["velocity"] / C_KMS) / width
+    by_wavelength = C_KMS * abs(wavelength - mark["wavelength"]) / np.maximum(wavelength, 1) / width
+    offsets = np.zeros(len(rows))
+    for known in (
+        (ours["z"][rows] - mark["z"]) / _CHANNELS,
+        np.fmin(by_wavelength, by_velocity),  # another line at that redshift may have become the strongest
+        C_KMS * np.log(ours["freq"][rows] / mark["freq"]) / width,
+    ):
+        offsets = np.where(np.isfinite(known), known, offsets)
+    return offsets

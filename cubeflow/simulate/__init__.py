@@ -1,1 +1,0 @@
-"""Cubes with known truth."""

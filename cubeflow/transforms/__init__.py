@@ -1,0 +1,1 @@
+"""Lazy operations that suit any cube."""

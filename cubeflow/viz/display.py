@@ -1,0 +1,51 @@
+"""How cubes, results and sources look in Jupyter."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+import cubeflow
+from cubeflow.core.sky_positions import column
+from cubeflow.run.result import Result
+from cubeflow.viz import overview
+
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cubeflow.viz"), autoescape=True)
+TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+_MOST_ROWS = 10
+
+
+def as_html(item: Any) -> str:
+    """What Jupyter shows for a `Result`, one of its sources, or `cube.cubeflow`.
+
+    Parameters
+    ----------
+    item : Result, Detection or cube
+    """
+    template = TEMPLATES.get_template("display.html")
+    if isinstance(item, Result):
+        count = len(item.catalog)
+        heading = f"{count:,} source{'s' * (count != 1)}"
+        heading += "" if item.lines is None else f", {len(item.lines):,} emission lines"
+        more = max(count - _MOST_ROWS, 0)
+        return template.render(
+            heading=heading, facts=overview.facts(item), more=more, **_table(item.catalog[:_MOST_ROWS])
+        )
+    if hasattr(item, "row"):
+        image = base64.b64encode(cubeflow.plot_source(item)._repr_png_()).decode()
+        return template.render(image=image, **_table(item.row.table))
+    return template.render(facts=overview.cube_facts(item), unfold=True)
+
+
+def _table(catalog: Any) -> dict[str, Any]:
+    shown, flags = overview.shown_columns(catalog), column(catalog, "flag")
+    rows = [
+        [
+            row["id"],
+            row["name"],
+            *(each.text(at) for each in shown),
+            ", ".join(overview.flag_words(flags[at])),
+        ]
+        for at, row in enumerate(catalog)
+    ]
+    return {"columns": [("id", ""), ("name", ""), *(each[:2] for each in shown), ("flags", "")], "rows": rows}

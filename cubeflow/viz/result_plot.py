@@ -1,0 +1,84 @@
+"""The figure of a whole search, on WCS axes."""
+
+from typing import Any
+
+import numpy as np
+from astropy.wcs import WCS
+from matplotlib.figure import Figure
+
+from cubeflow.core.sky_positions import column
+from cubeflow.io.figure import Plot
+from cubeflow.radio.products.detection import patch_of
+from cubeflow.run.result import Result
+from cubeflow.viz import overview
+from cubeflow.viz.report import optical_pictures as optical
+
+_BLUE, _RED, _MOST_LABELS = "#2563c9", "#c8372d", 40
+_SKY_LABELS = {
+    "RA": "Right ascension",
+    "DEC": "Declination",
+    "GLON": "Galactic longitude",
+    "GLAT": "Galactic latitude",
+}
+
+
+def sky_panel(figure: Figure, cell: Any, wcs: WCS | None, title: str) -> Any:
+    """Axes on the sky, or in pixels if there is no WCS."""
+    if wcs is None or not wcs.has_celestial:
+        return figure.add_subplot(cell, title=title, xlabel="x (pixel)", ylabel="y (pixel)", aspect="equal")
+    panel = figure.add_subplot(cell, projection=wcs.celestial, title=title, aspect="equal")
+    for coordinate, kind in zip(panel.coords, (wcs.wcs.lngtyp, wcs.wcs.lattyp), strict=True):
+        coordinate.set_axislabel(_SKY_LABELS.get(kind.strip(), kind))
+        coordinate.set_ticklabel(size="small", exclude_overlapping=True)
+    return panel
+
+
+def plot_result(result: Result, path: Any = None) -> Plot:
+    """Draw the sources on the sky, the noise spectrum, and positive against negative peaks.
+
+    Parameters
+    ----------
+    result : Result
+    path : path, optional
+        Where to save the figure; its suffix gives the format.
+    """
+    figure, catalog = Plot((12, 5.6), layout="constrained"), result.catalog
+    grid, title = (
+        figure.add_gridspec(2, 2, width_ratios=(1.25, 1)),
+        f"{len(catalog):,} source{'s' * (len(catalog) != 1)}",
+    )
+    sky = sky_panel(figure, grid[:, 0], None if result.cube is None else result.geometry.wcs, title)
+    if result.cube is not None:
+        _, rows, columns = shape = result.cube.shape
+        if result.noise is not None:
+            if result.lines is None:
+                image = np.sqrt(
+                    overview.emission_map(result.cutter(subtract=True).map("map", patch_of, catalog), shape)
+                )
+            else:
+                image = optical.white_light(result.noise)
+            right, top = np.array(image.shape[::-1]) * overview.sky_factor(shape) - 0.5
+            limits = (1, 1.3 * max(image.max(), 2)) if result.lines is None else (0, 1.2)
+            sky.imshow(image, "Greys", clim=limits, origin="lower", extent=(-0.5, right, -0.5, top))
+        sky.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
+    x, y, size = column(catalog, "x"), column(catalog, "y"), np.clip(6000 / max(len(catalog), 1), 2, 120)
+    sky.scatter(x, y, size, "none", edgecolors=_BLUE, linewidths=1 if size > 10 else 0.5)
+    for at, number in enumerate(catalog["id"][: _MOST_LABELS * (len(catalog) <= 5 * _MOST_LABELS)]):
+        sky.annotate(number, (x[at], y[at]), (5, 5), textcoords="offset points", color=_BLUE, size="small")
+    if (curve := overview.noise_curve(result)) is not None:
+        panel = figure.add_subplot(
+            grid[0, 1], title="Noise spectrum", xlabel=curve.xlabel, ylabel=curve.ylabel
+        )
+        panel.plot(curve.x, curve.y, color=_BLUE, linewidth=1)
+        panel.set_ylim(0, 1.15 * min(np.nanmax(curve.y), 10 * np.nanmedian(curve.y)))
+        panel.ticklabel_format(useOffset=False)
+    if (counts := overview.peak_counts(result)) is not None:
+        panel = figure.add_subplot(grid[1, 1], title="Positive against negative peaks", ylabel="peaks")
+        panel.stairs(counts["listed"], counts["edges"], fill=True, color="#c5d7f5", label="in the catalogue")
+        for name, colour in (("negative", _RED), ("positive", _BLUE)):
+            panel.stairs(counts[name], counts["edges"], color=colour, label=name, linewidth=1.5)
+        top = 2 * max(counts["positive"].max(), counts["negative"].max(), counts["listed"].max(), 5)
+        panel.set(ylim=(0.5, top), xlabel="|S/N|; the last bin holds all above")
+        panel.set_yscale("log")
+        panel.legend(frameon=False, loc="upper center")
+    return figure.saved(path)
