@@ -5,15 +5,14 @@ from typing import Any
 
 from astropy.table import Table
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import OutputExistsError
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.fits.writer import write_fits
+from cubeflow.io.tables.challenge import TRUTH
 from cubeflow.io.zarr.convert import convert
 from cubeflow.optical.simulate.field import simulate_field
 from cubeflow.radio.simulate.hi_cube import simulate_cube
 from cubeflow.run.folder import files as folder
-
-TRUTH = "truth.ecsv"
 
 
 def write_simulation(
@@ -29,7 +28,7 @@ def write_simulation(
     path = output / f"simulated.{format}"
     folder.prepare(output, overwrite=True)
     if not overwrite and (path.exists() or (output / TRUTH).exists()):
-        raise CubeflowError(f"{output} already holds a simulation: give --overwrite to replace it")
+        raise OutputExistsError(f"{output} already holds a simulation: give --overwrite to replace it")
     with progress_bars(True):
         if format == "zarr":
             convert(cube, path, overwrite=overwrite)

@@ -6,8 +6,10 @@ import click
 
 import cubeflow
 from cubeflow.cli.commands import find
-from cubeflow.cli.options import PLACE, given, overwrite_option, reading_options
+from cubeflow.cli.options import PLACE, WithSettings, given, overwrite_option
 from cubeflow.cli.show import show
+from cubeflow.radio.options import NoiseOptions
+from cubeflow.run.finders import ClusterOptions, FindOptions, ReadingOptions
 
 _SHOWN = {"id": "", "name": "", **dict.fromkeys(("x", "y", "z"), ".1f")}
 _SHOWN |= {f"{name}{end}": ".5g" for name in ("flux", "voxel_sum") for end in ("", "_err", "_limit")}
@@ -15,7 +17,7 @@ _SHOWN |= {"snr": ".1f", "flag": "d"}
 _ONLY_FIND = ("cube", "output", "marks", "dry_run")
 
 
-@click.command()
+@click.command(cls=WithSettings, settings=[FindOptions])
 @click.argument("cube", metavar="CUBE_OR_RUN")
 @click.option("-o", "--output", type=PLACE, required=True, help="The folder for the tables and the plot.")
 @click.option("--count", type=int, metavar="N", help="How many sources to add in all.  [default: 300]")
@@ -40,7 +42,7 @@ def inject(cube: str, output: str, **options: Any) -> None:
 inject.params += [option for option in find.params if option.name not in _ONLY_FIND]
 
 
-@click.command()
+@click.command(cls=WithSettings, settings=[NoiseOptions, ReadingOptions, ClusterOptions])
 @click.argument("cube")
 @click.argument("positions", metavar="[LIST]", type=PLACE, required=False)
 @click.option("-o", "--output", type=PLACE, required=True, help="The folder for measure_catalog.ecsv.")
@@ -54,7 +56,6 @@ inject.params += [option for option in find.params if option.name not in _ONLY_F
 @click.option("--line", metavar="NAME", help="The optical line that a redshift places, such as Halpha.")
 @click.option("--sigma", metavar="N", help="Errors to a detection, and to an upper limit.  [default: 3]")
 @click.option("--stack", is_flag=True, help="Also average the spectra and fluxes.")
-@reading_options
 @click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
 @overwrite_option
 def measure(cube: str, positions: str | None, output: str, **options: Any) -> None:
@@ -71,7 +72,3 @@ def measure(cube: str, positions: str | None, output: str, **options: Any) -> No
         )
     counts = "{measured} of {sources} measured, {detected} above {sigma:g}σ".format(**result.summary)
     click.echo(f"{counts}: {Location(output) / 'measure_catalog.ecsv'}")
-
-
-_SHARED = ("weights", "gain", "primary_beam", "continuum", "workers", "scheduler")
-measure.params += [option for option in find.params if option.name in _SHARED]

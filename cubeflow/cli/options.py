@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import click
+
+from cubeflow.core.options import Option, flag_of, options_in
 
 
 class _LocalPath(click.Path):
@@ -17,6 +19,54 @@ class _LocalPath(click.Path):
 PATH = _LocalPath(path_type=Path)
 PLACE = click.Path()  # a path or a URL, which pathlib would spoil
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier result.")
+
+
+class WithSettings(click.Command):
+    """A command that also takes the options declared in some `TypedDict`s, listed by subject in its help."""
+
+    def __init__(self, *arguments: Any, settings: list[type], **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.settings = settings
+
+    @cached_property
+    def sections(self) -> dict[str, list[click.Parameter]]:
+        """By heading, which is the docstring of the class that declares them."""
+        sections, seen = dict[str, list[click.Parameter]](), set[str]()
+        for group in (each for top in self.settings for each in _with_bases(top)):
+            new = {name: declared for name, declared in options_in(group).items() if name not in seen}
+            seen |= set(new)
+            if new:
+                sections[str(group.__doc__)] = [_option(name, *declared) for name, declared in new.items()]
+        return sections
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *(each for section in self.sections.values() for each in section)]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, section in ({"Options": super().get_params(ctx)} | self.sections).items():
+            options = [each for each in section if isinstance(each, click.Option)]
+            with formatter.section(heading):
+                formatter.write_dl([row for each in options if (row := each.get_help_record(ctx))])
+
+
+def _with_bases(group: type) -> list[type]:
+    """A `TypedDict`, after those that it extends."""
+    bases = [base for base in getattr(group, "__orig_bases__", ()) if isinstance(base, type)]
+    return [*(each for base in bases for each in _with_bases(base)), group]
+
+
+def _option(name: str, hint: Any, option: Option) -> click.Option:
+    """Its value is None unless typed, so that each default is applied in one place, in Python."""
+    shown = option.shown or (("on" if option.default else "off") if hint is bool else option.default)
+    text, flag = option.help + ("" if shown is None else f"  [default: {shown}]"), flag_of(name)
+    if hint is bool:
+        return click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=text)
+    if name == "cards":
+        return click.Option(
+            ["--card", name], metavar=option.metavar, multiple=True, callback=key_values, help=text
+        )
+    kind = PLACE if option.is_path else int if hint == int | None and not option.limits else str
+    return click.Option([flag], type=kind, metavar=option.metavar, help=text)
 
 
 def key_values(
@@ -32,28 +82,6 @@ def key_values(
         except ValueError:
             cards[key.strip()] = text.strip()
     return cards or None
-
-
-def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = (
-        click.option("--hdu", metavar="NAME", help="The HDU's name or number.  [default: the first cube]"),
-        click.option("--stokes", type=int, help="The 0-based plane on a fourth axis.  [default: Stokes I]"),
-        click.option("--beam", metavar="MAJ[,MIN[,PA]]", help="The beam, in arcsec and degrees."),
-        click.option("--seeing", metavar="ARCSEC", help="An optical cube's FWHM at the middle of its band."),
-        click.option("--rest-frequency", metavar="FREQ", help="Such as 115.271GHz, or HI."),
-        click.option("--unit", help="The unit of the voxels, such as Jy/beam or K."),
-        click.option(
-            "--card",
-            "cards",
-            metavar="KEY=VALUE",
-            multiple=True,
-            callback=key_values,
-            help="Replace a header card.",
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 import cubeflow
-from cubeflow.cli.options import PATH, given, key_values, overwrite_option, reading_options
+from cubeflow.cli.options import PATH, WithSettings, given, key_values, overwrite_option
+from cubeflow.run.finders import ReadingOptions
 
 _DENSITY = "density."
 _SWITCHES = {"true": True, "on": True, "false": False, "off": False}
@@ -45,7 +46,8 @@ def _sources(context: click.Context, option: click.Parameter, text: Any) -> int 
 @overwrite_option
 def simulate(output: Path, shape: str | None, changes: dict[str, Any] | None, **options: Any) -> None:
     """Simulate an HI cube or an optical field of any size, with its truth catalogue."""
-    from cubeflow.analysis.simulation import TRUTH, write_simulation
+    from cubeflow.analysis.simulation import write_simulation
+    from cubeflow.io.tables.challenge import TRUTH
 
     changes = {name: _SWITCHES.get(str(value).lower(), value) for name, value in (changes or {}).items()}
     options |= {"shape": shape.split(",")} if shape else {}
@@ -58,11 +60,10 @@ def simulate(output: Path, shape: str | None, changes: dict[str, Any] | None, **
     click.echo(f"wrote {path}, and its {len(truth)} simulated {what} in {output / TRUTH}")
 
 
-@click.command()
+@click.command(cls=WithSettings, settings=[ReadingOptions])
 @click.option("-o", "--output", type=PATH, required=True, help="The folder for the models.")
 @click.option("--cube", help="Your own cube.  [default: the simulator]")
 @click.option("--truth", type=PATH, help="A complete catalogue of that cube.")
-@reading_options
 @click.option(
     "--telescopes", type=click.IntRange(min=0), help="To simulate.  [default: 700, or 0 with --cube]"
 )

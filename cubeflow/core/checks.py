@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import SettingError
 
 
 def check_count(value: Any, name: str, least: int, most: int) -> None:
     """Refuse anything but an integer in this range."""
     if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise CubeflowError(f"{name} must be an integer from {least} to {most:,}, not {value!r}")
+        raise SettingError(f"{name} must be an integer from {least} to {most:,}, not {value!r}")

@@ -1,5 +1,6 @@
 """A cube's coordinates, beam and units, as they are after any slicing or binning."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +21,7 @@ from cubeflow.core.seeing import Seeing
 if TYPE_CHECKING:
     import radio_beam
 
+log = logging.getLogger("cubeflow")
 NOMINAL_CHANNEL_KMS = 10.0  # sizes the templates when the cube has no spectral coordinate
 BEAM_PIXELS = (0.2, 100)
 _FINEST_KMS = 1e-3
@@ -92,6 +94,11 @@ class Geometry:
         return cls(cube.shape, wcs, beams, unit, binning, notes, *stated)
 
     @property
+    def domain(self) -> str:
+        """Which half of cubeflow searches the cube: "radio" or "optical"."""
+        return "optical" if self.is_optical else "radio"
+
+    @property
     def beam(self) -> "radio_beam.Beam | None":
         """The beam, or the median one if it varies with channel."""
         from radio_beam import Beam  # slow to import
@@ -137,6 +144,13 @@ class Geometry:
         if self.is_optical:
             return [] if self.wcs.has_celestial else [f"{_NO_SKY}; pixels are taken as 0.2 arcsec"]
         return [text for text, applies in missing.items() if applies]
+
+    def announce(self) -> None:
+        """Log what was assumed of the header, and what it lacks."""
+        for note in self.notes:
+            log.info(note)
+        for gap in self.gaps:
+            log.warning(gap)
 
     @property
     def sky_frame(self) -> str:

@@ -13,7 +13,7 @@ from astropy.io import fits
 from astropy.io.votable import tree
 from astropy.table import Column, Table
 
-import cubeflow
+from cubeflow import __version__
 from cubeflow.core.catalog import ucd_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, sky_names, sky_positions
@@ -65,7 +65,7 @@ def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
     document, resource = tree.VOTableFile(version="1.4"), tree.Resource()
     document.resources.append(resource)
     first = next(iter(tables.values()))
-    for key, value in {"creator": f"cubeflow {cubeflow.__version__}", **_stated(first)}.items():
+    for key, value in {"creator": f"cubeflow {__version__}", **_stated(first)}.items():
         resource.infos.append(tree.Info(name=key, value=str(value)))
     if (positions := sky_positions(first)) is not None:
         equinox = None if positions.equinox is None else str(positions.equinox).removesuffix(".000")

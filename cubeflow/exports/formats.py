@@ -19,7 +19,7 @@ from cubeflow.run.folder import derived
 from cubeflow.run.folder.files import RECORD
 from cubeflow.run.folder.outputs import check_file, chosen, put, result_of, written
 from cubeflow.run.folder.reopen import open_tables
-from cubeflow.run.result import Result
+from cubeflow.run.result import Result, kind_of
 
 _FILES: dict[str, Callable[[Result], bytes]] = {
     "sdc2": export_tables.sdc2,
@@ -104,8 +104,8 @@ def _open(catalog: Any, kind: str, cube: Any) -> Result:
     if isinstance(catalog, Result) or kind in _FOLDERS:
         return result_of(catalog, cube)
     if not isinstance(catalog, str | os.PathLike):
-        return Result(load(catalog), None, None, None)
+        return kind_of(table := load(catalog))(table)
     if not (place := Location(catalog)).is_local or Path(place.url, RECORD).is_file():
         return open_tables(place)
     run = place if Path(place.url).is_dir() else None
-    return Result(load(catalog), None, None, None, None, run, {"input": {"path": locate(catalog)}})
+    return kind_of(table := load(catalog))(table, folder=run, record={"input": {"path": locate(catalog)}})

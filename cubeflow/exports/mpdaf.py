@@ -9,17 +9,17 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-import cubeflow
+from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, icrs_degrees, need_columns
 from cubeflow.io.fits import hdus
+from cubeflow.io.fits.hdus import source_file
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.mpdaf_sources import CATALOG_HDU
 from cubeflow.optical.products.source_images import OpticalProducts, OpticalWriter, Slabs
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.folder.outputs import whole_folder
-from cubeflow.run.products import source_file
 from cubeflow.run.result import Result
 
 _log = logging.getLogger(__name__)
@@ -38,14 +38,14 @@ def to_mpdaf(result: Result, path: Location, overwrite: bool, whole_band: bool =
                 with (scratch / source_file(number)).open("wb") as file:
                     sources.begin(file, row)
         elif result.lines is not None:
-            optical = result.optical(whole_band)
+            optical = result.product_maker(whole_band=whole_band)
             optical.map(
                 "mpdaf",
                 partial(_write_optical, sources, optical.writer(), _Profiles.of(result), scratch),
                 result.catalog,
             )
         else:
-            radio = result.cutter()
+            radio = result.product_maker()
             radio.map("mpdaf", partial(_write_radio, sources, radio.calibration, scratch), result.catalog)
     return path
 
@@ -94,7 +94,7 @@ class _Sources:
             column(catalog, "redshift_err"), [0, -1, 1]
         )
         redshift[:, 0] = column(catalog, "redshift")
-        cards = {"FROM": "cubeflow", "FROM_V": cubeflow.__version__, "FORMAT": "0.6", "SRC_V": "1"}
+        cards = {"FROM": "cubeflow", "FROM_V": __version__, "FORMAT": "0.6", "SRC_V": "1"}
         cards |= {"CUBE": Path(result.record.get("input", {}).get("path", "")).name, "CUBE_V": ""}
         cards |= {"METHOD": result.record.get("settings", {}).get("method")}
         lines = {} if result.lines is None else hdus.columns_of(result.lines)

@@ -12,7 +12,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Column, Table
 
-import cubeflow
+from cubeflow import __version__
 from cubeflow.core.catalog import Flag, ucd_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.quantities import C_KMS
@@ -21,10 +21,9 @@ from cubeflow.exports.catalog_files import write_votable
 from cubeflow.io.fits import hdus
 from cubeflow.io.storage.location import Location
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
-from cubeflow.radio.products.detection import Patch, Radio, patch_of
+from cubeflow.radio.products.maker import Patch, RadioProductMaker, patch_of
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.folder.outputs import whole_folder
-from cubeflow.run.products import write_labels
 from cubeflow.run.result import Result
 
 _log = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
         parent, _, name = path.url.rpartition("/")
         folder, base = Location(parent + "/"), name.removesuffix("_cat.xml")
     ours = r"{0}_(cat\.(xml|txt)|(mask|mask-2d|mom[012]|chan)\.fits|cubelets/{0}_\d+_\w+\.(fits|txt))"
-    radio = None if result.masks is None or result.noise is None else result.cutter()
+    radio = None if result.masks is None or result.noise is None else result.product_maker()
     with whole_folder(result, folder, ours.format(re.escape(base)), overwrite) as scratch:
         if radio is None:
             _log.warning(
@@ -121,7 +120,7 @@ def _catalog(ours: Table, calibration: Calibration | None, levels: np.ndarray) -
 
 def _text(title: str, columns: dict[str, tuple[Any, Any]], names_line: int = 4) -> str:
     """From each column's values and unit: comments that end in their numbers, names and units, then rows."""
-    notes = [title, f"Creator: cubeflow {cubeflow.__version__}", *[""] * (names_line - 3)]
+    notes = [title, f"Creator: cubeflow {__version__}", *[""] * (names_line - 3)]
     heads = (range(1, len(columns) + 1), columns, [_unit(unit) or "-" for _, unit in columns.values()])
     cells, line = [], " "
     for values, _ in columns.values():
@@ -205,14 +204,14 @@ class _Writer:
         on_grid = np.degrees(np.arctan2(-place.steps[0, 1], place.steps[0, 0])) % 360
         return patch_of(products), (*products.extremes, products.sigma, on_grid)
 
-    def write_field(self, result: Result, radio: Radio, stem: Path, patches: list[Patch]) -> None:
+    def write_field(self, result: Result, radio: RadioProductMaker, stem: Path, patches: list[Patch]) -> None:
         headers, labels = self.calibration.headers, np.zeros(radio.cube.shape[1:], "int32")
         for key, (image, unit) in self._maps(radio.field_maps(patches)).items():
             _write(f"{stem}_{key}.fits", image, headers.of((1, 2), BUNIT=unit))
         for number, (core, sums) in reversed(list(zip(result.catalog["id"], patches, strict=True))):
             labels[core.slices[1:]][sums[0] > 0] = number
         _write(f"{stem}_mask-2d.fits", labels, headers.of((1, 2)), "i4")
-        write_labels(result, Path(f"{stem}_mask.fits"), headers, patches)
+        radio.write_labels(Path(f"{stem}_mask.fits"), result.catalog, patches)
 
 
 def _write(path: str, image: np.ndarray, text: str, dtype: str = "f4") -> None:

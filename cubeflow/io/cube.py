@@ -8,10 +8,9 @@ import astropy.units as u
 import xarray as xr
 from astropy.io import fits
 
-import cubeflow
 from cubeflow.core.beams import beam_cards
 from cubeflow.core.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, cards_of, new_cube, with_beams
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, InputError
 from cubeflow.core.header.cards import apply_overrides, header_text, is_read, parse_header
 from cubeflow.core.header.interpret import interpret
 from cubeflow.core.quantities import frequency_hz, parse_unit, positive
@@ -70,7 +69,9 @@ def open_cube(
     if seeing is not None:
         changes[OVERRIDE] = positive(seeing, u.arcsec, "seeing")
     if hasattr(source, "unmasked_data"):
-        source = cubeflow.from_spectral_cube(source)
+        from cubeflow.io.spectral_cube import from_spectral_cube
+
+        source = from_spectral_cube(source)
     if isinstance(source, fits.PrimaryHDU | fits.ImageHDU):
         source, header = source.data, source.header if header is None else header
     if not isinstance(source, str | os.PathLike):
@@ -91,9 +92,9 @@ def open_cube(
             raise CubeflowError("hdu and stokes apply to FITS files, and this is a folder")
         return _open_array(open_store(path), changes)
     except OSError as error:
-        raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
+        raise InputError(f"{path}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:
-        raise error.about(path) from None
+        raise error.of_input(path) from None
 
 
 def _open_fits(source: FitsSource) -> xr.DataArray:

@@ -3,15 +3,15 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, SettingError
+from cubeflow.core.options import Option
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.text import lines_of, read_content
 
-_PATHS = ("weights", "gain", "primary_beam", "models", "sources")
 _BACKSLASH = "within double quotes, a backslash starts an escape: write the path with /, or in single quotes"
 # What a line that is not TOML looks like, and the remedy. The line is never shown: a URL may hold a key.
 _SLIPS = {
@@ -27,21 +27,21 @@ _SLIPS = {
 }
 
 
-def read_config(path: Location, known: Collection[str]) -> dict[str, Any]:
+def read_config(path: Location, known: Mapping[str, Option]) -> dict[str, Any]:
     """The values by their names in Python, with paths relative to the file. `known` are the settings."""
     try:
         stored: dict[str, Any] = {}
         for key, value in _parse(lines_of(read_content(path, most_mb=1))).items():
             if (name := _name(key)) in stored:
-                raise CubeflowError(f"{name} is given twice: keep one")
+                raise SettingError(f"{name} is given twice: keep one")
             if isinstance(value, dict) and (
                 strays := [each for each in value if each.replace("-", "_") in known]
             ):
-                raise CubeflowError(f"{strays[0]} stands below [{key}]: settings go above any such heading")
-            stored[name] = _beside(path, name, value) if name in _PATHS else value
+                raise SettingError(f"{strays[0]} stands below [{key}]: settings go above any such heading")
+            stored[name] = _beside(path, name, value) if name in known and known[name].is_path else value
         return stored
     except CubeflowError as error:
-        raise error.about(path) from None
+        raise SettingError(str(error)).about(path) from None
 
 
 def _name(key: str) -> str:
@@ -58,20 +58,20 @@ def _parse(lines: list[str]) -> dict[str, Any]:
         slips = {"": "its setting is given twice: keep one"} if "overwrite" in cause else _SLIPS
         for pattern, remedy in slips.items():
             if re.search(pattern, line):
-                raise CubeflowError(f"line {place[1]} is not valid TOML: {remedy}")
-    raise CubeflowError(f"not valid TOML: {cause}")
+                raise SettingError(f"line {place[1]} is not valid TOML: {remedy}")
+    raise SettingError(f"not valid TOML: {cause}")
 
 
 def _beside(file: Location, name: str, value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise CubeflowError(f"{name} must be a path in quotes, and is {value!r}")
+        raise SettingError(f"{name} must be a path in quotes, and is {value!r}")
     if re.search(r"[\x00-\x1f]", value):  # as in "maps\new.fits"
-        raise CubeflowError(f"{name}: {_BACKSLASH}")
+        raise SettingError(f"{name}: {_BACKSLASH}")
     if "://" in value:
         return value
     if os.name != "nt" and re.match(r"[A-Za-z]:[/\\]|\\\\", value):
         drive = PureWindowsPath(value).drive
-        raise CubeflowError(f"{name} is on the Windows drive {drive}: give its path on this machine")
+        raise SettingError(f"{name} is on the Windows drive {drive}: give its path on this machine")
     if (value := value.replace("\\", "/")).startswith(("/", "~")):
         return value
     return str(Path(file).parent / value) if file.is_local else f"{file.url.rpartition('/')[0]}/{value}"

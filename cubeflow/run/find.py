@@ -8,14 +8,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import xarray as xr
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.geometry import Geometry
+from cubeflow.core.options import only, with_keywords
 from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.execute import current_client, progress_bars, runs_elsewhere
 from cubeflow.engine.graph import Voxels
@@ -24,18 +23,19 @@ from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.storage.journal import Journal
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.convert import convert
-from cubeflow.radio.masking.from_peaks import regressed
-from cubeflow.radio.prepare import announce, corrected, noise_of
+from cubeflow.run.accepted import AcceptedMarks
+from cubeflow.run.finders import FindOptions, domain_named
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.landmarks import landmarks
 from cubeflow.run.job import Job, PathLike
-from cubeflow.run.restore import radio_listed
-from cubeflow.run.result import Result
-from cubeflow.run.settings import Settings
+from cubeflow.run.marks import read_marks
+from cubeflow.run.result import RESULTS, Result
+from cubeflow.run.settings import science
 
 log = logging.getLogger("cubeflow")
 
 
+@with_keywords(FindOptions)
 def find(
     cube: Any,
     output: PathLike | None = None,
@@ -45,7 +45,7 @@ def find(
     config: PathLike | None = None,
     marks: Any = None,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[FindOptions],
 ) -> Result:
     """Find and measure the galaxies in a cube. No option is needed.
 
@@ -122,10 +122,10 @@ def find(
         marks, described = job.check(overwrite, marks), folder.described(settings)
         if run is not None:
             check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
-        announce(job.geometry)
+        job.geometry.announce()
         # A cluster would copy a cube that is already in memory.
         is_large = not job.is_small and not Voxels.of(job.cube.data).source.in_memory
-        stack.enter_context(scheduler(settings.workers, is_large, settings.scheduler))
+        stack.enter_context(scheduler(settings["workers"], is_large, settings["scheduler"]))
         stack.enter_context(progress_bars(progress))
         cube, searched = job.cube, job.store or job.source
         if job.store is not None:
@@ -133,13 +133,13 @@ def find(
         readable = stack.enter_context(_readable(cube, run))
         before = folder.identify(searched)
         if run is not None and is_large:
-            stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(settings.science))))
+            stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(science(settings)))))
         try:
-            result = _search(readable, settings, marks, load=job.is_small and current_client() is None)
+            result = _search(job, readable, marks)
         except CubeflowError as error:
-            raise error.about(job.source) from None
+            raise error.of_input(job.source) from None
         if readable is not cube:
-            result = replace(result, cube=corrected(cube, settings))
+            result = replace(result, cube=domain_named(job.geometry.domain).prepared(cube, settings))
         if (folder.identify(searched), folder.described(settings)) != (before, described):
             raise CubeflowError("an input changed during the search: run it again").about(searched)
         result = result if marks is None else result.marked(marks)
@@ -180,19 +180,11 @@ def _lacks_room(place: Location, cube: xr.DataArray) -> bool:
     return shutil.disk_usage(place.url).free < 12 * cube.size
 
 
-def _search(cube: xr.DataArray, settings: Settings, marks: Any, load: bool) -> Result:
-    # Each finder brings its own kernels and parts of SciPy, which are slow to import.
-    if Geometry.of(cube).is_optical:
-        from cubeflow.optical.matched.finder import search_optical
-
-        return search_optical(cube, cube.compute() if load else cube, settings, marks)
-    cube = corrected(cube, settings)
-    data = cube.compute() if load else cube
-    noise = noise_of(data, settings)
-    method = "lisa" if settings.method == "lisa" else "matched"
-    masks = getattr(import_module(f"cubeflow.radio.{method}.finder"), method)(data, noise, settings)
-    if marks is None:  # which may keep weaker ones
-        masks = masks.select(masks.peaks["reliability"] >= settings.min_reliability)
-    masks = regressed(data, masks, noise, settings)
-    catalog, masks = radio_listed(data, masks, noise, settings.min_reliability, marks)
-    return Result(catalog, cube, noise, masks)
+def _search(job: Job, cube: xr.DataArray, marks: Any) -> Result:
+    domain, finder = domain_named(job.geometry.domain), job.finder
+    cube = domain.prepared(cube, job.settings)
+    data = cube.compute() if job.is_small and current_client() is None else cube
+    noise = domain.noise_of(data, job.settings)
+    accepted = None if marks is None else AcceptedMarks(read_marks(marks))
+    found = finder.search(data, noise, only(finder.options, job.settings), accepted)
+    return RESULTS[finder.domain](cube=cube, noise=noise, **found)

@@ -1,6 +1,7 @@
 """What `find` was asked to do, checked before any voxel is read."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,29 +9,19 @@ import xarray as xr
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.options import only
+from cubeflow.detection.finder import Finder
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.journal import cannot_write
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.convert import check_store
-from cubeflow.radio.networks.interface import OUTPUTS
-from cubeflow.radio.networks.model_files import load_model
+from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import files as folder
 from cubeflow.run.marks import marks_for
-from cubeflow.run.settings import Settings
+from cubeflow.run.settings import choose_finder, read_settings, reading
 
 PathLike = str | os.PathLike[str]
-_RADIO_ONLY = (
-    "min_width",
-    "mask_clip",
-    "continuum",
-    "networks",
-    "models",
-    "weights",
-    "gain",
-    "primary_beam",
-    "beam",
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +31,8 @@ class Job:
     source: Any  # a Location, or the user's own cube
     cube: xr.DataArray
     geometry: Geometry
-    settings: Settings
+    settings: FindOptions
+    finder: Finder
     is_small: bool  # it fits one tile
     run: Location | None
     store: Location | None
@@ -53,28 +45,26 @@ class Job:
         output: PathLike | None,
         store: PathLike | None,
         config: PathLike | None,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
     ) -> Self:
         """From the arguments of `find`."""
         source = Location(source) if isinstance(source, str | os.PathLike) else source
         run, place = (None if each is None else Location(each) for each in (output, store))
         if run is not None and place is not None and f"{run.url}/".startswith(f"{place.url}/"):
             raise CubeflowError(f"{run}: a run's folder cannot be, or lie within, its store")
-        settings = Settings.of(options, config)
-        cube = open_cube(source, **settings.reading)
+        settings = read_settings(options, config)
+        cube = open_cube(source, **reading(settings))
         try:
             geometry = Geometry.of(cube)
             geometry.check()
-            _check_options(settings, geometry.is_optical)
+            finder = choose_finder(settings, geometry.domain)
         except CubeflowError as error:
-            raise error.about(source) from None
-        if settings.models is not None:
-            for kind in OUTPUTS:
-                load_model(kind, settings.models)  # a wrong one must not wait until the search has run
+            raise error.of_input(source) from None
+        finder.check(geometry, only(finder.options, settings))
         is_small, is_file = 4 * cube.nbytes <= task_bytes(), isinstance(source, Location) and source.is_file()
         if run is not None and place is None and is_file and not is_small:
             place = run / folder.STORE
-        return cls(source, cube, geometry, settings, is_small, run, place, store is None)
+        return cls(source, cube, geometry, settings, finder, is_small, run, place, store is None)
 
     def check(self, overwrite: bool, marks: Any) -> Any:
         """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""
@@ -90,13 +80,3 @@ class Job:
             except OSError as error:
                 raise cannot_write(self.store, "the store", error) from None
         return marks_for(self.run, marks)
-
-
-def _check_options(settings: Settings, is_optical: bool) -> None:
-    if settings.method == "selfi" and not is_optical:
-        raise CubeflowError("--method selfi is for optical cubes, and this is a radio one")
-    if settings.method == "lisa" and is_optical:
-        raise CubeflowError("--method lisa is for radio cubes, and this is an optical one")
-    for name in _RADIO_ONLY if is_optical else ():
-        if getattr(settings, name) != Settings.model_fields[name].default:
-            raise CubeflowError(f"{name} (--{name.replace('_', '-')}) applies only to radio cubes")

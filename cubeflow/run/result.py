@@ -1,13 +1,13 @@
 """What a search gives."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 from astropy.table import Table
 
-import cubeflow
+from cubeflow.core.drawable import Displayed
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
@@ -15,24 +15,26 @@ from cubeflow.core.sky_positions import need_columns
 from cubeflow.io.storage.archive import Archive
 from cubeflow.io.storage.location import Location
 from cubeflow.optical.products.detection import OpticalDetection
-from cubeflow.optical.products.source_images import Optical
+from cubeflow.optical.products.source_images import OpticalProductMaker
 from cubeflow.optical.selfi.saved_fit import SelfiFit
-from cubeflow.radio.products.detection import Radio
+from cubeflow.radio.products.detection import Detection
+from cubeflow.radio.products.maker import RadioProductMaker
 from cubeflow.run.folder.files import APPLIED, CATALOG, LINES, MASKS, NOISE, ORIGIN, PEAKS, SELFI
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.marks import apply_marks
 from cubeflow.transforms.labels import label_cube
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 @dataclass(frozen=True, repr=False)
-class Result:
-    """The outcome of `find`, or a saved run from `open_run`.
+class Result(Displayed):
+    """The outcome of `find`, or a saved run from `open_run`: a `RadioResult` or an `OpticalResult`.
+
+    `plot` draws the sources on the sky, the noise spectrum, and positive against negative peaks.
 
     Attributes
     ----------
+    domain : str
+        "radio" or "optical".
     catalog : astropy.table.Table
         One row for each source, with units and errors.
     cube : xarray.DataArray
@@ -54,10 +56,12 @@ class Result:
         Of a search with ``method="selfi"``: the sampler's objects, its chains and its maps.
     """
 
+    domain: ClassVar[str]
+    _detection: ClassVar[type]
     catalog: Table
-    cube: Any
-    noise: Any
-    masks: Masks | None
+    cube: Any = None
+    noise: Any = None
+    masks: Masks | None = None
     lines: Table | None = None
     folder: Location | None = None
     record: dict[str, Any] = field(default_factory=dict)
@@ -66,16 +70,14 @@ class Result:
     marks: Table | None = None
     selfi: SelfiFit | None = None
 
-    def __post_init__(self) -> None:
-        if self.peak_snr is None and self.masks is not None:
-            object.__setattr__(self, "peak_snr", self.masks.peak_snr)
-
     def __repr__(self) -> str:
         where = "" if self.cube is None else f" in a cube of {self.cube.shape}"
         return f"<Result: {len(self.catalog)} sources{where}>"
 
-    def _repr_html_(self) -> str:
-        return str(cubeflow.as_html(self))
+    @property
+    def tables(self) -> dict[str, Table]:
+        """The `catalog`, and any `lines`."""
+        return {name: table for name in ("catalog", "lines") if (table := getattr(self, name)) is not None}
 
     @property
     def files(self) -> dict[str, Any]:
@@ -87,9 +89,6 @@ class Result:
             SELFI: self.selfi,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
             NOISE: self.noise if self.noise is None else Archive(self.noise),
-            PEAKS: None
-            if self.lines is None or self.peak_snr is None
-            else Archive(Table({"snr": self.peak_snr})),
             ORIGIN: self.cube if self.cube is None else Origin.of(self.cube),
         }
         return {name: content for name, content in files.items() if content is not None}
@@ -110,11 +109,7 @@ class Result:
 
     def need_masks(self) -> Masks:
         """The masks, or an error that says why there are none."""
-        if self.lines is not None:
-            raise CubeflowError("only a radio search makes masks, and moments or velocities from them")
-        if self.masks is None or self.noise is None:
-            raise CubeflowError("this needs masks, and the run kept none: run `find` again")
-        return self.masks
+        raise CubeflowError("only a radio search makes masks, and moments or velocities from them")
 
     @property
     def mask(self) -> xr.DataArray:
@@ -125,8 +120,7 @@ class Result:
     def select(self, rows: Any) -> Self:
         """The same result with only `catalog[rows]`. Sources keep their `id`."""
         catalog = self.catalog[[rows] if isinstance(rows, int | np.integer) else rows]
-        lines = None if self.lines is None else self.lines[np.isin(self.lines["source"], catalog["id"])]
-        return replace(self, catalog=catalog, lines=lines)
+        return replace(self, catalog=catalog)
 
     def marked(self, marks: Any, *, only_accepted: bool = False) -> Self:
         """Without the sources that were rejected in a report, and with a column `mark`.
@@ -151,16 +145,11 @@ class Result:
             raise CubeflowError(f"{len(rows) or 'no'} sources have the {key} {source!r}{hint}")
         return int(rows[0])
 
-    def cutter(self, velocity: bool = False, subtract: bool = False) -> Radio:
-        """What makes a radio result's products."""
-        masks = self.need_masks()
-        return Radio.of(self.need_cube(), masks, self.noise, velocity, subtract)
-
-    def optical(self, whole_band: bool = False) -> Optical:
-        """What makes an optical result's products."""
-        if self.lines is None or self.noise is None:
-            raise CubeflowError("this needs the noise model, and the run kept none: run `find` again")
-        return Optical(self.need_cube(), self.noise, self.lines, whole_band)
+    def product_maker(
+        self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
+    ) -> Any:
+        """What cuts the sources' products from the cube. The options are as for `write_products`."""
+        raise NotImplementedError
 
     def source(self, source: int | str, *, velocity: bool = False, subtract: bool = False) -> Any:
         """One source's cubelet, maps and spectrum. This reads its part of the cube.
@@ -176,22 +165,75 @@ class Result:
         -------
         Detection or OpticalDetection
         """
-        catalog = self.catalog[[self.row_of(source)]]
-        if self.lines is None or velocity or subtract:
-            return self.cutter(velocity, subtract).source(catalog)
-        ((products,),) = (optical := self.optical()).batches(catalog)
-        return OpticalDetection(catalog[0], optical, products)
+        catalog, maker = (
+            self.catalog[[self.row_of(source)]],
+            self.product_maker(velocity=velocity, subtract=subtract),
+        )
+        return self._detection(catalog[0], maker, maker.cut(catalog))
 
     def moments(self, *, velocity: bool = False, subtract: bool = False) -> xr.Dataset:
         """Maps of the whole field through the masks: `moment0`, its error, `moment1` and `moment2`.
 
         The options are as for `write_products`.
         """
-        return self.cutter(velocity, subtract).moments(self.catalog)
+        self.need_masks()
+        return self.product_maker(velocity=velocity, subtract=subtract).moments(self.catalog)
 
-    def plot(self, path: Any = None) -> "Figure":
-        """Draw the sources on the sky, the noise spectrum, and positive against negative peaks.
 
-        With `path`, the figure is also saved there.
-        """
-        return cubeflow.plot_result(self, path)
+@dataclass(frozen=True, repr=False)
+class RadioResult(Result):
+    """The `Result` of a radio cube, whose sources have masks."""
+
+    domain, _detection = "radio", Detection
+
+    def __post_init__(self) -> None:
+        if self.peak_snr is None and self.masks is not None:
+            object.__setattr__(self, "peak_snr", self.masks.peak_snr)
+
+    def need_masks(self) -> Masks:
+        if self.masks is None or self.noise is None:
+            raise CubeflowError("this needs masks, and the run kept none: run `find` again")
+        return self.masks
+
+    def product_maker(
+        self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
+    ) -> RadioProductMaker:
+        if whole_band:
+            raise CubeflowError("whole_band (--whole-band) applies only to optical runs")
+        masks = self.need_masks()
+        return RadioProductMaker.of(self.need_cube(), masks, self.noise, velocity, subtract)
+
+
+class OpticalResult(Result):
+    """The `Result` of an optical cube, whose sources have emission lines."""
+
+    domain, _detection = "optical", OpticalDetection
+
+    @property
+    def files(self) -> dict[str, Any]:
+        return super().files | (
+            {} if self.peak_snr is None else {PEAKS: Archive(Table({"snr": self.peak_snr}))}
+        )
+
+    def select(self, rows: Any) -> Self:
+        result = super().select(rows)
+        if self.lines is None:
+            return result
+        return replace(result, lines=self.lines[np.isin(self.lines["source"], result.catalog["id"])])
+
+    def product_maker(
+        self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
+    ) -> OpticalProductMaker:
+        if velocity or subtract:
+            self.need_masks()
+        if self.lines is None or self.noise is None:
+            raise CubeflowError("this needs lines and a noise model, and the run lacks one: run `find` again")
+        return OpticalProductMaker(self.need_cube(), self.noise, self.lines, whole_band)
+
+
+RESULTS: dict[str, type[Result]] = {"radio": RadioResult, "optical": OpticalResult}
+
+
+def kind_of(catalog: Table) -> type[Result]:
+    """The kind of result that a saved catalogue came from."""
+    return OpticalResult if "n_lines" in catalog.colnames else RadioResult

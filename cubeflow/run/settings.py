@@ -2,140 +2,136 @@
 
 import difflib
 import os
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError, create_model
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, SettingError
+from cubeflow.core.options import Option, options_in, spelled
+from cubeflow.detection.finder import Finder
 from cubeflow.io.storage.location import Location
 from cubeflow.run.config import read_config
+from cubeflow.run.finders import DEFAULT_METHOD, FINDERS, METHODS, FindOptions, ReadingOptions
 
-READING = ("hdu", "stokes", "beam", "seeing", "rest_frequency", "unit", "cards")
-_LISA_ONLY = {"denoise_k", "null_model", "likelihood_threshold", "domains", "border"}
-_SELFI_ONLY = {"false_alarm", "false_discovery", "axes", "posterior", "sources"}
+OPTIONS = {name: option for name, (_, option) in options_in(FindOptions).items()}
+READING = tuple(options_in(ReadingOptions))
 _ARGUMENTS = {"cube", "output", "store", "marks", "overwrite", "progress", "config", "dry_run"}
-_WHERE = {"workers", "scheduler", "tile"}  # these do not change the catalogue
+_TAKEN_BY = {name: [each for each in FINDERS if name in options_in(each.options)] for name in OPTIONS}
+_ARTICLES = {"radio": "a radio", "optical": "an optical"}
 
 
-def _split(value: Any) -> Any:
+def _three_sizes(value: Any) -> Any:
     parts = value.split(",") if isinstance(value, str) else value
     if hasattr(parts, "__len__") and len(parts) != 3:
         raise ValueError("it takes three sizes, Z,Y,X")
     return parts
 
 
-def _locate(value: Any) -> Any:
+def _located(value: Any) -> Any:
     return Location(value) if isinstance(value, str | os.PathLike) else value
 
 
-def _folder(value: Any) -> Any:
-    if not isinstance(value, str | os.PathLike | None):
-        raise ValueError("it takes a folder")
-    return _locate(value)
+def _not_a_switch(value: Any) -> Any:
+    if value is True:  # which would pass for 1
+        raise ValueError("it takes a number")
+    return value
 
 
-_Companion = Annotated[Any, BeforeValidator(_locate)]
+# Where a value is checked more closely than its type hint says.
+_CHECKED_AS = {
+    "method": Literal[*METHODS],
+    "tile": Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_three_sizes)] | None,
+    "scheduler": Annotated[Any, BeforeValidator(_located)],
+}
 
 
-class Settings(BaseModel):
-    """Every option of `find`; that function describes them."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    method: Literal["auto", "matched", "lisa", "selfi"] = "auto"
-    min_reliability: float = Field(0.5, ge=0, le=1)
-    min_width: float | None = Field(None, gt=0)
-    threshold: float = Field(4.3, ge=3.5, le=8)
-    mask_clip: float = Field(3.5, ge=3)
-    denoise_k: float = Field(5, ge=0)
-    null_model: Any = None
-    likelihood_threshold: float | None = Field(None, gt=0)
-    domains: int | None = Field(None, ge=1)
-    border: int = Field(0, ge=0)
-    false_alarm: float | None = Field(None, gt=0, le=0.5)
-    false_discovery: float | None = Field(None, gt=0, le=0.5)
-    axes: Any = None
-    posterior: Literal["lines", "paper"] = "lines"
-    sources: _Companion = None
-    continuum: bool = True
-    networks: bool = True
-    models: Annotated[Any, BeforeValidator(_folder)] = None
-    weights: _Companion = None
-    gain: _Companion = None
-    primary_beam: _Companion = None
-    tile: Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_split)] | None = None
-    workers: int | None = Field(None, ge=1, le=1024)
-    scheduler: _Companion = None
-    hdu: int | str | None = None
-    stokes: int | None = None
-    beam: Any = None
-    seeing: Any = None
-    rest_frequency: Any = None
-    unit: Any = None
-    cards: dict[str, Any] | None = None
-
-    @field_validator("min_reliability", "min_width", "denoise_k", "likelihood_threshold", mode="before")
-    @classmethod
-    def _not_a_switch(cls, value: Any) -> Any:
-        if value is True:  # which would pass for 1
-            raise ValueError("it takes a number")
-        return value
-
-    @classmethod
-    def of(cls, options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> Self:
-        """From options that take precedence over those in a TOML file."""
-        stored = {} if config is None else read_config(Location(config), cls.model_fields)
-        try:
-            settings = cls(**stored | options)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-            place = "" if name in options or config is None else f"{Location(config)}: "
-            if problem["type"] == "extra_forbidden":
-                raise CubeflowError(f"{place}there is no setting {name!r}; {_advice(name)}") from None
-            if isinstance(cause := problem.get("ctx", {}).get("error"), CubeflowError):
-                raise cause from None
-            option = _option(name) if name in options else name
-            raise CubeflowError(
-                f"{place}{option} cannot be {(stored | options)[name]!r}: {text[0].lower()}{text[1:]}"
-            ) from None
-        for method, names in (("lisa", _LISA_ONLY), ("selfi", _SELFI_ONLY)):
-            if settings.method != method and (idle := sorted(settings.model_fields_set & names)):
-                raise CubeflowError(f"{_option(idle[0])} applies only with --method {method}")
-        if settings.scheduler is not None and settings.workers is not None:
-            raise CubeflowError("workers (--workers) counts threads here, so it does not go with --scheduler")
-        return settings
-
-    @property
-    def science(self) -> dict[str, Any]:
-        """Those that may change the catalogue."""
-        return {name: value for name, value in self if name not in _WHERE}
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The arguments of `open_cube`."""
-        return {name: getattr(self, name) for name in READING}
+def _field(name: str, hint: Any, option: Option) -> Any:
+    checks = [BeforeValidator(_located)] * option.is_path + [BeforeValidator(_not_a_switch)] * bool(
+        option.limits
+    )
+    limits: dict[str, Any] = option.limits or {}
+    return Annotated[_CHECKED_AS.get(name, hint), Field(**limits), *checks], option.default
 
 
-def _option(name: str) -> str:
-    return f"{name} (--{name.replace('_', '-')})"
+_Model = create_model(
+    "Settings",
+    __config__=ConfigDict(extra="forbid", allow_inf_nan=False),
+    **{name: _field(name, *declared) for name, declared in options_in(FindOptions).items()},
+)
+
+
+def read_settings(options: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> FindOptions:
+    """Every option's value: the one given, or else that in a TOML file, or else the default."""
+    given = ({} if config is None else read_config(Location(config), OPTIONS)) | dict(options)
+    try:
+        settings = cast(FindOptions, dict(_Model(**given)))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+        place = "" if name in options or config is None else f"{Location(config)}: "
+        if problem["type"] == "extra_forbidden":
+            raise SettingError(f"{place}there is no setting {name!r}; {_advice(name)}") from None
+        if isinstance(cause := problem.get("ctx", {}).get("error"), CubeflowError):
+            raise cause from None
+        option = spelled(name) if name in options else name
+        raise SettingError(
+            f"{place}{option} cannot be {given[name]!r}: {text[0].lower()}{text[1:]}"
+        ) from None
+    for name in sorted(given):
+        if len(finders := _TAKEN_BY[name]) == 1 and finders[0].name != method_of(settings):
+            raise SettingError(f"{spelled(name)} applies only with --method {finders[0].name}")
+    if settings["scheduler"] is not None and settings["workers"] is not None:
+        raise SettingError("workers (--workers) counts threads here, so it does not go with --scheduler")
+    return settings
+
+
+def method_of(settings: FindOptions) -> str:
+    """The finder's name, which "auto" stands for."""
+    return DEFAULT_METHOD if settings["method"] == "auto" else settings["method"]
+
+
+def changed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that differ from their defaults. A value may be an array, which `!=` does not suit."""
+    return {
+        name: value
+        for name, value in settings.items()
+        if value is not None and (OPTIONS[name].default is None or value != OPTIONS[name].default)
+    }
+
+
+def science(settings: FindOptions) -> dict[str, Any]:
+    """The settings that may change the catalogue."""
+    return {name: value for name, value in settings.items() if OPTIONS[name].changes_result}
+
+
+def reading(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `open_cube`."""
+    return {name: settings.get(name) for name in READING}
+
+
+def choose_finder(settings: FindOptions, domain: str) -> Finder:
+    """The finder for a radio or an optical cube. A setting that it would ignore is refused."""
+    named = {each.domain: each for each in FINDERS if each.name == method_of(settings)}
+    if (finder := named.get(domain)) is None:
+        suited = " and ".join(named)
+        raise SettingError(
+            f"--method {settings['method']} is for {suited} cubes, and this is {_ARTICLES[domain]} one"
+        )
+    for name in changed(settings):
+        domains = {"radio"} if name == "beam" else {each.domain for each in _TAKEN_BY[name]}
+        if domains and domain not in domains:
+            raise SettingError(f"{spelled(name)} applies only to {domains.pop()} cubes")
+        if _TAKEN_BY[name] and finder not in _TAKEN_BY[name]:
+            raise SettingError(f"{spelled(name)} does not apply to --method {finder.name}")
+    return finder
 
 
 def _advice(name: str) -> str:
     """On a name that is no setting."""
     if name in _ARGUMENTS:
         return "give it to the command itself"
-    known = list(Settings.model_fields)
-    longer = [each for each in known if len(name) > 2 and name.lower() in each]
-    if close := difflib.get_close_matches(name.lower(), known, 1, 0.8) or longer:
-        return f"did you mean {' or '.join(close)}?"
-    close = difflib.get_close_matches(name.lower(), known, 1)
-    return f"did you mean {close[0]}?" if close else "`cubeflow find --help` lists them"
+    longer = [each for each in OPTIONS if len(name) > 2 and name.lower() in each]
+    close = difflib.get_close_matches(name.lower(), OPTIONS, 1, 0.8) or longer
+    close = close or difflib.get_close_matches(name.lower(), OPTIONS, 1)
+    return f"did you mean {' or '.join(close)}?" if close else "`cubeflow find --help` lists them"

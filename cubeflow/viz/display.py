@@ -5,10 +5,10 @@ from typing import Any
 
 import jinja2
 
-import cubeflow
 from cubeflow.core.sky_positions import column
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
+from cubeflow.viz.source_plots import plot_source
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cubeflow.viz"), autoescape=True)
 TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
@@ -32,7 +32,7 @@ def as_html(item: Any) -> str:
             heading=heading, facts=overview.facts(item), more=more, **_table(item.catalog[:_MOST_ROWS])
         )
     if hasattr(item, "row"):
-        image = base64.b64encode(cubeflow.plot_source(item)._repr_png_()).decode()
+        image = base64.b64encode(plot_source(item)._repr_png_()).decode()
         return template.render(image=image, **_table(item.row.table))
     return template.render(facts=overview.cube_facts(item), unfold=True)
 

@@ -10,7 +10,7 @@ from cubeflow.core.catalog import Flag
 from cubeflow.core.sky_positions import column, sky_names
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
 from cubeflow.io.describe import describe
-from cubeflow.radio.products.detection import Patch
+from cubeflow.radio.products.maker import Patch
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.run.result import Result
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from cubeflow.core.sky_positions import column
 from cubeflow.io.figure import Plot
-from cubeflow.radio.products.detection import patch_of
+from cubeflow.radio.products.maker import patch_of
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
 from cubeflow.viz.report import optical_pictures as optical
@@ -53,7 +53,9 @@ def plot_result(result: Result, path: Any = None) -> Plot:
         if result.noise is not None:
             if result.lines is None:
                 image = np.sqrt(
-                    overview.emission_map(result.cutter(subtract=True).map("map", patch_of, catalog), shape)
+                    overview.emission_map(
+                        result.product_maker(subtract=True).map("map", patch_of, catalog), shape
+                    )
                 )
             else:
                 image = optical.white_light(result.noise)

@@ -18,8 +18,8 @@ from everything import drain
 
 import cubeflow
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-import wavelet_reference as reference
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.transforms import wavelet_reference as reference
 
 SHAPE, CELL = (1024, 320, 320), (128, 64, 64)  # one galaxy a cell
 FLUXES = {"20-60": (20, 60), "60-200": (60, 200)}  # Jy Hz

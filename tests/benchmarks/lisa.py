@@ -8,8 +8,7 @@ Without files it simulates a cube, whose galaxies follow the size-mass relation 
 import argparse
 
 import cubeflow
-from cubeflow.radio.lisa.finder import lisa_likelihoods
-from cubeflow.run.settings import Settings
+from cubeflow.radio.lisa.search import lisa_likelihoods
 
 
 def tested(cube, model, window):
@@ -32,8 +31,8 @@ def statistics(cube):
         return tested(cubeflow.rebin(denoised(flat, *bands), {"z": 10}), "landau", 4)
 
     return {
-        "raw": lambda: lisa_likelihoods(cube, noise, Settings(denoise_k=0))[1],
-        "default": lambda: lisa_likelihoods(cube, noise, Settings())[1],
+        "raw": lambda: lisa_likelihoods(cube, noise, denoise_k=0)[1],
+        "default": lambda: lisa_likelihoods(cube, noise)[1],
         "k3": lambda: bin_first(3, 2, 2),
         "1-scale": lambda: bin_first(5, 1, 2),
         "3-scales": lambda: bin_first(5, 3, 2),

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from astropy.table import Table
 from playwright.sync_api import expect, sync_playwright
-from runs import NAMES, rename, run, saved_run  # noqa: F401
-from test_optical_products import search_field
 
 import cubeflow
 from cubeflow.radio.products.detection import Radio
+from tests.optical.test_products import search_field
+from tests.runs import NAMES, rename, run, saved_run  # noqa: F401
 
 _OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 _OFFLINE += ["--disable-component-update", "--disable-sync"]

@@ -7,11 +7,11 @@ import subprocess
 import sys
 
 import pytest
-from runs import rename, run, saved_run, search  # noqa: F401
-from test_optical_products import search_field
-from test_write import DATA, OPTICAL, varying
 
 import cubeflow
+from tests.io.test_write import DATA, OPTICAL, varying
+from tests.optical.test_products import search_field
+from tests.runs import rename, run, saved_run, search  # noqa: F401
 
 
 def test_fitsverify_finds_nothing(run):

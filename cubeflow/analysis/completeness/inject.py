@@ -3,7 +3,7 @@
 import logging
 import os
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
@@ -19,15 +19,18 @@ from cubeflow.analysis.scoring.pairing import pair
 from cubeflow.analysis.scoring.score_setup import listed
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.options import with_keywords
 from cubeflow.core.quantities import positive
+from cubeflow.detection.finder import SEED_RELIABILITY
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
-from cubeflow.radio.masking.from_peaks import SEED_RELIABILITY
+from cubeflow.radio.noise.weights import noise_pattern
 from cubeflow.run.find import find
+from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder.files import RECORD
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import PathLike
-from cubeflow.run.settings import READING, Settings
+from cubeflow.run.settings import OPTIONS, READING, changed, read_settings, reading
 
 log = logging.getLogger("cubeflow")
 MOST_SOURCES = 100_000
@@ -35,6 +38,7 @@ _SAME_PLACE = np.array(2.0), np.array(3.0)  # pixels and channels
 _SURE = 0.99
 
 
+@with_keywords(FindOptions)
 def inject(
     cube: Any,
     output: PathLike | None = None,
@@ -49,7 +53,7 @@ def inject(
     config: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[FindOptions],
 ) -> Completeness:
     """Measure a search's completeness and bias on your own cube, which is not changed.
 
@@ -80,12 +84,12 @@ def inject(
     """
     if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
         raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
-    source, options = _search_of(cube, options)
-    settings = Settings.of(options, config)
-    geometry = Geometry.of(open_cube(source, **settings.reading))
+    source, given = _search_of(cube, dict(options))
+    settings = read_settings(given, config)
+    geometry = Geometry.of(open_cube(source, **reading(settings)))
     kind: Any = Lines if geometry.is_optical else Discs
-    given = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
-    spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in given)
+    ranges = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
+    spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in ranges)
     try:
         kind.check(geometry, spans, population)
     except CubeflowError as error:
@@ -93,8 +97,8 @@ def inject(
     if output is not None:
         Completeness.prepare(output, overwrite)
 
-    cut = settings.min_reliability
-    chosen = {name: getattr(settings, name) for name in settings.model_fields_set}
+    cut = settings["min_reliability"]
+    chosen = changed(settings)
     chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
     plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
     before, rng = kind.detections(plain), np.random.default_rng(seed)
@@ -107,9 +111,7 @@ def inject(
 
     rounds, probes = deal(places, draw().extent, cube.shape, free, rng), draw()
     log.info("adding %d sources, in %d more search%s", count, len(rounds), "es" * (len(rounds) > 1))
-    again = {name: value for name, value in chosen.items() if name not in (*READING, "primary_beam")}
-    if settings.primary_beam is not None and settings.weights is None:
-        again["gain"] = settings.primary_beam  # the first search has divided the cube by it
+    again = _once_opened(chosen)
     table = probes.truth
     table["round"], table["found"], table["merged"] = 0, False, False
     for name in ("reliability", *(f"measured_{key}" for key in PROPERTIES)):
@@ -120,7 +122,7 @@ def inject(
         table["round"][rows] = number
         _record(table, rows, probes.reach[rows], before, kind.detections(run), cut)
         table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
-    result = Completeness.of(table, min_reliability=cut, method=settings.method, seed=int(seed))
+    result = Completeness.of(table, min_reliability=cut, method=settings["method"], seed=int(seed))
     if output is not None:
         result.save(output, overwrite=overwrite)
     return result
@@ -135,15 +137,17 @@ def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any
     if run.cube is None:
         raise CubeflowError(f"{source}: {run.absent}; give the cube itself, with the options of the search")
     stored = {
-        name: value.get("path", value) if isinstance(value, dict) and name != "cards" else value
+        name: value.get("path", value) if isinstance(value, dict) else value
         for name, value in run.record["settings"].items()
-        if name in Settings.model_fields
-        and name not in (*READING, "scheduler", "workers")
-        and value != Settings.model_fields[name].default
+        if name in OPTIONS and name not in ("scheduler", "workers")
     }
-    if (beam := stored.pop("primary_beam", None)) is not None and "weights" not in stored:
-        stored["gain"] = beam  # the run's cube is already divided by it
-    return run.cube, stored | options
+    return run.cube, _once_opened(changed(stored)) | options
+
+
+def _once_opened(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that repeat a search on its `Result.cube`, which any primary beam has divided."""
+    options = options | noise_pattern(options)
+    return {name: value for name, value in options.items() if name not in (*READING, "primary_beam")}
 
 
 def _range(ends: Any, unit: Any, name: str) -> Range:

@@ -12,6 +12,7 @@ from scipy import special
 from cubeflow.analysis.scoring.saved_tables import SavedTables
 from cubeflow.analysis.scoring.score_tables import ranges, spread
 from cubeflow.analysis.scoring.score_text import table_text
+from cubeflow.core.drawable import Drawable
 from cubeflow.core.spectral_axis import unit_label
 
 PROPERTIES = ("flux", "width", "size")
@@ -20,7 +21,7 @@ _RESAMPLES = 100
 
 
 @dataclass(frozen=True, repr=False)
-class Completeness(SavedTables):
+class Completeness(SavedTables, Drawable):
     """The outcome of `inject`. Printing it gives the summary and the tables.
 
     Attributes
@@ -71,12 +72,6 @@ class Completeness(SavedTables):
         wanted = (u.Quantity(value, self.sources[name].unit).value for name, value in given.items())
         fit = _Logistic.fit(known, np.asarray(self.sources["found"]))
         return fit.chance(np.log(np.stack(np.broadcast_arrays(*wanted), axis=-1)))
-
-    def plot(self) -> Any:
-        """Completeness and bias, as a matplotlib Figure."""
-        from cubeflow.viz.completeness_plot import plot_completeness
-
-        return plot_completeness(self)
 
     @property
     def has_plot(self) -> bool:

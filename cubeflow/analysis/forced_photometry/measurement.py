@@ -3,7 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import astropy.units as u
 import xarray as xr
@@ -18,29 +18,35 @@ from cubeflow.analysis.forced_photometry.limits import (
 )
 from cubeflow.analysis.forced_photometry.listed import correlation_of, measure_list, measure_masks, read_list
 from cubeflow.analysis.scoring.saved_tables import SavedTables
+from cubeflow.core.drawable import Drawable
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
+from cubeflow.core.options import options_in, with_keywords
 from cubeflow.core.quantities import positive
 from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.positions import KMS
-from cubeflow.radio.prepare import announce, corrected, noise_of
+from cubeflow.radio.options import NoiseOptions
+from cubeflow.run.finders import ClusterOptions, FindOptions, ReadingOptions, domain_named
 from cubeflow.run.folder.files import CATALOG
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.result import Result
-from cubeflow.run.settings import READING, Settings
+from cubeflow.run.settings import read_settings, reading
 from cubeflow.transforms.given_masks import read_masks
 
 log = logging.getLogger("cubeflow")
-_OPTIONS = {*READING, "weights", "gain", "primary_beam", "continuum", "workers", "scheduler"}
+
+
+class MeasureOptions(NoiseOptions, ReadingOptions, ClusterOptions, total=False):
+    """Those options of `find` that `measure` takes."""
 
 
 @dataclass(frozen=True, repr=False)
-class Measurement(SavedTables):
-    """The outcome of `measure`.
+class Measurement(SavedTables, Drawable):
+    """The outcome of `measure`. `plot` draws the stacked spectrum.
 
     Attributes
     ----------
@@ -65,19 +71,12 @@ class Measurement(SavedTables):
             **self.summary
         )
 
-    def plot(self) -> Any:
-        """The stacked spectrum, as a matplotlib Figure."""
-        from cubeflow.viz.roc_plots import plot_stack
-
-        if self.stack is None:
-            raise CubeflowError("only a stack is drawn: give stack=True")
-        return plot_stack(self.stack)
-
     @property
     def has_plot(self) -> bool:
         return self.stack is not None
 
 
+@with_keywords(MeasureOptions)
 def measure(
     cube: Any,
     positions: Any = None,
@@ -93,7 +92,7 @@ def measure(
     split: bool = True,
     overwrite: bool = False,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[MeasureOptions],
 ) -> Measurement:
     """Measure fluxes at given positions or through a given mask, with upper limits.
 
@@ -146,24 +145,24 @@ def measure(
     listing = {"radius": radius, "size": size, "width": width, "line": line, "stack": stack or None}
     if mask is not None and (idle := [name for name, value in listing.items() if value is not None]):
         raise CubeflowError(f"{idle[0]} applies to a list of positions, and not to a mask")
-    if unknown := sorted(set(options) - _OPTIONS):
+    if unknown := sorted(set(options) - set(options_in(MeasureOptions))):
         raise CubeflowError(f"measure has no option {unknown[0]!r}")
     units = {"radius": u.arcsec, "size": u.arcsec, "width": KMS}
     sizes = {
         key: None if listing[key] is None else positive(listing[key], unit, key)
         for key, unit in units.items()
     }
-    settings, sigma, source = Settings.of(options), positive(sigma, u.one, "sigma"), cube
-    cube = open_cube(source, **settings.reading)
+    settings, sigma, source = read_settings(options), positive(sigma, u.one, "sigma"), cube
+    cube = open_cube(source, **reading(settings))
     if output is not None:
         Measurement.prepare(output, overwrite)
     geometry = Geometry.of(cube)
     other = ("radius", "primary_beam", "continuum") if geometry.is_optical else ("size", "line")
-    if idle := [name for name in other if (listing | options).get(name) is not None]:
+    if idle := [name for name in other if {**listing, **options}.get(name) is not None]:
         raise CubeflowError(
             f"{idle[0]} does not apply to {'an optical' if geometry.is_optical else 'a radio'} cube"
         )
-    with scheduler(settings.workers, False, settings.scheduler), progress_bars(progress):
+    with scheduler(settings["workers"], False, settings["scheduler"]), progress_bars(progress):
         if mask is not None:
             masks = _masks(cube, mask, split, settings)
         else:
@@ -172,8 +171,9 @@ def measure(
             )
         try:
             geometry.check()
-            announce(geometry)
-            noise = noise_of(cube := corrected(cube, settings), settings)
+            geometry.announce()
+            domain = domain_named(geometry.domain)
+            noise = domain.noise_of(cube := domain.prepared(cube, settings), settings)
         except CubeflowError as error:
             raise error.about(source) from None
         if mask is not None:
@@ -199,10 +199,10 @@ def _is_run(source: Any) -> bool:
     return isinstance(source, Location) and (source / CATALOG).is_file()
 
 
-def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: Settings) -> Masks:
+def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: FindOptions) -> Masks:
     if _is_run(mask):
         run = open_run(mask)
         mask = run if run.cube is not None else open_run(mask, cube)  # which must then be on the same voxels
     if isinstance(mask, Result):
         return read_masks(cube, mask.mask, split=False)
-    return read_masks(cube, mask, split=split, cards=settings.cards)
+    return read_masks(cube, mask, split=split, cards=settings["cards"])

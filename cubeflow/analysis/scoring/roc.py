@@ -17,13 +17,15 @@ from cubeflow.core.checks import check_count
 from cubeflow.core.cube import DIMS, as_cube, regular
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.options import only
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.places import map_places
 from cubeflow.io.cube import open_cube
-from cubeflow.radio.lisa.finder import lisa_likelihoods
-from cubeflow.radio.noise.estimate import measure_noise
+from cubeflow.radio.lisa.finder import LisaOptions
+from cubeflow.radio.lisa.search import lisa_likelihoods
 from cubeflow.radio.noise.model import Noise
-from cubeflow.run.settings import Settings
+from cubeflow.run.noise import measure_noise
+from cubeflow.run.settings import read_settings, reading
 
 _CLEAR_KMS, _CLEAR_BEAMS = 350, 3  # between a source-free window and any source
 _RATES = np.r_[0:10, 10:100:5, 100:1001:20] / 1000  # the false positive rates at which curves are sampled
@@ -79,25 +81,29 @@ def roc_curves(
         A row for each `data`, flux range that holds `sources`, and `threshold`, with
         `false_positive_rate` and `true_positive_rate`.
     """
-    settings, edges = Settings.of(options), _edges(flux_edges)
+    settings, edges = read_settings(options), _edges(flux_edges)
     check_count(positions, "positions", 10, 10**7)
     for name, value in (("reach_beams", reach_beams), ("reach_kms", reach_kms)):
         if not isinstance(value, int | float) or not 0 <= value < np.inf:
             raise CubeflowError(f"{name} must be a number of at least 0, not {value!r}")
-    cube = open_cube(cube, **settings.reading)
+    cube = open_cube(cube, **reading(settings))
     geometry = Geometry.of(cube)
     table = read_truth(truth, geometry, edges.unit)
     sources = np.column_stack([table[axis].data for axis in DIMS])
     if not _inside(sources, cube.shape).any():
         raise CubeflowError(f"none of the {len(table)} sources in truth lies inside the cube").about(truth)
-    noise = measure_noise(cube, weights=settings.weights, gain=settings.gain, continuum=settings.continuum)
+    noise = measure_noise(
+        cube, weights=settings["weights"], gain=settings["gain"], continuum=settings["continuum"]
+    )
     scale = np.array([1 / geometry.typical_channel_kms, noise.beam_pixels, noise.beam_pixels])
     reach = scale * [reach_kms, reach_beams, reach_beams]
     clear = reach + scale * [_CLEAR_KMS, _CLEAR_BEAMS, _CLEAR_BEAMS]
     places = np.concatenate([sources, source_free(cube.shape, sources, clear, positions, seed)])
     rows = []
-    for name, likelihood in (likelihoods or _default_likelihoods(cube, noise, settings)).items():
-        peaks = _window_peaks(as_cube(likelihood), cube, places, reach, settings.tile)
+    for name, likelihood in (
+        likelihoods or _default_likelihoods(cube, noise, only(LisaOptions, settings))
+    ).items():
+        peaks = _window_peaks(as_cube(likelihood), cube, places, reach, settings["tile"])
         rows += _rows(name, peaks[: len(table)], peaks[len(table) :], np.asarray(table["flux"]), edges.value)
     curves = Table(rows=rows, names=list(_COLUMNS), dtype=list(_COLUMNS.values()))
     curves["flux_min"].unit = curves["flux_max"].unit = edges.unit
@@ -138,11 +144,9 @@ def _edges(flux_edges: Any) -> u.Quantity:
     return edges
 
 
-def _default_likelihoods(cube: xr.DataArray, noise: Noise, settings: Settings) -> dict[str, xr.DataArray]:
-    raw = settings.model_copy(update={"denoise_k": 0, "null_model": None})
-    return {
-        name: lisa_likelihoods(cube, noise, each)[1] for name, each in (("raw", raw), ("denoised", settings))
-    }
+def _default_likelihoods(cube: xr.DataArray, noise: Noise, options: Any) -> dict[str, xr.DataArray]:
+    kinds = {"raw": options | {"denoise_k": 0, "null_model": None}, "denoised": options}
+    return {name: lisa_likelihoods(cube, noise, **each)[1] for name, each in kinds.items()}
 
 
 def _inside(places: np.ndarray, shape: Any) -> np.ndarray:

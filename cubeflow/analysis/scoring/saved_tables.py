@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from astropy.table import Table
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.ecsv import ecsv_bytes
 from cubeflow.run.folder import derived
@@ -35,7 +35,7 @@ class SavedTables:
         files = {name: place / f"{cls.prefix}_{name}.ecsv" for name in names}
         files |= {"plot": place / f"{cls.prefix}.png"} if hasattr(cls, "plot") else {}
         if not overwrite and (taken := [file for file in files.values() if file.exists()]):
-            raise CubeflowError(f"{taken[0]} already exists: give --overwrite to replace it")
+            raise OutputExistsError(f"{taken[0]} already exists: give --overwrite to replace it")
         return files
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Any]:

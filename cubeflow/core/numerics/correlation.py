@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from cubeflow.core.numerics.filters import FWHM, boxcar, correlate, gaussian_taps
-from cubeflow.radio.noise.block_statistics import SIGMA_PER_DEPTH
+from cubeflow.core.numerics.robust import SIGMA_PER_DEPTH
 
 NEAR_LAGS = 12
 _FAR_LAGS = (14, 18, 22, 26, 30)

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from scipy import ndimage
 
-from cubeflow.radio.noise.block_statistics import sample_grid
-
-MAD_TO_SIGMA = 1.4826
+from cubeflow.core.boxes import Triple
+from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 
 
 def steady(values: np.ndarray, errors: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
@@ -97,3 +97,30 @@ def bin_map(image: np.ndarray, step: int) -> np.ndarray:
             total[: len(part)] += part
         image = total.swapaxes(0, axis)
     return np.ascontiguousarray(image)
+
+
+@jit
+def _fractions(start: int, count: int, cell: int, cells: int) -> np.ndarray:
+    return np.minimum(np.maximum((start + np.arange(count) + 0.5) / cell - 0.5, 0), cells - 1)
+
+
+@jit
+def sample_grid(grid: np.ndarray, origin: Triple, shape: Triple, cell: Triple) -> np.ndarray:
+    """Interpolate a map of cells bilinearly at the pixels of a block."""
+    rows = _fractions(origin[1], shape[1], cell[1], grid.shape[0])
+    columns = _fractions(origin[2], shape[2], cell[2], grid.shape[1])
+    out = np.empty((len(rows), len(columns)), np.float32)
+    left = columns.astype(np.int64)
+    right, share = np.minimum(left + 1, grid.shape[1] - 1), (columns - left).astype(np.float32)
+    first, last = int(rows[0]), min(int(rows[-1]) + 1, len(grid) - 1)
+    wide = np.empty((last + 1 - first, len(columns)), np.float32)
+    for y in range(len(wide)):
+        for x in range(len(columns)):
+            a = grid[first + y, left[x]]
+            wide[y, x] = a + share[x] * (grid[first + y, right[x]] - a)
+    for y in range(len(rows)):
+        low = int(rows[y])
+        below, above, part = wide[low - first], wide[min(low + 1, last) - first], np.float32(rows[y] - low)
+        for x in range(len(columns)):
+            out[y, x] = below[x] + part * (above[x] - below[x])
+    return out

@@ -19,6 +19,8 @@ from cubeflow.core.header.cards import parse_header
 from cubeflow.core.sky_positions import column
 from cubeflow.io.fits.opening import RECORD
 
+PRODUCTS_VERSION = 1
+
 Columns = dict[str, tuple[Any, str | None, str]]  # values, unit, and type such as f8 or S12
 _BITPIX = {"u1": 8, "i2": 16, "i4": 32, "f4": -32, "f8": -64}
 _TFORM = {"i4": "J", "f4": "E", "f8": "D"}
@@ -202,3 +204,8 @@ class Headers:
         beams = self.geometry.beams
         varies = beams is not None and np.ptp(beams, axis=0).any()
         return {"BMAJ": None, "BMIN": None, "BPA": None, "CASAMBM": True} if varies else {}
+
+
+def source_file(number: int) -> str:
+    """The name of the file that holds one source's products."""
+    return f"source-{number:05d}.fits"

@@ -12,13 +12,13 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.core.boxes import Box
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.engine.execute import progress_bars, writing_to
 from cubeflow.engine.graph import Reader, Voxels
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.cube import open_cube
 from cubeflow.io.fits import hdus
-from cubeflow.optical.noise.variance_check import stated_variance
+from cubeflow.io.variance import stated_variance
 
 _NARROW = {"bool": "u1", "uint8": "u1", "int16": "i2"}
 _STRUCTURE = ("SIMPLE", "BITPIX", "NAXIS", "EXTEND", "XTENSION", "PCOUNT", "GCOUNT", "END", "CRPIX")
@@ -108,7 +108,7 @@ def refuse_existing(paths: Sequence[Path], overwrite: bool) -> None:
     """Fail before anything is written, if any of these files would be lost."""
     for path in paths:
         if not overwrite and os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a closed folder)
-            raise CubeflowError(f"{path} already exists: give --overwrite to replace it")
+            raise OutputExistsError(f"{path} already exists: give --overwrite to replace it")
 
 
 @contextmanager

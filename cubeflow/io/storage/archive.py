@@ -3,7 +3,7 @@
 import dataclasses
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,13 +12,8 @@ import xarray as xr
 from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.masks import Masks
-from cubeflow.core.seeing import Seeing
-from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
-from cubeflow.radio.noise.model import Continuum, Noise
 
 FORMAT_VERSION = 1
-_CLASSES = {each.__name__: each for each in (Masks, Noise, Continuum, OpticalNoise, Sampling, Sky, Seeing)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,26 +54,26 @@ def _flatten(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _flatten(part, f"{prefix}{name}/")
 
 
-def read_archive(file: IO[bytes]) -> Any:
-    """What an `Archive` held."""
+def read_archive(file: IO[bytes], kinds: Iterable[type]) -> Any:
+    """What an `Archive` held. `kinds` are the dataclasses that it may name."""
     try:
         with np.load(file) as archive:
             arrays = dict(archive)
         if (version := int(arrays.pop("format_version"))) > FORMAT_VERSION:
             raise CubeflowError(f"it has format version {version}, which needs a newer cubeflow")
-        return _build(arrays, "")
+        return _build(arrays, "", {kind.__name__: kind for kind in kinds})
     except CubeflowError:
         raise
     except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
         raise CubeflowError("it is damaged") from None
 
 
-def _build(arrays: dict[str, np.ndarray], prefix: str) -> Any:
+def _build(arrays: dict[str, np.ndarray], prefix: str, kinds: dict[str, type]) -> Any:
     if (value := arrays.get(prefix.removesuffix("/"))) is not None:
         return value if value.ndim else value.item()
     names = dict.fromkeys(key.removeprefix(prefix).split("/")[0] for key in arrays if key.startswith(prefix))
-    parts = {name: _build(arrays, f"{prefix}{name}/") for name in names}
+    parts = {name: _build(arrays, f"{prefix}{name}/", kinds) for name in names}
     kind = parts.pop("type")
     if kind == "tuple":
         return tuple(parts["items"].tolist())
-    return Table(parts) if kind == "Table" else _CLASSES[kind](**parts)
+    return Table(parts) if kind == "Table" else kinds[kind](**parts)

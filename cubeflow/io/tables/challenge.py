@@ -8,14 +8,13 @@ import numpy as np
 from astropy.coordinates import FK5, Galactic, SkyCoord
 from astropy.table import Column, Table
 
-from cubeflow.analysis.simulation import TRUTH
 from cubeflow.core.column_names import known_as, named_frame, numbers_in
 from cubeflow.core.errors import CubeflowError
 from cubeflow.io.storage.location import Location
-from cubeflow.io.tables.positions import degrees_in
+from cubeflow.io.tables.positions import CATALOG, degrees_in
 from cubeflow.io.tables.read import all_columns, key_of, read_table
-from cubeflow.run.folder.files import CATALOG
-from cubeflow.run.result import Result
+
+TRUTH = "truth.ecsv"
 
 # Our name: (the challenge's name, its unit), in the order of a submission's columns.
 SDC2_COLUMNS = {
@@ -51,7 +50,7 @@ def load(source: Any) -> Table:
     """The table in a file, a run's folder or a `Result`, or the table given."""
     if isinstance(source, Table):
         return source
-    if isinstance(source, Result):
+    if hasattr(source, "catalog"):
         return source.catalog
     if not isinstance(source, str | os.PathLike):
         raise CubeflowError(f"a catalogue must be an astropy Table or a path, not {type(source).__name__}")

@@ -10,12 +10,13 @@ import xarray as xr
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.numerics.robust import APART
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
 from cubeflow.engine.readers import SLAB_VOXELS, Chunks, Reduced, Source
 from cubeflow.engine.tiling import check_tile, plan_tile
+from cubeflow.io.variance import raised
 from cubeflow.optical.cleaning.continuum_knots import (
-    APART,
     MEAN_REACH,
     block_means,
     continuum_knots,
@@ -28,7 +29,6 @@ from cubeflow.optical.cleaning.sky_residuals import subtract_sky
 from cubeflow.optical.cleaning.starless import stars_in
 from cubeflow.optical.noise.flaws import without_flaws
 from cubeflow.optical.noise.model import OpticalNoise, Sky
-from cubeflow.optical.noise.variance_check import raised
 
 BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
 _SLAB_BLOCKS = 16
@@ -59,6 +59,11 @@ def remove_sky(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataAr
     """
     check_noise(as_cube(cube), noise)
     return map_overlap(partial(_remove_sky, noise.sky), cube, with_origin=True, tile=tile)
+
+
+def normalize(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataArray:
+    """`cubeflow.normalize` for an optical cube."""
+    return like(cube, lazy_product(as_cube(cube), noise, "normalized", "normalize", tile))
 
 
 def check_noise(cube: xr.DataArray, noise: Any) -> None:

@@ -3,13 +3,13 @@
 import numpy as np
 
 from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.robust import APART
 
 MEDIAN_REACH, MEAN_REACH = 4, 9  # blocks on either side of a knot
 _CLIP = np.float32(2.8)
 _BRIGHT = np.float32(2)  # in σ of a block: the level at which the median and the mean count equally
 _HUGE = np.float32(3e38)
 _STRIP = 512
-APART = 2  # resampling correlates the noise of nearer voxels
 _DIFFERENT = np.float32(1.7)
 _SPIKE = np.float32(5)  # σ
 

@@ -5,7 +5,8 @@ from scipy import ndimage
 from scipy.sparse.linalg import eigsh
 
 from cubeflow.core.numerics.jit import jit, jit_reordered
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA, steady
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
+from cubeflow.core.numerics.smoothing import steady
 
 TERMS = 4  # patterns in a patch, at most
 CELL = 4  # pixels; about one seeing disc

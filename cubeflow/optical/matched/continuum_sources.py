@@ -8,7 +8,7 @@ from scipy import ndimage, spatial
 
 from cubeflow.core.cube import as_cube
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.optical.cleaning.clean import check_noise
 from cubeflow.optical.matched.odds import pooled_reliability
 from cubeflow.optical.noise.model import OpticalNoise

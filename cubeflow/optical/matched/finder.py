@@ -1,40 +1,33 @@
 """The default optical finder."""
 
-import logging
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import xarray as xr
+from cubeflow.detection.finder import Accepted, Finder, TemplateOptions
 
-from cubeflow.core.flux import line_flux_scale
-from cubeflow.core.geometry import Geometry
-from cubeflow.optical.cleaning.star_subtraction import without_stars
-from cubeflow.optical.matched.search import find_lines
-from cubeflow.optical.measure.objects import measure_lines
-from cubeflow.optical.selfi.finder import selfi
-from cubeflow.radio.noise.estimate import measure_noise
-from cubeflow.run.restore import optical_listed
-from cubeflow.run.result import Result
-from cubeflow.run.settings import Settings
+if TYPE_CHECKING:
+    import xarray as xr
 
-log = logging.getLogger("cubeflow")
+    from cubeflow.optical.noise.model import OpticalNoise
 
 
-def search_optical(cube: xr.DataArray, data: xr.DataArray, settings: Settings, marks: Any = None) -> Result:
-    """Search `data`, which is `cube` or a copy of it in memory."""
-    geometry = Geometry.of(cube)
-    if np.isnan(line_flux_scale(geometry, geometry.wavelength(0))):
-        log.warning(
-            "the unit is no flux density: fluxes are masked, and voxel_sum stands (--unit supplies it)"
-        )
-    if settings.method == "selfi":
-        return selfi(cube, data, settings, marks)
-    noise = measure_noise(data)
-    for note in noise.notes:
-        log.info(note)
-    starless = without_stars(data, noise)
-    peaks = find_lines(data, starless, threshold=settings.threshold, tile=settings.tile)
-    tables = partial(measure_lines, data, peaks, starless)
-    catalog, lines = optical_listed(tables, settings.min_reliability, marks)
-    return Result(catalog, cube, noise, None, lines, peak_snr=peaks.meta["peak_snr"])
+class OpticalMatched(Finder):
+    """Search with a bank of templates."""
+
+    name, domain, options, core_seconds = "matched", "optical", TemplateOptions, 110.0
+
+    def search(
+        self, cube: xr.DataArray, noise: OpticalNoise, options: TemplateOptions, accepted: Accepted | None
+    ) -> dict[str, Any]:
+        from cubeflow.optical.cleaning.star_subtraction import without_stars
+        from cubeflow.optical.matched.search import find_lines
+        from cubeflow.optical.measure.listing import listed_objects
+        from cubeflow.optical.measure.objects import measure_lines
+
+        starless = without_stars(cube, noise)
+        peaks = find_lines(cube, starless, threshold=options["threshold"], tile=options["tile"])
+        tables = partial(measure_lines, cube, peaks, starless)
+        catalog, lines = listed_objects(tables, options["min_reliability"], accepted)
+        return {"catalog": catalog, "lines": lines, "peak_snr": peaks.meta["peak_snr"]}

@@ -7,13 +7,13 @@ from astropy.table import Table
 from scipy import special
 
 from cubeflow.core.numerics.filters import FWHM
+from cubeflow.detection.excess import noise_excess
 from cubeflow.detection.scan import strongest
 from cubeflow.optical.matched.line_bank import LineBank
 from cubeflow.optical.matched.odds import COUNT_SLOPE, noise_peaks, pooled_reliability
 from cubeflow.optical.matched.rating import sharpest, summit
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES, TYPICAL_PLANES
-from cubeflow.radio.matched.peaks import noise_excess
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum

@@ -7,17 +7,17 @@ import xarray as xr
 
 from cubeflow.core.cube import VARIANCE, as_cube, like
 from cubeflow.engine.overlap import map_overlap
-from cubeflow.optical.cleaning.clean import lazy_product, plane_weights
+from cubeflow.optical.cleaning.clean import normalize, plane_weights
 from cubeflow.optical.matched.line_bank import Scatter, shape_reach, shape_taps
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.line_profiles import PLAIN, correlate_spectra
 
 
-def line_filter(cube: Any, noise: OpticalNoise, size: float, width: float, tile: Any) -> xr.DataArray:
-    """`matched_filter` for an optical cube."""
+def matched_filter(cube: Any, noise: OpticalNoise, size: float, width: float, tile: Any) -> xr.DataArray:
+    """`cubeflow.matched_filter` for an optical cube."""
     scatter, reach = Scatter.of(noise, [size]), shape_reach(noise, width, PLAIN)
     terms: dict[str, Any] = {"scatter": scatter, "taps": shape_taps(noise, width, PLAIN, reach)}
-    normalized = lazy_product(as_cube(cube), noise, "normalized", "normalize", None)
+    normalized = normalize(as_cube(cube), noise)
     gains = (plane_weights(noise) / noise.excess).astype("float32")
     halo = (reach, scatter.filters.reach, scatter.filters.reach)
     result = map_overlap(

@@ -11,12 +11,12 @@ from cubeflow.core.flux import LINE_FLUX, line_flux_scale
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.quantities import C_KMS
+from cubeflow.core.sky_columns import frames_of, sky_names, sky_values
 from cubeflow.optical.matched.continuum_sources import hosts_of
 from cubeflow.optical.measure.photometry import edge_flag
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.redshift.grouping import Emitter
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
-from cubeflow.radio.measure.table import frames_of, sky_names, sky_values
 
 _EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0

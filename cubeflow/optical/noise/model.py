@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import ndimage
@@ -168,6 +168,7 @@ class OpticalNoise:
         What was assumed.
     """
 
+    domain: ClassVar[str] = "optical"
     shape: tuple[int, ...]
     sampling: Sampling
     sigma: np.ndarray

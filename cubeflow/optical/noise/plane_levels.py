@@ -8,13 +8,11 @@ import xarray as xr
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.cube import variance_of
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA, smooth_map
+from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
+from cubeflow.core.numerics.smoothing import smooth_map
+from cubeflow.detection.fill_value import fill_value
 from cubeflow.engine.graph import Reader, Voxels
-from cubeflow.optical.cleaning.continuum_knots import APART
-from cubeflow.optical.cleaning.sky_residuals import sky_strength
-from cubeflow.optical.noise.flaws import without_flaws
-from cubeflow.optical.noise.model import OpticalNoise, Sampling
-from cubeflow.optical.noise.variance_check import (
+from cubeflow.io.variance import (
     MISTAKEN,
     PlaneNoise,
     filled,
@@ -23,8 +21,9 @@ from cubeflow.optical.noise.variance_check import (
     raised,
     stacked,
 )
-from cubeflow.radio.baseline.continuum_fit import first_axis_median
-from cubeflow.radio.noise.levels import fill_value
+from cubeflow.optical.cleaning.sky_residuals import sky_strength
+from cubeflow.optical.noise.flaws import without_flaws
+from cubeflow.optical.noise.model import OpticalNoise, Sampling
 
 _PATCH = 160
 _MOST_LOST = 0.1  # more than bad voxels and a laser's gap take

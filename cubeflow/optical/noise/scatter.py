@@ -9,11 +9,10 @@ from scipy import ndimage
 from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.numerics.filters import bin_weighted
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA, steady
-from cubeflow.optical.cleaning.continuum_knots import APART
+from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
+from cubeflow.core.numerics.smoothing import steady
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
-from cubeflow.radio.baseline.continuum_fit import first_axis_median
 
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -11,20 +11,19 @@ import xarray as xr
 from astropy.table import Row, Table
 from astropy.wcs import WCS
 
-import cubeflow
 from cubeflow.core.cube import DIMS
+from cubeflow.core.drawable import Displayed
 from cubeflow.core.geometry import Geometry
 from cubeflow.io.fits import hdus
 from cubeflow.io.fits.writer import refuse_existing, whole_file
-from cubeflow.optical.products.source_images import Optical, OpticalProducts
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from cubeflow.optical.products.source_images import OpticalProductMaker, OpticalProducts
 
 
 @dataclass(frozen=True, repr=False)
-class OpticalDetection:
+class OpticalDetection(Displayed):
     """One source of an optical search, from `Result.source`.
+
+    `plot` draws its white light, its strongest lines and its spectrum.
 
     Attributes
     ----------
@@ -33,14 +32,11 @@ class OpticalDetection:
     """
 
     row: Row
-    optical: Optical
+    optical: OpticalProductMaker
     products: OpticalProducts
 
     def __repr__(self) -> str:
         return f"<OpticalDetection {self.row['id']}: {self.row['name']}>"
-
-    def _repr_html_(self) -> str:
-        return str(cubeflow.as_html(self))
 
     @property
     def lines(self) -> Table:
@@ -75,10 +71,6 @@ class OpticalDetection:
     def spectrum(self) -> Table:
         """The whole source's `flux_density`, with its continuum, weighted by its profile."""
         return hdus.table_of(self.optical.writer().spectrum(self.products))
-
-    def plot(self, path: Any = None) -> "Figure":
-        """Draw the white light, the strongest lines and the spectrum. With `path`, also save the figure."""
-        return cubeflow.plot_source(self, path)
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write all of these as one FITS file, as `write_products` does."""

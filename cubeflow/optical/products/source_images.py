@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import astropy.units as u
@@ -14,9 +15,9 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.sky_positions import column
 from cubeflow.engine.graph import Reader, Voxels
 from cubeflow.io.fits import hdus
+from cubeflow.io.fits.hdus import PRODUCTS_VERSION
+from cubeflow.io.variance import stacked, stated_variance
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.noise.variance_check import stacked, stated_variance
-from cubeflow.radio.products.calibration import FORMAT_VERSION
 
 _BATCH = 1000  # sources whose spectra are in memory together
 _REACH_SIZES, _REACH_SEEING, _MOST_SEEING = 2, 3.5, 12  # of an image, from its centre
@@ -40,7 +41,7 @@ Slabs = Callable[[int], Iterator[np.ndarray]]  # reads a cubelet's data, for 0, 
 
 
 @dataclass(frozen=True)
-class Optical:
+class OpticalProductMaker:
     """A searched optical cube, from which products are cut."""
 
     cube: xr.DataArray
@@ -102,6 +103,20 @@ class Optical:
         for batch in self.batches(catalog):
             self._voxels.map(label, partial(_finish, finish), [each.box for each in batch], batch)
 
+    def cut(self, catalog: Table) -> OpticalProducts:
+        """The products of a catalogue's one row."""
+        return next(self.batches(catalog))[0]
+
+    def write(self, folder: Path, catalog: Table) -> None:
+        """Write a file for each source into `folder/sources`, and the white-light image beside that."""
+        writer, ids, names = self.writer(), catalog["id"].tolist(), [str(name) for name in catalog["name"]]
+        self.map("products", partial(_write_source, writer, folder / "sources", ids, names), catalog)
+        with (folder / "white.fits").open("wb") as file:
+            for name, image in (("WHITE", self.noise.white), ("WHITE_ERR", self.noise.white_error)):
+                hdus.write_image(
+                    file, image, writer.headers.of((1, 2), EXTNAME=name, BUNIT=writer.headers.unit)
+                )
+
     def slabs(self, box: Box) -> Slabs:
         """One cubelet, read at once."""
         (parts,) = self._voxels.map("cubelet", _read, [box]) if box.size else [()]
@@ -118,6 +133,18 @@ class Optical:
     @property
     def _voxels(self) -> Voxels:
         return stacked(Voxels.of(self.cube.data), *filter(None, [self._variance]))
+
+
+def _write_source(
+    writer: "OpticalWriter",
+    folder: Path,
+    ids: list[int],
+    names: list[str],
+    products: OpticalProducts,
+    slabs: Slabs,
+) -> None:
+    with (folder / hdus.source_file(ids[products.row])).open("wb") as file:
+        writer.write(file, ids[products.row], names[products.row], products, slabs)
 
 
 def _read(read: Reader, box: Box, _: None) -> np.ndarray:
@@ -159,7 +186,7 @@ class OpticalWriter:
         """Everything of one source."""
         headers, start, unit = self.headers, products.box.start, self.headers.unit
         hdus.write_slabs(
-            file, (), "u1", [], hdus.cards({"OBJECT": name, "SOURCEID": number, "CFFORMAT": FORMAT_VERSION})
+            file, (), "u1", [], hdus.cards({"OBJECT": name, "SOURCEID": number, "CFFORMAT": PRODUCTS_VERSION})
         )
         self.write_cubelet(file, products.box, slabs, ("DATA", "STAT"))
         images = {"WHITE": (products.white, {"BUNIT": unit})}

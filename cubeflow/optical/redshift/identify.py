@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubeflow.core.line_list import centroid_of, form_of
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD, NARROW, fit_blend

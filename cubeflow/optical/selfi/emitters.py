@@ -13,7 +13,7 @@ from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.engine.graph import Reader, Voxels
-from cubeflow.optical.cleaning.clean import check_noise, cleaned
+from cubeflow.optical.cleaning.clean import check_noise, cleaned, normalize
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise
@@ -26,7 +26,6 @@ from cubeflow.optical.selfi.sampler.group_fit import SECURE, SHARE_SECURE, Model
 from cubeflow.optical.selfi.seeds import read_sources, seed_rows
 from cubeflow.optical.selfi.star_veto import Dazzle
 from cubeflow.optical.selfi.tasks import sample_groups
-from cubeflow.radio.noise.normalize import normalize
 from cubeflow.transforms.whiten import measure_planes, whiten
 
 _VOXELS_A_LINE = 1e6  # in a deep field; worth one line against those that the cube itself shows

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.core.numerics.jit import jit
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA, first_axis_median
 
 LONG_BAND = 16  # segments; from here on, a galaxy fills a minority of them
 _FEWEST_SEGMENTS = 4  # with data
@@ -91,20 +91,6 @@ def fit_continuum(
             y, x, knots, inflation = _fit_short(means[inner], scatter[inner], reach, wider_than_a_line)
             return y, x, knots @ knot_basis(centres[[0, -1]], centres[ends]).T, inflation
         return _fit_long(means, scatter, centres, reach)
-
-
-def first_axis_median(values: np.ndarray) -> np.ndarray:
-    """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`.
-
-    It gives no warning of blanks, which tasks could not filter safely from several threads.
-    """
-    ordered = np.moveaxis(values, 0, -1).copy()  # contiguous rows sort with vector instructions
-    ordered.sort()
-    count = np.isfinite(values).sum(0)[..., None]
-    low, high = (
-        np.take_along_axis(ordered, np.maximum(at, 0), -1)[..., 0] for at in ((count - 1) // 2, count // 2)
-    )
-    return (low + high) / 2
 
 
 def without_wild_planes(block: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ Steps and standing waves are told from emission by that likeness: the sky has st
 import numpy as np
 
 from cubeflow.core.numerics.correlation import source_free
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA, bin_map, running_sum
-from cubeflow.radio.baseline.continuum_fit import first_axis_median
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA, first_axis_median
+from cubeflow.core.numerics.smoothing import bin_map, running_sum
 from cubeflow.radio.noise.clouds import scatter_limit, with_wings
 
 _WIDTHS = (1, 4, 16, 64)  # channels

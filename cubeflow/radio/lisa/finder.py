@@ -1,106 +1,49 @@
-"""LiSA's finder: denoise, test the null hypothesis, and merge what rejects it into islands."""
+"""LiSA's finder and its options."""
 
-import math
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-import xarray as xr
-from astropy.table import Table, vstack
+from typing import TYPE_CHECKING, Annotated, Any
 
-from cubeflow.core.boxes import Triple
-from cubeflow.core.geometry import Geometry
-from cubeflow.core.masks import Masks
-from cubeflow.engine.overlap import map_overlap
-from cubeflow.engine.tiling import coarse_tile
-from cubeflow.radio.lisa.candidates import rate_candidates
-from cubeflow.radio.lisa.islands import View, islands_of_views
-from cubeflow.radio.lisa.likelihood import NullHypothesis, block_likelihood, fit_null, likelihood_threshold
-from cubeflow.radio.masking.from_peaks import masks_of
-from cubeflow.radio.matched.grid import search_factors
-from cubeflow.radio.noise.model import Noise
-from cubeflow.radio.noise.normalize import normalize
-from cubeflow.run.settings import Settings
-from cubeflow.transforms.rebin import rebin
-from cubeflow.transforms.wavelets.coefficient_noise import measure_wavelet_noise
-from cubeflow.transforms.wavelets.denoise import denoise
+from cubeflow.core.options import Option
+from cubeflow.radio.finder import RadioFinder
+from cubeflow.radio.options import RadioOptions
 
-# The band that the denoiser keeps whole is then about the size of a faint galaxy, and does the finding.
-_BANDS = {"scales": 2, "levels": 2}
-_WINDOW_CELLS = 5  # 170 km/s at the default binning
-# At each step. The first is the paper's ten pixels and ten channels; the rest keep bright neighbours apart.
-_ISLAND_BEAMS, _ISLAND_CELLS = (4, 3, 1, 0.6), 2.5
-_STEPS = np.array([1, 1.3, 2, 4])  # of the threshold; at the first alone, noise links sources far apart
-_FIT_VALUES = 2**15  # a smaller field pools its channels
+if TYPE_CHECKING:
+    import xarray as xr
+    from astropy.table import Table
+
+    from cubeflow.radio.noise.model import Noise
 
 
-def lisa(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
-    """Search by null-hypothesis testing, and give the masks of the sources with their reliability."""
-    candidates = lisa_candidates(cube, noise, settings)
-    options: dict[str, Any] = {name: getattr(settings, name) for name in ("threshold", "min_width", "tile")}
-    return masks_of(cube, rate_candidates(cube, candidates, noise, **options), noise, settings)
+class LisaOptions(RadioOptions, total=False):
+    """With --method lisa"""
+
+    denoise_k: Annotated[float, Option(5, "The wavelet threshold in σ; 0 for none.", "K", limits={"ge": 0})]
+    null_model: Annotated[
+        Any, Option(None, "The noise's distribution.", "gauss|landau", "landau, or gauss on raw data")
+    ]
+    likelihood_threshold: Annotated[
+        float | None,
+        Option(None, "The likelihood to exceed, in -log10.", "T", "99.7% of noise fails", {"gt": 0}),
+    ]
+    domains: Annotated[int | None, Option(None, "Parts to cut the sky into.", "N", "from memory", {"ge": 1})]
+    border: Annotated[int, Option(0, "Their least overlap.", "PIXELS", "what is needed", {"ge": 0})]
 
 
-def lisa_candidates(cube: xr.DataArray, noise: Noise, settings: Settings) -> Table:
-    """Each island's most significant voxel: `x y z`, `likelihood`, and `sign`, -1 in the negated cube."""
-    factors = _factors(cube, noise, settings)
-    signed, views = _tests(cube, noise, settings)
-    threshold = settings.likelihood_threshold
-    if threshold is None:
-        threshold = likelihood_threshold(_lazy(views[-1], signed))
-    options: dict[str, Any] = {
-        "distance": [
-            (_ISLAND_CELLS, *[beams * noise.beam_pixels / factors[1]] * 2) for beams in _ISLAND_BEAMS
-        ],
-        "domains": settings.domains,
-        "border": math.ceil(settings.border / factors[1]),
-        "tile": settings.tile and coarse_tile(settings.tile, factors),
-    }
-    tables = []
-    found = islands_of_views(signed, list(views.values()), _WINDOW_CELLS // 2, threshold * _STEPS, **options)
-    for sign, islands in zip(views, found, strict=True):
-        place = {axis: (islands[axis] + 0.5) * n - 0.5 for axis, n in zip("xyz", factors[::-1], strict=True)}
-        tables.append(Table({**place, "likelihood": islands["peak"], "sign": np.full(len(islands), sign)}))
-    candidates = vstack(tables)
-    candidates.meta["likelihood_threshold"] = threshold
-    return candidates
+class Lisa(RadioFinder):
+    """Search by testing the hypothesis that a stretch of spectrum holds only noise."""
 
+    name, options, core_seconds = "lisa", LisaOptions, 35.0
 
-def lisa_likelihoods(cube: xr.DataArray, noise: Noise, settings: Settings) -> dict[int, xr.DataArray]:
-    """The lazy joint likelihood of the binned cube, under 1, and of its negative, under -1."""
-    signed, views = _tests(cube, noise, settings)
-    return {sign: _lazy(view, signed) for sign, view in views.items()}
+    def peaks(self, cube: xr.DataArray, noise: Noise, options: LisaOptions) -> Table:
+        from cubeflow.radio.lisa.candidates import rate_candidates
+        from cubeflow.radio.lisa.search import lisa_candidates
 
-
-def _tests(cube: xr.DataArray, noise: Noise, settings: Settings) -> tuple[xr.DataArray, dict[int, View]]:
-    """The binned and denoised cube, and by sign the kernel that gives its joint likelihood.
-
-    Thresholds treat both signs alike, so one denoising serves both, and positivity comes after it. The null
-    hypothesis is fitted to the negative, which holds no emission.
-    """
-    signed, floor = rebin(normalize(cube, noise), _factors(cube, noise, settings)), -math.inf
-    if settings.denoise_k:
-        options: dict[str, Any] = {"noise": measure_wavelet_noise(signed, **_BANDS), **_BANDS}
-        signed, floor = denoise(signed, settings.denoise_k, positive=False, **options), 0
-    model = settings.null_model or ("landau" if settings.denoise_k else "gauss")
-    negative = map_overlap(_side, signed, sign=-1, floor=floor)
-    null = fit_null(negative, model, pool=min(math.ceil(_FIT_VALUES / signed[0].size), 256))
-    return signed, {sign: partial(_likelihood, null, sign, floor) for sign in (1, -1)}
-
-
-def _side(block: np.ndarray, sign: int, floor: float) -> np.ndarray:
-    side = sign * block
-    return np.maximum(side, floor, out=side)
-
-
-def _likelihood(null: NullHypothesis, sign: int, floor: float, block: np.ndarray, origin: Triple) -> Any:
-    return block_likelihood(_side(block, sign, floor), null, _WINDOW_CELLS, origin)
-
-
-def _lazy(view: View, signed: xr.DataArray) -> xr.DataArray:
-    return map_overlap(view, signed, halo={"z": _WINDOW_CELLS // 2}, with_origin=True, units="")
-
-
-def _factors(cube: xr.DataArray, noise: Noise, settings: Settings) -> Triple:
-    factors = search_factors(Geometry.of(cube), noise, settings.min_width)
-    return tuple(map(min, factors, noise.shape))
+        return rate_candidates(
+            cube,
+            lisa_candidates(cube, noise, **options),
+            noise,
+            threshold=options["threshold"],
+            min_width=options["min_width"],
+            tile=options["tile"],
+        )

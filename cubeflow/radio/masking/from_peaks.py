@@ -9,32 +9,32 @@ from astropy.table import Table
 
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
+from cubeflow.detection.finder import SEED_RELIABILITY
 from cubeflow.radio.masking.grow import grow_masks
 from cubeflow.radio.matched.reliability import estimate_reliability
 from cubeflow.radio.networks.cutouts import unsuitable
-from cubeflow.radio.networks.predict import classify_peaks, regress_peaks, with_evidence
+from cubeflow.radio.networks.predict import classify_peaks, with_evidence
 from cubeflow.radio.noise.model import Noise
-from cubeflow.run.settings import Settings
+from cubeflow.radio.options import RadioOptions
 
 log = logging.getLogger("cubeflow")
-SEED_RELIABILITY = 0.05  # masks grow from the same peaks for any cut above this, so a cut only drops rows
-_WORTH_A_LOOK = 0.4  # of that; the classifier seldom lifts a weaker peak to the default cut
+_WORTH_A_LOOK = 0.4  # of SEED_RELIABILITY; the classifier seldom lifts a weaker peak to the default cut
 
 
-def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Settings) -> Masks:
+def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptions) -> Masks:
     """Judge peaks of both signs, and give the masks of the sources with their reliability."""
-    least = min(SEED_RELIABILITY, settings.min_reliability)
+    least = min(SEED_RELIABILITY, options["min_reliability"])
     peaks["row"] = np.arange(len(peaks))
     seeds = estimate_reliability(peaks)
     seeds["evidence"] = np.zeros(len(seeds))
-    if settings.networks and (reason := unsuitable(Geometry.of(cube))):
+    if options["networks"] and (reason := unsuitable(Geometry.of(cube))):
         log.warning("the networks are not used, since %s: masks measure every source", reason)
         seeds.meta["out_of_range"] = True
-    elif settings.networks:
+    elif options["networks"]:
         seeds = seeds[seeds["reliability"] >= _WORTH_A_LOOK * least]
-        seeds = classify_peaks(cube, seeds, noise, models=settings.models)
+        seeds = classify_peaks(cube, seeds, noise, models=options["models"])
     seeds = seeds[seeds["reliability"] >= least]
-    masks = grow_masks(cube, seeds, noise, clip=settings.mask_clip, tile=settings.tile)
+    masks = grow_masks(cube, seeds, noise, clip=options["mask_clip"], tile=options["tile"])
     # The many peaks of one large galaxy overstate how common sources are, so judge again without them.
     distinct = estimate_reliability(peaks[~np.isin(peaks["row"], seeds["row"][masks.absorbed])])
     best = masks.peaks.copy()
@@ -42,10 +42,3 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, settings: Settings)
         distinct["reliability"][np.searchsorted(distinct["row"], best["row"])], best["evidence"]
     )
     return replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32"))
-
-
-def regressed(cube: xr.DataArray, masks: Masks, noise: Noise, settings: Settings) -> Masks:
-    """With the regressor's estimates among the columns of the peaks, if the networks are in use."""
-    if not settings.networks or unsuitable(Geometry.of(cube)):
-        return masks
-    return replace(masks, peaks=regress_peaks(cube, masks.peaks, noise, models=settings.models))

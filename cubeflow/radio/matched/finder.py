@@ -1,17 +1,34 @@
 """The default radio finder."""
 
-import xarray as xr
+from __future__ import annotations
 
-from cubeflow.core.masks import Masks
-from cubeflow.radio.masking.from_peaks import masks_of
-from cubeflow.radio.matched.peaks import find_peaks
-from cubeflow.radio.noise.model import Noise
-from cubeflow.run.settings import Settings
+from typing import TYPE_CHECKING
+
+from cubeflow.radio.finder import RadioFinder
+from cubeflow.radio.options import RadioOptions
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from astropy.table import Table
+
+    from cubeflow.engine.stages import Stage
+    from cubeflow.radio.noise.model import Noise
 
 
-def matched(cube: xr.DataArray, noise: Noise, settings: Settings) -> Masks:
-    """Search with the template bank, and give the masks of the sources with their reliability."""
-    peaks = find_peaks(
-        cube, noise, threshold=settings.threshold, min_width=settings.min_width, tile=settings.tile
-    )
-    return masks_of(cube, peaks, noise, settings)
+class RadioMatched(RadioFinder):
+    """Search with a bank of templates."""
+
+    name, options, core_seconds = "matched", RadioOptions, 19.0
+
+    def peaks(self, cube: xr.DataArray, noise: Noise, options: RadioOptions) -> Table:
+        from cubeflow.radio.matched.peaks import find_peaks
+
+        return find_peaks(
+            cube, noise, threshold=options["threshold"], min_width=options["min_width"], tile=options["tile"]
+        )
+
+    def planned_search(self, cube: xr.DataArray, options: RadioOptions) -> Stage | None:
+        from cubeflow.engine.stages import first_stage
+        from cubeflow.radio.noise.estimate import nominal_noise
+
+        return first_stage(self.peaks, cube, nominal_noise(cube), options)

@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from scipy import special
 
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.core.numerics.smoothing import steady
-from cubeflow.detection.scan import DEEPEST, DEPTH_UNITS, scan
+from cubeflow.detection.excess import noise_excess
+from cubeflow.detection.scan import scan
 from cubeflow.detection.sky_filters import SIZES, STRIDES
 from cubeflow.engine.graph import Reader
 from cubeflow.engine.tiling import coarse_tile, plan_tile
 from cubeflow.radio.matched.bank import PLAIN_SHARE, Bank
 from cubeflow.radio.matched.grid import Grid
-from cubeflow.radio.noise.block_statistics import DEPTH_SCATTER, SIGMA_PER_DEPTH
 from cubeflow.radio.noise.model import Noise
 
 _BYTES_PER_CELL = 19  # the cells twice, and their filtered copies
@@ -127,38 +125,6 @@ def _scan(bank: Bank, layers: list[np.ndarray], box: Box, core: Box, size: int) 
     plain = bank.plain_snr(layers[0], box, places, rows[:, 3].astype(int), size)
     rows = np.column_stack([places + box.start, rows[:, 3:], np.full(len(rows), size)])
     return rows[plain / rows[:, 4] > PLAIN_SHARE], sums
-
-
-def noise_excess(
-    depths: np.ndarray, widths: np.ndarray, strides: np.ndarray, areas: np.ndarray
-) -> np.ndarray:
-    """By how much each (size, width, z) scatters more than the model says, as RFI and ripples make it.
-
-    `depths` sums what `scan` gives, and `areas` are those of the sizes, in samples.
-    """
-    excess = np.ones(depths.shape[:3], "float32")
-    for size, width in np.ndindex(depths.shape[:2]):
-        z = np.flatnonzero(depths[size, width, :, 0] > 0)
-        if not len(z):
-            continue
-        depth, count = depths[size, width, z].T
-        per_sample = max(areas[size] / 4, 1)  # a quarter of the rows count
-        errors = DEPTH_SCATTER * np.sqrt(per_sample / count)
-        window = 21 * int(np.ceil(widths[width] / strides[width]))
-        level, _ = steady(np.log(_sigma_of(depth / count / DEPTH_UNITS)), errors, window)
-        independent = max(min(len(z), window) * strides[width] / widths[width], 1)
-        level -= 1.25 * np.median(errors) / np.sqrt(independent)  # what chance alone gives the median
-        excess[size, width] = np.interp(np.arange(depths.shape[2]), z, np.exp(np.maximum(level, 0)))
-    return excess
-
-
-def _sigma_of(depth: np.ndarray) -> np.ndarray:
-    """Of the Gaussian whose negative values, cut off at `DEEPEST`, have this mean depth."""
-    sigma = np.geomspace(1e-3, 100, 400)
-    cut = DEEPEST / sigma / np.sqrt(2)
-    return np.interp(
-        depth, -sigma / SIGMA_PER_DEPTH * np.expm1(-(cut**2)) + DEEPEST * special.erfc(cut), sigma
-    )
 
 
 def _searched_share(depths: np.ndarray, grid: Grid) -> float:

@@ -7,8 +7,6 @@ import numpy as np
 
 from cubeflow.core.numerics.jit import jit
 
-SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean depth of its negative half
-DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such depth
 Triple = tuple[int, ...]
 _CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore absorption
 
@@ -104,30 +102,3 @@ def scale_block(block: np.ndarray, channel_gains: np.ndarray, pixel_gains: np.nd
             for x in range(len(row)):
                 good = (row[x] != 0) & (abs(row[x]) < np.inf)
                 row[x] = row[x] * gain * gains[x] if good else np.float32(np.nan)
-
-
-@jit
-def _fractions(start: int, count: int, cell: int, cells: int) -> np.ndarray:
-    return np.minimum(np.maximum((start + np.arange(count) + 0.5) / cell - 0.5, 0), cells - 1)
-
-
-@jit
-def sample_grid(grid: np.ndarray, origin: Triple, shape: Triple, cell: Triple) -> np.ndarray:
-    """Interpolate a map of cells bilinearly at the pixels of a block."""
-    rows = _fractions(origin[1], shape[1], cell[1], grid.shape[0])
-    columns = _fractions(origin[2], shape[2], cell[2], grid.shape[1])
-    out = np.empty((len(rows), len(columns)), np.float32)
-    left = columns.astype(np.int64)
-    right, share = np.minimum(left + 1, grid.shape[1] - 1), (columns - left).astype(np.float32)
-    first, last = int(rows[0]), min(int(rows[-1]) + 1, len(grid) - 1)
-    wide = np.empty((last + 1 - first, len(columns)), np.float32)
-    for y in range(len(wide)):
-        for x in range(len(columns)):
-            a = grid[first + y, left[x]]
-            wide[y, x] = a + share[x] * (grid[first + y, right[x]] - a)
-    for y in range(len(rows)):
-        low = int(rows[y])
-        below, above, part = wide[low - first], wide[min(low + 1, last) - first], np.float32(rows[y] - low)
-        for x in range(len(columns)):
-            out[y, x] = below[x] + part * (above[x] - below[x])
-    return out

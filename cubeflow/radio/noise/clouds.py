@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.core.numerics.smoothing import bin_map, running_sum
-from cubeflow.radio.baseline.continuum_fit import first_axis_median
 
 _PLANES, _FEWEST_REGIONS = 8, 16
 _ROUGH = 2.5  # more than a beam that shrinks along the band explains

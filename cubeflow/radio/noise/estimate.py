@@ -3,23 +3,24 @@
 Every sample lies on a grid that the cube's shape fixes, so the model does not depend on any tiling.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from cubeflow.core.cube import as_cube
-from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.correlation import correlation_fwhm, taper
-from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.numerics.filters import FWHM, gaussian_image
+from cubeflow.detection.fill_value import fill_value
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
 from cubeflow.radio.baseline.continuum import find_continuum, gross_offset
 from cubeflow.radio.baseline.ripple import find_ripple
 from cubeflow.radio.baseline.zero_level import band_position
 from cubeflow.radio.noise.correlations import CORRELATION_BEAMS, measure_correlations
-from cubeflow.radio.noise.levels import Levels, fill_value, measure_levels
+from cubeflow.radio.noise.levels import Levels, measure_levels
 from cubeflow.radio.noise.model import Noise, beam_pixels
 from cubeflow.radio.noise.normalize import normalized_voxels
 from cubeflow.radio.noise.weights import relative_noise
@@ -27,35 +28,11 @@ from cubeflow.radio.noise.weights import relative_noise
 _GUESSED_BEAM = 4.0  # pixels, until the noise has said otherwise
 
 
-def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum: bool = True) -> Any:
-    """Measure the noise per channel and over the field, its correlations, and continuum residuals.
-
-    This reads the cube. Blank and exactly zero voxels count as flagged. For an optical cube it also
-    measures the sky residuals, the white-light image and, if the header lacks it, the seeing;
-    the options are for radio cubes.
-
-    Parameters
-    ----------
-    cube : cube
-    weights : path, cube or (y, x) array, optional
-        Proportional to the inverse variance.
-    gain : path, cube or (y, x) array, optional
-        The primary beam by which the cube has been divided, so that the noise goes as 1 / gain.
-    continuum : bool
-        Look for spectra that hold continuum or its residuals, and for steps and ripples that all share.
-
-    Returns
-    -------
-    Noise or OpticalNoise
-    """
-    cube = as_cube(cube)
+def measure_radio_noise(
+    cube: xr.DataArray, *, weights: Any = None, gain: Any = None, continuum: bool = True
+) -> Noise:
+    """`measure_noise` for a radio cube."""
     geometry = Geometry.of(cube)
-    if geometry.is_optical:
-        if weights is not None or gain is not None:
-            raise CubeflowError("weights and gain apply to radio cubes; an optical cube takes its variance")
-        from cubeflow.optical.noise.estimate import measure_optical_noise  # slow to import
-
-        return measure_optical_noise(cube, geometry)
     covariance = geometry.beam_covariance
     beam = _GUESSED_BEAM if covariance is None else max(beam_pixels(covariance), 1)
     relative = relative_noise(cube, weights, gain)
@@ -104,3 +81,11 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
         spectral_correlation=spectral,
         beam_covariance=axes * np.maximum(widths, FWHM**-2) @ axes.T,  # no source is smaller than a pixel
     )
+
+
+def nominal_noise(cube: xr.DataArray) -> Noise:
+    """Noise that is correlated as the beam is, with which a search can be planned from the header alone."""
+    beam = Geometry.of(cube).beam_covariance
+    beam = np.eye(2) * (_GUESSED_BEAM / FWHM) ** 2 if beam is None else beam + np.eye(2) / 12
+    correlation = gaussian_image(beam, math.ceil(4 * np.sqrt(beam.max())))
+    return Noise(cube.shape, np.ones(len(cube)), sky_correlation=correlation, beam_covariance=beam)

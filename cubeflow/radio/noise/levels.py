@@ -10,18 +10,18 @@ from scipy import ndimage
 
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.numerics.robust import DEPTH_SCATTER, SIGMA_PER_DEPTH
 from cubeflow.core.numerics.smoothing import bin_map, smooth_map, steady
 from cubeflow.detection.bad_voxels import (
     activity,
     dead_border,
     find_spikes,
     hot_cells,
-    still_value,
     without_constant_planes,
 )
 from cubeflow.engine.graph import Reader, Voxels
 from cubeflow.radio.baseline.ripple_fit import may_ripple
-from cubeflow.radio.noise.block_statistics import DEPTH_SCATTER, SIGMA_PER_DEPTH, block_levels
+from cubeflow.radio.noise.block_statistics import block_levels
 from cubeflow.radio.noise.model import Continuum, Noise
 
 _BLOCK = (64, 256, 256)
@@ -29,7 +29,6 @@ _MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in on
 _MOST_SECTIONS = 8
 _STEEP = 4  # a field with more contrast than this is measured again, once divided out
 _MOST_PASSES = 5
-_STILL = 4  # channels
 _WIDE_BEAMS = 100
 
 
@@ -46,21 +45,6 @@ class _Sums(NamedTuple):
     cells: np.ndarray
     activity: np.ndarray
     spikes: np.ndarray
-
-
-def fill_value(voxels: Voxels) -> float | None:
-    """The number that stays at the same pixels for several channels, as noise never does."""
-    whole = Box.whole(voxels.shape)
-    firsts = np.unique(np.arange(1, 4) * max(whole.shape[0] - _STILL, 0) // 4)
-    slabs = [whole.planes(z, z + _STILL).clip(whole) for z in firsts]
-    boxes = [box for slab in slabs for box in slab.pieces((_STILL, 1024, 1024))]
-    return (
-        max(voxels.map("fill", _fill, boxes if whole.shape[0] >= _STILL else []), key=abs, default=0) or None
-    )
-
-
-def _fill(read: Reader, box: Box, _: None) -> float:
-    return still_value(read(box))
 
 
 def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> Levels:

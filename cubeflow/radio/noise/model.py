@@ -3,13 +3,15 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 
 from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.numerics.smoothing import sample_grid
 from cubeflow.radio.baseline.continuum_fit import knot_basis, pixels_inside, subtract_baselines
-from cubeflow.radio.noise.block_statistics import sample_grid, scale_block
+from cubeflow.radio.noise.block_statistics import scale_block
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Noise:
         A value that stands for a blank, though the header does not say so.
     """
 
+    domain: ClassVar[str] = "radio"
     shape: tuple[int, ...]
     channel: np.ndarray
     field: np.ndarray = dataclasses.field(default_factory=lambda: np.ones((1, 1, 1)))

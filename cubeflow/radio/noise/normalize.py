@@ -7,29 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cubeflow.core.cube import as_cube, like
+from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
-from cubeflow.optical.cleaning.clean import lazy_product
-from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.radio.noise.model import Noise
 
 
-def normalize(cube: Any, noise: Noise | OpticalNoise, *, tile: Any = None) -> xr.DataArray:
-    """Subtract continuum residuals and divide by the noise, lazily. Flagged voxels become NaN.
-
-    An optical cube loses its continuum and its sky residuals.
-
-    Parameters
-    ----------
-    cube : cube
-    noise : Noise or OpticalNoise
-        From `measure_noise`.
-    tile : (z, y, x), optional
-    """
-    if isinstance(noise, OpticalNoise):
-        return like(cube, lazy_product(as_cube(cube), noise, "normalized", "normalize", tile))
+def normalize(cube: Any, noise: Noise, *, tile: Any = None) -> xr.DataArray:
+    """`cubeflow.normalize` for a radio cube."""
     kernel, others = _kernel(cube, noise)
     return map_overlap(kernel, cube, *others, with_origin=True, units="", tile=tile)
 

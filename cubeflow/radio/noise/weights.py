@@ -1,6 +1,7 @@
 """The noise pattern that a weights or gain cube implies."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,15 @@ def relative_noise(cube: xr.DataArray, weights: Any, gain: Any) -> xr.DataArray 
     if gain is not None:
         return map_overlap(_inverse_power, companion(cube, gain, "gain"), power=1.0, units="")
     return None
+
+
+def noise_pattern(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `weights` and `gain` that describe the noise once the cube is divided by any `primary_beam`.
+
+    That division makes the primary beam a gain, unless weights already give the pattern.
+    """
+    weights, gain, response = (options.get(name) for name in ("weights", "gain", "primary_beam"))
+    return {"weights": weights, "gain": response if response is not None and weights is None else gain}
 
 
 def correct_primary_beam(cube: xr.DataArray, response: Any) -> xr.DataArray:

@@ -12,10 +12,10 @@ from cubeflow.core.flux import flux_scale
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.io.fits import hdus
+from cubeflow.io.fits.hdus import PRODUCTS_VERSION
 from cubeflow.radio.products.moment_maps import moment_maps
 from cubeflow.radio.products.source_sums import Place, Products
 
-FORMAT_VERSION = 1
 MAP_TYPES = {"moment1": "f8"}  # float32 would round 345 GHz to 30 kHz
 
 
@@ -99,7 +99,7 @@ class Calibration:
         """Everything of one source, with the cubelet first."""
         place, units = products.place, self.map_units
         self.write_cubelet(
-            file, place, slabs, EXTNAME="CUBE", OBJECT=name, SOURCEID=place.id, CFFORMAT=FORMAT_VERSION
+            file, place, slabs, EXTNAME="CUBE", OBJECT=name, SOURCEID=place.id, CFFORMAT=PRODUCTS_VERSION
         )
         self.write_mask(file, place, EXTNAME="MASK", OBJECT=name)
         for key, image in self.maps(products).items():

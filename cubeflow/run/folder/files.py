@@ -18,7 +18,7 @@ import xarray as xr
 from astropy.table import Table
 
 from cubeflow.core.cube import VARIANCE
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.core.geometry import Geometry
 from cubeflow.engine.digest import Digester
 from cubeflow.io.cube import open_cube
@@ -30,8 +30,9 @@ from cubeflow.io.tables.positions import CATALOG
 from cubeflow.io.zarr.convert import convert, has_every_chunk
 from cubeflow.io.zarr.store import ROOT, read_mark
 from cubeflow.optical.selfi.saved_fit import FILE as SELFI
+from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import derived
-from cubeflow.run.settings import Settings
+from cubeflow.run.settings import method_of, reading, science
 
 FORMAT_VERSION = 1
 RECORD, STORE = "run.json", "cube.zarr"
@@ -56,9 +57,9 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
         raise CubeflowError(f"{folder}: cannot write the run there ({error.strerror})") from None
     # A record with no catalogue is what a kill leaves while a result is being moved into place.
     if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
-        raise CubeflowError(f"{folder} already holds a result: give --overwrite to replace it")
+        raise OutputExistsError(f"{folder} already holds a result: give --overwrite to replace it")
     if not overwrite and RECORD not in names and (taken := _BESIDE.intersection(names)):
-        raise CubeflowError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
+        raise OutputExistsError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
 
 
 @contextmanager
@@ -102,14 +103,14 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=text))
 
 
-def described(settings: Settings) -> dict[str, Any]:
+def described(settings: FindOptions) -> dict[str, Any]:
     """The settings for a run's record, in which a file is what `identify` says of it."""
-    files = {k: identify(v) for k, v in settings.science.items() if isinstance(v, Location)}
-    return dict(plain(dict(settings) | files | {"method": settings.method.replace("auto", "matched")}))
+    files = {k: identify(v) for k, v in science(settings).items() if isinstance(v, Location)}
+    return dict(plain(dict(settings) | files | {"method": method_of(settings)}))
 
 
 def stored(
-    cube: xr.DataArray, source: Any, store: Location, settings: Settings, overwrite: bool, is_own: bool
+    cube: xr.DataArray, source: Any, store: Location, settings: FindOptions, overwrite: bool, is_own: bool
 ) -> xr.DataArray:
     """The cube in its store, which is reused only if it was made from this very file, read this way.
 
@@ -124,9 +125,9 @@ def stored(
     return convert(cube, store, overwrite=overwrite or is_outdated, origin=origin)
 
 
-def standing(source: Any, store: Location, settings: Settings, is_own: bool) -> tuple[Any, bool, bool]:
+def standing(source: Any, store: Location, settings: FindOptions, is_own: bool) -> tuple[Any, bool, bool]:
     """The origin to record; whether the store is whole and has it; and whether it may go unasked."""
-    origin = plain(identify(source) | settings.reading)
+    origin = plain(identify(source) | reading(settings))
     if isinstance(source, Location) and not source.is_file():  # any chunk of it may have been edited
         origin["content"] = Digester()(source)
     try:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.core.sky_positions import need_columns
 from cubeflow.engine.execute import writing_to
 from cubeflow.io.fits.writer import whole_file
@@ -114,7 +114,7 @@ def check_file(result: Result, place: Location, overwrite: bool, *inputs: Any) -
     protect(result, place, *inputs)
     with _writing(place):
         if not overwrite and (Path(place.url).is_file() if place.is_local else place.is_file()):
-            raise CubeflowError(f"{place} already exists: give --overwrite to replace it")
+            raise OutputExistsError(f"{place} already exists: give --overwrite to replace it")
 
 
 def put(place: Location, parts: Iterable[bytes]) -> None:
@@ -141,7 +141,7 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
             held = list(place.tree())
         earlier = [name for name in held if re.fullmatch(ours, name)]
         if earlier and not overwrite:
-            raise CubeflowError(f"{place / min(earlier)} already exists: give --overwrite to replace it")
+            raise OutputExistsError(f"{place / min(earlier)} already exists: give --overwrite to replace it")
         for name in earlier:
             if Path(name).name in str(result.record):
                 protect(result, place / name)

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,16 @@ from astropy.table import Table
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
+from cubeflow.core.seeing import Seeing
 from cubeflow.core.sky_positions import column
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.archive import read_archive
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.store import read_mark
+from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
 from cubeflow.optical.selfi.saved_fit import SelfiFit
-from cubeflow.radio.noise.model import Noise
-from cubeflow.radio.noise.weights import correct_primary_beam, relative_noise
+from cubeflow.radio.noise.model import Continuum, Noise
+from cubeflow.radio.noise.weights import correct_primary_beam, noise_pattern, relative_noise
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.files import MASKS, NOISE, ORIGIN, PEAKS, SELFI
 from cubeflow.run.folder.landmarks import check_landmarks
@@ -31,6 +34,8 @@ from cubeflow.run.result import Result
 from cubeflow.run.settings import READING
 
 log = logging.getLogger("cubeflow")
+# Saved runs name these classes and their fields, so renaming one takes a migration.
+_ARCHIVED = (Masks, Noise, Continuum, OpticalNoise, Sampling, Sky, Seeing)
 _COMPANIONS = ("weights", "gain", "primary_beam")
 
 
@@ -55,7 +60,9 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")
     result = open_tables(run)
     path, record = Location(run), result.record
-    masks, noise, peaks = (read_part(path / name, read_archive) for name in (MASKS, NOISE, PEAKS))
+    masks, noise, peaks = (
+        read_part(path / name, partial(read_archive, kinds=_ARCHIVED)) for name in (MASKS, NOISE, PEAKS)
+    )
     if masks is not None and not _belong(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
         masks = noise = None
@@ -154,7 +161,7 @@ def _check(cube: xr.DataArray, result: Result) -> None:
     shape = tuple(recorded["shape"]) if recorded else getattr(result.noise, "shape", cube.shape)
     if shape != cube.shape:
         raise CubeflowError(f"the run searched a cube of shape {shape}, and this has {cube.shape}")
-    if (geometry := Geometry.of(cube)).is_optical != (result.lines is not None):
+    if (geometry := Geometry.of(cube)).domain != result.domain:
         raise CubeflowError("of the cube and the run, one is optical and the other radio")
     check_landmarks(geometry, recorded, result.catalog)
 
@@ -170,10 +177,9 @@ def _with_companions(run: Location, result: Result, cube: xr.DataArray, settings
             files[name] = _located(run, value) if isinstance(value, dict) else value
         except CubeflowError as error:
             raise CubeflowError(f"its {name} must be put in the run's folder, since {error}") from None
-    weights, gain, beam = files.values()
-    if beam is not None:
-        cube, gain = correct_primary_beam(cube, beam), beam if weights is None else None
+    if files["primary_beam"] is not None:
+        cube = correct_primary_beam(cube, files["primary_beam"])
     noise = result.noise
     if isinstance(noise, Noise):
-        noise = replace(noise, relative=relative_noise(cube, weights, gain))
+        noise = replace(noise, relative=relative_noise(cube, **noise_pattern(files)))
     return replace(result, cube=cube, noise=noise)

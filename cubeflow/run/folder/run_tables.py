@@ -18,7 +18,7 @@ from cubeflow.io.tables.ecsv import read_ecsv
 from cubeflow.io.tables.text import lines_of
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.files import APPLIED, LINES
-from cubeflow.run.result import Result
+from cubeflow.run.result import OpticalResult, Result, kind_of
 
 
 def open_tables(run: str | os.PathLike[str]) -> Result:
@@ -36,11 +36,12 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
         )
         raise CubeflowError(f"{path} is not a run from `find`: {cause}")
     record = read_part(path / folder.RECORD, parse_record) or {}
-    lines = read_part(path / LINES, _table) if "n_lines" in catalog.colnames else None
+    kind = kind_of(catalog)
+    lines = read_part(path / LINES, _table) if kind is OpticalResult else None
     if lines is not None and _are_renumbered(catalog, lines):
         raise CubeflowError(f"{path / folder.CATALOG}: its ids were changed, and {LINES} goes by them")
     marks = read_part(path / APPLIED, _table)
-    return Result(catalog, None, None, None, lines, path, record, marks=marks).select(slice(None))
+    return kind(catalog, None, None, None, lines, path, record, marks=marks).select(slice(None))
 
 
 def read_part(path: Location, read: Any) -> Any:

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.core.numerics.jit import jit
-from cubeflow.core.numerics.smoothing import MAD_TO_SIGMA, steady
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
+from cubeflow.core.numerics.smoothing import steady
 from cubeflow.transforms.wavelets.lifting import plane_levels
 
 _MAD_SCATTER = 1.166  # the relative error of a MAD, times the root of the number of samples

@@ -9,7 +9,7 @@ from scipy import ndimage
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.products.source_images import Optical, OpticalProducts
+from cubeflow.optical.products.source_images import OpticalProductMaker, OpticalProducts
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.viz import overview
 from cubeflow.viz.report.thumbnails import display_range, picture, side_for, trace
@@ -49,7 +49,7 @@ def white_light(noise: OpticalNoise) -> np.ndarray:
     return (image - low) / max(np.nanmax(image) - low, 0 if low else 5)
 
 
-def optical_pictures(optical: Optical, catalog: Table) -> dict[str, Any]:
+def optical_pictures(optical: OpticalProductMaker, catalog: Table) -> dict[str, Any]:
     """Each source's card, the axes of its spectra, and the field."""
     noise, geometry, side = optical.noise, Geometry.of(optical.cube), side_for(len(catalog))
     axis = SpectralAxis.of(geometry)
@@ -61,7 +61,7 @@ def optical_pictures(optical: Optical, catalog: Table) -> dict[str, Any]:
 
 
 def _card(
-    optical: Optical, catalog: Table, axis: SpectralAxis, side: int, products: OpticalProducts
+    optical: OpticalProductMaker, catalog: Table, axis: SpectralAxis, side: int, products: OpticalProducts
 ) -> dict[str, Any]:
     noise, lines, x = optical.noise, optical.lines[products.lines], axis.values
     factors = (-(-max(products.box.shape[1:]) // side),) * 2

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-import cubeflow
+from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, need_columns, sky_names
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.storage.location import Location
-from cubeflow.optical.products.source_images import Optical
+from cubeflow.optical.products.source_images import OpticalProductMaker
 from cubeflow.run import marks as marking
 from cubeflow.run.folder import derived
 from cubeflow.run.folder.outputs import check_file, destination, marks_of, put, result_of, written
@@ -94,7 +94,7 @@ def write_report(
         facts=overview.facts(result),
         warning=warning,
         data=data,
-        version=cubeflow.__version__,
+        version=__version__,
     )
     put(path, (part.encode("utf-8", "replace") for part in page))
     derived.note(result.folder, {path: (path.info() or {}).get("size", 0)})
@@ -108,10 +108,10 @@ def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:
 def _pictures(result: Result) -> tuple[dict[str, Any], str]:
     """The `cards`, their `axes` and the `field`; or the reason why there are none."""
     try:
-        radio = result.cutter(subtract=True) if result.lines is None else result.optical()
+        radio = result.product_maker(subtract=result.domain == "radio")
     except CubeflowError as error:
         return {"cards": None}, f"no pictures: {error}"
-    if isinstance(radio, Optical):
+    if isinstance(radio, OpticalProductMaker):
         return optical_pictures(radio, result.catalog), ""
     # Without their margins, the masks add less noise to a map or a spectrum.
     masks, inner = radio.masks, ~radio.masks.margin

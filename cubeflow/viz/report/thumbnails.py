@@ -7,7 +7,7 @@ import numpy as np
 
 from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.radio.products.calibration import Calibration
-from cubeflow.radio.products.detection import Patch, patch_of
+from cubeflow.radio.products.maker import Patch, patch_of
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.radio.products.source_sums import Products
 

@@ -19,7 +19,7 @@ from cubeflow.radio.matched.peaks import find_peaks
 from cubeflow.radio.matched.reliability import estimate_reliability
 from cubeflow.radio.networks.cutouts import Camera, Cutouts, unsuitable
 from cubeflow.radio.networks.interface import KMS_UNIT
-from cubeflow.radio.noise.estimate import measure_noise
+from cubeflow.radio.noise.estimate import measure_radio_noise
 from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.simulate.hi_cube import simulate_cube
 from cubeflow.radio.simulate.instrument import Instrument
@@ -127,7 +127,7 @@ def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
     empty = simulate_cube(shape, 0, seed=int(rng.integers(2**31)), instrument=instrument)[0].compute()
     if rng.random() < 0.2:
         empty[rng.integers(0, shape[0], 4)] = np.nan
-    noise = measure_noise(empty)
+    noise = measure_radio_noise(empty)
     baselines = replace(noise.continuum, levels=-noise.continuum.levels)
     negated = replace(noise, continuum=baselines, offset=0.0, ripple=-noise.zero_level)
     count = int(empty.size * kms * (instrument.pixel / instrument.beam) ** 2 / _BEAMS_KMS_PER_GALAXY)

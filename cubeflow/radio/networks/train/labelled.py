@@ -11,7 +11,7 @@ from cubeflow.io.cube import open_cube
 from cubeflow.io.tables.challenge import load, sources_of
 from cubeflow.io.tables.positions import locate_sources
 from cubeflow.radio.networks.train.examples import Examples, label_peaks
-from cubeflow.radio.noise.estimate import measure_noise
+from cubeflow.radio.noise.estimate import measure_radio_noise
 
 
 def cube_examples(source: Any, catalog: Any, **overrides: Any) -> list[Examples]:
@@ -33,7 +33,7 @@ def cube_examples(source: Any, catalog: Any, **overrides: Any) -> list[Examples]
         truth.update(locate_sources(truth, geometry))
         truth = truth[(truth["z"] > -1) & (truth["z"] < cube.shape[0]) & (abs(truth["x"] + truth["y"]) < 1e9)]
         truth["inclination"] = 90 - abs(90 - truth["inclination"])
-        examples = label_peaks(cube, truth, measure_noise(cube))
+        examples = label_peaks(cube, truth, measure_radio_noise(cube))
     except CubeflowError as error:
         raise error.about(source) from None
     return [] if examples is None else [examples]

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cubeflow import __version__
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.radio.networks.interface import FORMAT_VERSION, OUTPUTS
 from cubeflow.radio.networks.model_files import Models, load_model
 from cubeflow.radio.networks.train.examples import Examples, telescope_examples
@@ -72,7 +72,7 @@ def train_networks(
         raise CubeflowError(f"only must be classifier or regressor, not {only!r}")
     folder, kinds = Path(output).expanduser(), [only] if only else list(OUTPUTS)
     if not overwrite and any((folder / f"{kind}.onnx").exists() for kind in kinds):
-        raise CubeflowError(f"{folder} already holds a model: give --overwrite to replace it")
+        raise OutputExistsError(f"{folder} already holds a model: give --overwrite to replace it")
     telescopes = (700 if cube is None else 0) if telescopes is None else telescopes
     start = start or ("scratch" if cube is None else "shipped")
     initial = {

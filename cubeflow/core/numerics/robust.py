@@ -1,0 +1,24 @@
+"""Noise estimates that sources and blanks do not spoil."""
+
+import numpy as np
+
+APART = 2  # resampling correlates the noise of nearer voxels
+
+MAD_TO_SIGMA = 1.4826
+
+SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean depth of its negative half
+DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such depth
+
+
+def first_axis_median(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, ignoring NaN; several times faster than `np.nanmedian`.
+
+    It gives no warning of blanks, which tasks could not filter safely from several threads.
+    """
+    ordered = np.moveaxis(values, 0, -1).copy()  # contiguous rows sort with vector instructions
+    ordered.sort()
+    count = np.isfinite(values).sum(0)[..., None]
+    low, high = (
+        np.take_along_axis(ordered, np.maximum(at, 0), -1)[..., 0] for at in ((count - 1) // 2, count // 2)
+    )
+    return (low + high) / 2

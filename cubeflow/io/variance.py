@@ -1,0 +1,233 @@
+"""Hold an optical cube's variance against the scatter of its data."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.cube import variance_of
+from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
+from cubeflow.core.numerics.smoothing import steady
+from cubeflow.core.quantities import parse_unit
+from cubeflow.engine.edited_readers import Pointwise, Sliced
+from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.readers import ArraySource, Chunks, DaskSource, Overlap, Reduced, Source, Stack
+from cubeflow.io.zarr.store import StoreSource
+
+log = logging.getLogger("cubeflow")
+MISTAKEN = {2.0: "errors", 0.5: "a squared variance", -1.0: "an inverse variance"}  # by the power to mend it
+_SAMPLES = {True: 1200, False: 9000}  # of a plane, with a variance and without
+_BANDS = 4  # of whole rows
+_SLAB = 256
+_SMOOTHED = 1.15  # along the spectrum over along a row: more than this is no chance
+_LEVER, _FEWEST_LEVERS = 0.1, 8  # in logs: planes whose stated σ is this far from the usual one show a power
+_ASTRAY, _MOST_ASTRAY = 0.25, 0.1  # in logs; and the share of planes that sky residuals may take so far
+_UNCHANGED = 0.05  # in logs of σ
+_EDITS = (ArraySource, DaskSource, Overlap, Pointwise, Reduced, StoreSource)  # these may hide arithmetic
+
+
+class PlaneNoise(NamedTuple):
+    """What a sample of each plane shows. Scatters are in the stated σ, if there is a variance."""
+
+    along_rows: np.ndarray  # the scatter; not positive if the plane has no data
+    along_spectrum: np.ndarray
+    stated: np.ndarray  # the lower quartile of that σ
+    highest: np.ndarray  # and its maximum
+    level: np.ndarray  # the data's median
+    samples: np.ndarray  # behind `along_rows`
+    given: np.ndarray  # voxels with data
+    valid: np.ndarray  # and with a variance, if the cube has one
+    negative: np.ndarray
+    ends: np.ndarray  # valid voxels that are blank in the next plane
+
+    @property
+    def scatter(self) -> np.ndarray:
+        """Of a voxel. A row hides some of it if the cube is smooth on the sky, as one made from fibres is."""
+        both = (self.along_rows > 0) & (self.along_spectrum > 0)
+        # Lines only add to the scatter along the spectrum, so the planes with the least know best.
+        hidden = np.percentile(self.along_spectrum[both] / self.along_rows[both], 20) if both.any() else 1
+        return self.along_rows * (hidden if hidden > _SMOOTHED else 1)
+
+    @property
+    def is_informative(self) -> bool:
+        """Whether the variance leaves any data, and is not one number that stands in for an uneven noise."""
+        if not (used := self.along_rows > 0).any():
+            return False
+        return bool(self.stated[used].min() < self.highest[used].max() or not self.astray)
+
+    @property
+    def astray(self) -> float:
+        """The share of the planes whose scatter is plainly not the usual one."""
+        ratios = self.along_rows[self.quiet] / np.median(self.along_rows[self.along_rows > 0])
+        return (abs(np.log(ratios)) > np.maximum(_ASTRAY, 4 * self.errors[self.quiet])).sum() / len(
+            self.level
+        )
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Of the scatter's logarithm."""
+        return 1.3 / np.sqrt(self.samples + 1)
+
+    @property
+    def quiet(self) -> np.ndarray:
+        """The planes with data in which no line fills the field."""
+        used = self.along_rows > 0
+        return used & (abs(self.level - np.median(self.level[used])) <= self.along_rows * self.stated)
+
+    def own_scales(self) -> np.ndarray:
+        """Each plane's scatter, as far as it differs significantly from its neighbours'."""
+        return np.exp(steady(np.log(filled(self.scatter)), self.errors, 31)[0])
+
+    def power(self) -> float:
+        """The power of the stated variance that the scatter follows from plane to plane."""
+        if not (quiet := self.quiet).any():
+            return 1.0
+        stated, scatter = np.log([self.stated[quiet], (self.along_rows * self.stated)[quiet]])
+        middle = abs(stated - np.median(stated)) <= np.median(abs(stated - np.median(stated)))
+        stated, scatter = stated - np.median(stated[middle]), scatter - np.median(scatter[middle])
+        levers = abs(stated) > np.maximum(_LEVER, 2 * self.errors[quiet])
+        slope = np.median(scatter[levers] / stated[levers]) if levers.sum() >= _FEWEST_LEVERS else 1
+        return next((power for power in MISTAKEN if abs(slope / power - 1) < 0.25), 1.0)
+
+    def scales(self) -> np.ndarray:
+        """A voxel's noise over its stated σ: one number for most planes, unless the variance misses them."""
+        ratio, stated = self.scatter, filled(self.stated)
+        usual, is_flat = np.median(ratio[ratio > 0]), np.ptp(stated) < 0.01 * stated[0]
+        if self.astray > (0 if is_flat else _MOST_ASTRAY):
+            return self.own_scales()
+        # A plane whose variance is plainly understated takes its own scale.
+        is_understated = (ratio > 1.4 * usual) & (stated < 0.7 * ndimage.median_filter(stated, 15))
+        return np.where(is_understated, ratio, usual)
+
+
+def filled(values: np.ndarray, count: np.ndarray | None = None) -> np.ndarray:
+    """Interpolate over the planes whose `count`, or else whose value, is not positive."""
+    good = np.flatnonzero((values if count is None else count) > 0)
+    return np.interp(np.arange(len(values)), good, values[good])
+
+
+def flagged(block: np.ndarray) -> np.ndarray:
+    """Blank what is zero or infinite, in the data or in the variance under them."""
+    bad = ~np.isfinite(block).all(0) | (block[0] == 0) | (block[1:] <= 0).any(0)
+    block[:, bad] = np.nan
+    return block
+
+
+def stacked(data: Voxels, *variance: Voxels) -> Voxels:
+    """The data, with any variance under them."""
+    stack = Stack([each.source for each in (data, *variance)])
+    stack.dtype = np.result_type(stack.dtype, *(each.source.dtype for each in variance))
+    return data.then(stack, *variance)
+
+
+def plane_noise(data: Voxels, *variance: Voxels) -> PlaneNoise:
+    """From a few bands of rows."""
+    voxels, (_, rows, columns) = stacked(data, *variance), data.shape
+    height = max(_SAMPLES[bool(variance)] // (columns * _BANDS), 1)
+    slabs = Box.whole(voxels.shape).split((_SLAB, rows, columns))
+    for step in (max(-(-rows // _BANDS), height), height):  # all rows, if the bands miss the data
+        tops = np.arange((step - height) // 2, rows, step)
+        levels = np.concatenate(voxels.map("noise", partial(_plane_levels, tops, height), slabs), axis=1)
+        if (levels[0] > 0).any() or step == height:
+            break
+        slabs = Box.whole(voxels.shape).split((max(2**22 // (rows * columns), 1), rows, columns))
+    return PlaneNoise(*levels)
+
+
+def _plane_levels(tops: np.ndarray, height: int, read: Reader, box: Box, _: None) -> np.ndarray:
+    strips = (Box.of((0, y, 0), (box.stop[0], y + height, box.stop[2])).clip(box) for y in tops)
+    block = np.concatenate([read(strip) for strip in strips], axis=2)
+    given, block = (abs(block[0]) > 0).reshape(block.shape[1], -1), flagged(block)
+    planes, flat = block.shape[1], block.reshape(*block.shape[:2], -1)
+    if not (steps := _curvature(block, 2).reshape(planes, -1)).size:
+        return np.zeros((len(PlaneNoise._fields), planes))
+    stated, spectral, valid = np.ones((2, planes)), np.zeros(planes), np.isfinite(flat[0])
+    if len(block) == 2:
+        ordered = np.sort(flat[1])
+        stated = np.sqrt(ordered[np.arange(planes), [valid.sum(1) // 4, valid.sum(1) - 1]])
+    bends = _curvature(flat[..., :: 1 + flat.shape[2] // _SAMPLES[True]], 0).T
+    spectral[APART:-APART] = first_axis_median(abs(bends - first_axis_median(bends)))  # less the sky's
+    scatters = MAD_TO_SIGMA * np.array([first_axis_median(abs(steps).T), spectral])
+    counts = np.isfinite(steps), given, valid, flat[0] < 0, valid & ~np.concatenate([valid[1:], valid[-1:]])
+    return np.array([*scatters, *stated, first_axis_median(flat[0].T), *(each.sum(1) for each in counts)])
+
+
+def _curvature(block: np.ndarray, axis: int) -> np.ndarray:
+    """Second differences, which are free of a source's slope, with the scatter of one voxel."""
+    before, middle, after = (
+        block[:, *[slice(None)] * axis, at : at - 2 * APART or None] for at in (0, APART, 2 * APART)
+    )
+    steps = (before[0] - 2 * middle[0] + after[0]) / np.float32(np.sqrt(6))
+    return steps / np.sqrt((before[1] + 4 * middle[1] + after[1]) / 6) if len(block) == 2 else steps
+
+
+@dataclass(eq=False)
+class _Rescaled(Source):
+    variance: Source
+    factors: np.ndarray  # (z,)
+    power: float
+    dtype: np.dtype = Source.dtype
+
+    def __post_init__(self) -> None:
+        self.shape = self.variance.shape
+
+    @property
+    def is_remote(self) -> bool:
+        return self.variance.is_remote
+
+    def keys(self, box: Box) -> set[Any]:
+        return self.variance.keys(box)
+
+    def read(self, box: Box, chunks: Chunks) -> np.ndarray:
+        block = self.variance.read(box, chunks) * self.factors[box.slices[0], None, None]
+        with np.errstate(divide="ignore", over="ignore"):  # a variance that is not positive stays so
+            return np.copysign(abs(block) ** self.power, block).astype(self.dtype, copy=False)
+
+
+def raised(variance: Voxels, power: float, pivot: float) -> Voxels:
+    """(variance / pivot) ** power. The pivot keeps that within float32."""
+    factors = np.full(variance.shape[0], 1 / pivot)
+    return variance if power == 1 else variance.then(_Rescaled(variance.source, factors, power))
+
+
+def stated_variance(cube: xr.DataArray) -> Voxels | None:
+    """A cube's variance in the square of its unit, unless an operation has changed what the cube measures.
+
+    Arithmetic and binning leave the coordinate as it was. Where they may have, the data give the scale.
+    """
+    if (variance := variance_of(cube)) is None or cube.dtype.kind != "f":
+        return None
+    unit, square = (parse_unit(str(each.attrs.get("units", ""))) for each in (cube, variance))
+    is_known = unit is not None and variance.attrs.get("units")
+    if is_known and not (unit**2).is_equivalent(square):  # type: ignore[operator]
+        return None
+    data, voxels = Voxels.of(cube.data), Voxels.of(variance.data)
+    factors = np.full(len(cube), square.to(unit**2) if is_known else 1.0)  # type: ignore[operator, union-attr]
+    source = data.source
+    while isinstance(source, Sliced):
+        source = source.inputs[0]
+    if isinstance(source, _EDITS):
+        factors = _to_scatter(plane_noise(data, voxels), factors)
+    if (factors == 1).all():
+        return voxels
+    dtype = np.dtype("float32" if abs(np.log10(factors)).max() < 20 else "float64")
+    return voxels.then(_Rescaled(voxels.source, factors, 1, dtype))
+
+
+def _to_scatter(planes: PlaneNoise, factors: np.ndarray) -> np.ndarray:
+    """The factors that give a variance the data's scatter; `factors` if they do."""
+    if not (planes.along_rows > 0).any():
+        return factors
+    scales = planes.scales()
+    shown = [scales, planes.along_spectrum[planes.along_spectrum > 0]]  # stars raise the first alone
+    slack = max(_UNCHANGED, 4 * np.sum(planes.errors**-2) ** -0.5)
+    is_level = np.ptp(np.log(np.percentile(scales, [5, 95]))) < _ASTRAY
+    if is_level and any(len(v) and abs(np.log(np.median(v) / factors[0] ** 0.5)) < slack for v in shown):
+        return factors
+    log.info("scaled the variance by %.3g, to match the scatter of the data", np.median(scales**2 / factors))
+    return scales**2

@@ -1,0 +1,49 @@
+"""What the radio finders share: each gives peaks, which then become masks and a catalogue."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from cubeflow.core.errors import SettingError
+from cubeflow.detection.finder import Accepted, Finder
+from cubeflow.radio.options import RadioOptions
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from astropy.table import Table
+
+    from cubeflow.core.geometry import Geometry
+    from cubeflow.radio.noise.model import Noise
+
+
+class RadioFinder(Finder):
+    """A radio finder has only to give its `peaks`."""
+
+    domain = "radio"
+
+    @abstractmethod
+    def peaks(self, cube: xr.DataArray, noise: Noise, options: Any) -> Table:
+        """The peaks of both signs, in a table like that of `find_peaks`."""
+
+    def check(self, geometry: Geometry, options: RadioOptions) -> None:
+        from cubeflow.radio.networks.interface import OUTPUTS
+        from cubeflow.radio.networks.model_files import load_model
+
+        if (folder := options["models"]) is None:
+            return
+        if not isinstance(folder, str | os.PathLike):
+            raise SettingError(f"models (--models) cannot be {folder!r}: it takes a folder")
+        for kind in OUTPUTS:
+            load_model(kind, folder)
+
+    def search(
+        self, cube: xr.DataArray, noise: Noise, options: RadioOptions, accepted: Accepted | None
+    ) -> dict[str, Any]:
+        from cubeflow.radio.masking.from_peaks import masks_of
+        from cubeflow.radio.measure.listing import listed_sources
+
+        masks = masks_of(cube, self.peaks(cube, noise, options), noise, options)
+        catalog, masks = listed_sources(cube, masks, noise, options, accepted)
+        return {"catalog": catalog, "masks": masks}

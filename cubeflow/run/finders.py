@@ -1,0 +1,61 @@
+"""The table of finders, and every option of `find`. This module loads no scientific library."""
+
+from importlib import import_module
+from typing import Annotated, Any
+
+from typing_extensions import TypedDict
+
+from cubeflow.core.options import Option
+from cubeflow.detection.finder import Domain, Finder
+from cubeflow.optical.matched.finder import OpticalMatched
+from cubeflow.optical.selfi.finder import Selfi, SelfiOptions
+from cubeflow.radio.lisa.finder import Lisa, LisaOptions
+from cubeflow.radio.matched.finder import RadioMatched
+
+FINDERS: list[Finder] = [RadioMatched(), Lisa(), OpticalMatched(), Selfi()]
+DEFAULT_METHOD = "matched"
+METHODS = list(dict.fromkeys(["auto", *(finder.name for finder in FINDERS)]))
+
+
+class ReadingOptions(TypedDict, total=False):
+    """Reading the cube"""
+
+    hdu: Annotated[int | str | None, Option(None, "The HDU's name or number.", "NAME", "the first cube")]
+    stokes: Annotated[int | None, Option(None, "The 0-based plane on a fourth axis.", "N", "Stokes I")]
+    beam: Annotated[Any, Option(None, "The beam, in arcsec and degrees.", "MAJ[,MIN[,PA]]")]
+    seeing: Annotated[Any, Option(None, "An optical cube's FWHM at the middle of its band.", "ARCSEC")]
+    rest_frequency: Annotated[Any, Option(None, "Such as 115.271GHz, or HI.", "FREQ")]
+    unit: Annotated[Any, Option(None, "The unit of the voxels, such as Jy/beam or K.", "UNIT")]
+    cards: Annotated[dict[str, Any] | None, Option(None, "Replace a header card.", "KEY=VALUE")]
+
+
+class ClusterOptions(TypedDict, total=False):
+    """Where it runs"""
+
+    workers: Annotated[
+        int | None,
+        Option(
+            None, "Threads to use.", "N", "one for each core", {"ge": 1, "le": 1024}, changes_result=False
+        ),
+    ]
+    scheduler: Annotated[
+        Any,
+        Option(
+            None, "A running Dask cluster: its address or scheduler file.", "ADDRESS", changes_result=False
+        ),
+    ]
+
+
+class MethodOptions(TypedDict, total=False):
+    """The finder"""
+
+    method: Annotated[str, Option("auto", "How to search.", "|".join(METHODS))]
+
+
+class FindOptions(MethodOptions, LisaOptions, SelfiOptions, ReadingOptions, ClusterOptions, total=False):
+    """Every option of `find`. A finder with options of its own adds them to these bases."""
+
+
+def domain_named(name: str) -> Domain:
+    """Radio or optical. Only the one in use is loaded."""
+    return import_module(f"cubeflow.{name}.domain")
