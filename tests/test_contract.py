@@ -166,7 +166,7 @@ def test_the_input_is_left_alone(operation, cube):
 
 def test_too_small_a_halo_is_caught(operation, cube, whole):
     result = operation(cube, tile=(16, 13, 15))
-    source = Voxels.of(result.data).source
+    source = Voxels.of(result.data).reader
     if hasattr(source, "reach"):
         source.reach //= 4
     elif isinstance(source, Overlap) and any(source.depth):

@@ -1,6 +1,11 @@
-"""The catalogue's columns and flags."""
+"""The flags and the columns that every table of sources shares, and how such a table is built."""
 
+from collections.abc import Mapping
 from enum import IntFlag
+from typing import Any, NamedTuple
+
+import numpy as np
+from astropy.table import Column, MaskedColumn, Table
 
 FORMAT_VERSION = 1
 
@@ -20,70 +25,83 @@ class Flag(IntFlag):
     OUT_OF_RANGE = 512  # the cube or the source is unlike the regressor's training, so the mask measured it
 
 
-# Name: (unit, description, whether it has an `_err` column). None is a unit that depends on the cube.
-COLUMNS: dict[str, tuple[str | None, str, bool]] = {
-    "id": ("", "Row number from 1, in falling snr; the source's value in the labelled mask", False),
-    "name": ("", "From the position", False),
-    "x": ("", "Centre, 0-based pixel", True),
-    "y": ("", "Centre, 0-based pixel", True),
-    "z": ("", "Centre, 0-based channel", True),
-    "ra": ("deg", "Right ascension in the cube's frame; the error is an angle on the sky", True),
-    "dec": ("deg", "Declination in the cube's frame", True),
-    "freq": ("Hz", "Observed frequency of the centre", True),
-    "velocity": ("km/s", "Optical velocity, c × redshift, in the cube's frame of rest", True),
-    "redshift": ("", "In the frame of rest that meta['redshift_frame'] names", True),
-    "flux": (None, "Integrated flux", True),
-    "hi_mass": ("solMass", "At the distance that meta['cosmology'] gives", True),
-    "snr": ("", "Signal-to-noise ratio of the best template", False),
-    "reliability": ("", "Probability that the source is real", False),
-    "flag": ("", "Sum of the bits of cubeflow.Flag", False),
-    "w20": ("km/s", "Rest-frame width at 20% of the peak", True),
-    "w50": ("km/s", "Rest-frame width at 50% of the peak", True),
-    "major": ("arcsec", "FWHM along the major axis from second moments, before the beam", True),
-    "hi_size": ("arcsec", "Diameter at 1 solar mass of HI per square parsec, before the beam", True),
-    "pa": ("deg", "Position angle of the receding side, from north through east", True),
-    "inclination": ("deg", "From the axis ratio before the beam; 0 is face-on", True),
-    "measured_by": ("", "Whether the flux is the regressor's (net) or the mask's (mask)", False),
-    "flux_mask": (None, "Integrated flux in the mask", True),
-    "flux_net": (None, "Integrated flux from the regressor", True),
-    "voxel_sum": (None, "Sum of the voxels in the mask, in the cube's unit", True),
-    "n_voxels": ("", "Voxels in the mask", False),
-    **{
-        f"{axis}_{end}": ("", f"{word} {axis} of the mask", False)
-        for axis in "xyz"
-        for end, word in (("min", "First"), ("max", "Last"))
-    },
+class ColumnSpec(NamedTuple):
+    """All that is said of a column, in any table and any export."""
+
+    description: str
+    ucd: str | None = None  # the IVOA's Unified Content Descriptor
+    unit: Any = None
+    has_error: bool = False  # then `<name>_err` follows it
+    dtype: type = float  # an unknown float is masked
+
+    def described(self, description: str) -> "ColumnSpec":
+        """The same column, in a table where it needs other words."""
+        return self._replace(description=description)
+
+
+ID = ColumnSpec("Row number from 1", "meta.id;meta.main", dtype=int)
+NAME = ColumnSpec("From the position", "meta.id", dtype=str)
+PIXELS = {
+    axis: ColumnSpec(f"Centre, 0-based {unit}", f"pos.cartesian.{axis};instr.pixel", has_error=True)
+    for axis, unit in zip("xyz", ("pixel", "pixel", "channel"), strict=True)
 }
-
-# The IVOA's Unified Content Descriptors, for the columns of any of cubeflow's tables.
-_UCDS = {
-    **{"id": "meta.id;meta.main", "name": "meta.id", "source": "meta.id.parent"},
-    **{axis: f"pos.cartesian.{axis};instr.pixel" for axis in "xyz"},
-    **{f"{axis}_{end}": f"pos.cartesian.{axis};stat.{end}" for axis in "xyz" for end in ("min", "max")},
-    **{"ra": "pos.eq.ra;meta.main", "dec": "pos.eq.dec;meta.main"},
-    **{"l": "pos.galactic.lon", "b": "pos.galactic.lat", "lon": "pos", "lat": "pos"},
-    **{"freq": "em.freq", "wavelength": "em.wl", "velocity": "spect.dopplerVeloc.opt"},
-    **{
-        "redshift": "src.redshift",
-        "hi_mass": "phys.mass;em.line.HI",
-        "redshift_probability": "stat.probability",
-    },
-    **dict.fromkeys(("flux", "flux_mask", "flux_net"), "phot.flux;spect.line"),
-    **dict.fromkeys(("snr", "significance", "continuum_snr"), "stat.snr"),
-    **dict.fromkeys(("w20", "w50", "fwhm"), "spect.line.width"),
-    **dict.fromkeys(("major", "hi_size", "size"), "phys.angSize"),
-    **dict.fromkeys(("n_voxels", "n_lines"), "meta.number"),
-    **dict.fromkeys(("measured_by", "guided", "continuum", "mark"), "meta.code"),
-    **{"reliability": "stat.probability", "flag": "meta.code.qual", "voxel_sum": "phot.flux.density"},
-    **{"pa": "pos.posAng", "inclination": "src.orbital.inclination"},
+# By the name that the cube's frame gives them: see `sky_columns`.
+SKY = {
+    "ra": ColumnSpec(
+        "Right ascension in the cube's frame; the error is an angle on the sky",
+        "pos.eq.ra;meta.main",
+        "deg",
+        True,
+    ),
+    "dec": ColumnSpec("Declination in the cube's frame", "pos.eq.dec;meta.main", "deg", True),
+    "l": ColumnSpec("Longitude in the cube's frame", "pos.galactic.lon", "deg", True),
+    "b": ColumnSpec("Latitude in the cube's frame", "pos.galactic.lat", "deg", True),
+    "lon": ColumnSpec("Longitude in the cube's frame", "pos", "deg", True),
+    "lat": ColumnSpec("Latitude in the cube's frame", "pos", "deg", True),
 }
+REDSHIFT = ColumnSpec(
+    "In the frame of rest that meta['redshift_frame'] names", "src.redshift", has_error=True
+)
+FLUX = ColumnSpec("Integrated flux", "phot.flux;spect.line", has_error=True)
+VOXEL_SUM = ColumnSpec(
+    "Sum of the voxels in the mask, in the cube's unit", "phot.flux.density", has_error=True
+)
+SNR = ColumnSpec("Signal-to-noise ratio of the best template", "stat.snr")
+RELIABILITY = ColumnSpec("Probability that the source is real", "stat.probability")
+FLAG = ColumnSpec("Sum of the bits of cubeflow.Flag", "meta.code.qual", dtype=int)
 
 
-def ucd_of(name: str) -> str | None:
-    """What a column holds, in the Virtual Observatory's words.
+def build_table(
+    values: Mapping[str, Any],
+    specs: Mapping[str, ColumnSpec],
+    meta: Mapping[str, Any],
+    units: Mapping[str, Any] | None = None,
+    sky: tuple[str, str] = ("ra", "dec"),
+) -> Table:
+    """A table with each column of `specs` and its errors, from the arrays in `values`.
 
-    >>> ucd_of("ra_err")
-    'stat.error;pos.eq.ra'
+    `units` are those that depend on the cube. The columns `ra` and `dec` take the names in `sky`.
     """
-    ucd = _UCDS.get(name.removesuffix("_err"))
-    return f"stat.error;{ucd.removesuffix(';meta.main')}" if ucd and name.endswith("_err") else ucd
+    table, renamed = Table(meta=dict(meta)), dict(zip(("ra", "dec"), sky, strict=True))
+    for key, spec in specs.items():
+        name, spec = (renamed[key], SKY[renamed[key]]) if key in renamed else (key, spec)
+        if spec.dtype is not float:
+            table[name] = Column(values[key], dtype=spec.dtype, description=spec.description)
+            continue
+        unit, unknown = (
+            (units or {}).get(key, spec.unit),
+            ~np.isfinite(numbers := np.asarray(values[key], float)),
+        )
+        table[name] = MaskedColumn(numbers, mask=unknown, unit=unit, description=spec.description)
+        if spec.has_error:
+            errors = np.where(unknown, np.nan, values[f"{key}_err"])
+            table[f"{name}_err"] = MaskedColumn(
+                errors, mask=~np.isfinite(errors), unit=unit, description=f"1σ error of {name}"
+            )
+    return table
+
+
+def as_columns(rows: list[dict[str, Any]], specs: Mapping[str, ColumnSpec]) -> dict[str, list[Any]]:
+    """The `values` for `build_table`. What a row lacks is unknown."""
+    names = [*specs, *(f"{name}_err" for name in specs)]
+    return {name: [row.get(name, np.nan) for row in rows] for name in names}

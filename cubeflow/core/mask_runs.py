@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.union_find import root_of
 
 _MOST_RUNS = 2**13  # widened at once; each takes 2 kB on the way
 
@@ -26,14 +27,6 @@ def paint(runs: np.ndarray, values: np.ndarray, origin: tuple[int, int, int], ou
         z, y = runs[at, 0] - origin[0], runs[at, 1] - origin[1]
         if 0 <= z < out.shape[0] and 0 <= y < out.shape[1]:
             out[z, y, max(runs[at, 2] - origin[2], 0) : max(runs[at, 3] - origin[2], 0)] = values[at]
-
-
-@jit
-def _root(parents: np.ndarray, at: int) -> int:
-    while parents[at] != at:
-        parents[at] = parents[parents[at]]
-        at = parents[at]
-    return at
 
 
 @jit
@@ -59,11 +52,11 @@ def _merge_and_label(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
             while (
                 other < count and merged[other, 0] == z and merged[other, 1] == y and merged[other, 2] < right
             ):
-                a, b = _root(parents, at), _root(parents, other)
+                a, b = root_of(parents, at), root_of(parents, other)
                 parents[max(a, b)] = min(a, b)
                 other += 1
     for at in range(count):
-        parents[at] = _root(parents, at)
+        parents[at] = root_of(parents, at)
     return merged[:count], parents, into
 
 

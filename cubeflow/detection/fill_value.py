@@ -4,7 +4,7 @@ import numpy as np
 
 from cubeflow.core.boxes import Box
 from cubeflow.detection.bad_voxels import still_value
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 
 _STILL = 4  # channels
 
@@ -20,5 +20,5 @@ def fill_value(voxels: Voxels) -> float | None:
     )
 
 
-def _fill(read: Reader, box: Box, _: None) -> float:
+def _fill(read: ReadBox, box: Box, _: None) -> float:
     return still_value(read(box))

@@ -1,4 +1,4 @@
-"""Sources that slice other sources, or combine them voxel by voxel."""
+"""Block readers that slice other readers, or combine them voxel by voxel."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 
 from cubeflow.core.boxes import Box, Triple
-from cubeflow.engine.readers import SLAB_VOXELS, Chunks, Source
+from cubeflow.engine.readers import SLAB_VOXELS, BlockReader, Chunks
 
 
-class _Edit(Source):
+class _Edit(BlockReader):
     inputs: Sequence[Any]
 
     @property
-    def _sources(self) -> list[Source]:
-        return [each for each in self.inputs if isinstance(each, Source)]
+    def _sources(self) -> list[BlockReader]:
+        return [each for each in self.inputs if isinstance(each, BlockReader)]
 
     @property
     def halo(self) -> Triple:
-        return tuple(np.max([source.halo for source in self._sources], axis=0))
+        return tuple(np.max([reader.halo for reader in self._sources], axis=0))
 
     @property
     def in_memory(self) -> bool:
-        return all(source.in_memory for source in self._sources)
+        return all(reader.in_memory for reader in self._sources)
 
     @property
     def is_remote(self) -> bool:
-        return any(source.is_remote for source in self._sources)
+        return any(reader.is_remote for reader in self._sources)
 
     def _in_slabs(self, box: Box, voxels: int, read: Callable[[Box], np.ndarray]) -> np.ndarray:
         """Intermediate arrays stay small, however large the box."""
@@ -41,9 +41,9 @@ class _Edit(Source):
 
 @dataclass(eq=False)
 class Sliced(_Edit):
-    """Evenly spaced voxels of one source."""
+    """Evenly spaced voxels of one reader."""
 
-    inputs: Sequence[Source]
+    inputs: Sequence[BlockReader]
     axes: Sequence[range]  # the input's indices that are kept
 
     def __post_init__(self) -> None:
@@ -70,16 +70,16 @@ class Pointwise(_Edit):
     """A function of the voxels at one place. An input that it uses twice is read once."""
 
     function: Callable[..., np.ndarray]
-    inputs: Sequence[Any]  # sources, which broadcast, and numbers
+    inputs: Sequence[Any]  # readers, which broadcast, and numbers
     shape: Triple
-    dtype: np.dtype = Source.dtype
+    dtype: np.dtype = BlockReader.dtype
 
     def keys(self, box: Box) -> set[Any]:
-        return set().union(*(source.keys(_broadcast(box, source)) for source in self._sources))
+        return set().union(*(reader.keys(_broadcast(box, reader)) for reader in self._sources))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         def value(each: Any, part: Box, known: dict[int, Any]) -> Any:
-            if not isinstance(each, Source):
+            if not isinstance(each, BlockReader):
                 return each
             if id(each) not in known and isinstance(each, Pointwise):
                 known[id(each)] = each.function(*(value(inner, part, known) for inner in each.inputs))
@@ -90,6 +90,6 @@ class Pointwise(_Edit):
         return self._in_slabs(box, box.size, lambda part: value(self, part, {}))
 
 
-def _broadcast(box: Box, source: Source) -> Box:
-    long = np.greater(source.shape, 1)
+def _broadcast(box: Box, reader: BlockReader) -> Box:
+    long = np.greater(reader.shape, 1)
     return Box.of(np.where(long, box.start, 0), np.where(long, box.stop, 1))

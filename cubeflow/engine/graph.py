@@ -1,4 +1,4 @@
-"""Turn sources into Dask graphs, and recognise those graphs again."""
+"""Turn readers into Dask graphs, and recognise those graphs again."""
 
 import socket
 import uuid
@@ -17,12 +17,12 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.digest import code_digest
 from cubeflow.engine.execute import runs_elsewhere
 from cubeflow.engine.memory import reuse_freed_memory
-from cubeflow.engine.readers import ArraySource, Chunks, DaskSource, Source
-from cubeflow.engine.recognise import edited_source
+from cubeflow.engine.readers import ArrayReader, BlockReader, Chunks, DaskReader
+from cubeflow.engine.recognise import edited_reader
 from cubeflow.engine.stages import Stage
 from cubeflow.engine.tiling import total_threads
 
-Reader = Callable[[Box], np.ndarray]
+ReadBox = Callable[[Box], np.ndarray]
 MOST_TASKS = 4096  # of a stage, roughly; enough to keep a thousand cores busy
 _TASK_VOXELS = 2**25  # enough work to outweigh the scheduler's cost of a task
 _ROUNDS = 8  # tasks for each thread, so that none waits long for the last
@@ -30,7 +30,7 @@ _BOX_COST = 2**20  # the Python around each box takes as long as this many voxel
 
 
 class _TileLayer(MaterializedLayer):
-    """The layer that makes an array from a source. Anything done to the array changes its name."""
+    """The layer that makes an array from a reader. Anything done to the array changes its name."""
 
     voxels: "Voxels"
 
@@ -40,38 +40,38 @@ class _TileLayer(MaterializedLayer):
 
 @dataclass(frozen=True)
 class Voxels:
-    """A source, with the foreign Dask arrays and the deferred values that it draws on."""
+    """A reader, with the foreign Dask arrays and the deferred values that it draws on."""
 
-    source: Source
+    reader: BlockReader
     arrays: tuple[da.Array | Delayed, ...] = ()
 
     @classmethod
     def of(cls, data: Any) -> "Voxels":
-        """The source behind a NumPy or Dask array, recognised by the array's graph alone."""
+        """The reader behind a NumPy or Dask array, recognised by the array's graph alone."""
         if not isinstance(data, da.Array):
-            return cls(ArraySource(data))
+            return cls(ArrayReader(data))
         layer = data.dask.layers.get(data.name)
         if isinstance(layer, _TileLayer):
             return layer.voxels
         own = {id(each): each.voxels for each in data.dask.layers.values() if isinstance(each, _TileLayer)}
         if own and not any(voxels.is_foreign for voxels in own.values()):
-            source = edited_source(data, lambda each: own[id(each)].source if id(each) in own else None)
-            if source is not None:
-                return cls(source).then(source, *own.values())
-        return cls(DaskSource(data.name, data.chunks), (data,))
+            reader = edited_reader(data, lambda each: own[id(each)].reader if id(each) in own else None)
+            if reader is not None:
+                return cls(reader).then(reader, *own.values())
+        return cls(DaskReader(data.name, data.chunks), (data,))
 
     @property
     def shape(self) -> Triple:
-        return self.source.shape
+        return self.reader.shape
 
     @property
     def is_foreign(self) -> bool:
         """Whether tasks are handed chunks of a Dask array, and cannot read a box for themselves."""
         return any(isinstance(each, da.Array) for each in self.arrays)
 
-    def then(self, source: Source, *others: "Voxels") -> "Voxels":
-        """A source built on this one and on `others`."""
-        return Voxels(source, self.arrays + tuple(array for other in others for array in other.arrays))
+    def then(self, reader: BlockReader, *others: "Voxels") -> "Voxels":
+        """A reader built on this one and on `others`."""
+        return Voxels(reader, self.arrays + tuple(array for other in others for array in other.arrays))
 
     def lazy(self, label: str, tile: Sequence[int]) -> da.Array:
         """A Dask array with one task a tile."""
@@ -81,12 +81,12 @@ class Voxels:
         layer.voxels = self
         graph = HighLevelGraph.from_collections(name, layer, self.arrays)
         chunks = da.core.normalize_chunks(tuple(tile), self.shape)
-        return da.Array(graph, name, chunks, meta=np.empty((0, 0, 0), self.source.dtype))
+        return da.Array(graph, name, chunks, meta=np.empty((0, 0, 0), self.reader.dtype))
 
     def map(
         self,
         label: str,
-        function: Callable[[Reader, Box, Any], Any],
+        function: Callable[[ReadBox, Box, Any], Any],
         boxes: Sequence[Box],
         items: Sequence[Any] | None = None,
         *,
@@ -100,16 +100,16 @@ class Voxels:
         A run can resume from results made of numbers, text, arrays, tuples, lists, dicts and
         cubeflow's own dataclasses.
         """
-        self.source.check()
+        self.reader.check()
         tasks, work = self._map(label, function, boxes, items, then)
         graph = HighLevelGraph.from_collections(_unique(label), tasks, self.arrays)
-        recipe = None if self.arrays else (self.source, function, then)
+        recipe = None if self.arrays else (self.reader, function, then)
         return [result for results in Stage(label, graph, work, recipe).run(take) for result in results]
 
     def defer(
         self,
         label: str,
-        function: Callable[[Reader, Box, Any], Any],
+        function: Callable[[ReadBox, Box, Any], Any],
         boxes: Sequence[Box],
         items: Sequence[Any] | None = None,
         *,
@@ -151,11 +151,11 @@ class Voxels:
         return max(size, 1, -(-len(boxes) // MOST_TASKS))
 
     def _tasks(self, label: str, run: Any, function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
-        shared = _unique(f"{label}-setup")  # one copy of the source and its parameters serves all tasks
+        shared = _unique(f"{label}-setup")  # one copy of the reader and its parameters serves all tasks
         code = code_digest() if runs_elsewhere() else None
-        tasks = {shared: DataNode(shared, _Shared(self.source, function, code))}
+        tasks = {shared: DataNode(shared, _Shared(self.reader, function, code))}
         for key, pairs in jobs.items():
-            needed = list(set().union(*(self.source.keys(box) for box, _ in pairs))) if self.arrays else []
+            needed = list(set().union(*(self.reader.keys(box) for box, _ in pairs))) if self.arrays else []
             chunks = Task(None, _by_key, DataNode(None, needed), *map(TaskRef, needed))
             tasks[key] = Task(key, run, TaskRef(shared), DataNode(None, pairs), chunks)
         return tasks
@@ -163,7 +163,7 @@ class Voxels:
 
 @dataclass(eq=False)
 class _Shared:
-    source: Source
+    reader: BlockReader
     function: Any
     code: str | None
 
@@ -194,13 +194,13 @@ def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
 
 def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
     shared.prepare()
-    shared.source.check()
-    return shared.source.read(pairs[0][0], chunks)
+    shared.reader.check()
+    return shared.reader.read(pairs[0][0], chunks)
 
 
 def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
     shared.prepare()
-    return [shared.function(lambda part: shared.source.read(part, chunks), *pair) for pair in pairs]
+    return [shared.function(lambda part: shared.reader.read(part, chunks), *pair) for pair in pairs]
 
 
 def _merge(then: Callable[[list[Any]], Any], *results: list[Any]) -> list[Any]:

@@ -87,9 +87,9 @@ def map_overlap(
     deferred = tuple(value for value in kwargs.values() if isinstance(value, Delayed))
     plain = {key: TaskRef(v.key) if isinstance(v, Delayed) else v for key, v in kwargs.items()}
     first, *rest = (_voxels(each.data, deferred) for each in cubes)
-    source = Overlap(
+    reader = Overlap(
         partial(_call, kernel, with_origin, with_core, plain),
-        [voxels.source for voxels in (first, *rest)],
+        [voxels.reader for voxels in (first, *rest)],
         per_axis(halo, "halo", 0),
         boundary,
         per_axis(align, "align", 1),
@@ -97,9 +97,9 @@ def map_overlap(
         tuple(value.key for value in deferred),
         with_core,
     )
-    tile = plan_tile(source.shape, source.halo, 12 + 4 * len(cubes), source.steps) if tile is None else tile
+    tile = plan_tile(reader.shape, reader.halo, 12 + 4 * len(cubes), reader.steps) if tile is None else tile
     label = getattr(getattr(kernel, "func", kernel), "__name__", "overlap").strip("_<>")
-    voxels = first.then(source, *rest, Voxels(source, deferred))
+    voxels = first.then(reader, *rest, Voxels(reader, deferred))
     result = cubes[0].copy(deep=False, data=voxels.lazy(label, check_tile(tile)))
     return like(cube, result if units is None else result.assign_attrs(units=units))
 

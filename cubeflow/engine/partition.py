@@ -34,5 +34,5 @@ def plan_cores(
     """Boxes that cover the cube once. A domain that exceeds a tile is worked through in pieces."""
     parts = [Box.whole(voxels.shape)] if domains is None else sky_domains(voxels.shape, domains)
     if tile is None:
-        tile = plan_tile(voxels.shape, np.add(voxels.source.halo, halo).tolist(), _BYTES_PER_VOXEL)
+        tile = plan_tile(voxels.shape, np.add(voxels.reader.halo, halo).tolist(), _BYTES_PER_VOXEL)
     return [piece for part in parts for piece in part.pieces(check_tile(tile))]

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from cubeflow.core.boxes import Box
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 
 Span = tuple[int, int]  # start and stop
 _LEAST_SHARE = 0.25  # of a patch's pixels, that must have data for it to stay
@@ -22,7 +22,7 @@ def room_for(voxels: Voxels, patch: Box, cell: Box) -> Box:
     return patch if voxels.is_foreign else patch.union(cell)
 
 
-def read_patch(read: Reader, room: Box, patch: Box, has_data: Callable[..., np.ndarray]) -> np.ndarray:
+def read_patch(read: ReadBox, room: Box, patch: Box, has_data: Callable[..., np.ndarray]) -> np.ndarray:
     """The voxels of the patch or, if it is mostly blank, of the fullest like it in `room`."""
     block = read(patch)
     if room == patch or (share := has_data(block[:: -(-len(block) // 8)]).any(0).mean()) >= _LEAST_SHARE:

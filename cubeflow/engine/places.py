@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cubeflow.core.boxes import Box
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.partition import plan_cores
 
 
@@ -34,5 +34,5 @@ def map_places(
     return np.concatenate(voxels.map(label, partial(_apply, function), boxes, groups))[np.argsort(order)]
 
 
-def _apply(function: Callable[..., np.ndarray], read: Reader, box: Box, rows: np.ndarray) -> np.ndarray:
+def _apply(function: Callable[..., np.ndarray], read: ReadBox, box: Box, rows: np.ndarray) -> np.ndarray:
     return function(read(box), box, np.column_stack([rows[:, :3] - box.start, rows[:, 3:]]))

@@ -1,6 +1,6 @@
-"""Sources: anything from which a task can read a box of voxels for itself.
+"""Block readers: anything from which a task can read a box of voxels for itself.
 
-A chain of operations is a chain of sources. Reading a box from the last one reads the box plus the
+A chain of operations is a chain of readers. Reading a box from the last one reads the box plus the
 summed halos from the first, so the whole chain is one task.
 """
 
@@ -20,7 +20,7 @@ Chunks = Mapping[Any, np.ndarray]  # Dask chunks that a task was handed, by key
 SLAB_VOXELS = 2**21  # stays in the last-level cache
 
 
-class Source(ABC):
+class BlockReader(ABC):
     """A (z, y, x) array that is read a box at a time."""
 
     shape: Triple
@@ -28,26 +28,26 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        """A new, C-ordered array of the voxels in `box`, which lies inside the source."""
+        """A new, C-ordered array of the voxels in `box`, which lies inside the reader."""
 
     def keys(self, box: Box) -> set[Any]:
         """The Dask chunks that `read` needs."""
         return set()
 
     def changed(self) -> str | None:
-        """The name of the file or store that this source itself reads, if it is no longer as opened."""
+        """The name of the file or store that this reader itself reads, if it is no longer as opened."""
         return None
 
     def check(self) -> None:
         """Refuse to read new voxels, here or further down the chain, by an old header."""
-        chain: list[Source] = [self]
-        for source in chain:
+        chain: list[BlockReader] = [self]
+        for reader in chain:
             with suppress(OSError):  # reading will say what is wrong
-                if name := source.changed():
+                if name := reader.changed():
                     raise CubeflowError(f"{name}: it has changed since it was opened: start again")
-            for value in vars(source).values():
+            for value in vars(reader).values():
                 for each in value if isinstance(value, list | tuple) else [value]:
-                    if isinstance(each, Source) and not any(each is known for known in chain):
+                    if isinstance(each, BlockReader) and not any(each is known for known in chain):
                         chain.append(each)
 
     @property
@@ -66,7 +66,7 @@ class Source(ABC):
         return False
 
 
-class ArraySource(Source):
+class ArrayReader(BlockReader):
     """A NumPy array or a memory map."""
 
     in_memory = True
@@ -86,7 +86,7 @@ class ArraySource(Source):
         self.array = array if array.shape == self.shape else np.broadcast_to(array, self.shape)
 
 
-class DaskSource(Source):
+class DaskReader(BlockReader):
     """A Dask array of unknown make, whose chunks the scheduler hands to each task."""
 
     def __init__(self, name: str, chunks: Sequence[Sequence[int]]) -> None:
@@ -108,10 +108,10 @@ class DaskSource(Source):
 
 
 @dataclass(eq=False)
-class Stack(Source):
-    """Sources of one shape, read together along a leading axis."""
+class Stack(BlockReader):
+    """Block readers of one shape, read together along a leading axis."""
 
-    inputs: Sequence[Source]
+    inputs: Sequence[BlockReader]
 
     def __post_init__(self) -> None:
         self.shape = self.inputs[0].shape
@@ -121,26 +121,26 @@ class Stack(Source):
         return self.inputs[0].is_remote
 
     def keys(self, box: Box) -> set[Any]:
-        return set().union(*(source.keys(box) for source in self.inputs))
+        return set().union(*(reader.keys(box) for reader in self.inputs))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        return np.array([source.read(box, chunks) for source in self.inputs], self.dtype)
+        return np.array([reader.read(box, chunks) for reader in self.inputs], self.dtype)
 
 
 @dataclass(eq=False)
-class Overlap(Source):
-    """A kernel applied to other sources, with a halo.
+class Overlap(BlockReader):
+    """A kernel applied to other readers, with a halo.
 
     `kernel(blocks, seen, box, chunks)` keeps the shape of `seen`, of which `box` is wanted. It finds the
     values of the Dask keys `needs` in `chunks`.
     """
 
     kernel: Callable[[list[np.ndarray], Box, Box, Chunks], np.ndarray]
-    inputs: Sequence[Source]
+    inputs: Sequence[BlockReader]
     depth: Triple = (0, 0, 0)
     boundary: Any = "none"
     steps: Triple = (1, 1, 1)
-    dtype: np.dtype = Source.dtype
+    dtype: np.dtype = BlockReader.dtype
     needs: tuple[Any, ...] = ()
     trims: bool = False  # whether the kernel may return `box` alone
 
@@ -149,7 +149,7 @@ class Overlap(Source):
 
     @property
     def halo(self) -> Triple:
-        return tuple(np.max([source.halo for source in self.inputs], axis=0) + self.depth)
+        return tuple(np.max([reader.halo for reader in self.inputs], axis=0) + self.depth)
 
     @property
     def in_memory(self) -> bool:
@@ -175,11 +175,11 @@ class Overlap(Source):
         return seen, mirrored.clip(whole)
 
     def keys(self, box: Box) -> set[Any]:
-        return set(self.needs).union(*(source.keys(self._boxes(box)[1]) for source in self.inputs))
+        return set(self.needs).union(*(reader.keys(self._boxes(box)[1]) for reader in self.inputs))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         seen, held = self._boxes(box)
-        blocks = [source.read(held, chunks) for source in self.inputs]
+        blocks = [reader.read(held, chunks) for reader in self.inputs]
         if seen != held:
             padded = seen.union(held)
             widths = np.transpose(
@@ -199,14 +199,14 @@ class Overlap(Source):
 
 
 @dataclass(eq=False)
-class Reduced(Source):
-    """A source on a coarser grid. `kernel(block, origin, out)` fills `out` from whole cells.
+class Reduced(BlockReader):
+    """A reader on a coarser grid. `kernel(block, origin, out)` fills `out` from whole cells.
 
     The fine voxels pass through in slabs, so a task holds only the coarse ones.
     """
 
     kernel: Callable[[np.ndarray, Triple, np.ndarray], None]
-    fine: Source
+    fine: BlockReader
     factors: Triple
     shape: Triple
 

@@ -1,6 +1,6 @@
 """Read xarray's everyday edits back from a Dask graph, so that a task still reads its own box.
 
-Slices, rechunking and arithmetic voxel by voxel become sources. A graph with any other step is foreign.
+Slices, rechunking and arithmetic voxel by voxel become readers. A graph with any other step is foreign.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from cubeflow.core.boxes import Triple
 from cubeflow.engine.edited_readers import Pointwise, Sliced
-from cubeflow.engine.readers import ArraySource, Source
+from cubeflow.engine.readers import ArrayReader, BlockReader
 
 _MOST_STEPS = 100  # counted as a tree, which doubles with each step that uses its input twice
 _MOST_CONSTANT_BYTES = 2**28
@@ -28,35 +28,35 @@ class _Foreign(Exception):
     pass
 
 
-def edited_source(array: da.Array, known: Callable[[Any], Source | None]) -> Source | None:
-    """The float32 source of an array that was edited from layers whose source is `known`; else None."""
-    graph, sources, steps = array.dask, dict[str, Source](), dict[str, int]()
+def edited_reader(array: da.Array, known: Callable[[Any], BlockReader | None]) -> BlockReader | None:
+    """The float32 reader of an array that was edited from layers whose reader is `known`; else None."""
+    graph, readers, steps = array.dask, dict[str, BlockReader](), dict[str, int]()
 
-    def source(name: str, depth: int = 0) -> Source:
-        if name not in sources:
+    def reader(name: str, depth: int = 0) -> BlockReader:
+        if name not in readers:
             layer, parents = graph.layers.get(name), graph.dependencies.get(name, ())
             if (own := known(layer)) is not None:
-                sources[name], steps[name] = own, 1
+                readers[name], steps[name] = own, 1
                 return own
             if layer is None or depth > _MOST_STEPS:
                 raise _Foreign
-            inputs = {parent: source(parent, depth + 1) for parent in parents}
+            inputs = {parent: reader(parent, depth + 1) for parent in parents}
             steps[name] = 1 + sum(steps[parent] for parent in parents)
             if steps[name] > _MOST_STEPS:
                 raise _Foreign
-            sources[name] = _translate(name, graph.layers, inputs)
-        return sources[name]
+            readers[name] = _translate(name, graph.layers, inputs)
+        return readers[name]
 
     try:
-        found = source(array.name)
+        found = reader(array.name)
     except _Foreign:
         return None
     if found.shape != array.shape:
         return None
-    return found if found.dtype == Source.dtype else Pointwise(np.asarray, [found], found.shape)
+    return found if found.dtype == BlockReader.dtype else Pointwise(np.asarray, [found], found.shape)
 
 
-def _translate(name: str, layers: Any, inputs: dict[str, Source]) -> Source:
+def _translate(name: str, layers: Any, inputs: dict[str, BlockReader]) -> BlockReader:
     layer, kind = layers[name], name.rpartition("-")[0]
     about = layer.collection_annotations or {}
     if len(about.get("shape", ())) not in (1, 2, 3) or not np.prod(about["shape"]) > 0:
@@ -67,16 +67,16 @@ def _translate(name: str, layers: Any, inputs: dict[str, Source]) -> Source:
     if kind == "array" and not inputs and np.prod(shape) * about["dtype"].itemsize < _MOST_CONSTANT_BYTES:
         return _constant(name, layer, about["chunks"], shape)
     if len(inputs) == 1:
-        ((parent, source),) = inputs.items()
-        if kind == "rechunk-merge" and source.shape == shape:
-            return source
+        ((parent, reader),) = inputs.items()
+        if kind == "rechunk-merge" and reader.shape == shape:
+            return reader
         chunks = (layers[parent].collection_annotations or {}).get("chunks", ())
         if kind == "getitem" and len(about["shape"]) == len(chunks) == 3:
-            return Sliced([source], [_kept(name, layer, about["chunks"], chunks, n) for n in range(3)])
+            return Sliced([reader], [_kept(name, layer, about["chunks"], chunks, n) for n in range(3)])
     raise _Foreign
 
 
-def _arithmetic(layer: Any, inputs: dict[str, Source]) -> tuple[Any, list[Any]]:
+def _arithmetic(layer: Any, inputs: dict[str, BlockReader]) -> tuple[Any, list[Any]]:
     task, axes = layer.task, tuple(layer.output_indices)
     if not isinstance(task, Task) or not inputs or layer.new_axes:
         raise _Foreign
@@ -104,7 +104,7 @@ def _arithmetic(layer: Any, inputs: dict[str, Source]) -> tuple[Any, list[Any]]:
     return function, arguments
 
 
-def _constant(name: str, layer: Any, chunks: Any, shape: Triple) -> Source:
+def _constant(name: str, layer: Any, chunks: Any, shape: Triple) -> BlockReader:
     def blocks(index: Triple) -> Any:
         if len(index) < len(chunks):
             return [blocks((*index, at)) for at in range(len(chunks[len(index)]))]
@@ -113,9 +113,9 @@ def _constant(name: str, layer: Any, chunks: Any, shape: Triple) -> Source:
             raise _Foreign
         return block
 
-    source = ArraySource(np.block(blocks(())).reshape(shape))
-    source.dtype = source.array.dtype
-    return source
+    reader = ArrayReader(np.block(blocks(())).reshape(shape))
+    reader.dtype = reader.array.dtype
+    return reader
 
 
 def _kept(name: str, layer: Any, chunks: Any, parent_chunks: Any, axis: int) -> range:

@@ -14,10 +14,10 @@ from astropy.io.votable import tree
 from astropy.table import Column, Table
 
 from cubeflow import __version__
-from cubeflow.core.catalog import ucd_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, sky_names, sky_positions
 from cubeflow.core.spectral_axis import unit_label
+from cubeflow.exports.ucds import ucd_of
 from cubeflow.io.fits import hdus
 from cubeflow.io.tables.challenge import SDC2_COLUMNS, sources_of
 from cubeflow.run.marks import as_text, places_of

@@ -13,11 +13,12 @@ import numpy as np
 from astropy.table import Column, Table
 
 from cubeflow import __version__
-from cubeflow.core.catalog import Flag, ucd_of
+from cubeflow.core.catalog import Flag
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column, need_columns, sky_names
 from cubeflow.exports.catalog_files import write_votable
+from cubeflow.exports.ucds import ucd_of
 from cubeflow.io.fits import hdus
 from cubeflow.io.storage.location import Location
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration

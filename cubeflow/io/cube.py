@@ -16,7 +16,7 @@ from cubeflow.core.header.interpret import interpret
 from cubeflow.core.quantities import frequency_hz, parse_unit, positive
 from cubeflow.core.seeing import OVERRIDE
 from cubeflow.engine.graph import Voxels
-from cubeflow.io.fits.reader import FitsSource
+from cubeflow.io.fits.reader import FitsReader
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.open_store import lazy_array, open_store
 
@@ -87,7 +87,7 @@ def open_cube(
                 "it is a pipe or a device, which cannot be read out of order: save it as a file"
             )
         if info["type"] != "directory":
-            return _open_fits(FitsSource(path, hdu, stokes, changes))
+            return _open_fits(FitsReader(path, hdu, stokes, changes))
         if hdu is not None or stokes is not None:
             raise CubeflowError("hdu and stokes apply to FITS files, and this is a folder")
         return _open_array(open_store(path), changes)
@@ -97,7 +97,7 @@ def open_cube(
         raise error.of_input(path) from None
 
 
-def _open_fits(source: FitsSource) -> xr.DataArray:
+def _open_fits(source: FitsReader) -> xr.DataArray:
     cube = new_cube(lazy_array(source, "read-fits"), source.text)
     cube[HEADER].attrs["notes"] = source.notes
     if source.variance is not None:
@@ -111,7 +111,7 @@ def _open_fits(source: FitsSource) -> xr.DataArray:
 
 def _open_array(cube: xr.DataArray, changes: dict[str, Any]) -> xr.DataArray:
     if cube.chunks is None:
-        cube = cube.copy(deep=False, data=lazy_array(Voxels.of(cube.data).source, "array"))
+        cube = cube.copy(deep=False, data=lazy_array(Voxels.of(cube.data).reader, "array"))
     if not changes:
         return cube
     header = parse_header(cards_of(cube))

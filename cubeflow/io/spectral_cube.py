@@ -13,7 +13,7 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.cube import with_beams
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.cards import is_read
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.cube import open_cube
 from cubeflow.io.fits.hdus import Headers
 from cubeflow.io.zarr.open_store import lazy_array
@@ -77,7 +77,7 @@ def from_spectral_cube(cube: Any) -> xr.DataArray:
     return with_beams(opened, usable_beams(np.stack(columns, axis=1)))
 
 
-class _Filled(Source):
+class _Filled(BlockReader):
     """The voxels of a spectral-cube without Dask, whose mask is evaluated a box at a time."""
 
     in_memory = True

@@ -15,9 +15,9 @@ from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
 from cubeflow.core.numerics.smoothing import steady
 from cubeflow.core.quantities import parse_unit
 from cubeflow.engine.edited_readers import Pointwise, Sliced
-from cubeflow.engine.graph import Reader, Voxels
-from cubeflow.engine.readers import ArraySource, Chunks, DaskSource, Overlap, Reduced, Source, Stack
-from cubeflow.io.zarr.store import StoreSource
+from cubeflow.engine.graph import ReadBox, Voxels
+from cubeflow.engine.readers import ArrayReader, BlockReader, Chunks, DaskReader, Overlap, Reduced, Stack
+from cubeflow.io.zarr.store import StoreReader
 
 log = logging.getLogger("cubeflow")
 MISTAKEN = {2.0: "errors", 0.5: "a squared variance", -1.0: "an inverse variance"}  # by the power to mend it
@@ -28,7 +28,7 @@ _SMOOTHED = 1.15  # along the spectrum over along a row: more than this is no ch
 _LEVER, _FEWEST_LEVERS = 0.1, 8  # in logs: planes whose stated σ is this far from the usual one show a power
 _ASTRAY, _MOST_ASTRAY = 0.25, 0.1  # in logs; and the share of planes that sky residuals may take so far
 _UNCHANGED = 0.05  # in logs of σ
-_EDITS = (ArraySource, DaskSource, Overlap, Pointwise, Reduced, StoreSource)  # these may hide arithmetic
+_EDITS = (ArrayReader, DaskReader, Overlap, Pointwise, Reduced, StoreReader)  # these may hide arithmetic
 
 
 class PlaneNoise(NamedTuple):
@@ -120,8 +120,8 @@ def flagged(block: np.ndarray) -> np.ndarray:
 
 def stacked(data: Voxels, *variance: Voxels) -> Voxels:
     """The data, with any variance under them."""
-    stack = Stack([each.source for each in (data, *variance)])
-    stack.dtype = np.result_type(stack.dtype, *(each.source.dtype for each in variance))
+    stack = Stack([each.reader for each in (data, *variance)])
+    stack.dtype = np.result_type(stack.dtype, *(each.reader.dtype for each in variance))
     return data.then(stack, *variance)
 
 
@@ -139,7 +139,7 @@ def plane_noise(data: Voxels, *variance: Voxels) -> PlaneNoise:
     return PlaneNoise(*levels)
 
 
-def _plane_levels(tops: np.ndarray, height: int, read: Reader, box: Box, _: None) -> np.ndarray:
+def _plane_levels(tops: np.ndarray, height: int, read: ReadBox, box: Box, _: None) -> np.ndarray:
     strips = (Box.of((0, y, 0), (box.stop[0], y + height, box.stop[2])).clip(box) for y in tops)
     block = np.concatenate([read(strip) for strip in strips], axis=2)
     given, block = (abs(block[0]) > 0).reshape(block.shape[1], -1), flagged(block)
@@ -167,11 +167,11 @@ def _curvature(block: np.ndarray, axis: int) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class _Rescaled(Source):
-    variance: Source
+class _Rescaled(BlockReader):
+    variance: BlockReader
     factors: np.ndarray  # (z,)
     power: float
-    dtype: np.dtype = Source.dtype
+    dtype: np.dtype = BlockReader.dtype
 
     def __post_init__(self) -> None:
         self.shape = self.variance.shape
@@ -192,7 +192,7 @@ class _Rescaled(Source):
 def raised(variance: Voxels, power: float, pivot: float) -> Voxels:
     """(variance / pivot) ** power. The pivot keeps that within float32."""
     factors = np.full(variance.shape[0], 1 / pivot)
-    return variance if power == 1 else variance.then(_Rescaled(variance.source, factors, power))
+    return variance if power == 1 else variance.then(_Rescaled(variance.reader, factors, power))
 
 
 def stated_variance(cube: xr.DataArray) -> Voxels | None:
@@ -208,7 +208,7 @@ def stated_variance(cube: xr.DataArray) -> Voxels | None:
         return None
     data, voxels = Voxels.of(cube.data), Voxels.of(variance.data)
     factors = np.full(len(cube), square.to(unit**2) if is_known else 1.0)  # type: ignore[operator, union-attr]
-    source = data.source
+    source = data.reader
     while isinstance(source, Sliced):
         source = source.inputs[0]
     if isinstance(source, _EDITS):
@@ -216,7 +216,7 @@ def stated_variance(cube: xr.DataArray) -> Voxels | None:
     if (factors == 1).all():
         return voxels
     dtype = np.dtype("float32" if abs(np.log10(factors)).max() < 20 else "float64")
-    return voxels.then(_Rescaled(voxels.source, factors, 1, dtype))
+    return voxels.then(_Rescaled(voxels.reader, factors, 1, dtype))
 
 
 def _to_scatter(planes: PlaneNoise, factors: np.ndarray) -> np.ndarray:

@@ -124,7 +124,7 @@ def find(
             check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
         job.geometry.announce()
         # A cluster would copy a cube that is already in memory.
-        is_large = not job.is_small and not Voxels.of(job.cube.data).source.in_memory
+        is_large = not job.is_small and not Voxels.of(job.cube.data).reader.in_memory
         stack.enter_context(scheduler(settings["workers"], is_large, settings["scheduler"]))
         stack.enter_context(progress_bars(progress))
         cube, searched = job.cube, job.store or job.source

@@ -14,7 +14,7 @@ from cubeflow.engine.graph import MOST_TASKS, Voxels
 from cubeflow.engine.stages import Stage, first_stage
 from cubeflow.engine.tiling import check_tile, plan_tile, task_bytes, worker_threads
 from cubeflow.io.zarr.convert import chunk_shape, conversion_tiles
-from cubeflow.io.zarr.store import StoreSource
+from cubeflow.io.zarr.store import StoreReader
 from cubeflow.run.finders import FindOptions, domain_named
 from cubeflow.run.folder import files as folder
 from cubeflow.run.job import Job, PathLike
@@ -127,7 +127,7 @@ def planned_stages(job: Job) -> dict[str, Stage]:
     voxels, stages = Voxels.of(cube.data), dict[str, Any]()
     if job.store is not None:
         stages["convert"] = first_stage(voxels.map, "convert", print, conversion_tiles(voxels))
-        voxels = Voxels(StoreSource(job.store, cube.shape, chunk_shape(cube.shape)))
+        voxels = Voxels(StoreReader(job.store, cube.shape, chunk_shape(cube.shape)))
     stages |= domain_named(job.geometry.domain).planned_noise(cube, voxels, settings)
     stages["search"] = job.finder.planned_search(cube, settings)
     if stages["search"] is None:  # its halos follow from the measured noise

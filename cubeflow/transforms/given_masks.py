@@ -15,7 +15,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.mask_links import link_runs
 from cubeflow.core.mask_runs import bounds, make_disjoint
 from cubeflow.core.masks import Masks
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.cube import open_cube
 from cubeflow.io.tables.positions import sky_to_pixels, to_channels
@@ -73,7 +73,7 @@ def _read(geometry: Geometry, mask: xr.DataArray, split: bool) -> Masks:
     return Masks(peaks, runs[order], source[order], np.zeros(len(runs), bool), np.zeros(0, int))
 
 
-def _runs(read: Reader, box: Box, _: None) -> tuple[np.ndarray, np.ndarray]:
+def _runs(read: ReadBox, box: Box, _: None) -> tuple[np.ndarray, np.ndarray]:
     block = read(box)
     marked = np.flatnonzero(block > 0)
     labels = block.ravel()[marked]

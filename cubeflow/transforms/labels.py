@@ -11,7 +11,7 @@ from cubeflow.core.cube import VARIANCE, as_cube, like
 from cubeflow.core.mask_runs import paint
 from cubeflow.core.masks import Masks
 from cubeflow.engine.graph import Voxels
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.engine.tiling import plan_tile
 
 
@@ -35,7 +35,7 @@ def label_cube(cube: Any, masks: Masks, ids: Any = None) -> xr.DataArray:
 
 
 @dataclass(eq=False)
-class _Labels(Source):
+class _Labels(BlockReader):
     shape: Triple
     runs: np.ndarray  # sorted by z
     labels: np.ndarray

@@ -35,7 +35,7 @@ def rebin(cube: Any, factors: PerAxis, *, tile: Any = None) -> xr.DataArray:
     if not all(shape):
         raise CubeflowError(f"factors {factors} exceed the cube's shape {cube.shape}")
     fine = Voxels.of(cube.data)
-    source = Reduced(partial(_mean, factors), fine.source, factors, shape)
+    source = Reduced(partial(_mean, factors), fine.reader, factors, shape)
     data = fine.then(source).lazy(
         "rebin", plan_tile(shape, source.halo, 48) if tile is None else check_tile(tile)
     )

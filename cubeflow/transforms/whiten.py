@@ -11,7 +11,7 @@ from cubeflow.core.boxes import Box, even
 from cubeflow.core.checks import check_count
 from cubeflow.core.cube import as_cube, like
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.overlap import map_overlap
 from cubeflow.transforms.clipped_planes import clipped_planes, steady_planes
 
@@ -98,7 +98,7 @@ def _patches(size: int, patch: int) -> list[tuple[int, int]]:
     return [(start, start + side) for start in starts]
 
 
-def _sample(stride: int, read: Reader, box: Box, _: None) -> np.ndarray:
+def _sample(stride: int, read: ReadBox, box: Box, _: None) -> np.ndarray:
     return read(box)[:, ::stride, ::stride].copy()
 
 

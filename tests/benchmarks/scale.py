@@ -29,10 +29,10 @@ import cubeflow
 from cubeflow.core.boxes import Box
 from cubeflow.engine import stages
 from cubeflow.engine.graph import MOST_TASKS, Voxels
-from cubeflow.engine.readers import Source
+from cubeflow.engine.readers import BlockReader
 from cubeflow.io.fits.writer import write_fits
 from cubeflow.io.storage.ranges import byte_range, strides_of
-from cubeflow.io.zarr.store import StoreSource
+from cubeflow.io.zarr.store import StoreReader
 from cubeflow.run.job import Job
 from cubeflow.run.plan import planned_stages
 
@@ -86,11 +86,11 @@ def graph(_):
     )
 
 
-class Repeated(Source):
+class Repeated(BlockReader):
     """A stored simulation, side by side with itself. Drawing 40 GB afresh for each stage takes far longer."""
 
     def __init__(self, block, shape):
-        self.block, self.shape = Voxels.of(block.data).source, shape
+        self.block, self.shape = Voxels.of(block.data).reader, shape
 
     def read(self, box, chunks):
         started, values = time.thread_time(), np.empty(box.shape, self.dtype)
@@ -201,7 +201,7 @@ def task_cost():
 def stage_costs(path, method):
     """By stage: CPU seconds, and bytes fetched as from an object store. Then the seconds of the rest."""
     seconds, fetched = collections.Counter(), collections.Counter()
-    run_graph, read, current = stages.run_graph, StoreSource.read, [None]
+    run_graph, read, current = stages.run_graph, StoreReader.read, [None]
 
     def timed(label, *arguments):
         current[0], started = label, time.process_time()
@@ -215,7 +215,7 @@ def stage_costs(path, method):
 
     warm_up(method=method)
     started = time.process_time()
-    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(StoreSource, "read", counted):
+    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(StoreReader, "read", counted):
         cubeflow.find(path, path.with_suffix(".run"), method=method, progress=False)
     return seconds, fetched, time.process_time() - started - seconds.total()
 

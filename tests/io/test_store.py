@@ -11,7 +11,7 @@ import cubeflow
 from cubeflow import CubeflowError
 from cubeflow.core.boxes import Box
 from cubeflow.io.storage.location import Location
-from cubeflow.io.zarr.store import StoreSource
+from cubeflow.io.zarr.store import StoreReader
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_any_box_of_a_store_reads_as_numpy_slices_it(tmp_path_factory, seed):
     rng = np.random.default_rng(seed)
     shape, chunk = rng.integers(1, 12, (2, 3))
     values, whole = rng.random(shape, "float32"), Box.whole(shape)
-    store = StoreSource(Location(tmp_path_factory.mktemp("store")), whole.stop, Box.whole(chunk).stop)
+    store = StoreReader(Location(tmp_path_factory.mktemp("store")), whole.stop, Box.whole(chunk).stop)
     store.write(whole, values)
     box = Box.of(start := rng.integers(0, shape), rng.integers(start, shape) + 1)
     np.testing.assert_array_equal(store.read(box, {}), values[box.slices])

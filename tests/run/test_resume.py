@@ -26,7 +26,7 @@ from cubeflow.engine.digest import Digester
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.lock import locked
 from cubeflow.io.storage.packing import pack, unpack
-from cubeflow.io.zarr.store import StoreSource
+from cubeflow.io.zarr.store import StoreReader
 from cubeflow.radio.noise.model import Continuum
 
 
@@ -109,8 +109,8 @@ def test_a_changed_input_is_searched_afresh(search, hdu, tmp_path, changed):
 
 
 def test_an_input_that_changes_during_a_conversion_is_an_error(monkeypatch):
-    write = StoreSource.write
-    monkeypatch.setattr(StoreSource, "write", lambda *a: (write(*a), os.utime("cube.fits", (1, 1)))[0])
+    write = StoreReader.write
+    monkeypatch.setattr(StoreReader, "write", lambda *a: (write(*a), os.utime("cube.fits", (1, 1)))[0])
     with pytest.raises(CubeflowError, match="changed while"):
         cubeflow.convert("cube.fits", "cube.zarr")
     with pytest.raises(CubeflowError, match="incomplete"):

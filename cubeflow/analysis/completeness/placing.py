@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 
 Test = Callable[[np.ndarray], np.ndarray]  # says yes or no of each (z, y, x)
 _FILLING = 0.2  # the share of the cube that the boxes around one search's sources may fill
@@ -29,7 +29,7 @@ def values_at(cube: xr.DataArray, places: np.ndarray) -> np.ndarray:
     return np.array(Voxels.of(cube.data).map("places", _value, boxes))
 
 
-def _value(read: Reader, box: Box, _: None) -> float:
+def _value(read: ReadBox, box: Box, _: None) -> float:
     return float(read(box).item())
 
 

@@ -25,7 +25,7 @@ from cubeflow.core.header.cards import (
 )
 from cubeflow.core.header.interpret import interpret
 from cubeflow.core.seeing import FSF_CARD
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.fits import companions, layout
 from cubeflow.io.fits.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.storage.location import Location
@@ -41,7 +41,7 @@ _STOKES: dict[float, str] = dict(
 _unpacking = threading.Lock()
 
 
-class FitsSource(Source):
+class FitsReader(BlockReader):
     """One image HDU, as (z, y, x) whatever the order of its axes.
 
     Attributes
@@ -52,12 +52,12 @@ class FitsSource(Source):
         If the file gives one for each channel.
     notes : list of str
         What was assumed in choosing the HDU, the Stokes plane and the beam.
-    variance : FitsSource or None
+    variance : FitsReader or None
         Of an optical cube. Voxels that its flags mark are NaN.
     """
 
-    variance: "FitsSource | None" = None
-    flags: "FitsSource | None" = None
+    variance: "FitsReader | None" = None
+    flags: "FitsReader | None" = None
     beams: np.ndarray | None = None
     power = 1
 

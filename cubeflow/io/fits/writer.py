@@ -14,7 +14,7 @@ import xarray as xr
 from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.engine.execute import progress_bars, writing_to
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.cube import open_cube
 from cubeflow.io.fits import hdus
@@ -65,7 +65,7 @@ def write_fits(
             hdus.write_slabs(file, (), "u1", [], hdus.cards(seeing | cards))
             append_cube(file, cube, headers.of((1, 2, 3), **own | cards | {"EXTNAME": "DATA"}))
             text = headers.of((1, 2, 3), EXTNAME="STAT", BUNIT=headers.squared_unit)
-            _append_voxels(file, variance, text, variance.source.dtype.str[1:])
+            _append_voxels(file, variance, text, variance.reader.dtype.str[1:])
         if headers.beam_table:
             headers.write_beams(file)
     return path
@@ -87,7 +87,7 @@ def _append_voxels(
     offset = file.tell()
     file.truncate(offset + hdus.padded(int(dtype[1]) * whole.size))
     file.flush()
-    tile = plan_tile(whole.shape, voxels.source.halo, 48, (1, 1, width))
+    tile = plan_tile(whole.shape, voxels.reader.halo, 48, (1, 1, width))
     rows = [Box((*box.start[:2], 0), (*box.stop[:2], width)) for box in filled or ()]
     boxes = [part for box in ([whole] if filled is None else rows) for part in box.split(tile)]
     with writing_to(path := Path(file.name).resolve()):
@@ -96,7 +96,7 @@ def _append_voxels(
 
 
 def _write_rows(
-    path: Path, offset: int, shape: tuple[int, ...], dtype: str, read: Reader, box: Box, _: None
+    path: Path, offset: int, shape: tuple[int, ...], dtype: str, read: ReadBox, box: Box, _: None
 ) -> None:
     with path.open("r+b") as file:
         for z, plane in enumerate(read(box), box.start[0]):

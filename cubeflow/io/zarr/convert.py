@@ -18,13 +18,13 @@ from cubeflow.core.cube import DIMS, VARIANCE, variance_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.digest import Digester
 from cubeflow.engine.execute import progress_bars
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import plan_tile, task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.journal import cannot_write
 from cubeflow.io.storage.location import PARTIAL, Location
 from cubeflow.io.storage.lock import LOCK, locked
-from cubeflow.io.zarr.store import CHUNK, FORMAT_VERSION, ROOT, VARIABLE, StoreSource, out_of_sight, read_mark
+from cubeflow.io.zarr.store import CHUNK, FORMAT_VERSION, ROOT, VARIABLE, StoreReader, out_of_sight, read_mark
 
 log = logging.getLogger("cubeflow")
 
@@ -91,9 +91,9 @@ def chunk_shape(shape: Triple) -> Triple:
 def conversion_tiles(voxels: Voxels) -> list[Box]:
     """Boxes of whole chunks, so that each chunk has one writer."""
     z, y, x = chunk_shape(voxels.shape)
-    if voxels.source.is_remote:  # a part of a row costs as much to fetch as all of it
+    if voxels.reader.is_remote:  # a part of a row costs as much to fetch as all of it
         x *= min(-(-voxels.shape[2] // x), max(task_bytes() // (6 * z * y * x), 1))
-    halo = voxels.source.halo
+    halo = voxels.reader.halo
     return Box.whole(voxels.shape).split(plan_tile(voxels.shape, halo, 16 if any(halo) else 64, (z, y, x)))
 
 
@@ -153,7 +153,7 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
     chunk = chunk_shape(cube.shape)
     whole = _whole_chunks(path, chunk)
     for name, voxels in parts.items():
-        store, tiles = StoreSource(path, cube.shape, chunk, name), conversion_tiles(voxels)
+        store, tiles = StoreReader(path, cube.shape, chunk, name), conversion_tiles(voxels)
         left = [box for box in tiles if any(store.file(at) not in whole for at, _ in box.cells(chunk))]
         if len(left) < len(tiles):
             log.info("resuming convert: %d of %d tiles are done", len(tiles) - len(left), len(tiles))
@@ -171,15 +171,15 @@ def _whole_chunks(path: Location, chunk: Triple) -> set[str]:
 def has_every_chunk(path: Location, cube: xr.DataArray) -> bool:
     """Whether the store of a cube holds all of its voxels."""
     chunk, names = chunk_shape(cube.shape), [VARIABLE, *{VARIANCE} & set(map(str, cube.coords))]
-    stores, whole = [StoreSource(path, cube.shape, chunk, name) for name in names], _whole_chunks(path, chunk)
+    stores, whole = [StoreReader(path, cube.shape, chunk, name) for name in names], _whole_chunks(path, chunk)
     return all(store.file(at) in whole for store in stores for at, _ in Box.whole(cube.shape).cells(chunk))
 
 
 def _recipe(parts: dict[str, Voxels]) -> str | None:
     """A name for these voxels, if another process could tell that it has the same."""
-    if any(voxels.arrays or voxels.source.in_memory for voxels in parts.values()):
+    if any(voxels.arrays or voxels.reader.in_memory for voxels in parts.values()):
         return None
-    return Digester()({name: voxels.source for name, voxels in parts.items()})
+    return Digester()({name: voxels.reader for name, voxels in parts.items()})
 
 
 def _skeleton(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
@@ -206,7 +206,7 @@ def _skeleton(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
     return {name: data.to_bytes() for name, data in files.items() if name != ROOT}
 
 
-def _write_tile(store: StoreSource, job: str, read: Reader, box: Box, _: None) -> None:
+def _write_tile(store: StoreReader, job: str, read: ReadBox, box: Box, _: None) -> None:
     block = read(box)
     if (mark := read_mark(store.path)) is None:
         raise out_of_sight(store.path)

@@ -11,10 +11,10 @@ from xarray.core import indexing
 from cubeflow.core.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, check_shape
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import Voxels
-from cubeflow.engine.readers import Source
+from cubeflow.engine.readers import BlockReader
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.storage.location import Location
-from cubeflow.io.zarr.store import ROOT, VARIABLE, StoreSource, check_mark, open_dataset, read_mark
+from cubeflow.io.zarr.store import ROOT, VARIABLE, StoreReader, check_mark, open_dataset, read_mark
 
 _PLAIN_CHUNKS = {
     "data_type": "float32",
@@ -29,7 +29,7 @@ _OTHER_FOLDERS = {
 }
 
 
-def lazy_array(source: Source, label: str) -> Any:
+def lazy_array(source: BlockReader, label: str) -> Any:
     """A source as a Dask array, in tiles that suit any operation."""
     return Voxels(source).lazy(label, plan_tile(source.shape, bytes_per_voxel=48))
 
@@ -82,7 +82,7 @@ def _own(path: Location, dataset: xr.Dataset, job: str | None) -> xr.DataArray:
     def lazy(name: str) -> Any:
         if not all(dataset[name].encoding["chunks"]):
             raise CubeflowError(f"the store is damaged, and {name} has empty chunks: convert again")
-        source = StoreSource(path, stored.shape, dataset[name].encoding["chunks"], name, job)
+        source = StoreReader(path, stored.shape, dataset[name].encoding["chunks"], name, job)
         return lazy_array(source, "read-zarr")
 
     coords = stored.coords.to_dataset().drop_vars(VARIANCE, errors="ignore").load().coords

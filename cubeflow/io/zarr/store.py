@@ -17,7 +17,7 @@ import xarray as xr
 
 from cubeflow.core.boxes import Box, Part, Triple
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.ranges import IN_FLIGHT, byte_range, strides_of
 
@@ -67,7 +67,7 @@ def out_of_sight(path: Location) -> CubeflowError:
     )
 
 
-class StoreSource(Source):
+class StoreReader(BlockReader):
     """The voxels of a store that `convert` wrote, in the conversion `job` if that is known."""
 
     def __init__(

@@ -13,7 +13,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.numerics.robust import APART
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
-from cubeflow.engine.readers import SLAB_VOXELS, Chunks, Reduced, Source
+from cubeflow.engine.readers import SLAB_VOXELS, BlockReader, Chunks, Reduced
 from cubeflow.engine.tiling import check_tile, plan_tile
 from cubeflow.io.variance import raised
 from cubeflow.optical.cleaning.continuum_knots import (
@@ -81,7 +81,7 @@ def lazy_product(
 ) -> xr.DataArray:
     """`cleaned` as a cube."""
     voxels = cleaned(cube, noise, product)
-    tile = plan_tile(cube.shape, voxels.source.halo, 16) if tile is None else check_tile(tile)
+    tile = plan_tile(cube.shape, voxels.reader.halo, 16) if tile is None else check_tile(tile)
     result = cube.copy(deep=False, data=voxels.lazy(label, tile))
     return (
         result if product == "lines" else result.drop_vars(VARIANCE, errors="ignore").assign_attrs(units="")
@@ -106,11 +106,11 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
     errors = 1.15 * noise.sigma.min() * np.add.reduceat(weights, np.arange(0, len(weights), length)) ** -0.5
     means = Reduced(
         partial(_block_means, weights.astype("float32"), length),
-        data.source,
+        data.reader,
         (length, 1, 1),
         (len(errors), *cube.shape[1:]),
     )
-    source = _Cleaned(means, others[0].source if others else None, errors.astype("float32"), noise, product)
+    source = _Cleaned(means, others[0].reader if others else None, errors.astype("float32"), noise, product)
     return data.then(source, *others)
 
 
@@ -126,11 +126,11 @@ def _block_means(
 
 
 @dataclass(eq=False)
-class _Cleaned(Source):
+class _Cleaned(BlockReader):
     """The continuum's long halo passes through as block means, so a task holds little beyond its box."""
 
     means: Reduced
-    variance: Source | None
+    variance: BlockReader | None
     errors: np.ndarray  # of each block's mean
     noise: OpticalNoise
     product: Product

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.numerics.filters import bin_weighted
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import check_noise, cleaned
 from cubeflow.optical.cleaning.starless import Star, StarlessNoise
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources
@@ -59,7 +59,7 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
 
 
 def _star(
-    noise: OpticalNoise, scatter: Scatter, read: Reader, box: Box, row: np.ndarray
+    noise: OpticalNoise, scatter: Scatter, read: ReadBox, box: Box, row: np.ndarray
 ) -> tuple[Star, np.ndarray]:
     """The star of a `row` of (y, x, glare), and the share of the roughness that its removal leaves."""
     place, (y, x) = row[:2], np.ogrid[box.slices[1:]]
@@ -113,7 +113,7 @@ def _heights(snr: np.ndarray, kms: float) -> np.ndarray:
 
 
 def _depths(
-    noise: OpticalNoise, filters: SeeingFilters, star: Star, used: np.ndarray, read: Reader, box: Box
+    noise: OpticalNoise, filters: SeeingFilters, star: Star, used: np.ndarray, read: ReadBox, box: Box
 ) -> np.ndarray:
     """The summed depth of the filtered cube at each pixel, with the star and without."""
     depths = np.zeros((2, *box.shape[1:]))

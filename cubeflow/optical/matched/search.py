@@ -9,7 +9,7 @@ from astropy.table import Table
 from cubeflow.core.boxes import Box
 from cubeflow.core.cube import as_cube
 from cubeflow.detection.scan import scan
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.tiling import check_tile, plan_tile
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.cleaning.star_subtraction import without_stars
@@ -49,7 +49,7 @@ def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: 
     before, after = bank.halo
     if tile is None:
         tile = plan_tile(
-            noise.shape, (np.add(after, voxels.source.halo) // (2, 1, 1)).tolist(), _BYTES_PER_VOXEL
+            noise.shape, (np.add(after, voxels.reader.halo) // (2, 1, 1)).tolist(), _BYTES_PER_VOXEL
         )
     cores = whole.split(check_tile(tile))
     boxes = [Box.of(np.subtract(core.start, before), np.add(core.stop, after)).clip(whole) for core in cores]
@@ -60,7 +60,7 @@ def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: 
     return peak_table(np.concatenate([rows for rows, _ in results]), depths, bank, noise)
 
 
-def _search(bank: LineBank, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, np.ndarray]:
+def _search(bank: LineBank, read: ReadBox, box: Box, core: Box) -> tuple[np.ndarray, np.ndarray]:
     """Rows of (z, y, x, signed snr, size index, reach, the summit's z, y, x), and `scan`'s depths."""
     block, planes, origin = read(box), box.slices[0], np.array(box.start)
     cubes = tuple(bank.filters.apply(block, np.arange(box.start[0], box.stop[0])))

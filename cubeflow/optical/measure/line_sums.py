@@ -15,7 +15,7 @@ from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.moments import Sums, image_moments
 from cubeflow.detection.stacking import Spectrum
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.spectra import extract_spectra, sky_scatter
@@ -80,7 +80,7 @@ def sum_line_masks(cube: xr.DataArray, masks: Masks, noise: OpticalNoise) -> Tab
 
 
 def _sum(
-    sky: np.ndarray, lags: np.ndarray, scale: np.ndarray, typical: float, read: Reader, box: Box, item: tuple
+    sky: np.ndarray, lags: np.ndarray, scale: np.ndarray, typical: float, read: ReadBox, box: Box, item: tuple
 ) -> tuple[float, ...]:
     (runs, excess), slabs = item, []
     for slab in box.pieces((max(_SLAB_VOXELS // (box.shape[1] * box.shape[2]), 1), *box.shape[1:])):

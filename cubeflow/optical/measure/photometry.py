@@ -10,7 +10,7 @@ from scipy import spatial
 from cubeflow.core.boxes import Box
 from cubeflow.core.catalog import Flag
 from cubeflow.core.numerics.fitting import fit_shape
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.cleaning.starless import stars_in
 from cubeflow.optical.matched.line_bank import Scatter
@@ -74,7 +74,7 @@ def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
     return Flag.SKY_EDGE * bool((inward * noise.sampling.sides).min() < size)
 
 
-def _measure(noise: OpticalNoise, refine: bool, read: Reader, box: Box, job: _Job) -> list[dict[str, float]]:
+def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _Job) -> list[dict[str, float]]:
     emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
     fits = [line.fit for line in emitter.lines + emitter.unlisted]
     for at, line in enumerate(emitter.lines):

@@ -9,7 +9,7 @@ import xarray as xr
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import Product, check_noise, cleaned
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
@@ -114,7 +114,7 @@ def _extract(
     starts: np.ndarray,
     moffats: np.ndarray,
     unit: float,
-    read: Reader,
+    read: ReadBox,
     box: Box,
     sites: np.ndarray,
 ) -> np.ndarray:

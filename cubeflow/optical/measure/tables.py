@@ -1,18 +1,16 @@
 """The two tables of an optical search."""
 
-from typing import Any
-
-import astropy.units as u
 import numpy as np
-from astropy.table import Column, MaskedColumn, Table
+from astropy.table import Table
 
-from cubeflow.core.catalog import COLUMNS, Flag
-from cubeflow.core.flux import LINE_FLUX, line_flux_scale
+from cubeflow.core.catalog import Flag, as_columns, build_table
+from cubeflow.core.flux import line_flux_scale
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_columns import frames_of, sky_names, sky_values
 from cubeflow.optical.matched.continuum_sources import hosts_of
+from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
 from cubeflow.optical.measure.photometry import edge_flag
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.redshift.grouping import Emitter
@@ -22,41 +20,6 @@ _EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0
 # By which a line's centre may miss the galaxy's.
 _SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
-# Name: (type or unit, description).
-_LINES: dict[str, tuple[Any, str]] = {
-    "source": (int, "The id of the object in the catalogue"),
-    "name": (str, "Of the line, if the object has a redshift"),
-    **{axis: (None, COLUMNS[axis][1]) for axis in "xyz"},
-    "wavelength": (u.AA, "Observed; meta['medium'] says air or vacuum"),
-    "flux": (LINE_FLUX, "Of the whole source, and of both members of a close doublet"),
-    "fwhm": (u.AA, "Observed, with the line spread function; of each member of a doublet"),
-    "snr": (None, "Signal-to-noise ratio of the line alone"),
-    "significance": (None, "snr for a sure line; else the snr at which a lone line is about as reliable"),
-    "reliability": (None, "Probability that the line is real"),
-    "guided": (bool, "Whether it took the object's redshift to find the line"),
-    "flag": (int, COLUMNS["flag"][1]),
-    "voxel_sum": (None, "The flux as a sum of voxels, in the cube's unit"),
-}
-_SOURCES: dict[str, tuple[Any, str]] = {
-    "id": (int, "Row number from 1: emitters in falling snr, then the sources without lines"),
-    "name": (str, COLUMNS["name"][1]),
-    **{axis: (None, COLUMNS[axis][1]) for axis in "xy"},
-    "z": (None, "Of the strongest line, 0-based plane"),
-    **{name: (u.deg, COLUMNS[name][1]) for name in ("ra", "dec")},
-    "line": (str, "The name of the strongest line, if the object has a redshift"),
-    "wavelength": (u.AA, "Of the strongest line"),
-    "flux": (LINE_FLUX, "Of the strongest line"),
-    "snr": (None, "Of the strongest line"),
-    "reliability": (None, COLUMNS["reliability"][1]),
-    "flag": (int, COLUMNS["flag"][1]),
-    "redshift": (None, "From vacuum wavelengths, in the cube's frame of rest"),
-    "redshift_probability": (None, "That the lines are named rightly"),
-    "n_lines": (int, "Rows in the table of lines"),
-    "continuum": (bool, "Whether the white-light image shows the source"),
-    "continuum_snr": (None, "In the white-light image"),
-    "size": (u.arcsec, "FWHM with the seeing, in the strongest line or else in white light"),
-}
-_WITH_ERRORS = {"x", "y", "z", "ra", "dec", "wavelength", "flux", "fwhm", "voxel_sum", "redshift"}
 
 
 def build_tables(
@@ -86,12 +49,11 @@ def build_tables(
     meta = frames_of(geometry) | {"pixel_arcsec": noise.sampling.pixel}
     meta |= {"medium": "air" if geometry.spectral_type == "AWAV" else "vacuum"}
     meta["seeing_arcsec"] = float(noise.seeing.fwhm(np.median(noise.sampling.wavelength)))
-    catalog = _table(_on_sky(sources, noise.sampling, geometry), _SOURCES, meta)
-    for old, new in zip(("ra", "dec"), sky_names(geometry), strict=True):
-        catalog.rename_columns([old, f"{old}_err"], [new, f"{new}_err"])
-    table = _table(lines, _LINES, meta)
-    table["voxel_sum"].unit = table["voxel_sum_err"].unit = geometry.unit
-    return catalog, table
+    objects = as_columns(_on_sky(sources, noise.sampling, geometry), OBJECT_COLUMNS)
+    return (
+        build_table(objects, OBJECT_COLUMNS, meta, sky=sky_names(geometry)),
+        build_table(as_columns(lines, LINE_COLUMNS), LINE_COLUMNS, meta, {"voxel_sum": geometry.unit}),
+    )
 
 
 def _strongest(rows: list[dict]) -> dict:
@@ -173,17 +135,3 @@ def _on_sky(sources: list[dict], sampling: Sampling, geometry: Geometry) -> list
     return [
         source | {name: column[at] for name, column in world.items()} for at, source in enumerate(sources)
     ]
-
-
-def _table(rows: list[dict], columns: dict[str, tuple[Any, str]], meta: dict[str, Any]) -> Table:
-    table = Table(meta=dict(meta))
-    for name, (kind, description) in columns.items():
-        if isinstance(kind, type):
-            table[name] = Column([row[name] for row in rows], dtype=kind, description=description)
-            continue
-        for key, text in ((name, description), (f"{name}_err", f"1σ error of {name}"))[
-            : 1 + (name in _WITH_ERRORS)
-        ]:
-            values = np.array([row.get(key, np.nan) for row in rows], float)
-            table[key] = MaskedColumn(values, mask=~np.isfinite(values), unit=kind, description=text)
-    return table

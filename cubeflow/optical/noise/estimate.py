@@ -11,7 +11,7 @@ from scipy import ndimage
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.smoothing import bin_map
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.cleaning.continuum_knots import blank_spikes, count_valid, whiten
 from cubeflow.optical.cleaning.sky_residuals import (
@@ -83,7 +83,7 @@ def _patch(
     field: np.ndarray,
     filters: SeeingFilters,
     contrast: float,
-    read: Reader,
+    read: ReadBox,
     box: Box,
     core: Box,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Depths]:

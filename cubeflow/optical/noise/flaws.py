@@ -7,7 +7,7 @@ import numpy as np
 
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.engine.graph import Voxels
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import moffat
 
@@ -29,12 +29,12 @@ def spikes_in(spikes: np.ndarray, box: Box) -> np.ndarray:
 def without_flaws(data: Voxels, fill: float | None, spikes: np.ndarray | None = None) -> Voxels:
     """With NaN in place of the value `fill`, and at the `spikes`."""
     spikes = np.empty((0, 3), int) if spikes is None else spikes
-    return data if fill is None and not len(spikes) else data.then(_Blanked(data.source, fill, spikes))
+    return data if fill is None and not len(spikes) else data.then(_Blanked(data.reader, fill, spikes))
 
 
 @dataclass(eq=False)
-class _Blanked(Source):
-    data: Source
+class _Blanked(BlockReader):
+    data: BlockReader
     fill: float | None
     spikes: np.ndarray
 

@@ -11,7 +11,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
 from cubeflow.core.numerics.smoothing import smooth_map
 from cubeflow.detection.fill_value import fill_value
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.io.variance import (
     MISTAKEN,
     PlaneNoise,
@@ -86,7 +86,7 @@ def _by_pixel(voxels: Voxels, sigma: np.ndarray, has_variance: bool) -> np.ndarr
 
 
 def _pixel_levels(
-    starts: np.ndarray, length: int, sigma: np.ndarray, read: Reader, box: Box, _: None
+    starts: np.ndarray, length: int, sigma: np.ndarray, read: ReadBox, box: Box, _: None
 ) -> np.ndarray:
     """The squared relative noise of each pixel and the samples behind it, for two halves of the planes."""
     samples = []

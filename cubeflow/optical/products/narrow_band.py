@@ -10,7 +10,7 @@ from astropy.table import Table
 from cubeflow.core.boxes import Box
 from cubeflow.core.line_list import REST
 from cubeflow.core.sky_positions import column
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.noise.model import OpticalNoise
 
@@ -34,7 +34,7 @@ def narrow_bands(cube: xr.DataArray, noise: OpticalNoise, boxes: list[Box]) -> l
     return cleaned(cube, noise, "pair").map("narrow bands", add, boxes, gains) if boxes else []
 
 
-def _sum(steps: np.ndarray, read: Reader, box: Box, gain: float) -> np.ndarray:
+def _sum(steps: np.ndarray, read: ReadBox, box: Box, gain: float) -> np.ndarray:
     residual, inverse = (np.asarray(each, float) for each in read(box))
     step, good = steps[box.slices[0], None, None], inverse > 0
     variance = np.divide(step, inverse, out=np.zeros(box.shape), where=good) ** 2

@@ -13,7 +13,7 @@ from astropy.table import Table
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.sky_positions import column
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.io.fits import hdus
 from cubeflow.io.fits.hdus import PRODUCTS_VERSION
 from cubeflow.io.variance import stacked, stated_variance
@@ -123,7 +123,7 @@ class OpticalProductMaker:
         return lambda part: iter([parts[part]])
 
     def writer(self) -> "OpticalWriter":
-        dtype = None if self._variance is None else self._variance.source.dtype.str[1:]
+        dtype = None if self._variance is None else self._variance.reader.dtype.str[1:]
         return OpticalWriter(hdus.Headers(self.cube), hdus.columns_of(self.lines), dtype)
 
     @cached_property
@@ -147,11 +147,11 @@ def _write_source(
         writer.write(file, ids[products.row], names[products.row], products, slabs)
 
 
-def _read(read: Reader, box: Box, _: None) -> np.ndarray:
+def _read(read: ReadBox, box: Box, _: None) -> np.ndarray:
     return read(box)
 
 
-def _finish(finish: Callable[..., Any], read: Reader, box: Box, products: OpticalProducts) -> None:
+def _finish(finish: Callable[..., Any], read: ReadBox, box: Box, products: OpticalProducts) -> None:
     finish(products, lambda part: (read(slab)[part] for slab in box.pieces((_SLAB_PLANES, *box.shape[1:]))))
 
 

@@ -12,7 +12,7 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.optical.cleaning.clean import check_noise, cleaned, normalize
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.line_bank import Scatter
@@ -108,7 +108,7 @@ def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
     return replace(model, correlation=float((2 * (noise.correlation * shares).sum(1) - 1).prod()))
 
 
-def _cut(scatter: Scatter, excess: np.ndarray, read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _cut(scatter: Scatter, excess: np.ndarray, read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """The noise allows for sky residuals and for a bright continuum's roughness."""
     (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
     inverse = np.where(inverse > 0, inverse, np.nan)
@@ -144,5 +144,5 @@ def _paper(
     return replace(result, objects=objects[(objects["group"] >= 0) | (classes[*pixel] > 0)])
 
 
-def _cut_whole(read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _cut_whole(read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     return read(box), np.ones(1)

@@ -12,7 +12,7 @@ from astropy.table import Table
 from cubeflow.core.boxes import Box
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.partition import plan_cores
 from cubeflow.optical.selfi.extremes import discovery_threshold, p_values, proposition_map, scan_extremes
 
@@ -150,7 +150,7 @@ def max_test(
     return MaxTest(cube, false_alarm or FALSE_ALARM, false_discovery, exclude, tile, ceiling)
 
 
-def _scan_tile(read: Reader, box: Box, core: Box) -> _Scan:
+def _scan_tile(read: ReadBox, box: Box, core: Box) -> _Scan:
     block = read(box).astype("float32", copy=False)
     start, stop = Box.of(*np.subtract(core, box.start))
     maps, flat = scan_extremes(block, start, stop, _FLOOR)

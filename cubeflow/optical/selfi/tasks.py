@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cubeflow.core.boxes import Box
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.optical.selfi.sampler.group_fit import Fit, Model, fit_group
 from cubeflow.optical.selfi.sampler.groups import group_seeds, reach
 
-Cutter = Callable[[Reader, Box], tuple[np.ndarray, np.ndarray]]
+Cutter = Callable[[ReadBox, Box], tuple[np.ndarray, np.ndarray]]
 _MARGIN = 1.8  # widths of data beyond the furthest centre
 
 
@@ -55,7 +55,7 @@ def sample_groups(
     return voxels.map(label, partial(_fit, cut), boxes, jobs)
 
 
-def _fit(cut: Cutter, read: Reader, box: Box, job: _Job) -> Fit:
+def _fit(cut: Cutter, read: ReadBox, box: Box, job: _Job) -> Fit:
     (snr, sigma), sign = cut(read, box), np.sign(job.seeds[0, 3])
     seeds = np.column_stack([job.seeds[:, :3] - box.start, abs(job.seeds[:, 3:])])
     rng = np.random.default_rng(job.seeds[0, :3].astype(int).tolist())

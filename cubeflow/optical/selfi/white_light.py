@@ -7,7 +7,7 @@ from scipy import spatial
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.selfi.sampled import Sampled, axes_in_pixels
@@ -78,6 +78,6 @@ def bright_spaxels(noise: OpticalNoise) -> np.ndarray:
     return white_light(noise)[0] > _LIGHT
 
 
-def _cut(read: Reader, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _cut(read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     snr, sigma = read(box)
     return snr[None], sigma[None]

@@ -10,7 +10,7 @@ from cubeflow.core.numerics.moments import line_widths
 from cubeflow.core.numerics.paint import add_products, share_with_neighbours
 from cubeflow.core.numerics.render import boxes_touching
 from cubeflow.core.numerics.white_noise import white_noise
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.optical.simulate import body_spectra as spectra
 from cubeflow.optical.simulate import images
 from cubeflow.optical.simulate.bodies import Body
@@ -33,7 +33,7 @@ def _continuum(body: Body, spectrograph: Spectrograph, channels: int) -> tuple[l
     return weighted, np.concatenate(nodes)
 
 
-class Scene(Source):
+class Scene(BlockReader):
     """Stars and galaxies through the seeing, plus noise and what is left of the sky."""
 
     def __init__(self, shape: Triple, seed: int, spectrograph: Spectrograph, bodies: list[Body]) -> None:
@@ -138,7 +138,7 @@ class Scene(Source):
         return np.array([*self.stripes[:, y // _SLICE[0], x // _SLICE[1]], *smooth], "float32")
 
 
-class Variance(Source):
+class Variance(BlockReader):
     """The variance that a scene's cube states."""
 
     def __init__(self, scene: Scene) -> None:

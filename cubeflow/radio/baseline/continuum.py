@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from cubeflow.core.boxes import Box, even
 from cubeflow.detection.bad_voxels import without_constant_planes
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.baseline.continuum_fit import (
     LONG_BAND,
     fit_continuum,
@@ -42,7 +42,7 @@ def gross_offset(voxels: Voxels, fill: float | None) -> float:
     return shared_level(known[0], known[-1])
 
 
-def _plain_level(fill: float, read: Reader, box: Box, _: None) -> float:
+def _plain_level(fill: float, read: ReadBox, box: Box, _: None) -> float:
     block = without_constant_planes(read(box))
     values = block[np.isfinite(block) & (block != 0) & (block != np.float32(fill))].astype(float)
     if len(values) < _FEWEST_VOXELS:
@@ -76,7 +76,7 @@ def find_continuum(voxels: Voxels, channel_kms: float, beam: float, zero_level: 
 
 
 def _segments(
-    length: int, zero_level: np.ndarray, read: Reader, box: Box, starts: np.ndarray
+    length: int, zero_level: np.ndarray, read: ReadBox, box: Box, starts: np.ndarray
 ) -> tuple[Box, np.ndarray]:
     blocks = (read(box.planes(start, start + length)) for start in starts)
     levels = np.array(

@@ -8,7 +8,7 @@ import numpy as np
 
 from cubeflow.core.boxes import Box
 from cubeflow.detection.bad_voxels import without_constant_planes
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.baseline.ripple_fit import fit_ripple, region_sums
 from cubeflow.radio.noise.model import Continuum, Noise
 
@@ -42,5 +42,5 @@ def _corners(patch: Box, side: int) -> np.ndarray:
     return np.mgrid[top:bottom:side, left:right:side].reshape(2, -1)
 
 
-def _region_sums(noise: Noise, beam: float, side: int, read: Reader, box: Box, _: None) -> np.ndarray:
+def _region_sums(noise: Noise, beam: float, side: int, read: ReadBox, box: Box, _: None) -> np.ndarray:
     return region_sums(noise.clean(without_constant_planes(read(box)), box.start), beam, side)

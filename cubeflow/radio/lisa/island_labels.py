@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cubeflow.core.mask_runs import _root
 from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.union_find import root_of
 
 
 def cell_shape(reach: Sequence[float]) -> np.ndarray:
@@ -42,14 +42,14 @@ def _link_cells(
                 first += 1
             other = max(first, at + 1)
             while other < len(keys) and keys[other] <= keys[at] + row + span:
-                a, b = _root(parents, at), _root(parents, other)
+                a, b = root_of(parents, at), root_of(parents, other)
                 if a != b and _linked(
                     places[edges[at] : edges[at + 1]], places[edges[other] : edges[other + 1]], weights
                 ):
                     parents[max(a, b)] = min(a, b)
                 other += 1
     for at in range(len(keys)):
-        parents[at] = _root(parents, at)
+        parents[at] = root_of(parents, at)
     return parents
 
 

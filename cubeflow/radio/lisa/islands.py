@@ -12,7 +12,7 @@ from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.checks import check_count
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.partition import plan_cores
 from cubeflow.radio.lisa.island_labels import cell_shape, label_islands, summarize
 
@@ -108,7 +108,7 @@ def _numbers(value: Any) -> np.ndarray:
 
 
 def _tile_islands(
-    views: Sequence[View], levels: Any, reach: Any, shape: Triple, read: Reader, box: Box, core: Box
+    views: Sequence[View], levels: Any, reach: Any, shape: Triple, read: ReadBox, box: Box, core: Box
 ) -> list[list[_Parts]]:
     block, found = read(box), []
     seen = box.clip(core.grow((int(reach[:, 0].max()), *shape[1:])))

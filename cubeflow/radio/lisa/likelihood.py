@@ -16,7 +16,7 @@ from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.checks import check_count
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.overlap import map_overlap
 from cubeflow.engine.patches import Span, read_patch, room_for, sky_cells
 from cubeflow.radio.lisa import distributions as kernels
@@ -122,7 +122,7 @@ def _spans(size: int) -> list[tuple[Span, Span]]:
     return list(zip(sky_cells(size, count), patches, strict=True))
 
 
-def _planes(step: int, read: Reader, room: Box, patch: Box) -> np.ndarray:
+def _planes(step: int, read: ReadBox, room: Box, patch: Box) -> np.ndarray:
     return read_patch(read, room, patch, np.isfinite)[:, ::step, ::step].reshape(patch.shape[0], -1).copy()
 
 

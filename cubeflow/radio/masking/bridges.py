@@ -10,7 +10,7 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.mask_runs import bounds, paint, to_runs
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.moments import Sums
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.matched.grid import Grid
 from cubeflow.radio.noise.model import beam_pixels
 
@@ -63,7 +63,7 @@ def _around(ends: np.ndarray, radius: float) -> Box:
 
 
 def _bridge(
-    grid: Grid, read: Reader, box: Box, pair: tuple[np.ndarray, float, float, np.ndarray]
+    grid: Grid, read: ReadBox, box: Box, pair: tuple[np.ndarray, float, float, np.ndarray]
 ) -> np.ndarray:
     ends, radius, prior, runs = pair
     z, y, x = np.ogrid[box.slices]

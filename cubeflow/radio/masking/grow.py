@@ -18,7 +18,7 @@ from cubeflow.core.mask_runs import add_margins, bounds, join_runs, to_runs
 from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.filters import FWHM, gaussian_taps, squared_distances
 from cubeflow.detection.sky_filters import SIZES, smoothed_sigma
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import coarse_tile, plan_tile
 from cubeflow.radio.masking.bridges import find_bridges
 from cubeflow.radio.masking.clip import dilate, smooth_and_clip
@@ -110,7 +110,7 @@ class _Clipper:
         sky = 1 + sum(len(taps) // 2 for taps, _, _ in self.scales)
         return 1 + sum(max(widths) // 2 for _, widths, _ in self.scales), sky, sky
 
-    def runs(self, read: Reader, box: Box, core: Box) -> np.ndarray:
+    def runs(self, read: ReadBox, box: Box, core: Box) -> np.ndarray:
         scales = [(taps, widths, gains[:, box.slices[0]].copy()) for taps, widths, gains in self.scales]
         return to_runs(dilate(smooth_and_clip(read(box), scales))[core.within(box)], core.start)
 

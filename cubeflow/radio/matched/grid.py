@@ -52,7 +52,7 @@ class Grid:
         """The cells of a cube."""
         fine = normalized_voxels(cube, noise)
         return fine.then(
-            Reduced(partial(_bin, self.weights, self.factors), fine.source, self.factors, self.shape)
+            Reduced(partial(_bin, self.weights, self.factors), fine.reader, self.factors, self.shape)
         )
 
     def gains(self, width: int, centred: bool = False) -> np.ndarray:

@@ -15,7 +15,7 @@ from cubeflow.core.numerics.filters import FWHM
 from cubeflow.detection.excess import noise_excess
 from cubeflow.detection.scan import scan
 from cubeflow.detection.sky_filters import SIZES, STRIDES
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.tiling import coarse_tile, plan_tile
 from cubeflow.radio.matched.bank import PLAIN_SHARE, Bank
 from cubeflow.radio.matched.grid import Grid
@@ -56,7 +56,7 @@ def find_peaks(
     grid, halo = bank.grid, _halo(bank)
     whole, steps = Box.whole(grid.shape), (1, int(STRIDES[-1]), int(STRIDES[-1]))
     voxels = grid.voxels(cube, noise)
-    slabs = _SLABS if grid.shape[0] >= _DEEP and not voxels.source.halo[0] else 1
+    slabs = _SLABS if grid.shape[0] >= _DEEP and not voxels.reader.halo[0] else 1
     if tile is None:
         reach = [(a + b) // 2 for a, b in zip(*halo, strict=True)]
         tile = plan_tile(grid.shape, reach, _BYTES_PER_CELL / min(slabs, 2), steps)
@@ -88,7 +88,7 @@ def _halo(bank: Bank) -> tuple[Triple, Triple]:
     return (stride, sky, sky), (int(bank.widths[-1]) + stride - 1, sky, sky)
 
 
-def _search(bank: Bank, slabs: int, read: Reader, box: Box, core: Box) -> tuple[np.ndarray, int, np.ndarray]:
+def _search(bank: Bank, slabs: int, read: ReadBox, box: Box, core: Box) -> tuple[np.ndarray, int, np.ndarray]:
     """Rows of (z, y, x, width index, snr, size index) in cells, the first plane, and `scan`'s depths.
 
     A window slides along z, so that each plane is filtered once and a task's memory is reused.

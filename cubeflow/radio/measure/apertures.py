@@ -14,7 +14,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import squared_distances
 from cubeflow.core.numerics.moments import Sums
 from cubeflow.detection.stacking import Spectrum
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.radio.measure.sources import Surveyor, with_relative_noise
 from cubeflow.radio.noise.model import Noise
 
@@ -69,7 +69,7 @@ class _Summer:
     has_flux: bool
     beam_areas: np.ndarray  # of each channel, over the median
 
-    def measure(self, read: Reader, box: Box, aperture: _Aperture) -> tuple[Spectrum, int]:
+    def measure(self, read: ReadBox, box: Box, aperture: _Aperture) -> tuple[Spectrum, int]:
         surveyor, noise = self.surveyor, self.surveyor.noise
         offsets = [np.arange(box.start[n], box.stop[n]) - aperture.centre[n - 1] for n in (1, 2)]
         circle = squared_distances(aperture.outline, *offsets) <= 1

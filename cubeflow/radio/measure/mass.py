@@ -6,11 +6,11 @@ import astropy.units as u
 import numpy as np
 from astropy.table import MaskedColumn, Table
 
-from cubeflow.core.catalog import COLUMNS
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.flux import luminosity_distance, mass_per_flux
 from cubeflow.core.quantities import C_KMS, HI_HZ
 from cubeflow.core.sky_positions import column, need_columns, sky_positions
+from cubeflow.radio.measure.columns import COLUMNS
 
 _PECULIAR_KMS = 300  # how far a galaxy's velocity typically strays from the Hubble flow
 # The barycentre's speed in km/s through each frame, and the Galactic longitude and latitude of its apex.
@@ -69,7 +69,7 @@ def hi_mass(
         ("redshift", (redshift, error)),
         ("hi_mass", (mass, np.hypot(mass_err, spread * mass))),
     ):
-        unit, description, _ = COLUMNS[key]
+        unit, description = COLUMNS[key].unit, COLUMNS[key].description
         for label, values, text in zip(
             (key, f"{key}_err"), pair, (description, f"1σ error of {key}"), strict=True
         ):

@@ -21,7 +21,7 @@ from cubeflow.core.mask_runs import bounds, paint
 from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.moments import Sums, image_moments, line_widths, sky_noise, spectral_noise
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.readers import Stack
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.radio.measure.disc import disc_shape
@@ -71,7 +71,7 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
 def with_relative_noise(cube: xr.DataArray, noise: Noise) -> Voxels:
     """What a `Surveyor` reads."""
     data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
-    return data.then(Stack([each.source for each in (data, *relative)]), *relative)
+    return data.then(Stack([each.reader for each in (data, *relative)]), *relative)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Surveyor:
             task_bytes() // _BYTES_PER_VOXEL,
         )
 
-    def measure(self, read: Reader, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
+    def measure(self, read: ReadBox, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
         runs, margin, to_sky = item
         sums, whole = self._sums(read, box, runs, margin)
         if (swamped := self._swamped(whole, box)).any():
@@ -134,7 +134,7 @@ class Surveyor:
         """Runs of channels that fit a task's memory."""
         return box.pieces((max(self.slab_voxels // (box.shape[1] * box.shape[2]), 1), *box.shape[1:]))
 
-    def read(self, read: Reader, slab: Box) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, read: ReadBox, slab: Box) -> tuple[np.ndarray, np.ndarray]:
         """The cleaned voxels and their noise, both over `typical`."""
         values, *relative = read(slab)
         pattern = relative[0] if relative else np.float32(1)
@@ -149,12 +149,12 @@ class Surveyor:
         noisy = sigma > _INTERFERENCE * np.median(sigma[sigma > 0]) if sigma.any() else sigma > 0
         return noisy & (np.sqrt(sums.variance) > sums.spectrum[~noisy].mean())
 
-    def _sums(self, read: Reader, box: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+    def _sums(self, read: ReadBox, box: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
         """Without the margin, and with it."""
         slabs = [self._sum(read, slab, runs, margin) for slab in self.slabs(box)]
         return [Sums.join(each) for each in zip(*slabs, strict=True)]
 
-    def _sum(self, read: Reader, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
+    def _sum(self, read: ReadBox, slab: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
         values, sigma = self.read(read, slab)
         mask = np.zeros(slab.shape, "int32")
         paint(runs, (2 - margin).astype("int32"), slab.start, mask)

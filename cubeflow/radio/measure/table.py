@@ -2,17 +2,15 @@
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Column, MaskedColumn, Table
+from astropy.table import Table
 
-from cubeflow.core.catalog import COLUMNS
+from cubeflow.core.catalog import build_table
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_columns import frames_of, sky_names, sky_values
 from cubeflow.radio.measure.choice import choose_measurements
+from cubeflow.radio.measure.columns import COLUMNS
 from cubeflow.radio.measure.mass import hi_mass
-
-_TEXTS = ("name", "measured_by")
-_INTEGERS = ("id", "flag", "n_voxels", "x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
 
 
 def build_catalog(
@@ -36,29 +34,11 @@ def build_catalog(
         values |= _spectral_values(values, geometry)
     units = dict.fromkeys(("flux", "flux_mask", "flux_net"), u.Jy * u.Hz if scale is None else scale.unit)
     units["voxel_sum"] = geometry.unit
-    (lon, lat), catalog = sky_names(geometry), Table(meta=frames_of(geometry))
     beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
-    catalog.meta.update(beam_arcsec=beam, rest_hz=geometry.rest_hz)
+    meta = frames_of(geometry) | {"beam_arcsec": beam, "rest_hz": geometry.rest_hz}
     if geometry.arcsec_per_pixel is not None:
-        catalog.meta["pixel_arcsec"] = float(np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))))
-    for key, (unit, description, has_error) in COLUMNS.items():
-        name, unit = {"ra": lon, "dec": lat}.get(key, key), units.get(key, unit) or None
-        if key in _INTEGERS or key in _TEXTS:
-            catalog[name] = Column(values[key], dtype=str if key in _TEXTS else int, description=description)
-            continue
-        description = (
-            description
-            if name == key
-            else f"{'Longitude' if key == 'ra' else 'Latitude'} in the cube's frame"
-        )
-        unknown = ~np.isfinite(values[key])
-        catalog[name] = MaskedColumn(values[key], mask=unknown, unit=unit, description=description)
-        if has_error:
-            errors = np.where(unknown, np.nan, values[f"{key}_err"])
-            catalog[f"{name}_err"] = MaskedColumn(
-                errors, mask=~np.isfinite(errors), unit=unit, description=f"1σ error of {name}"
-            )
-    return hi_mass(catalog)
+        meta["pixel_arcsec"] = float(np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))))
+    return hi_mass(build_table(values, COLUMNS, meta, units, sky_names(geometry)))
 
 
 def _spectral_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.correlation import centred_transform, sky_power
 from cubeflow.core.numerics.filters import correlate, fwhm_axes
 from cubeflow.detection.sky_filters import SkyFilters
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.matched.grid import Grid, search_factors
 from cubeflow.radio.networks.interface import COARSE, FEATURES, FINE, Lattice
 from cubeflow.radio.networks.resample import resample, spectral_bins
@@ -134,7 +134,7 @@ class Camera:
         ).astype(int)
 
     def _take(
-        self, function: Callable[[Cutouts], Any], coarse: bool, read: Reader, box: Box, rows: np.ndarray
+        self, function: Callable[[Cutouts], Any], coarse: bool, read: ReadBox, box: Box, rows: np.ndarray
     ) -> Any:
         cells = read(box)
         good = cells != 0
@@ -252,6 +252,6 @@ def _local_sigma(noise: Noise, peaks: Table) -> np.ndarray:
     return sigma * Voxels.of(noise.relative.data).map("weights", _typical, boxes)
 
 
-def _typical(read: Reader, box: Box, _: None) -> float:
+def _typical(read: ReadBox, box: Box, _: None) -> float:
     values = read(box)
     return float(np.median(values[np.isfinite(values)])) if np.isfinite(values).any() else np.nan

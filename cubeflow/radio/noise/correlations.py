@@ -9,7 +9,7 @@ import numpy as np
 from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.numerics.correlation import lag_sums, source_free, spectral_correlation
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.baseline.zero_level import band_drift, band_floor, band_parts, band_position
 from cubeflow.radio.noise.clouds import cloudy_channels, roughness
 
@@ -62,7 +62,7 @@ def measure_correlations(
     return mean * (abs(mean) > 3 * error + wings), drift, variance, sky, along
 
 
-def _block_lags(beam: float, radius: int, read: Reader, box: Box, cloudy: np.ndarray) -> tuple[Any, ...]:
+def _block_lags(beam: float, radius: int, read: ReadBox, box: Box, cloudy: np.ndarray) -> tuple[Any, ...]:
     block = read(box)
     block[cloudy] = np.nan
     free = source_free(block, beam)

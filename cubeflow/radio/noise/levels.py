@@ -19,7 +19,7 @@ from cubeflow.detection.bad_voxels import (
     hot_cells,
     without_constant_planes,
 )
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.baseline.ripple_fit import may_ripple
 from cubeflow.radio.noise.block_statistics import block_levels
 from cubeflow.radio.noise.model import Continuum, Noise
@@ -76,7 +76,7 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
 
 
 def _block_sums(
-    noise: Noise, divisor: Noise | None, sharpest: float, read: Reader, box: Box, _: None
+    noise: Noise, divisor: Noise | None, sharpest: float, read: ReadBox, box: Box, _: None
 ) -> _Sums:
     block = noise.clean(without_constant_planes(read(box)), box.start)
     planes, pixels = block_levels(block if divisor is None else divisor.divide(block, box.start))

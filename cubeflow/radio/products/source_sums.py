@@ -18,7 +18,7 @@ from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.moments import Sums
 from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import SpectralAxis
-from cubeflow.engine.graph import Reader
+from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.radio.measure.sources import Surveyor, with_relative_noise
 from cubeflow.radio.noise.model import Noise
@@ -135,7 +135,9 @@ def _places(
     return places
 
 
-def _cut(finish: Finish, surveyor: Surveyor, axis: SpectralAxis, read: Reader, box: Box, place: Place) -> Any:
+def _cut(
+    finish: Finish, surveyor: Surveyor, axis: SpectralAxis, read: ReadBox, box: Box, place: Place
+) -> Any:
     noise, typical, outline = surveyor.noise, surveyor.typical, place.outline
     total, spectra, planes, extremes = np.zeros((8, *box.shape[1:])), [], [], []
     for slab in place.slabs:

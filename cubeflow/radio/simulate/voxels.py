@@ -6,14 +6,14 @@ from scipy import ndimage
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.numerics.filters import correlate
 from cubeflow.core.numerics.white_noise import white_noise
-from cubeflow.engine.readers import Chunks, Source
+from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.radio.simulate.discs import DiscLight
 from cubeflow.radio.simulate.instrument import Instrument
 
 _COMMON_PLANE = -1000  # where in the random stream the pattern common to all channels lies
 
 
-class Sky(Source):
+class Sky(BlockReader):
     """Discs and continuum residuals through the beam, plus noise."""
 
     def __init__(self, shape: Triple, seed: int, instrument: Instrument, discs: np.ndarray) -> None:

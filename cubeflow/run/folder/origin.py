@@ -11,8 +11,8 @@ from cubeflow.core.cube import cards_of
 from cubeflow.core.header.cards import is_read, parse_header
 from cubeflow.core.seeing import OVERRIDE
 from cubeflow.engine.graph import Voxels
-from cubeflow.io.fits.reader import FitsSource
-from cubeflow.io.zarr.store import StoreSource
+from cubeflow.io.fits.reader import FitsReader
+from cubeflow.io.zarr.store import StoreReader
 from cubeflow.run.folder import files as folder
 
 FORMAT_VERSION = 1
@@ -27,12 +27,12 @@ class Origin:
     @classmethod
     def of(cls, cube: xr.DataArray) -> Self | None:
         """None unless the cube's voxels are a file's or a store's, all of them and unchanged."""
-        if not isinstance(source := Voxels.of(cube.data).source, FitsSource | StoreSource):
+        if not isinstance(source := Voxels.of(cube.data).reader, FitsReader | StoreReader):
             return None
         header = parse_header(cards_of(cube))
         cards = {key: v for key in filter(is_read, header) if isinstance(v := header[key], str | int | float)}
         settings = {"cards": cards | {"BUNIT": cube.attrs.get("units", "")}, "seeing": header.get(OVERRIDE)}
-        if isinstance(source, FitsSource):
+        if isinstance(source, FitsReader):
             settings |= {"hdu": source.index, "stokes": max(source.plane)}
         return cls(
             {"format_version": FORMAT_VERSION, "input": folder.identify(source.path), "settings": settings}

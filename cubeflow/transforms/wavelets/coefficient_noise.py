@@ -15,7 +15,7 @@ import xarray as xr
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.graph import Reader, Voxels
+from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.patches import Span, read_patch, room_for, sky_cells
 from cubeflow.transforms.wavelets.blocks import sample_block
 from cubeflow.transforms.wavelets.lifting import plane_gains, spectral_reach
@@ -101,7 +101,7 @@ def _patches(size: int, scales: int) -> list[tuple[Span, Span, slice]]:
     return [(cell, (start, start + side), inner) for cell, start in zip(cells, starts, strict=True)]
 
 
-def _sample(scales: int, levels: int, read: Reader, room: Box, item: tuple[Box, Any]) -> np.ndarray:
+def _sample(scales: int, levels: int, read: ReadBox, room: Box, item: tuple[Box, Any]) -> np.ndarray:
     patch, grid = item
     block = read_patch(read, room, patch, lambda values: np.isfinite(values) & (values != 0))
     return sample_block(block.astype("float32", copy=False), scales, levels, grid)

@@ -83,7 +83,7 @@ def denoise(
     )
     halo, align = (round_trip_reach(levels), *[iterations * sky_reach(scales)] * 2), (2**levels, 1, 1)
     if tile is None:
-        summed = np.add(halo, Voxels.of(cube.data).source.halo).tolist()
+        summed = np.add(halo, Voxels.of(cube.data).reader.halo).tolist()
         tile = plan_tile(cube.shape, summed, _BYTES_PER_VOXEL, align)
     result = map_overlap(
         _denoise,

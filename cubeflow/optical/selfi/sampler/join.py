@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.union_find import root_of
 from cubeflow.optical.selfi.sampler.chain import AMPLITUDE, FLUX, HOST, SHADE
 from cubeflow.optical.selfi.sampler.profiles import sersic_mixtures
 from cubeflow.optical.selfi.sampler.scene import SIGMA, X, Y, Z, ellipse_of, index_of, value
@@ -80,13 +81,6 @@ def _climbs(
 
 
 @jit
-def _root(parents: np.ndarray, at: int) -> int:
-    while parents[at] != at:
-        at = parents[at]
-    return at
-
-
-@jit
 def _join(
     samples: np.ndarray, counts: np.ndarray, tables: np.ndarray, sersic: np.ndarray, resolution: Resolution
 ) -> np.ndarray:
@@ -103,8 +97,8 @@ def _join(
                 distance = math.hypot(dx * resolution.width, dy / resolution.width)
                 if distance < nearest and _climbs(rows, i, j, tables, sersic, resolution):
                     uphill, nearest = j, distance
-            parents[_root(parents, first + i)] = _root(parents, first + uphill)
+            parents[root_of(parents, first + i)] = root_of(parents, first + uphill)
         first += count
     for i in range(len(parents)):
-        parents[i] = _root(parents, i)
+        parents[i] = root_of(parents, i)
     return parents

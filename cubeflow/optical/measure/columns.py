@@ -1,0 +1,63 @@
+"""The columns of an optical search's two tables."""
+
+from cubeflow.core.catalog import (
+    FLAG,
+    FLUX,
+    ID,
+    NAME,
+    PIXELS,
+    REDSHIFT,
+    RELIABILITY,
+    SKY,
+    SNR,
+    VOXEL_SUM,
+    ColumnSpec,
+)
+from cubeflow.core.flux import LINE_FLUX
+
+_WAVELENGTH = ColumnSpec("Observed; meta['medium'] says air or vacuum", "em.wl", "Angstrom", True)
+_FLUX = FLUX._replace(unit=LINE_FLUX)
+LINE_COLUMNS = {
+    "source": ColumnSpec("The id of the object in the catalogue", "meta.id.parent", dtype=int),
+    "name": NAME.described("Of the line, if the object has a redshift"),
+    **PIXELS,
+    "wavelength": _WAVELENGTH,
+    "flux": _FLUX.described("Of the whole source, and of both members of a close doublet"),
+    "fwhm": ColumnSpec(
+        "Observed, with the line spread function; of each member of a doublet",
+        "spect.line.width",
+        "Angstrom",
+        True,
+    ),
+    "snr": SNR.described("Signal-to-noise ratio of the line alone"),
+    "significance": SNR.described(
+        "snr for a sure line; else the snr at which a lone line is about as reliable"
+    ),
+    "reliability": RELIABILITY.described("Probability that the line is real"),
+    "guided": ColumnSpec("Whether it took the object's redshift to find the line", "meta.code", dtype=bool),
+    "flag": FLAG,
+    "voxel_sum": VOXEL_SUM.described("The flux as a sum of voxels, in the cube's unit"),
+}
+OBJECT_COLUMNS = {
+    "id": ID.described("Row number from 1: emitters in falling snr, then the sources without lines"),
+    "name": NAME,
+    "x": PIXELS["x"],
+    "y": PIXELS["y"],
+    "z": PIXELS["z"].described("Of the strongest line, 0-based plane"),
+    "ra": SKY["ra"],
+    "dec": SKY["dec"],
+    "line": ColumnSpec("The name of the strongest line, if the object has a redshift", dtype=str),
+    "wavelength": _WAVELENGTH.described("Of the strongest line"),
+    "flux": _FLUX.described("Of the strongest line"),
+    "snr": SNR.described("Of the strongest line"),
+    "reliability": RELIABILITY,
+    "flag": FLAG,
+    "redshift": REDSHIFT.described("From vacuum wavelengths, in the cube's frame of rest"),
+    "redshift_probability": ColumnSpec("That the lines are named rightly", "stat.probability"),
+    "n_lines": ColumnSpec("Rows in the table of lines", "meta.number", dtype=int),
+    "continuum": ColumnSpec("Whether the white-light image shows the source", "meta.code", dtype=bool),
+    "continuum_snr": SNR.described("In the white-light image"),
+    "size": ColumnSpec(
+        "FWHM with the seeing, in the strongest line or else in white light", "phys.angSize", "arcsec"
+    ),
+}
