@@ -70,8 +70,9 @@ class Finder(ABC):
     ) -> dict[str, Any]:
         """The `catalog`, and whichever other fields of a `Result` this finder fills."""
 
-    def check(self, geometry: Geometry, options: Any) -> None:  # noqa: B027
-        """Refuse now, before any voxel is read, what would stop the search later."""
+    def checked(self, geometry: Geometry, options: Any) -> Any:
+        """The options as `search` takes them. Bad ones are refused here, before any voxel is read."""
+        return options
 
     def planned_search(self, cube: xr.DataArray, options: Any) -> Stage | None:
         """The tasks of the search, if they can be known before the noise is."""

@@ -27,16 +27,17 @@ class RadioFinder(Finder):
     def peaks(self, cube: xr.DataArray, noise: Noise, options: Any) -> Table:
         """The peaks of both signs, in a table like that of `find_peaks`."""
 
-    def check(self, geometry: Geometry, options: RadioOptions) -> None:
+    def checked(self, geometry: Geometry, options: RadioOptions) -> RadioOptions:
         from cubeflow.radio.networks.interface import OUTPUTS
         from cubeflow.radio.networks.model_files import load_model
 
         if (folder := options["models"]) is None:
-            return
+            return options
         if not isinstance(folder, str | os.PathLike):
             raise SettingError(f"models (--models) cannot be {folder!r}: it takes a folder")
         for kind in OUTPUTS:
             load_model(kind, folder)
+        return options
 
     def search(
         self, cube: xr.DataArray, noise: Noise, options: RadioOptions, accepted: Accepted | None

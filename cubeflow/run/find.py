@@ -14,7 +14,7 @@ from typing import Any, Unpack
 import xarray as xr
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.options import only, with_keywords
+from cubeflow.core.options import with_keywords
 from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.execute import current_client, progress_bars, runs_elsewhere
 from cubeflow.engine.graph import Voxels
@@ -186,5 +186,5 @@ def _search(job: Job, cube: xr.DataArray, marks: Any) -> Result:
     data = cube.compute() if job.is_small and current_client() is None else cube
     noise = domain.noise_of(data, job.settings)
     accepted = None if marks is None else AcceptedMarks(read_marks(marks))
-    found = finder.search(data, noise, only(finder.options, job.settings), accepted)
+    found = finder.search(data, noise, job.finder_options, accepted)
     return RESULTS[finder.domain](cube=cube, noise=noise, **found)

@@ -33,6 +33,7 @@ class Job:
     geometry: Geometry
     settings: FindOptions
     finder: Finder
+    finder_options: Any
     is_small: bool  # it fits one tile
     run: Location | None
     store: Location | None
@@ -60,11 +61,13 @@ class Job:
             finder = choose_finder(settings, geometry.domain)
         except CubeflowError as error:
             raise error.of_input(source) from None
-        finder.check(geometry, only(finder.options, settings))
+        finder_options = finder.checked(geometry, only(finder.options, settings))
         is_small, is_file = 4 * cube.nbytes <= task_bytes(), isinstance(source, Location) and source.is_file()
         if run is not None and place is None and is_file and not is_small:
             place = run / folder.STORE
-        return cls(source, cube, geometry, settings, finder, is_small, run, place, store is None)
+        return cls(
+            source, cube, geometry, settings, finder, finder_options, is_small, run, place, store is None
+        )
 
     def check(self, overwrite: bool, marks: Any) -> Any:
         """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""

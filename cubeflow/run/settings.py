@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError, create_model
 
 from cubeflow.core.errors import CubeflowError, SettingError
-from cubeflow.core.options import Option, options_in, spelled
+from cubeflow.core.options import Option, flag_of, options_in, spelled
 from cubeflow.detection.finder import Finder
 from cubeflow.io.storage.location import Location
 from cubeflow.run.config import read_config
@@ -123,7 +123,8 @@ def choose_finder(settings: FindOptions, domain: str) -> Finder:
         if domains and domain not in domains:
             raise SettingError(f"{spelled(name)} applies only to {domains.pop()} cubes")
         if _TAKEN_BY[name] and finder not in _TAKEN_BY[name]:
-            raise SettingError(f"{spelled(name)} does not apply to --method {finder.name}")
+            own = ", ".join(flag_of(each) for each in OPTIONS if _TAKEN_BY[each] == [finder])
+            raise SettingError(f"{spelled(name)} does not apply to --method {finder.name}, which takes {own}")
     return finder
 
 

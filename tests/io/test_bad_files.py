@@ -199,7 +199,7 @@ def test_a_full_disk_or_memory_is_no_traceback(cli, monkeypatch, error, shown):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("cubeflow.io.describe.describe", fail)
+    monkeypatch.setattr("cubeflow.describe", fail)
     code, _, errors = cli("info cube.fits")
     assert code == 1 and shown in errors
 

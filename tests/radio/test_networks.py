@@ -156,8 +156,8 @@ def test_the_classifier_prefers_a_galaxy_to_a_noise_peak_as_strong():
 
 
 def test_shipped_models_are_small_and_carded():
-    folder = resources.files("cubeflow") / "models"
-    assert sum(len(each.read_bytes()) for each in folder.iterdir()) < 5e6
+    folder = resources.files("cubeflow.radio.networks")
+    assert sum(len(each.read_bytes()) for each in folder.iterdir() if each.name.endswith(".onnx")) < 5e6
     for kind in ("classifier", "regressor"):
         card = json.loads((folder / f"{kind}.json").read_text())
         assert card["command"].startswith("cubeflow train") and f"--seed {card['seed']}" in card["command"]
@@ -170,7 +170,7 @@ def test_a_wrong_model_is_refused_before_the_search(galaxy, tmp_path):
     with pytest.raises(CubeflowError, match=r"classifier\.onnx: not an ONNX model"):
         find(galaxy[0], models=tmp_path)
     (tmp_path / "classifier.onnx").write_bytes(
-        (resources.files("cubeflow") / "models/regressor.onnx").read_bytes()
+        (resources.files("cubeflow.radio.networks") / "regressor.onnx").read_bytes()
     )
     with pytest.raises(CubeflowError, match="a classifier gives 1"):
         find(galaxy[0], models=tmp_path)

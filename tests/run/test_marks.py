@@ -10,10 +10,13 @@ import pytest
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Table
-from cubeflow.run.restore import optical_listed, radio_listed
 
 import cubeflow
+from cubeflow.optical.measure.listing import listed_objects
+from cubeflow.radio.measure.listing import listed_sources
+from cubeflow.run.accepted import AcceptedMarks
 from cubeflow.run.mark_matching import places_of
+from cubeflow.run.marks import read_marks
 from tests.exports.test_export import write_marks
 from tests.runs import run, saved_run, search  # noqa: F401
 from tests.viz.test_report import read
@@ -21,13 +24,16 @@ from tests.viz.test_report import read
 
 def accept(catalog, row, lines=None):
     places = places_of(catalog, lines)
-    return Table({"mark": ["accept"], **{name: places[name][[row]] for name in ("ra", "dec", "wavelength")}})
+    marks = Table({"mark": ["accept"], **{name: places[name][[row]] for name in ("ra", "dec", "wavelength")}})
+    return AcceptedMarks(read_marks(marks))
 
 
 def test_an_accepted_radio_source_stays_below_the_cut(run):
     result = cubeflow.open_run(run)
     result.masks.peaks["reliability"] = [0.9, 0.2, 0.3]
-    listed = partial(radio_listed, result.cube, result.masks, result.noise, 0.5)
+    listed = partial(
+        listed_sources, result.cube, result.masks, result.noise, {"min_reliability": 0.5, "networks": False}
+    )
     catalog, masks = listed(accept(result.catalog, 1))
     assert list(catalog["id"]) == [1, 2] and list(catalog["reliability"]) == [0.9, 0.2]
     assert list(catalog["flux"]) == pytest.approx(list(result.catalog["flux"][:2]))
@@ -48,10 +54,10 @@ def test_an_accepted_emitter_returns_with_its_line_and_takes_its_continuum():
     peaks = Table({"x": [36.0, 14], "y": [30.0, 15], "z": [120.0, 280], "snr": [20, 15.0]})
     peaks["reliability"] = [1 - 1e-9, 0.2]
     tables = partial(cubeflow.measure_lines, cube, peaks, noise)
-    plain, _ = optical_listed(tables, 0.9, None)
+    plain, _ = listed_objects(tables, 0.9, None)
     assert list(plain["n_lines"]) == [1, 0]
     deep, deep_lines = tables(min_reliability=0.1)
-    catalog, lines = optical_listed(tables, 0.9, accept(deep, 1, deep_lines))
+    catalog, lines = listed_objects(tables, 0.9, accept(deep, 1, deep_lines))
     assert list(catalog["n_lines"]) == [1, 1] and list(catalog["continuum"]) == [False, True]
     assert list(lines["source"]) == list(catalog["id"]) and len(set(catalog["id"])) == 2
     assert list(lines["wavelength"]) == pytest.approx([6400, 6600], abs=1)

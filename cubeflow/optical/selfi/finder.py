@@ -36,10 +36,10 @@ class Selfi(Finder):
 
     name, domain, options, core_seconds = "selfi", "optical", SelfiOptions, 255.0
 
-    def check(self, geometry: Geometry, options: SelfiOptions) -> None:
+    def checked(self, geometry: Geometry, options: SelfiOptions) -> SelfiOptions:
         from cubeflow.optical.selfi.seeds import read_sources
 
-        read_sources(options["sources"], geometry)
+        return options | {"sources": read_sources(options["sources"], geometry)}
 
     def search(
         self, cube: xr.DataArray, noise: OpticalNoise, options: SelfiOptions, accepted: Accepted | None

@@ -6,7 +6,6 @@ from typing import Any
 
 import xarray as xr
 
-from cubeflow.core.geometry import Geometry
 from cubeflow.detection.finder import Accepted
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.line_filter import matched_filter
@@ -17,7 +16,6 @@ from cubeflow.optical.selfi.emitters import sample_lines
 from cubeflow.optical.selfi.finder import FALSE_ALARM, SelfiOptions
 from cubeflow.optical.selfi.max_test import max_test
 from cubeflow.optical.selfi.object_columns import describe_objects
-from cubeflow.optical.selfi.seeds import read_sources
 from cubeflow.optical.selfi.white_light import bright_spaxels, sample_continuum
 from cubeflow.transforms.whiten import measure_planes, whiten
 
@@ -32,7 +30,7 @@ def search(
     cube: xr.DataArray, noise: OpticalNoise, options: SelfiOptions, accepted: Accepted | None
 ) -> dict[str, Any]:
     """As `Finder.search`."""
-    sources = read_sources(options["sources"], Geometry.of(cube))
+    sources = options["sources"]
     white = sample_continuum(cube, noise, axes=options["axes"], sources=sources)
     starless = without_stars(cube, noise)
     searched = starless if options["posterior"] == "lines" else noise
