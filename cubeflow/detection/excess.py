@@ -5,36 +5,36 @@ from scipy import special
 
 from cubeflow.core.numerics.robust import DEPTH_SCATTER, SIGMA_PER_DEPTH
 from cubeflow.core.numerics.smoothing import steady
-from cubeflow.detection.scan import DEEPEST, DEPTH_UNITS
+from cubeflow.detection.scan import NEGATIVE_CLIP, STEPS_PER_SIGMA
 
 
 def noise_excess(
-    depths: np.ndarray, widths: np.ndarray, strides: np.ndarray, areas: np.ndarray
+    negatives: np.ndarray, widths: np.ndarray, strides: np.ndarray, areas: np.ndarray
 ) -> np.ndarray:
     """By how much each (size, width, z) scatters more than the model says, as RFI and ripples make it.
 
-    `depths` sums what `scan` gives, and `areas` are those of the sizes, in samples.
+    `negatives` sums what `scan` gives, and `areas` are those of the sizes, in samples.
     """
-    excess = np.ones(depths.shape[:3], "float32")
-    for size, width in np.ndindex(depths.shape[:2]):
-        z = np.flatnonzero(depths[size, width, :, 0] > 0)
+    excess = np.ones(negatives.shape[:3], "float32")
+    for size, width in np.ndindex(negatives.shape[:2]):
+        z = np.flatnonzero(negatives[size, width, :, 0] > 0)
         if not len(z):
             continue
-        depth, count = depths[size, width, z].T
+        total, count = negatives[size, width, z].T
         per_sample = max(areas[size] / 4, 1)  # a quarter of the rows count
         errors = DEPTH_SCATTER * np.sqrt(per_sample / count)
         window = 21 * int(np.ceil(widths[width] / strides[width]))
-        level, _ = steady(np.log(_sigma_of(depth / count / DEPTH_UNITS)), errors, window)
+        level, _ = steady(np.log(_sigma_of(total / count / STEPS_PER_SIGMA)), errors, window)
         independent = max(min(len(z), window) * strides[width] / widths[width], 1)
         level -= 1.25 * np.median(errors) / np.sqrt(independent)  # what chance alone gives the median
-        excess[size, width] = np.interp(np.arange(depths.shape[2]), z, np.exp(np.maximum(level, 0)))
+        excess[size, width] = np.interp(np.arange(negatives.shape[2]), z, np.exp(np.maximum(level, 0)))
     return excess
 
 
-def _sigma_of(depth: np.ndarray) -> np.ndarray:
-    """Of the Gaussian whose negative values, cut off at `DEEPEST`, have this mean depth."""
+def _sigma_of(mean: np.ndarray) -> np.ndarray:
+    """Of the Gaussian whose negative values, cut off at `NEGATIVE_CLIP`, average minus `mean`."""
     sigma = np.geomspace(1e-3, 100, 400)
-    cut = DEEPEST / sigma / np.sqrt(2)
+    cut = NEGATIVE_CLIP / sigma / np.sqrt(2)
     return np.interp(
-        depth, -sigma / SIGMA_PER_DEPTH * np.expm1(-(cut**2)) + DEEPEST * special.erfc(cut), sigma
+        mean, -sigma / SIGMA_PER_DEPTH * np.expm1(-(cut**2)) + NEGATIVE_CLIP * special.erfc(cut), sigma
     )

@@ -57,10 +57,10 @@ def _noise_tails(strength: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def _noise_counts(
-    depth: np.ndarray, index: tuple[np.ndarray, np.ndarray], threshold: float, predicted: np.ndarray
+    strength: np.ndarray, index: tuple[np.ndarray, np.ndarray], threshold: float, predicted: np.ndarray
 ) -> np.ndarray:
     """The expected number of positive noise peaks by (widening, size, width)."""
-    total, tails = predicted.sum(), _noise_tails(depth, threshold)
+    total, tails = predicted.sum(), _noise_tails(strength, threshold)
     # The allowance for errors in σ matters only while there are too few negatives to measure them.
     expected = _EXPECTED * [total, *[min(total, 20)] * 4]
     seen = expected + 0.01

@@ -4,8 +4,8 @@ import numpy as np
 
 from cubeflow.core.numerics.jit import jit
 
-DEPTH_UNITS = 256  # to a σ; integer sums are the same however the tiles cut a plane
-DEEPEST = 5  # σ; deeper values count as this, so that absorption weighs little
+STEPS_PER_SIGMA = 256  # integer sums are the same however the tiles cut a plane
+NEGATIVE_CLIP = 5  # σ; values further below zero count as this, so that absorption weighs little
 _SAMPLED_ROWS = 4
 
 
@@ -33,14 +33,14 @@ def _is_peak(
 
 
 @jit
-def _add_depths(row: np.ndarray, gain: np.float32, sums: np.ndarray) -> None:
-    depth, count, scale = np.int32(0), np.int32(0), np.float32(-DEPTH_UNITS) * gain
+def _add_negatives(row: np.ndarray, gain: np.float32, sums: np.ndarray) -> None:
+    total, count, scale = np.int32(0), np.int32(0), np.float32(-STEPS_PER_SIGMA) * gain
     for x in range(len(row)):
-        value = min(row[x] * scale, np.float32(DEEPEST * DEPTH_UNITS))
+        value = min(row[x] * scale, np.float32(NEGATIVE_CLIP * STEPS_PER_SIGMA))
         used = value > 0
-        depth += np.int32(value + np.float32(0.5) if used else np.float32(0))
+        total += np.int32(value + np.float32(0.5) if used else np.float32(0))
         count += np.int32(used)
-    sums[0] += depth
+    sums[0] += total
     sums[1] += count
 
 
@@ -58,12 +58,12 @@ def scan(
 
     A boxcar belongs to the core, of shape (2, 3), that holds its first plane, and starts only at
     global multiples of its stride. `gains`, of shape (width, z), turn sums into signal-to-noise.
-    Gives the peaks as rows of (z, y, x, width index, snr), and for each (width, z) the summed depth
+    Gives the peaks as rows of (z, y, x, width index, snr), and for each (width, z) the summed size
     and the number of the sampled negative values.
     """
     (z0, y0, x0), (z1, y1, x1) = core
     peaks = [(0.0, 0.0, 0.0, 0.0, 0.0) for _ in range(0)]
-    depths = np.zeros((len(widths), z1 - z0, 2), np.int64)
+    negatives = np.zeros((len(widths), z1 - z0, 2), np.int64)
     total = np.empty(x1 - x0, np.float32)
     for y in range(y0, y1):
         for z in range(z0, z1):
@@ -82,7 +82,7 @@ def scan(
                     total[x] += row[x]
                     hit |= abs(total[x]) > limit
                 if (y + origin[1]) % _SAMPLED_ROWS == 0:
-                    _add_depths(total, gains[w, z], depths[w, z - z0])
+                    _add_negatives(total, gains[w, z], negatives[w, z - z0])
                 for x in range(len(total) if hit else 0):
                     if abs(total[x]) > limit:
                         snr = total[x] * gains[w, z]
@@ -91,7 +91,7 @@ def scan(
     table = np.empty((len(peaks), 5))
     for at, peak in enumerate(peaks):
         table[at] = peak
-    return table, depths
+    return table, negatives
 
 
 @jit
@@ -115,15 +115,15 @@ def template_sums(block: np.ndarray, places: np.ndarray, widths: np.ndarray, tap
 @jit
 def _overlap(first: np.ndarray, second: np.ndarray) -> float:
     """For rows of (z, y, x, width, σ): how two templates correlate, or 1 if they mark one feature."""
-    apart = abs(first[0] - second[0])
-    shared = min((first[3] + second[3]) / 2 - apart, first[3], second[3])
+    (z, y, x, width, sigma), (other_z, other_y, other_x, other_width, other_sigma) = first, second
+    apart = abs(z - other_z)
+    shared = min((width + other_width) / 2 - apart, width, other_width)
     if shared <= 0:
         return 0
-    distance2 = (first[1] - second[1]) ** 2 + (first[2] - second[2]) ** 2
-    spread2 = first[4] ** 2 + second[4] ** 2
-    on_sky = 2 * first[4] * second[4] / spread2 * np.exp(-distance2 / (2 * spread2))
-    correlation = on_sky * shared / np.sqrt(first[3] * second[3])
-    holds_centre = distance2 < 1.5 * spread2 and 2 * apart <= max(first[3], second[3])
+    distance2, spread2 = (y - other_y) ** 2 + (x - other_x) ** 2, sigma**2 + other_sigma**2
+    on_sky = 2 * sigma * other_sigma / spread2 * np.exp(-distance2 / (2 * spread2))
+    correlation = on_sky * shared / np.sqrt(width * other_width)
+    holds_centre = distance2 < 1.5 * spread2 and 2 * apart <= max(width, other_width)
     return 1 if holds_centre or correlation > 0.2 else correlation
 
 
@@ -142,8 +142,8 @@ def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
 
     A peak must still reach `least` without the signal that stronger ones put into its template.
     """
-    sky = 4 * peaks[:, 4].max()
-    cells, around, head = _cells(peaks, np.array([peaks[:, 3].max(), sky, sky]))
+    _, _, _, width, sigma = peaks.T
+    cells, around, head = _cells(peaks, np.array([width.max(), 4 * sigma.max(), 4 * sigma.max()]))
     following, keep = np.full(len(peaks), -1), np.ones(len(peaks), np.bool_)
     for at in range(len(peaks)):
         own = abs(snr[at])

@@ -125,3 +125,11 @@ def test_binned_covariance_is_that_of_binned_noise(empty):
     centre = len(covariance) // 2
     expected = [(cells**2).mean(), (cells[..., 1:] * cells[..., :-1]).mean()]
     np.testing.assert_allclose(covariance[centre, centre:][:2], expected, rtol=0.05)
+
+
+def test_a_radio_stage_refuses_an_optical_cube_and_foreign_noise(empty):
+    optical = cubeflow.simulate_field((64, 16, 16), 0)[0]
+    noise = cubeflow.measure_noise(empty[:32])
+    for cube, model, message in (optical, noise, "for radio"), (empty, 1.0, "float"), (empty, noise, "shape"):
+        with pytest.raises(CubeflowError, match=message):
+            cubeflow.find_peaks(cube, model)

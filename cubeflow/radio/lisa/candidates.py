@@ -14,9 +14,9 @@ from cubeflow.detection.sky_filters import SIZES, STRIDES
 from cubeflow.engine.places import map_places
 from cubeflow.engine.tiling import coarse_tile
 from cubeflow.radio.lisa.boxcars import best_boxcars
-from cubeflow.radio.matched.bank import PLAIN_SHARE, Bank
+from cubeflow.radio.matched.bank import PLAIN_SHARE, SIZE, SNR, WIDTH, Bank
 from cubeflow.radio.matched.peaks import find_peaks
-from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.noise.model import Noise, require_radio
 
 
 def rate_candidates(
@@ -46,6 +46,7 @@ def rate_candidates(
         The candidates above the threshold, in the form that `find_peaks` gives, so that
         `estimate_reliability` and `grow_masks` take it. `candidate` is the row that each came from.
     """
+    require_radio(cube, noise)
     if missing := {"x", "y", "z"} - set(candidates.colnames):
         raise CubeflowError(f"candidates lacks the columns {sorted(missing)}")
     geometry = Geometry.of(cube)
@@ -64,17 +65,17 @@ def rate_candidates(
         np.column_stack([places // factors, sign]).astype(int),
         (int(bank.widths[-1]), *[bank.filters.reach + 1] * 2),
         None if tile is None else coarse_tile(tile, grid.factors),
-    ).reshape(-1, 6)
-    fits[:, 4] = sign * np.maximum(fits[:, 4], 0)
+    ).reshape(-1, SIZE + 1)
+    fits[:, SNR] = sign * np.maximum(fits[:, SNR], 0)
     peaks, peaks["candidate"] = bank.table(fits, search["searched_voxels"])
     peaks.meta["noise_excess"] = search["noise_excess"]
     return peaks
 
 
 def _fit(bank: Bank, excess: np.ndarray, cells: np.ndarray, box: Box, places: np.ndarray) -> np.ndarray:
-    """For rows of (z, y, x, sign), rows of (first z, y, x, width index, snr, size index) in cells."""
+    """The best template near each (z, y, x, sign), as a row of peaks."""
     filters, gains, fits = bank.filters, bank.gains[:, box.slices[0]], []
-    filtered = correlate(cells, filters.rows, filters.columns)
+    filtered, sign = correlate(cells, filters.rows, filters.columns), places[:, -1]
     for size in range(len(SIZES)):
         if size:  # the bank's cascade, with its taps spread out in place of a coarser grid
             stride, taps = STRIDES[size - 1], filters.cascade[size - 1]
@@ -83,10 +84,10 @@ def _fit(bank: Bank, excess: np.ndarray, cells: np.ndarray, box: Box, places: np
         scatter = excess[size, :, box.slices[0]]
         best = best_boxcars(filtered, places, bank.widths, gains / scatter / filters.sigma[size])
         # The weighted filter rings around bright sources, so plain smoothing must confirm it.
-        rows = np.flatnonzero(best[:, 4] > bank.threshold)
-        at, width = best[rows, :3].astype(int), best[rows, 3].astype(int)
-        plain = bank.plain_snr(cells, box, at, width, size) * places[rows, 3] / scatter[width, at[:, 0]]
-        best[rows, 4] = np.minimum(best[rows, 4], plain / PLAIN_SHARE)
-        fits.append(np.column_stack([best[:, :3] + box.start, best[:, 3:], np.full(len(best), size)]))
+        rows = np.flatnonzero(best[:, SNR] > bank.threshold)
+        at, width = best[rows, :WIDTH].astype(int), best[rows, WIDTH].astype(int)
+        plain = bank.plain_snr(cells, box, at, width, size) * sign[rows] / scatter[width, at[:, 0]]
+        best[rows, SNR] = np.minimum(best[rows, SNR], plain / PLAIN_SHARE)
+        fits.append(np.column_stack([best[:, :WIDTH] + box.start, best[:, WIDTH:], np.full(len(best), size)]))
     stacked = np.array(fits)
-    return stacked[stacked[..., 4].argmax(0), np.arange(len(places))]
+    return stacked[stacked[..., SNR].argmax(0), np.arange(len(places))]

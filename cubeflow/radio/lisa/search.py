@@ -18,7 +18,7 @@ from cubeflow.radio.lisa.finder import LisaOptions
 from cubeflow.radio.lisa.islands import View, islands_of_views
 from cubeflow.radio.lisa.likelihood import NullHypothesis, block_likelihood, fit_null, likelihood_threshold
 from cubeflow.radio.matched.grid import search_factors
-from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.noise.model import Noise, require_radio
 from cubeflow.radio.noise.normalize import normalize
 from cubeflow.transforms.rebin import rebin
 from cubeflow.transforms.wavelets.coefficient_noise import measure_wavelet_noise
@@ -48,6 +48,7 @@ def lisa_candidates(cube: Any, noise: Noise, **given: Unpack[LisaOptions]) -> Ta
     astropy.table.Table
         Each island's most significant voxel: `x y z`, `likelihood`, and `sign`, -1 in the negated cube.
     """
+    require_radio(cube, noise)
     cube, settings = as_cube(cube), with_defaults(LisaOptions, given)
     factors = _factors(cube, noise, settings)
     signed, views = _tests(cube, noise, settings)

@@ -17,6 +17,8 @@ from cubeflow.radio.noise.model import Noise
 MAX_WIDTH_KMS = 650
 PLAIN_SHARE = 0.5  # of a peak's strength that plain smoothing must confirm; the filter's ringing fails
 _DIP_BEAMS = 12
+# The columns of a row of peaks: the template's first cell, its width's index, its S/N, its size's index.
+Z, Y, X, WIDTH, SNR, SIZE = range(6)
 
 
 @dataclass(frozen=True)
@@ -53,23 +55,19 @@ class Bank:
         return sums * self.gains[width, box.start[0] + places[:, 0]] / self.filters.plain_sigma[size]
 
     def table(self, rows: np.ndarray, searched_voxels: float) -> tuple[Table, np.ndarray]:
-        """One peak for each feature, from rows of (first z, y, x, width index, snr, size index) in cells.
-
-        Also gives the row that each came from.
-        """
-        order = np.lexsort((*rows.T[[5, 3, 2, 1, 0]], -abs(rows[:, 4])))
-        order = order[abs(rows[order, 4]) > self.threshold]
-        snr, factors, sizes = rows[order, 4].astype(float), self.grid.factors, SIZES * self.beam_pixels
-        size, shapes, dips = rows[order, 5].astype("int8"), np.empty((len(order), 5)), np.zeros(0)
-        shapes[:, 3], shapes[:, 4] = self.widths[rows[order, 3].astype(int)] * factors[0], sizes[size] / FWHM
-        for axis, extent in enumerate(np.broadcast_arrays(shapes[:, 3], *factors[1:])):
-            shapes[:, axis] = np.minimum(
-                rows[order, axis] * factors[axis] + (extent - 1) / 2, self.shape[axis] - 1
-            )
+        """One peak for each feature, and the row that each came from."""
+        order = np.lexsort((*rows.T[[SIZE, WIDTH, X, Y, Z]], -abs(rows[:, SNR])))
+        order = order[abs(rows[order, SNR]) > self.threshold]
+        rows, factors, sizes = rows[order], self.grid.factors, SIZES * self.beam_pixels
+        snr, size = rows[:, SNR].astype(float), sizes[rows[:, SIZE].astype(int)]
+        width, dips = self.widths[rows[:, WIDTH].astype(int)] * factors[0], np.zeros(0)
+        extents = np.column_stack(np.broadcast_arrays(width, *factors[1:]))
+        centres = np.minimum(rows[:, :WIDTH] * factors + (extents - 1) / 2, np.subtract(self.shape, 1))
         if len(order):
+            shapes = np.column_stack([centres, width, size / FWHM])
             kept = strongest(shapes, snr, self.threshold)
-            order, snr, size, shapes = order[kept], snr[kept], size[kept], shapes[kept]
-            dips = nearby_dips(shapes, snr, _DIP_BEAMS * self.beam_pixels)
+            order, snr, size, width, centres = (each[kept] for each in (order, snr, size, width, centres))
+            dips = nearby_dips(shapes[kept], snr, _DIP_BEAMS * self.beam_pixels)
         meta = {
             "threshold": self.threshold,
             "factors": self.grid.factors,
@@ -78,5 +76,5 @@ class Bank:
             "channel_kms": self.channel_kms,
             "searched_voxels": searched_voxels,
         }
-        columns = (*shapes[:, 2::-1].T, snr, sizes[size], shapes[:, 3].astype(int), dips)
+        columns = (*centres.T[::-1], snr, size, width, dips)
         return Table(columns, names=("x", "y", "z", "snr", "size", "width", "nearby_dip"), meta=meta), order

@@ -9,7 +9,6 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.core.boxes import Box, Triple
-from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.detection.excess import noise_excess
@@ -17,13 +16,13 @@ from cubeflow.detection.scan import scan
 from cubeflow.detection.sky_filters import SIZES, STRIDES
 from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.tiling import coarse_tile, plan_tile
-from cubeflow.radio.matched.bank import PLAIN_SHARE, Bank
+from cubeflow.radio.matched.bank import PLAIN_SHARE, SIZE, SNR, WIDTH, Bank, Z
 from cubeflow.radio.matched.grid import Grid
-from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.noise.model import Noise, require_radio
 
 _BYTES_PER_CELL = 19  # the cells twice, and their filtered copies
-_SLABS = 10  # of a deep tile, of which a task holds one and its halo
-_DEEP = 64  # planes
+_SLABS = 10  # into which a tile of a long band is cut; a task holds one, with its halo
+_LONG_BAND = 64  # planes
 
 
 def find_peaks(
@@ -50,13 +49,12 @@ def find_peaks(
         (FWHM in pixels) and `width` (channels), and `nearby_dip`, the depth of the second deepest
         negative peak around it. `meta` describes the search, for the later stages.
     """
-    if (geometry := Geometry.of(cube)).is_optical:
-        raise CubeflowError("find_peaks is for radio cubes: use find_lines on an optical one")
-    bank = Bank.of(geometry, noise, threshold, min_width)
+    require_radio(cube, noise)
+    bank = Bank.of(Geometry.of(cube), noise, threshold, min_width)
     grid, halo = bank.grid, _halo(bank)
     whole, steps = Box.whole(grid.shape), (1, int(STRIDES[-1]), int(STRIDES[-1]))
     voxels = grid.voxels(cube, noise)
-    slabs = _SLABS if grid.shape[0] >= _DEEP and not voxels.reader.halo[0] else 1
+    slabs = _SLABS if grid.shape[0] >= _LONG_BAND and not voxels.reader.halo[0] else 1
     if tile is None:
         reach = [(a + b) // 2 for a, b in zip(*halo, strict=True)]
         tile = plan_tile(grid.shape, reach, _BYTES_PER_CELL / min(slabs, 2), steps)
@@ -66,18 +64,18 @@ def find_peaks(
     boxes = [
         Box.of(np.subtract(c.start, halo[0]), np.add(c.stop, halo[1])).align(steps).clip(whole) for c in cores
     ]
-    depths = np.zeros((len(SIZES), len(bank.widths), grid.shape[0], 2))
+    negatives = np.zeros((len(SIZES), len(bank.widths), grid.shape[0], 2))
 
     def take(result: tuple[np.ndarray, int, np.ndarray]) -> np.ndarray:
         rows, first, sums = result
-        depths[:, :, first : first + sums.shape[2]] += sums
+        negatives[:, :, first : first + sums.shape[2]] += sums
         return rows
 
     rows = np.concatenate(voxels.map("search", partial(_search, bank, slabs), boxes, cores, take=take))
     areas = FWHM**2 * np.sqrt(np.linalg.det(grid.beam)) * (SIZES / STRIDES) ** 2
-    excess = noise_excess(depths, bank.widths, bank.strides, areas)
-    rows[:, 4] /= excess[*rows[:, [5, 3, 0]].T.astype(int)]
-    peaks, _ = bank.table(rows, _searched_share(depths, grid) * math.prod(noise.shape))
+    excess = noise_excess(negatives, bank.widths, bank.strides, areas)
+    rows[:, SNR] /= excess[*rows[:, [SIZE, WIDTH, Z]].T.astype(int)]
+    peaks, _ = bank.table(rows, _searched_share(negatives, grid) * math.prod(noise.shape))
     peaks.meta["noise_excess"] = excess
     return peaks
 
@@ -89,7 +87,7 @@ def _halo(bank: Bank) -> tuple[Triple, Triple]:
 
 
 def _search(bank: Bank, slabs: int, read: ReadBox, box: Box, core: Box) -> tuple[np.ndarray, int, np.ndarray]:
-    """Rows of (z, y, x, width index, snr, size index) in cells, the first plane, and `scan`'s depths.
+    """Rows of peaks, the first plane, and `scan`'s sums of the negative values.
 
     A window slides along z, so that each plane is filtered once and a task's memory is reused.
     """
@@ -114,19 +112,19 @@ def _search(bank: Bank, slabs: int, read: ReadBox, box: Box, core: Box) -> tuple
 
 
 def _scan(bank: Bank, layers: list[np.ndarray], box: Box, core: Box, size: int) -> tuple[np.ndarray, ...]:
-    """The peaks and depths of one size, from the cells and their filtered copies."""
+    """The peaks and the sums of negative values for one size, from the cells and their filtered copies."""
     scale = np.array([1, STRIDES[size], STRIDES[size]])
     inner = -((np.array(box.start) - core) // scale)
     gains = (bank.gains[:, box.slices[0]] / bank.filters.sigma[size]).astype("float32")
     rows, sums = scan(
         layers[1 + size], inner, box.start // scale, bank.widths, bank.strides, gains, bank.threshold
     )
-    places = rows[:, :3].astype(int) * scale
-    plain = bank.plain_snr(layers[0], box, places, rows[:, 3].astype(int), size)
-    rows = np.column_stack([places + box.start, rows[:, 3:], np.full(len(rows), size)])
-    return rows[plain / rows[:, 4] > PLAIN_SHARE], sums
+    places = rows[:, :WIDTH].astype(int) * scale
+    plain = bank.plain_snr(layers[0], box, places, rows[:, WIDTH].astype(int), size)
+    rows = np.column_stack([places + box.start, rows[:, WIDTH:], np.full(len(rows), size)])
+    return rows[plain / rows[:, SNR] > PLAIN_SHARE], sums
 
 
-def _searched_share(depths: np.ndarray, grid: Grid) -> float:
+def _searched_share(negatives: np.ndarray, grid: Grid) -> float:
     """The share of the cube that is not blank: half of the sampled cells there are negative."""
-    return min(2 * depths[0, 0, :, 1].sum() / (grid.shape[0] * -(-grid.shape[1] // 4) * grid.shape[2]), 1)
+    return min(2 * negatives[0, 0, :, 1].sum() / (grid.shape[0] * -(-grid.shape[1] // 4) * grid.shape[2]), 1)

@@ -1,6 +1,7 @@
 """Noise statistics of one block.
 
-Emission is positive, so the scale comes from the negative voxels alone. Exact zeros are flagged data.
+Emission is positive, so the scale comes from the negative voxels alone: a plane's depth is their mean
+distance below zero. Exact zeros are flagged data.
 """
 
 import numpy as np

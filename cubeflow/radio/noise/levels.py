@@ -50,11 +50,11 @@ class _Sums(NamedTuple):
 def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> Levels:
     """A voxel is a spike if its neighbours are all below `sharpest` times its value."""
     nz, ny, nx = flat.shape
-    depth = even(nz, _BLOCK[0])
-    slabs = -(-nz // depth)
+    planes = even(nz, _BLOCK[0])
+    slabs = -(-nz // planes)
     cell = max(round(beam / 2), 2, math.ceil(math.sqrt(max(slabs, 4) * ny * nx / _MOST_CELLS)))
-    boxes = Box.whole(flat.shape).split((depth, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
-    section = depth * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
+    boxes = Box.whole(flat.shape).split((planes, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
+    section = planes * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
     field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)
     noise = replace(noise, field=field, cell=(section, cell, cell))
     for done in range(_MOST_PASSES):
@@ -142,7 +142,7 @@ def _channel_levels(
     count = negatives.sum(1)
     patch = np.ones(level.shape[1])
     with np.errstate(invalid="ignore", divide="ignore"):
-        for _ in range(3):  # patches differ in depth, and in which of their channels are flagged
+        for _ in range(3):  # patches differ in sensitivity, and in which of their channels are flagged
             raw = (negatives * level / patch).sum(1) / count
             patch = np.nan_to_num(np.nansum(negatives * level / raw[:, None], 0) / negatives.sum(0), nan=1)
     errors = DEPTH_SCATTER * np.sqrt(max(0.8 * beam**2, 1) / np.maximum(count, 1))

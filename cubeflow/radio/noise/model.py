@@ -3,11 +3,13 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.numerics.smoothing import sample_grid
 from cubeflow.radio.baseline.continuum_fit import knot_basis, pixels_inside, subtract_baselines
@@ -148,6 +150,18 @@ class Noise:
             first, last = max(start, section * self.cell[0]), min(stop, (section + 1) * self.cell[0])
             scale_block(block[first - start : last - start], self._channel_gains[first:last], gains)
         return block
+
+
+def require_radio(cube: Any, noise: Noise) -> None:
+    """Refuse what a radio stage cannot use: an optical cube, or any noise model but this cube's."""
+    if (geometry := Geometry.of(cube)).is_optical:
+        raise CubeflowError("this stage is for radio cubes: use find_lines on an optical one")
+    if not isinstance(noise, Noise):
+        raise CubeflowError(f"a radio cube needs the Noise of measure_noise, not {type(noise).__name__}")
+    if geometry.shape != noise.shape:
+        raise CubeflowError(
+            f"the noise was measured on shape {noise.shape}, and the cube has {geometry.shape}"
+        )
 
 
 def beam_pixels(covariance: np.ndarray) -> float:
