@@ -1,1 +1,1 @@
-../../cubeflow/cluster/kubernetes.yaml
+../../cubeflow/engine/clusters/kubernetes.yaml
