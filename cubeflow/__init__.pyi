@@ -25,12 +25,12 @@ from .engine.clusters.local import local_cluster as local_cluster
 from .engine.clusters.slurm import slurm_cluster as slurm_cluster
 from .engine.overlap import map_overlap as map_overlap
 from .exports.formats import export as export
+from .exports.spectral_cube import to_spectral_cube as to_spectral_cube
 from .io.cube import open_cube as open_cube
 from .io.describe import describe as describe
 from .io.figure import Plot as Plot
 from .io.fits.writer import write_fits as write_fits
 from .io.spectral_cube import from_spectral_cube as from_spectral_cube
-from .io.spectral_cube import to_spectral_cube as to_spectral_cube
 from .io.tables.mpdaf_sources import read_sources as read_sources
 from .io.zarr.convert import convert as convert
 from .optical.cleaning.clean import remove_continuum as remove_continuum

@@ -22,7 +22,7 @@ from cubeflow.core.quantities import parse_unit
 
 DIMS = ("z", "y", "x")
 HEADER = "fits_header"
-VARIANCE = "variance"  # a (z, y, x) coordinate; only its ratios matter, so arithmetic does not outdate it
+VARIANCE = "variance"  # a (z, y, x) coordinate; searches use only its ratios, so scaling the data is safe
 BEAM_COORDS = ("beam_major", "beam_minor", "beam_pa")  # along z; arcsec, arcsec, degrees
 LONGEST_AXIS, MOST_VOXELS = 2_000_000, 4 * 10**12
 

@@ -36,7 +36,8 @@ def flux_scale(geometry: Geometry) -> u.Quantity | None:
         return None
     pixel = abs(np.linalg.det(geometry.arcsec_per_pixel)) * u.arcsec**2
     if unit.is_equivalent(u.Jy / u.beam) and geometry.beams is not None:
-        beam = np.pi / (4 * np.log(2)) * geometry.beams[:, 0] * geometry.beams[:, 1] * u.arcsec**2
+        major, minor, _ = geometry.beams.T
+        beam = np.pi / (4 * np.log(2)) * major * minor * u.arcsec**2
         return (unit * u.beam * pixel / beam).to(u.Jy) * width
     if unit.is_equivalent(u.Jy / u.sr):
         return (unit * pixel).to(u.Jy) * width

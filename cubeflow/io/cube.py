@@ -4,23 +4,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import astropy.units as u
 import xarray as xr
 from astropy.io import fits
 
-from cubeflow.core.beams import beam_cards
-from cubeflow.core.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, cards_of, new_cube, with_beams
+from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError, InputError
-from cubeflow.core.header.cards import apply_overrides, header_text, is_read, parse_header
-from cubeflow.core.header.interpret import interpret
-from cubeflow.core.quantities import frequency_hz, parse_unit, positive
-from cubeflow.core.seeing import OVERRIDE
 from cubeflow.engine.graph import Voxels
-from cubeflow.io.fits.reader import FitsReader
+from cubeflow.io.formats import format_of
+from cubeflow.io.overrides import Overrides, override_cards
+from cubeflow.io.spectral_cube import from_spectral_cube
 from cubeflow.io.storage.location import Location
-from cubeflow.io.zarr.open_store import lazy_array, open_store
-
-_ALIASES = {"RESTFREQ": "RESTFRQ", "RADECSYS": "RADESYS", "EPOCH": "EQUINOX"}  # the second would outrank it
+from cubeflow.io.zarr.open_store import lazy_array
 
 
 def open_cube(
@@ -65,17 +59,15 @@ def open_cube(
         Dimensions (z, y, x). `cube.cubeflow.wcs`, `.beam` and `.unit` follow slicing and binning.
         An optical cube's variance is the lazy coordinate `variance`, and flagged voxels are NaN.
     """
-    changes = _changes(beam, rest_frequency, unit, cards)
-    if seeing is not None:
-        changes[OVERRIDE] = positive(seeing, u.arcsec, "seeing")
+    overrides = Overrides(hdu, stokes, override_cards(beam, seeing, rest_frequency, unit, cards))
     if hasattr(source, "unmasked_data"):
-        from cubeflow.io.spectral_cube import from_spectral_cube
-
         source = from_spectral_cube(source)
     if isinstance(source, fits.PrimaryHDU | fits.ImageHDU):
         source, header = source.data, source.header if header is None else header
     if not isinstance(source, str | os.PathLike):
-        return _open_array(as_cube(source, header), changes)
+        if (cube := as_cube(source, header)).chunks is None:
+            cube = cube.copy(deep=False, data=lazy_array(Voxels.of(cube.data).reader, "array"))
+        return overrides.applied_to(cube)
     path = Location(source)
     try:
         if (info := path.info()) is None:
@@ -86,61 +78,8 @@ def open_cube(
             raise CubeflowError(
                 "it is a pipe or a device, which cannot be read out of order: save it as a file"
             )
-        if info["type"] != "directory":
-            return _open_fits(FitsReader(path, hdu, stokes, changes))
-        if hdu is not None or stokes is not None:
-            raise CubeflowError("hdu and stokes apply to FITS files, and this is a folder")
-        return _open_array(open_store(path), changes)
+        return format_of(path).open(path, overrides)
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror})") from None
     except CubeflowError as error:
         raise error.of_input(path) from None
-
-
-def _open_fits(source: FitsReader) -> xr.DataArray:
-    cube = new_cube(lazy_array(source, "read-fits"), source.text)
-    cube[HEADER].attrs["notes"] = source.notes
-    if source.variance is not None:
-        cube.coords[VARIANCE] = (
-            DIMS,
-            lazy_array(source.variance, "read-variance"),
-            {"units": source.variance_unit},
-        )
-    return with_beams(cube, source.beams)
-
-
-def _open_array(cube: xr.DataArray, changes: dict[str, Any]) -> xr.DataArray:
-    if cube.chunks is None:
-        cube = cube.copy(deep=False, data=lazy_array(Voxels.of(cube.data).reader, "array"))
-    if not changes:
-        return cube
-    header = parse_header(cards_of(cube))
-    apply_overrides(header, changes)
-    text = header_text(header)
-    if interpret(text).axes != interpret(cards_of(cube)).axes:
-        raise CubeflowError("these cards would reorder the axes: apply them to the FITS file instead")
-    cube = cube.assign_coords({HEADER: ((), 0, cube[HEADER].attrs | {"cards": text})})
-    if "BMAJ" in changes:
-        cube = cube.drop_vars(BEAM_COORDS, errors="ignore")
-    return cube.assign_attrs(units=changes["BUNIT"]) if "BUNIT" in changes else cube
-
-
-def _changes(beam: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Every override, as header cards."""
-    changes = {key.upper(): value for key, value in (cards or {}).items()}
-    if idle := [key for key in changes if not is_read(key)]:
-        raise CubeflowError(
-            f"card {idle[0]} is not one that cubeflow reads, so setting it would change nothing"
-        )
-    for alias, key in _ALIASES.items():
-        if alias in changes:
-            changes.setdefault(key, changes[alias])
-    if beam is not None:
-        changes |= beam_cards(beam)
-    if rest_frequency is not None:
-        changes["RESTFRQ"] = frequency_hz(rest_frequency, "rest_frequency")
-    if unit is not None:
-        if (parsed := parse_unit(str(unit))) is None:
-            raise CubeflowError(f"unit {unit!r} is not known; examples are Jy/beam, mJy/beam and K")
-        changes["BUNIT"] = parsed.to_string()
-    return changes

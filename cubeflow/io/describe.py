@@ -105,6 +105,6 @@ def _beam(geometry: Geometry) -> str:
     if geometry.beams is None:
         return "unknown"
     major, minor, angle = np.median(geometry.beams, axis=0)
-    low, high = geometry.beams[:, 0].min(), geometry.beams[:, 0].max()
+    (low, _, _), (high, _, _) = geometry.beams.min(axis=0), geometry.beams.max(axis=0)
     varies = f", major axis from {low:.4g} to {high:.4g} by channel" if high > low else ""
     return f"{major:.4g} x {minor:.4g} arcsec at {angle:.1f} deg{varies}"

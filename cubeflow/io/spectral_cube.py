@@ -1,4 +1,4 @@
-"""Cubes to and from spectral-cube, without reading them."""
+"""Take a cube from the spectral-cube package, without reading it."""
 
 from typing import Any
 
@@ -6,50 +6,14 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 from astropy.io import fits
-from astropy.wcs import WCS
 
-from cubeflow.core.beams import usable_beams
+from cubeflow.core.beams import beam_cards, usable_beams
 from cubeflow.core.boxes import Box
-from cubeflow.core.cube import with_beams
+from cubeflow.core.cube import as_cube, with_beams
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.cards import is_read
 from cubeflow.engine.readers import BlockReader, Chunks
-from cubeflow.io.cube import open_cube
-from cubeflow.io.fits.hdus import Headers
 from cubeflow.io.zarr.open_store import lazy_array
-
-
-def to_spectral_cube(cube: Any) -> Any:
-    """A cube as a lazy `spectral_cube.DaskSpectralCube`, or its varying-resolution kind. NaN is masked.
-
-    Parameters
-    ----------
-    cube : cube
-        With sky and spectral coordinates.
-    """
-    try:
-        import spectral_cube
-    except ImportError:
-        raise CubeflowError("this needs spectral-cube: pip install spectral-cube") from None
-    from radio_beam import Beams
-
-    cube = open_cube(cube)
-    headers = Headers(cube)
-    geometry = headers.geometry
-    if not geometry.wcs.has_celestial or not geometry.spectral_type:
-        raise CubeflowError("spectral-cube needs sky and spectral coordinates, and this cube lacks them")
-    unit = None if geometry.unit is None else headers.unit
-    header = fits.Header.fromstring(
-        headers.of((1, 2, 3), BUNIT=unit, **headers.beam_table | {"CASAMBM": None})
-    )
-    data, wcs = cube.data.astype("float32", copy=False), WCS(header, fix=False)
-    mask = spectral_cube.LazyMask(np.isfinite, data=data, wcs=wcs)
-    common = {"mask": mask, "header": header, "meta": {"BUNIT": unit} if unit else {}}
-    if headers.beam_table:
-        major, minor, angle = np.transpose(np.asarray(geometry.beams))
-        beams = Beams(major * u.arcsec, minor * u.arcsec, angle * u.deg)
-        return spectral_cube.DaskVaryingResolutionSpectralCube(data, wcs, beams=beams, **common)
-    return spectral_cube.DaskSpectralCube(data, wcs, beam=geometry.beam, **common)
 
 
 def from_spectral_cube(cube: Any) -> xr.DataArray:
@@ -68,9 +32,11 @@ def from_spectral_cube(cube: Any) -> xr.DataArray:
     header.update(cube.wcs.to_header(), NAXIS=3, BITPIX=-32)
     header.update({f"NAXIS{n}": size for n, size in enumerate(reversed(cube.shape), 1)})
     header["BUNIT"] = cube.unit.to_string()
+    if (beam := cube.meta.get("beam")) is not None:
+        header.update(beam_cards(beam))
     has_dask = hasattr(cube, "use_dask_scheduler")
     data = cube._get_filled_data(fill=np.nan) if has_dask else lazy_array(_Filled(cube), "spectral-cube")
-    opened = open_cube(xr.DataArray(data), header, beam=cube.meta.get("beam"))
+    opened = as_cube(xr.DataArray(data), header)
     if (beams := getattr(cube, "unmasked_beams", None)) is None:
         return opened
     columns = beams.major.to_value(u.arcsec), beams.minor.to_value(u.arcsec), beams.pa.to_value(u.deg)

@@ -1,4 +1,4 @@
-"""Hold an optical cube's variance against the scatter of its data."""
+"""Compare an optical cube's variance with the scatter of its data, and rescale it to match."""
 
 import logging
 from dataclasses import dataclass
@@ -20,15 +20,21 @@ from cubeflow.engine.readers import ArrayReader, BlockReader, Chunks, DaskReader
 from cubeflow.io.zarr.store import StoreReader
 
 log = logging.getLogger("cubeflow")
-MISTAKEN = {2.0: "errors", 0.5: "a squared variance", -1.0: "an inverse variance"}  # by the power to mend it
+MISTAKEN = {
+    2.0: "errors",
+    0.5: "a squared variance",
+    -1.0: "an inverse variance",
+}  # by the power that mends it
 _SAMPLES = {True: 1200, False: 9000}  # of a plane, with a variance and without
 _BANDS = 4  # of whole rows
 _SLAB = 256
-_SMOOTHED = 1.15  # along the spectrum over along a row: more than this is no chance
-_LEVER, _FEWEST_LEVERS = 0.1, 8  # in logs: planes whose stated σ is this far from the usual one show a power
-_ASTRAY, _MOST_ASTRAY = 0.25, 0.1  # in logs; and the share of planes that sky residuals may take so far
+_SMOOTHED = 1.15  # spectral over spatial scatter, above which the cube counts as smoothed on the sky
+# The slope of log scatter against log σ is measured on planes whose log σ is this far from the median.
+_LEVERAGE, _FEWEST_PLANES = 0.1, 8
+# A plane is an outlier if its log scatter is this far off. Sky residuals may do that to this share of them.
+_OUTLIER, _MOST_OUTLIERS = 0.25, 0.1
 _UNCHANGED = 0.05  # in logs of σ
-_EDITS = (ArrayReader, DaskReader, Overlap, Pointwise, Reduced, StoreReader)  # these may hide arithmetic
+_EDITS = (ArrayReader, DaskReader, Overlap, Pointwise, Reduced, StoreReader)  # may rescale the data
 
 
 class PlaneNoise(NamedTuple):
@@ -47,26 +53,25 @@ class PlaneNoise(NamedTuple):
 
     @property
     def scatter(self) -> np.ndarray:
-        """Of a voxel. A row hides some of it if the cube is smooth on the sky, as one made from fibres is."""
+        """A voxel's noise. Differences along a row understate it in a cube that is smooth on the sky."""
         both = (self.along_rows > 0) & (self.along_spectrum > 0)
-        # Lines only add to the scatter along the spectrum, so the planes with the least know best.
+        # Lines only add to the scatter along the spectrum, so a low percentile is the least biased.
         hidden = np.percentile(self.along_spectrum[both] / self.along_rows[both], 20) if both.any() else 1
         return self.along_rows * (hidden if hidden > _SMOOTHED else 1)
 
     @property
     def is_informative(self) -> bool:
-        """Whether the variance leaves any data, and is not one number that stands in for an uneven noise."""
+        """False if the variance blanks every voxel, or is a constant although the noise varies by plane."""
         if not (used := self.along_rows > 0).any():
             return False
         return bool(self.stated[used].min() < self.highest[used].max() or not self.astray)
 
     @property
     def astray(self) -> float:
-        """The share of the planes whose scatter is plainly not the usual one."""
+        """The share of the planes whose scatter differs significantly from the median."""
         ratios = self.along_rows[self.quiet] / np.median(self.along_rows[self.along_rows > 0])
-        return (abs(np.log(ratios)) > np.maximum(_ASTRAY, 4 * self.errors[self.quiet])).sum() / len(
-            self.level
-        )
+        limits = np.maximum(_OUTLIER, 4 * self.errors[self.quiet])
+        return (abs(np.log(ratios)) > limits).sum() / len(self.level)
 
     @property
     def errors(self) -> np.ndarray:
@@ -90,15 +95,15 @@ class PlaneNoise(NamedTuple):
         stated, scatter = np.log([self.stated[quiet], (self.along_rows * self.stated)[quiet]])
         middle = abs(stated - np.median(stated)) <= np.median(abs(stated - np.median(stated)))
         stated, scatter = stated - np.median(stated[middle]), scatter - np.median(scatter[middle])
-        levers = abs(stated) > np.maximum(_LEVER, 2 * self.errors[quiet])
-        slope = np.median(scatter[levers] / stated[levers]) if levers.sum() >= _FEWEST_LEVERS else 1
+        distant = abs(stated) > np.maximum(_LEVERAGE, 2 * self.errors[quiet])
+        slope = np.median(scatter[distant] / stated[distant]) if distant.sum() >= _FEWEST_PLANES else 1
         return next((power for power in MISTAKEN if abs(slope / power - 1) < 0.25), 1.0)
 
     def scales(self) -> np.ndarray:
         """A voxel's noise over its stated σ: one number for most planes, unless the variance misses them."""
         ratio, stated = self.scatter, filled(self.stated)
         usual, is_flat = np.median(ratio[ratio > 0]), np.ptp(stated) < 0.01 * stated[0]
-        if self.astray > (0 if is_flat else _MOST_ASTRAY):
+        if self.astray > (0 if is_flat else _MOST_OUTLIERS):
             return self.own_scales()
         # A plane whose variance is plainly understated takes its own scale.
         is_understated = (ratio > 1.4 * usual) & (stated < 0.7 * ndimage.median_filter(stated, 15))
@@ -151,7 +156,7 @@ def _plane_levels(tops: np.ndarray, height: int, read: ReadBox, box: Box, _: Non
         ordered = np.sort(flat[1])
         stated = np.sqrt(ordered[np.arange(planes), [valid.sum(1) // 4, valid.sum(1) - 1]])
     bends = _curvature(flat[..., :: 1 + flat.shape[2] // _SAMPLES[True]], 0).T
-    spectral[APART:-APART] = first_axis_median(abs(bends - first_axis_median(bends)))  # less the sky's
+    spectral[APART:-APART] = first_axis_median(abs(bends - first_axis_median(bends)))  # without sky lines
     scatters = MAD_TO_SIGMA * np.array([first_axis_median(abs(steps).T), spectral])
     counts = np.isfinite(steps), given, valid, flat[0] < 0, valid & ~np.concatenate([valid[1:], valid[-1:]])
     return np.array([*scatters, *stated, first_axis_median(flat[0].T), *(each.sum(1) for each in counts)])
@@ -226,7 +231,7 @@ def _to_scatter(planes: PlaneNoise, factors: np.ndarray) -> np.ndarray:
     scales = planes.scales()
     shown = [scales, planes.along_spectrum[planes.along_spectrum > 0]]  # stars raise the first alone
     slack = max(_UNCHANGED, 4 * np.sum(planes.errors**-2) ** -0.5)
-    is_level = np.ptp(np.log(np.percentile(scales, [5, 95]))) < _ASTRAY
+    is_level = np.ptp(np.log(np.percentile(scales, [5, 95]))) < _OUTLIER
     if is_level and any(len(v) and abs(np.log(np.median(v) / factors[0] ** 0.5)) < slack for v in shown):
         return factors
     log.info("scaled the variance by %.3g, to match the scatter of the data", np.median(scales**2 / factors))

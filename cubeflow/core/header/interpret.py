@@ -57,7 +57,7 @@ def interpret(text: str) -> Description:
     spectral_cards.mend(cards, header, axes[0], notes, faults)
     _check_axes(cards, axes, notes, faults)
     wcs = _build(cards)
-    notes += sky_cards.drift(wcs, header, axes)
+    notes += sky_cards.cell_scale_notes(wcs, header, axes)
     beam, unit = header_beam(header, notes), text_in(header, "BUNIT")
     middle = (number_in(header, f"NAXIS{axes[0]}", 1) + 1) / 2
     wavelength = 1e10 * float(wcs.wcs_pix2world(*wcs.wcs.crpix[:2], middle, 1)[2])

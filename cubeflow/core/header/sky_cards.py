@@ -53,7 +53,7 @@ def _frame(cards: fits.Header, header: fits.Header, notes: list[str]) -> None:
         notes.append(f"no EQUINOX or RADESYS: assumed ICRS {override('EQUINOX', 1950)}")
 
 
-def drift(wcs: WCS, header: fits.Header, axes: tuple[int, int, int]) -> list[str]:
+def cell_scale_notes(wcs: WCS, header: fits.Header, axes: tuple[int, int, int]) -> list[str]:
     """A note if Miriad's pixels, which shrink as 1 / frequency, move a corner by over half a pixel."""
     kind = wcs.wcs.ctype[2][:4]
     if text_in(header, "CELLSCAL") != "1/F" or kind not in ("FREQ", "VRAD", "VOPT"):

@@ -19,7 +19,7 @@ def compiler(*fastmath: str) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         try:
             return njit(function, cache=True)
-        except RuntimeError:  # the cache holds pickles, so a folder that others can write to is no way out
+        except RuntimeError:  # no writable cache; a shared folder would be unsafe, since it holds pickles
             _warn_once()
             return njit(function)
 

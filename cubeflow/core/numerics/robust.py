@@ -2,12 +2,12 @@
 
 import numpy as np
 
-APART = 2  # resampling correlates the noise of nearer voxels
+APART = 2  # voxels; resampling correlates the noise of any that are closer
 
 MAD_TO_SIGMA = 1.4826
 
-SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean depth of its negative half
-DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such depth
+SIGMA_PER_DEPTH = np.sqrt(np.pi / 2)  # a Gaussian's σ over the mean of |x| in its negative half
+DEPTH_SCATTER = np.sqrt(np.pi / 2 - 1)  # the relative scatter of one such |x|
 
 
 def first_axis_median(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""FITS HDUs written in pieces. Astropy formats each card, once for all the cutouts of a cube."""
+"""FITS HDUs written a slab at a time, so that no cubelet need fit in memory.
+
+Astropy formats each card, once for all the cutouts of a cube. Its own writer parses and verifies every
+header anew, which takes 50 times as long for the small HDUs of one source.
+"""
 
 import math
 import re

@@ -29,7 +29,7 @@ _PACKINGS: dict[str, tuple[bytes, Callable[..., Any]]] = {
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive: unpack it", b"\x1f\x9d": "a .Z archive: unpack it"}
 _OTHER_FORMATS |= {b"\x89HDF": "HDF5", b"version https://git-lfs": "a Git LFS pointer: fetch its data"}
 # Astropy loops over these counts, which the standard keeps below 1000, and seeks back by a negative size.
-_ABSURD_COUNT = re.compile(
+_IMPOSSIBLE_COUNT = re.compile(
     rb"(?:.{80})*?(?=(?:Z?NAXIS|TFIELDS) *= *\+?0*[1-9]\d{3}|(?:NAXIS\d+|[PG]COUNT) *= *-)"
     rb"(\w+) *= *([-+\d]+)",
     re.DOTALL,
@@ -38,7 +38,7 @@ _TAIL_RATIO, _TAIL_BYTES = 16, 2**30  # a packed file may hold this much beyond 
 _STORAGE_ERRORS = (FileNotFoundError, PermissionError, ConnectionError, TimeoutError)
 
 
-class _AbsurdError(Exception):
+class _HeaderError(Exception):
     """Of a type that astropy does not take for the end of the file."""
 
 
@@ -58,12 +58,12 @@ def open_hdus(path: Location, packing: str | None = None, scale: bool = False) -
             file = stack.enter_context(_PACKINGS[packing][1](file)) if packing else file
             _check_start(file.read(32))
             file.seek(0)
-            vars(file)["read"] = _metered(file.read)  # astropy goes by the file's type, so no wrapper will do
+            vars(file)["read"] = _guarded(file.read)  # astropy goes by the file's type, so no wrapper will do
             stack.callback(vars(file).pop, "read", None)
             yield stack.enter_context(fits.open(file, do_not_scale_image_data=not scale))
     except (CubeflowError, MemoryError):
         raise
-    except _AbsurdError as error:
+    except _HeaderError as error:
         raise CubeflowError(str(error)) from None
     except Exception as error:  # astropy and its codecs fail in many ways on a damaged file
         if isinstance(error, _STORAGE_ERRORS) or getattr(error, "errno", None) not in (None, errno.EINVAL):
@@ -89,23 +89,23 @@ def _check_start(start: bytes) -> None:
         raise CubeflowError(f"not a readable FITS file ({cause})")
 
 
-def _metered(read: Callable[[int], bytes]) -> Callable[[int], bytes]:
-    """Astropy reads headers, and nothing else, a record at a time."""
+def _guarded(read: Callable[[int], bytes]) -> Callable[[int], bytes]:
+    """Wrap `read` to refuse endless or damaged headers. Astropy reads only headers a record at a time."""
     records = 0
 
-    def metered(size: int = -1) -> bytes:
+    def checked(size: int = -1) -> bytes:
         nonlocal records
         if (records := records + (size == RECORD)) > HEADER_RECORDS:
-            raise _AbsurdError(
+            raise _HeaderError(
                 f"its headers run past {36 * HEADER_RECORDS:,} cards or {HEADER_RECORDS:,} HDUs: "
                 "an END card is missing, or the cube needs a file of its own"
             )
         data = read(size)
-        if size == RECORD and (card := _ABSURD_COUNT.match(data)):
-            raise _AbsurdError(f"its header is damaged: {card[1].decode()} cannot be {card[2].decode()}")
+        if size == RECORD and (card := _IMPOSSIBLE_COUNT.match(data)):
+            raise _HeaderError(f"its header is damaged: {card[1].decode()} cannot be {card[2].decode()}")
         return data
 
-    return metered
+    return checked
 
 
 def data_end(hdu: Any) -> int:

@@ -80,8 +80,8 @@ class FitsReader(BlockReader):
                 header = companions.with_seeing(hdus, header)
             elif "BMAJ" not in overrides:
                 self.beams = layout.channel_beams(hdus, header, self.shape[0], max(self.plane), self.notes)
-            idle = BEAM_CARDS if self.beams is not None else ()
-            self.text = header_text(header, lambda key: key not in idle and not CHANNEL_CARD.match(key))
+            superseded = BEAM_CARDS if self.beams is not None else ()
+            self.text = header_text(header, lambda key: key not in superseded and not CHANNEL_CARD.match(key))
 
     def _choose_hdu(self, hdus: fits.HDUList, name: int | str | None) -> int:
         try:
