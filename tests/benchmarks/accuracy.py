@@ -9,7 +9,7 @@ import numpy as np
 from astropy.table import Table, vstack
 
 import cubeflow
-from cubeflow.radio.networks.cutouts import Camera
+from cubeflow.radio.networks.cutouts import CutoutSampler
 from cubeflow.radio.networks.train.examples import match_peaks
 
 SHAPE, FIRST_SEED = (500, 300, 300), 5000
@@ -46,7 +46,7 @@ def judge(result, truth):
     """Of the peaks that the classifier sees: (true ones kept, true ones, false ones rejected, false ones)."""
     peaks = cubeflow.estimate_reliability(cubeflow.find_peaks(result.cube, result.noise))
     peaks = cubeflow.classify_peaks(result.cube, peaks[peaks["reliability"] >= 0.02], result.noise)
-    real = match_peaks(peaks, truth, Camera.of(cubeflow.Geometry.of(result.cube), result.noise))[0]
+    real = match_peaks(peaks, truth, CutoutSampler.of(cubeflow.Geometry.of(result.cube), result.noise))[0]
     kept = np.asarray(peaks["reliability"] >= 0.5)
     return [(real & kept).sum(), real.sum(), (~real & ~kept).sum(), (~real).sum()]
 

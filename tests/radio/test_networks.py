@@ -12,7 +12,7 @@ from astropy.table import Table, vstack
 
 import cubeflow
 from cubeflow import CubeflowError, Flag, Geometry, Population
-from cubeflow.radio.networks.cutouts import Camera
+from cubeflow.radio.networks.cutouts import CutoutSampler
 from cubeflow.radio.networks.interface import FINE
 from tests.conftest import GALAXY
 from tests.radio.test_matched import RMS, find, point, simulate
@@ -22,8 +22,8 @@ FAINT = GALAXY | {"flux": 130, "hi_size": 20}
 
 def cutouts(cube, noise, x, y, z):
     peak = Table({"x": [x], "y": [y], "z": [z], "snr": [5.0], "size": [3.0], "width": [8]})
-    camera = Camera.of(Geometry.of(cube), noise)
-    return camera, camera.apply("test", cube, noise, peak, lambda cutouts: cutouts, coarse=True)[0][0]
+    sampler = CutoutSampler.of(Geometry.of(cube), noise)
+    return sampler, sampler.apply("test", cube, noise, peak, lambda cutouts: cutouts, coarse=True)[0][0]
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,11 @@ def test_a_cutout_is_in_units_of_noise_and_knows_its_flux(telescope):
     empty = simulate((500, 128, 128), 0, **telescope)
     noise = cubeflow.measure_noise(empty)
     source = [{"x": 64, "y": 64, "z": 250, "flux": 20, "hi_size": 0.01, "rotation": 60}]
-    camera, seen = cutouts(
+    sampler, seen = cutouts(
         simulate(empty.shape, source, **telescope | {"rms": 0}) + 1e-20, noise, 64.0, 64.0, 250.0
     )
     # The middle pixels lie 0.31 beams from the source, where the filtered beam has fallen by a fifth.
-    flux = seen.fine[0, 0, :, 6:8, 6:8].mean((1, 2)).sum() * seen.flux_unit[0] * camera.flux_scale[250]
+    flux = seen.fine[0, 0, :, 6:8, 6:8].mean((1, 2)).sum() * seen.flux_unit[0] * sampler.flux_scale[250]
     assert flux == pytest.approx(0.76 * 20, rel=0.12)
     assert seen.fine[0, 0, 15:17].mean((1, 2)).sum() > 0.4 * seen.fine[0, 0].mean((1, 2)).sum()
     assert cutouts(empty, noise, 64.0, 64.0, 250.0)[1].fine[0, 0].std() == pytest.approx(1, abs=0.12)

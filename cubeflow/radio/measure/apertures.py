@@ -15,7 +15,7 @@ from cubeflow.core.numerics.filters import squared_distances
 from cubeflow.core.numerics.moments import Sums
 from cubeflow.detection.stacking import Spectrum
 from cubeflow.engine.graph import ReadBox
-from cubeflow.radio.measure.sources import Surveyor, with_relative_noise
+from cubeflow.radio.measure.sources import Photometer, with_relative_noise
 from cubeflow.radio.noise.model import Noise
 
 _LEAST_SHARE = 0.3  # of what a channel's aperture would hold of a point source, were none of it blank
@@ -57,34 +57,36 @@ def aperture_spectra(
     )
     sizes = np.ones(len(cube)) if geometry.beams is None else geometry.beams[:, :2].prod(1)
     scale = flux_scale(geometry)
-    summer = _Summer(Surveyor.of(geometry, noise, scale), scale is not None, sizes / np.median(sizes))
-    results = with_relative_noise(cube, noise).map("measure", summer.measure, boxes, apertures)
+    photometer = _AperturePhotometer(
+        Photometer.of(geometry, noise, scale), scale is not None, sizes / np.median(sizes)
+    )
+    results = with_relative_noise(cube, noise).map("measure", photometer.measure, boxes, apertures)
     edge = Flag.SKY_EDGE * ((starts < 0) | (stops > cube.shape))[:, 1:].any(1)
     return [spectrum for spectrum, _ in results], edge + np.array([flag for _, flag in results], int)
 
 
 @dataclass(frozen=True)
-class _Summer:
-    surveyor: Surveyor
+class _AperturePhotometer:
+    photometer: Photometer
     has_flux: bool
     beam_areas: np.ndarray  # of each channel, over the median
 
     def measure(self, read: ReadBox, box: Box, aperture: _Aperture) -> tuple[Spectrum, int]:
-        surveyor, noise = self.surveyor, self.surveyor.noise
+        photometer, noise = self.photometer, self.photometer.noise
         offsets = [np.arange(box.start[n], box.stop[n]) - aperture.centre[n - 1] for n in (1, 2)]
         circle = squared_distances(aperture.outline, *offsets) <= 1
         spread = squared_distances(noise.beam_covariance, *offsets)[circle]
         pixels, parts = 2 * np.pi * np.sqrt(np.linalg.det(noise.beam_covariance)), []
-        for slab in surveyor.slabs(box):
-            values, sigma = surveyor.read(read, slab)
+        for slab in photometer.slabs(box):
+            values, sigma = photometer.read(read, slab)
             sums = Sums.of(values, sigma, np.broadcast_to(circle, slab.shape), noise.sky_correlation)
             areas, good = self.beam_areas[slab.slices[0], None], np.isfinite(values + sigma)[:, circle]
             beam = np.exp(-0.5 * spread / areas) / (pixels * areas)
             parts.append([sums.spectrum, np.sqrt(sums.variance), (beam * good).sum(1), beam.sum(1)])
         flux, sigma, share, most = np.concatenate(parts, axis=1)
-        scale = surveyor.typical / np.where(share > _LEAST_SHARE * most, np.minimum(share, 1), np.nan)
+        scale = photometer.typical / np.where(share > _LEAST_SHARE * most, np.minimum(share, 1), np.nan)
         if self.has_flux:
-            scale *= surveyor.scale[box.slices[0]] * (aperture.area if surveyor.per_solid_angle else 1)
+            scale *= photometer.scale[box.slices[0]] * (aperture.area if photometer.per_solid_angle else 1)
         _, rows, columns = noise.continuum.inside(box.start, box.shape)
         flag = (
             Flag.CONTINUUM * circle[rows, columns].any() + Flag.BLANKS * ((share < most) & (share > 0)).any()

@@ -59,23 +59,25 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
     boxes = [Box.of(*corners) for corners in bounds(masks.runs, masks.source)]
     _, y, x = np.mean(boxes, axis=1).T
     to_sky = geometry.sky_matrices(x, y) if geometry.wcs.has_celestial else np.full((len(x), 2, 2), np.nan)
-    surveyor = Surveyor.of(geometry, noise, scale)
+    photometer = Photometer.of(geometry, noise, scale)
     voxels = with_relative_noise(cube, noise)
     items = [
         (masks.runs[span], masks.margin[span], to_sky[at])
         for at, span in enumerate(map(masks.span, range(len(masks))))
     ]
-    return build_catalog(voxels.map("measure", surveyor.measure, boxes, items), masks.peaks, geometry, scale)
+    return build_catalog(
+        voxels.map("measure", photometer.measure, boxes, items), masks.peaks, geometry, scale
+    )
 
 
 def with_relative_noise(cube: xr.DataArray, noise: Noise) -> Voxels:
-    """What a `Surveyor` reads."""
+    """What a `Photometer` reads."""
     data, *relative = (Voxels.of(each.data) for each in (cube, noise.relative) if each is not None)
     return data.then(Stack([each.reader for each in (data, *relative)]), *relative)
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class Photometer:
     """What a task needs of the cube and its noise to measure a source."""
 
     noise: Noise
@@ -89,7 +91,7 @@ class Surveyor:
     slab_voxels: int
 
     @classmethod
-    def of(cls, geometry: Geometry, noise: Noise, scale: u.Quantity | None) -> "Surveyor":
+    def of(cls, geometry: Geometry, noise: Noise, scale: u.Quantity | None) -> "Photometer":
         z, unknown = np.arange(geometry.shape[0]), np.full(geometry.shape[0], np.nan)
         matrix, unit = geometry.arcsec_per_pixel, geometry.unit
         return cls(
@@ -107,9 +109,9 @@ class Surveyor:
     def measure(self, read: ReadBox, box: Box, item: tuple[np.ndarray, ...]) -> dict[str, float]:
         runs, margin, to_sky = item
         sums, whole = self._sums(read, box, runs, margin)
-        if (swamped := self._swamped(whole, box)).any():
+        if (noisy := self._interference(whole, box)).any():
             channel = self.noise.channel.copy()
-            channel[box.slices[0]][swamped] = np.nan
+            channel[box.slices[0]][noisy] = np.nan
             sums, whole = replace(self, noise=replace(self.noise, channel=channel))._sums(
                 read, box, runs, margin
             )
@@ -143,8 +145,8 @@ class Surveyor:
         sigma = pattern / self.noise.divide(np.full(slab.shape, self.typical, "float32"), slab.start)
         return values / np.float32(self.typical), sigma
 
-    def _swamped(self, sums: Sums, box: Box) -> np.ndarray:
-        """The channels of interference whose error exceeds their share of the flux. They count as blank."""
+    def _interference(self, sums: Sums, box: Box) -> np.ndarray:
+        """The channels whose interference adds more error than a typical channel adds flux."""
         sigma = np.nan_to_num(self.noise.channel[box.slices[0]])
         noisy = sigma > _INTERFERENCE * np.median(sigma[sigma > 0]) if sigma.any() else sigma > 0
         return noisy & (np.sqrt(sums.variance) > sums.spectrum[~noisy].mean())

@@ -40,8 +40,19 @@ class Cutouts(NamedTuple):
     flux_unit: np.ndarray  # in the cube's unit × voxels
 
 
+class _Peaks(NamedTuple):
+    """What is known of n peaks before their cutouts are read, for a spectral response of 1."""
+
+    places: np.ndarray  # (n, 3): z, y, x
+    dimming: np.ndarray  # the factor by which each cutout is scaled down
+    flux_unit: np.ndarray
+    density: np.ndarray  # these two are the features of the same name
+    mass: np.ndarray
+    features: np.ndarray
+
+
 @dataclass(frozen=True)
-class Camera:
+class CutoutSampler:
     """Takes the cutouts of one cube."""
 
     grid: Grid
@@ -52,7 +63,7 @@ class Camera:
     flux_scale: np.ndarray
     redshift: np.ndarray  # NaN unless fluxes are those of HI
     point_response: float  # the filtered signal-to-noise ratio of a point source whose plane sums to 1σ
-    telescope: tuple[float, ...]
+    telescope: tuple[float, ...]  # the logs of the beam's axis ratio, and of `_responses` over the first
 
     @classmethod
     def of(cls, geometry: Geometry, noise: Noise) -> Self:
@@ -70,17 +81,8 @@ class Camera:
         responses = _responses(grid, filters)
         telescope = (np.log(major / minor), *np.log(responses[1:] / responses[0]))
         scales = z * np.nan if scale is None else scale.value
-        return cls(
-            grid,
-            filters,
-            to_pixels,
-            to_sky,
-            geometry.channel_kms(z),
-            scales,
-            redshift,
-            responses[0],
-            telescope,
-        )
+        steps = geometry.channel_kms(z)
+        return cls(grid, filters, to_pixels, to_sky, steps, scales, redshift, responses[0], telescope)
 
     @property
     def beam_arcsec(self) -> float:
@@ -96,9 +98,9 @@ class Camera:
         coarse: bool,
     ) -> tuple[list[Any], np.ndarray]:
         """`function` of the cutouts of groups of peaks, in the tasks. Also gives the order of the rows."""
-        rows = self._rows(noise, peaks)
-        corners = self._corners(rows, COARSE if coarse else FINE)
-        coarse_places = rows[:, :3] // (np.array(_GROUP) * self.grid.factors)
+        known = self._describe(noise, peaks)
+        corners = self._corners(known.places, COARSE if coarse else FINE)
+        coarse_places = known.places // (np.array(_GROUP) * self.grid.factors)
         _, cells = np.unique(coarse_places, axis=0, return_inverse=True)
         groups: list[tuple[Box, np.ndarray]] = []
         for members in np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1]):
@@ -106,56 +108,45 @@ class Camera:
             shared = union.size < np.diff(corners[members], axis=1).prod(-1).sum()
             groups += [(union, members)] if shared else [(Box.of(*corners[at]), at[None]) for at in members]
         boxes, owners = zip(*groups, strict=True)
+        items = [_Peaks._make(column[members] for column in known) for members in owners]
         results = self.grid.voxels(cube, noise).map(
-            label, partial(self._take, function, coarse), boxes, [rows[each] for each in owners]
+            label, partial(self._take, function, coarse), boxes, items
         )
         return results, np.concatenate(owners)
 
-    def _corners(self, rows: np.ndarray, lattice: Lattice) -> np.ndarray:
+    def _corners(self, places: np.ndarray, lattice: Lattice) -> np.ndarray:
         """The cells that each cutout draws on, shape (n, 2, 3)."""
         sky = abs(self.to_pixels).sum(1) * lattice.beams * (lattice.shape[1] - 1) / 2 / self.grid.factors[1]
-        sky = (
-            sky
-            + 2
-            + self.filters.rows.shape[1] // 2
-            + (lattice is COARSE) * (len(self.filters.cascade[1]) // 2)
-        )
-        depth = (
-            lattice.kms
-            * lattice.shape[0]
-            / 2
-            / abs(self.channel_kms[rows[:, 0].astype(int)])
-            / self.grid.factors[0]
-        )
-        reach = np.column_stack([depth + 1, np.broadcast_to(sky, (len(rows), 2))])
-        centre = (rows[:, :3] + 0.5) / self.grid.factors - 0.5
+        halo = self.filters.rows.shape[1] // 2 + (lattice is COARSE) * (len(self.filters.cascade[1]) // 2)
+        channels = lattice.kms * lattice.shape[0] / 2 / abs(self.channel_kms[places[:, 0].astype(int)])
+        sky = np.broadcast_to(sky + 2 + halo, (len(places), 2))
+        reach = np.column_stack([channels / self.grid.factors[0] + 1, sky])
+        centre = (places + 0.5) / self.grid.factors - 0.5
         return np.clip(
             np.stack([np.floor(centre - reach), np.floor(centre + reach) + 1], 1), 0, self.grid.shape
         ).astype(int)
 
     def _take(
-        self, function: Callable[[Cutouts], Any], coarse: bool, read: ReadBox, box: Box, rows: np.ndarray
+        self, function: Callable[[Cutouts], Any], coarse: bool, read: ReadBox, box: Box, peaks: _Peaks
     ) -> Any:
         cells = read(box)
         good = cells != 0
         cells = correlate(cells, self.filters.rows / self.filters.sigma[0], self.filters.columns, out=cells)
-        fine, gains, neighbours = self._sample(cells, good, box, rows, FINE)
-        wide = np.zeros((len(rows), 0), "float32")
+        fine, gains, neighbours = self._sample(cells, good, box, peaks.places, FINE)
+        wide = np.zeros((len(fine), 0), "float32")
         if coarse:
             taps = self.filters.cascade[1]
-            wide = self._sample(correlate(cells, 1.5 * taps, taps, out=cells), good, box, rows, COARSE)[0]
-        dimming, flux_unit = rows[:, 3], rows[:, 4] / gains
+            cells = correlate(cells, 1.5 * taps, taps, out=cells)
+            wide = self._sample(cells, good, box, peaks.places, COARSE)[0]
         for pictures in (fine, wide)[: 1 + coarse]:
-            pictures[:, 0] = np.minimum(np.maximum(pictures[:, 0] / dimming[:, None, None, None], -10), 10)
-        density, mass = rows[:, 5] - np.log(gains) / 2, rows[:, 6] - np.log10(gains)
-        is_hi = (density > -3) & (density < 0.8) & (mass > -2.2) & (mass < 1.8)  # and as in training
-        features = rows[:, 7:].astype("float32")
+            pictures[:, 0] = np.clip(pictures[:, 0] / peaks.dimming[:, None, None, None], -10, 10)
+        density, mass = peaks.density - np.log(gains) / 2, peaks.mass - np.log10(gains)
+        is_hi = (density > -3) & (density < 0.8) & (mass > -2.2) & (mass < 1.8)  # the range of the training
+        features = peaks.features.astype("float32")
         features[:, _SEEN] = np.transpose([3 * neighbours, is_hi, *np.where(is_hi, [density, mass], 0)])
-        return function(Cutouts(fine, wide, features, flux_unit))
+        return function(Cutouts(fine, wide, features, peaks.flux_unit / gains))
 
-    def _rows(self, noise: Noise, peaks: Table) -> np.ndarray:
-        """What is known of each peak before its cutout is: z, y, x, its dimming, then its flux unit, log
-        density and log mass for a response of 1, then `FEATURES`."""
+    def _describe(self, noise: Noise, peaks: Table) -> _Peaks:
         z, y, x, snr, size, width = (np.asarray(peaks[n], float) for n in (*"zyx", "snr", "size", "width"))
         plane = z.astype(int)
         dimming, step = np.maximum(snr / _BRIGHT, 1), abs(self.channel_kms[plane])
@@ -174,41 +165,31 @@ class Camera:
             **{f"response_{n}": 3 * (value + 0.4 * n) for n, value in enumerate(self.telescope[1:], 1)},
         }
         known = (0 if at in _SEEN else features[name] for at, name in enumerate(FEATURES))
-        return np.column_stack(np.broadcast_arrays(z, y, x, dimming, flux_unit, density, mass, *known))
+        columns = np.column_stack(np.broadcast_arrays(*known))
+        return _Peaks(np.column_stack([z, y, x]), dimming, flux_unit, density, mass, columns)
 
     def _sample(
-        self, cells: np.ndarray, good: np.ndarray, box: Box, rows: np.ndarray, lattice: Lattice
+        self, cells: np.ndarray, good: np.ndarray, box: Box, centres: np.ndarray, lattice: Lattice
     ) -> tuple[np.ndarray, ...]:
         """The pictures, with redshift rising along z; their response to flux; their planes' correlation."""
         count, side, _ = lattice.shape
         grid, offsets = self.grid, lattice.beams * (np.indices((side, side)).reshape(2, -1) - (side - 1) / 2)
         offsets = self.to_pixels @ offsets
-        pictures, (responses, neighbours) = (
-            np.empty((len(rows), 2, count, side**2), "float32"),
-            np.empty((2, len(rows))),
-        )
-        for at, (z, y, x) in enumerate(rows[:, :3]):
+        pictures = np.empty((len(centres), 2, count, side**2), "float32")
+        responses, neighbours = np.empty((2, len(centres)))
+        for at, (z, y, x) in enumerate(centres):
             width = lattice.kms / abs(self.channel_kms[int(z)])
             first, bins, gains, neighbours[at] = spectral_bins(
                 z, width, count, grid.factors[0], grid.weights, grid.spectral_correlation
             )
             responses[at] = max(gains[count // 2 - 3 : count // 2 + 3].max(), 1e-9)
-            places = (
-                (offsets + np.array([[y], [x]]) + 0.5) / grid.factors[1]
-                - 0.5
-                - np.array(box.start[1:])[:, None]
-            )
+            rows, columns = (offsets + np.array([[y], [x]]) + 0.5) / grid.factors[1] - 0.5
+            rows, columns, sensitivity = rows - box.start[1], columns - box.start[2], gains / responses[at]
             resample(
-                cells,
-                good,
-                *places,
-                first - box.start[0],
-                bins,
-                np.minimum(gains / responses[at], 2),
-                pictures[at],
+                cells, good, rows, columns, first - box.start[0], bins, sensitivity.clip(max=2), pictures[at]
             )
         pictures = pictures[:, :, :: int(np.sign(self.channel_kms[0]))]
-        return np.ascontiguousarray(pictures).reshape(len(rows), 2, *lattice.shape), responses, neighbours
+        return np.ascontiguousarray(pictures).reshape(len(centres), 2, *lattice.shape), responses, neighbours
 
 
 def unsuitable(geometry: Geometry) -> str | None:

@@ -10,7 +10,7 @@ from scipy import special
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.radio.networks import runtime as onnx
-from cubeflow.radio.networks.cutouts import Camera, Cutouts, unsuitable
+from cubeflow.radio.networks.cutouts import Cutouts, CutoutSampler, unsuitable
 from cubeflow.radio.networks.interface import ANGLE_BINS, KMS_UNIT, TARGETS
 from cubeflow.radio.networks.model_files import Models, load_model
 from cubeflow.radio.noise.model import Noise
@@ -61,7 +61,7 @@ def regress_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = Non
         The peaks, with `x_net y_net z_net flux_net hi_size_net w20_net inclination_net pa_net` in the
         catalogue's units, and their 68% errors. `measure_sources` uses them where they do better.
     """
-    camera, outputs = _predict("regressor", models, cube, peaks, noise)
+    sampler, outputs = _predict("regressor", models, cube, peaks, noise)
     peaks, count = peaks.copy(), len(TARGETS)
     if not len(peaks):
         return peaks
@@ -71,18 +71,18 @@ def regress_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = Non
     )
     z = np.asarray(peaks["z"]).astype(int)
     offsets = np.array([value["dy"], value["dx"]])
-    errors = np.sqrt(camera.to_pixels**2 @ np.array([error["dy"], error["dx"]]) ** 2)
+    errors = np.sqrt(sampler.to_pixels**2 @ np.array([error["dy"], error["dx"]]) ** 2)
     columns = {
         "z": (
-            peaks["z"] + value["dz"] * KMS_UNIT / camera.channel_kms[z],
-            error["dz"] * KMS_UNIT / abs(camera.channel_kms[z]),
+            peaks["z"] + value["dz"] * KMS_UNIT / sampler.channel_kms[z],
+            error["dz"] * KMS_UNIT / abs(sampler.channel_kms[z]),
         ),
-        "y": (peaks["y"] + camera.to_pixels[0] @ offsets, errors[0]),
-        "x": (peaks["x"] + camera.to_pixels[1] @ offsets, errors[1]),
+        "y": (peaks["y"] + sampler.to_pixels[0] @ offsets, errors[0]),
+        "x": (peaks["x"] + sampler.to_pixels[1] @ offsets, errors[1]),
         "inclination": (np.clip(np.degrees(value["inclination"]), 0, 90), np.degrees(error["inclination"])),
-        "pa": _position_angles(outputs[:, 2 * count : -1], camera, peaks, Geometry.of(cube)),
+        "pa": _position_angles(outputs[:, 2 * count : -1], sampler, peaks, Geometry.of(cube)),
     }
-    units = {"flux": outputs[:, -1] * camera.flux_scale[z], "size": camera.beam_arcsec, "w20": KMS_UNIT}
+    units = {"flux": outputs[:, -1] * sampler.flux_scale[z], "size": sampler.beam_arcsec, "w20": KMS_UNIT}
     for name, unit in units.items():
         estimate = np.exp(value[f"log_{name}"]) * unit
         columns[name.replace("size", "hi_size")] = estimate, estimate * error[f"log_{name}"]
@@ -91,18 +91,20 @@ def regress_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = Non
     return peaks
 
 
-def _predict(kind: str, models: Models, cube: Any, peaks: Table, noise: Noise) -> tuple[Camera, np.ndarray]:
+def _predict(
+    kind: str, models: Models, cube: Any, peaks: Table, noise: Noise
+) -> tuple[CutoutSampler, np.ndarray]:
     """Each peak's outputs, followed by its flux unit."""
     if missing := {"x", "y", "z", "snr", "size", "width", "reliability"} - set(peaks.colnames):
         raise CubeflowError(f"peaks lacks the columns {sorted(missing)}: use those of estimate_reliability")
     geometry, model = Geometry.of(cube), load_model(kind, models)
     if reason := unsuitable(geometry):
         raise CubeflowError(f"the networks do not apply to this cube: {reason}")
-    camera = Camera.of(geometry, noise)
+    sampler = CutoutSampler.of(geometry, noise)
     if not len(peaks):
-        return camera, np.zeros((0, 2))
-    results, order = camera.apply(kind, cube, noise, peaks, partial(_run, model), coarse=kind == "regressor")
-    return camera, np.concatenate(results)[np.argsort(order)]
+        return sampler, np.zeros((0, 2))
+    results, order = sampler.apply(kind, cube, noise, peaks, partial(_run, model), coarse=kind == "regressor")
+    return sampler, np.concatenate(results)[np.argsort(order)]
 
 
 def _run(model: bytes, cutouts: Cutouts) -> np.ndarray:
@@ -110,7 +112,7 @@ def _run(model: bytes, cutouts: Cutouts) -> np.ndarray:
 
 
 def _position_angles(
-    odds: np.ndarray, camera: Camera, peaks: Table, geometry: Geometry
+    odds: np.ndarray, sampler: CutoutSampler, peaks: Table, geometry: Geometry
 ) -> tuple[np.ndarray, np.ndarray]:
     """The centre of the likeliest lobe in degrees on the sky, and the distance that holds 68%."""
     chances, centres = special.softmax(odds, 1), np.arange(ANGLE_BINS) * 2 * np.pi / ANGLE_BINS
@@ -119,7 +121,7 @@ def _position_angles(
     apart = abs(np.angle(np.exp(1j * (centres - angle[:, None]))))
     reaches = np.linspace(0, np.pi, 181)
     within = (chances[..., None] * np.clip((reaches - apart[..., None]) / centres[1] + 0.5, 0, 1)).sum(1)
-    dy, dx = camera.to_pixels @ [np.cos(angle), np.sin(angle)]
+    dy, dx = sampler.to_pixels @ [np.cos(angle), np.sin(angle)]
     east, north = np.einsum(
         "nij,jn->in", geometry.sky_matrices(np.asarray(peaks["x"]), np.asarray(peaks["y"])), [dx, dy]
     )

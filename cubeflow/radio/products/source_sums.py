@@ -20,7 +20,7 @@ from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.tiling import task_bytes
-from cubeflow.radio.measure.sources import Surveyor, with_relative_noise
+from cubeflow.radio.measure.sources import Photometer, with_relative_noise
 from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.products.moment_maps import moment_sums, sample_track
 
@@ -106,7 +106,7 @@ def map_products(
     if not len(catalog):
         return []
     places = _places(geometry := Geometry.of(cube), masks, noise, catalog, channels)
-    cut = partial(_cut, finish, Surveyor.of(geometry, noise, None), axis)
+    cut = partial(_cut, finish, Photometer.of(geometry, noise, None), axis)
     return with_relative_noise(cube, noise).map(label, cut, [place.box for place in places], places)
 
 
@@ -136,12 +136,12 @@ def _places(
 
 
 def _cut(
-    finish: Finish, surveyor: Surveyor, axis: SpectralAxis, read: ReadBox, box: Box, place: Place
+    finish: Finish, photometer: Photometer, axis: SpectralAxis, read: ReadBox, box: Box, place: Place
 ) -> Any:
-    noise, typical, outline = surveyor.noise, surveyor.typical, place.outline
+    noise, typical, outline = photometer.noise, photometer.typical, place.outline
     total, spectra, planes, extremes = np.zeros((8, *box.shape[1:])), [], [], []
     for slab in place.slabs:
-        (values, sigma), mask = surveyor.read(read, slab), place.mask(slab) > 0
+        (values, sigma), mask = photometer.read(read, slab), place.mask(slab) > 0
         blank = ~np.isfinite(values + sigma)
         values[blank] = np.nan
         planes.append(_slices(values, mask, place))

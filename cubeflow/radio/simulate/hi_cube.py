@@ -22,7 +22,7 @@ from cubeflow.radio.simulate.population import (
     draw_galaxies,
     sky_sources,
 )
-from cubeflow.radio.simulate.voxels import Sky
+from cubeflow.radio.simulate.voxels import SimulatedVoxels
 
 _PLAIN = Population(size=35, size_scatter=0.06, rotation_scatter=0.12, irregularity=0)
 
@@ -85,4 +85,6 @@ def simulate_cube(
     population = population or (Population() if isinstance(sources, str) else _PLAIN)
     truth, discs = draw_galaxies(geometry, given, flux_range or (limit, 20 * limit), population, rng)
     tile = plan_tile(shape, bytes_per_voxel=48) if tile is None else check_tile(tile)
-    return new_cube(Voxels(Sky(shape, seed, instrument, discs)).lazy("simulate", tile), text), truth
+    return new_cube(
+        Voxels(SimulatedVoxels(shape, seed, instrument, discs)).lazy("simulate", tile), text
+    ), truth

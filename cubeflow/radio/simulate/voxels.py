@@ -13,7 +13,7 @@ from cubeflow.radio.simulate.instrument import Instrument
 _COMMON_PLANE = -1000  # where in the random stream the pattern common to all channels lies
 
 
-class Sky(BlockReader):
+class SimulatedVoxels(BlockReader):
     """Discs and continuum residuals through the beam, plus noise."""
 
     def __init__(self, shape: Triple, seed: int, instrument: Instrument, discs: np.ndarray) -> None:

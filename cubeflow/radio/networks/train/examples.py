@@ -17,7 +17,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import HI_HZ
 from cubeflow.radio.matched.peaks import find_peaks
 from cubeflow.radio.matched.reliability import estimate_reliability
-from cubeflow.radio.networks.cutouts import Camera, Cutouts, unsuitable
+from cubeflow.radio.networks.cutouts import Cutouts, CutoutSampler, unsuitable
 from cubeflow.radio.networks.interface import KMS_UNIT
 from cubeflow.radio.noise.estimate import measure_radio_noise
 from cubeflow.radio.noise.model import Noise
@@ -66,23 +66,23 @@ def label_peaks(cube: Any, truth: Table, noise: Noise) -> Examples | None:
     peaks = peaks[peaks["reliability"] > 0.02]
     if not len(peaks) or not len(truth):
         return None
-    camera = Camera.of(geometry, noise)
-    real, galaxy, _ = match_peaks(peaks, truth, camera)
+    sampler = CutoutSampler.of(geometry, noise)
+    real, galaxy, _ = match_peaks(peaks, truth, sampler)
     earlier = Table({"galaxy": galaxy[real]}).to_pandas().groupby("galaxy").cumcount().to_numpy()
     peaks.remove_rows(np.flatnonzero(real)[earlier >= _PEAKS_PER_GALAXY])
-    results, order = camera.apply("examples", cube, noise, peaks, _pack, coarse=True)
+    results, order = sampler.apply("examples", cube, noise, peaks, _pack, coarse=True)
     fine, coarse, features, flux_unit = (np.concatenate(column) for column in zip(*results, strict=True))
     peaks = peaks[order]
-    real, galaxy, offsets = match_peaks(peaks, truth, camera)
+    real, galaxy, offsets = match_peaks(peaks, truth, sampler)
     z = np.asarray(peaks["z"]).astype(int)
     flux, size, w20, inclination, pa = (
         np.asarray(truth[name])[galaxy] for name in ("flux", "hi_size", "w20", "inclination", "pa")
     )
-    receding = np.linalg.inv(camera.to_sky) @ [np.sin(np.radians(pa)), np.cos(np.radians(pa))]
+    receding = np.linalg.inv(sampler.to_sky) @ [np.sin(np.radians(pa)), np.cos(np.radians(pa))]
     targets = np.column_stack(
         [
-            np.log(flux / (flux_unit * camera.flux_scale[z])),
-            np.log(size / camera.beam_arcsec),
+            np.log(flux / (flux_unit * sampler.flux_scale[z])),
+            np.log(size / sampler.beam_arcsec),
             np.log(w20 / KMS_UNIT),
             np.radians(inclination),
             offsets / [KMS_UNIT, 1, 1],
@@ -98,19 +98,21 @@ def _pack(cutouts: Cutouts) -> Cutouts:
     return cutouts._replace(fine=fine, coarse=coarse)
 
 
-def match_peaks(peaks: Table, truth: Table, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def match_peaks(
+    peaks: Table, truth: Table, sampler: CutoutSampler
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Whether each peak lies in a galaxy, the likeliest such, and its offset (km/s, beams, beams)."""
     found, true = (np.column_stack([table[axis] for axis in "zyx"]) for table in (peaks, truth))
-    step, to_beams = camera.channel_kms[found[:, 0].astype(int)], np.linalg.inv(camera.to_pixels)
+    step, to_beams = sampler.channel_kms[found[:, 0].astype(int)], np.linalg.inv(sampler.to_pixels)
     scale = np.array([abs(step).mean() / 100, *[np.sqrt(abs(np.linalg.det(to_beams)))] * 2])
     near = KDTree(true * scale).query(found * scale, np.arange(min(len(truth), 6)) + 1)[1]
     offsets = true[near] - found[:, None]
     offsets = np.concatenate([offsets[..., :1] * step[:, None, None], offsets[..., 1:] @ to_beams.T], -1)
     sky = np.hypot(offsets[..., 1], offsets[..., 2]) / np.hypot(
-        0.85, 0.55 * np.asarray(truth["hi_size"])[near] / camera.beam_arcsec
+        0.85, 0.55 * np.asarray(truth["hi_size"])[near] / sampler.beam_arcsec
     )
     brightness = np.asarray(truth["flux"] / truth["w20"]) / (
-        1 + (np.asarray(truth["hi_size"]) / camera.beam_arcsec) ** 2 / 3
+        1 + (np.asarray(truth["hi_size"]) / sampler.beam_arcsec) ** 2 / 3
     )
     inside = (sky < 1) & (abs(offsets[..., 0]) < np.asarray(truth["w20"])[near] / 2 + 15)
     rows, best = np.arange(len(near)), np.argmax(inside * brightness[near], axis=1)
@@ -159,7 +161,7 @@ def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
 
 
 def _fluxes(count: int, brightest: float, rng: np.random.Generator) -> np.ndarray:
-    """Over the limit: steep counts as on the sky, and a tail of bright ones for which the prior is moot."""
+    """Over the limit: steep counts as on the sky, and a tail of bright ones."""
     slope, draws = rng.uniform(1.2, 1.9), rng.random(count)
     steep = 0.3 + 0.55 * slope / 1.5 * (draws ** (-1 / slope) - 1)  # flatter below the limit
     bright = (rng.random(count) < 0.04) | (steep > brightest)

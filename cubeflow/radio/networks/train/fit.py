@@ -26,7 +26,7 @@ def regression_loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tenso
     misses = (values - targets[:, :count]).abs()
     excess = torch.log(misses.detach() + 1e-4) - log_errors
     spread = torch.maximum(0.683 * excess, -0.317 * excess)
-    # Precise examples count for more, but only by the root, so that they do not drown the faint ones.
+    # Weights go as 1 / √error. With 1 / error, the bright examples would decide the whole gradient.
     precision = (0.3 * log_errors.detach().exp().clamp(min=0.02)).rsqrt()
     centres = torch.arange(ANGLE_BINS, device=outputs.device) * (2 * math.pi / ANGLE_BINS)
     wanted = torch.softmax(120 * torch.cos(centres - targets[:, ANGLE, None]), 1)
@@ -37,9 +37,9 @@ def regression_loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tenso
 
 
 def balanced(brightness: np.ndarray) -> np.ndarray:
-    """Chances of drawing each example that go halfway, in the log, to making all ranges of flux equal.
+    """The chance of drawing each example: 1 / √count of its bin of observed flux.
 
-    They follow the flux as observed. Following the true flux would teach a prior that is too bright.
+    Bins of true flux would teach a prior that is too bright.
     """
     ranges = np.minimum(brightness / 0.35, 6).astype(int)
     chances = np.bincount(ranges)[ranges] ** -0.5
