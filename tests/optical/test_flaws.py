@@ -126,3 +126,21 @@ def test_a_radio_option_is_refused_before_anything_is_written(field, tmp_path, o
     with pytest.raises(cubeflow.CubeflowError, match="radio cubes"):
         cubeflow.find(field, tmp_path / "run", store=tmp_path / "cube.zarr", **option)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        cubeflow.remove_continuum,
+        cubeflow.remove_sky,
+        cubeflow.find_lines,
+        cubeflow.find_continuum_sources,
+        cubeflow.sample_continuum,
+        lambda cube, noise: cubeflow.sample_lines(cube, noise, None),
+        lambda cube, noise: cubeflow.measure_lines(cube, None, noise),
+        lambda cube, noise: cubeflow.extract_spectra(cube, noise, {"x": [3], "y": [3]}),
+    ],
+)
+def test_an_optical_stage_refuses_a_radio_cube(stage):
+    with pytest.raises(cubeflow.CubeflowError, match="needs an optical cube"):
+        stage(cubeflow.simulate_cube((32, 32, 32), 0)[0], None)

@@ -10,6 +10,7 @@ import xarray as xr
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.cube import VARIANCE, as_cube, like, variance_of
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.robust import APART
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
@@ -28,7 +29,7 @@ from cubeflow.optical.cleaning.continuum_knots import (
 from cubeflow.optical.cleaning.sky_residuals import subtract_sky
 from cubeflow.optical.cleaning.starless import stars_in
 from cubeflow.optical.noise.flaws import without_flaws
-from cubeflow.optical.noise.model import OpticalNoise, Sky
+from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
 
 BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
 _SLAB_BLOCKS = 16
@@ -67,7 +68,9 @@ def normalize(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataArr
 
 
 def check_noise(cube: xr.DataArray, noise: Any) -> None:
-    """Refuse a noise model that is not this optical cube's."""
+    """Refuse a radio cube, and a noise model that is not this cube's."""
+    if not (isinstance(noise, OpticalNoise) and cube.shape == noise.shape):
+        Sampling.of(Geometry.of(cube))  # refuses a radio cube
     if not isinstance(noise, OpticalNoise):
         raise CubeflowError(
             f"noise must come from measure_noise on an optical cube, and is a {type(noise).__name__}"
@@ -89,7 +92,7 @@ def lazy_product(
 
 
 def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels:
-    """The source of one product of the cleaning.
+    """The voxels of one product of the cleaning.
 
     "lines" lacks the continuum, and the others the sky too. "normalized" is in σ. "weighted" is that
     times `plane_weights` over the excess scatter, with zero for blanks. "pair" stacks the residual
@@ -110,8 +113,8 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
         (length, 1, 1),
         (len(errors), *cube.shape[1:]),
     )
-    source = _Cleaned(means, others[0].reader if others else None, errors.astype("float32"), noise, product)
-    return data.then(source, *others)
+    reader = _Cleaned(means, others[0].reader if others else None, errors.astype("float32"), noise, product)
+    return data.then(reader, *others)
 
 
 def plane_weights(noise: OpticalNoise) -> np.ndarray:
@@ -208,9 +211,9 @@ class _Cleaned(BlockReader):
             "float32"
         )
         # The steps run slab by slab, while the voxels are in the cache.
-        depth = max(SLAB_VOXELS * (4 if self.is_remote else 1) * len(block) // box.size, 1)
+        planes = max(SLAB_VOXELS * (4 if self.is_remote else 1) * len(block) // box.size, 1)
         stars = [] if self.has_continuum else stars_in(noise, box)
-        for slab in box.split((depth, *self.shape[1:])):
+        for slab in box.split((planes, *self.shape[1:])):
             own = slab.within(box)[0]
             errors = np.empty_like(block[own]) if inverse is None else inverse[own]
             self._inverse_errors(block[own], slab, field, chunks, errors)

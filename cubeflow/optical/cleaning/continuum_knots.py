@@ -74,12 +74,12 @@ def continuum_knots(
     over a longer window, which adds a quarter of the variance. In a slab, which was cut around some lines,
     those may hold most blocks, so the continuum stays near the lowest blocks on both sides.
     """
-    means, depth = block.reshape(len(block), -1), field.reshape(-1)
+    means, pixel_noise = block.reshape(len(block), -1), field.reshape(-1)
     knots = np.empty((last - first, means.shape[1]), np.float32)
     rows, fill = np.empty((2 * MEDIAN_REACH + 1, _STRIP), np.float32), np.empty(_STRIP, np.float32)
     total, weight = np.empty(_STRIP, np.float32), np.empty(_STRIP, np.float32)
     for start in range(0, means.shape[1], _STRIP):
-        local = depth[start : start + _STRIP]
+        local = pixel_noise[start : start + _STRIP]
         for k in range(first, last):
             _running_median(means, k, start, rows, fill)
             median, out = rows[MEDIAN_REACH], knots[k - first, start:]
@@ -132,11 +132,11 @@ def inverse_errors(
     reciprocal = np.float32(1) / (field * field)
     for z in range(len(data)):
         for y in range(data.shape[1]):
-            stated, depth, factors = variance[z, y], field[y], reciprocal[y]
+            stated, pixel_noise, factors = variance[z, y], field[y], reciprocal[y]
             for x in range(len(stated)):
                 ratio = stated[x] * factors[x]
                 held[x] = ratio if (ratio > 0) & (ratio < _HUGE) else np.float32(0)
-            values, row, local, scale = data[z, y], out[z, y], depth[left:], scales[z]
+            values, row, local, scale = data[z, y], out[z, y], pixel_noise[left:], scales[z]
             for x in range(count):
                 near = before[x] + after[x]
                 near = np.float32(0.5) * near if min(before[x], after[x]) > 0 else near

@@ -107,7 +107,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
     Gives their spectra, (term, z), and for each group of sky lines the weights that estimate their
     amplitudes, (group, term, z). A component must stand above the noise, span several lines, and be
     absent between them, as a nebula is not. There a spectrum keeps what weak sky lines add, and the broad
-    trough that the continuum digs where it takes up a part of the pattern.
+    negative residual that is left where the continuum has taken up a part of the pattern.
     """
     spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
     live, rest = np.asarray(scores.any(1)), np.zeros_like(spectra)

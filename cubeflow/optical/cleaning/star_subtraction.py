@@ -18,11 +18,11 @@ from cubeflow.optical.cleaning.starless import Star, StarlessNoise
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.noise.scatter import DEPTH
+from cubeflow.optical.noise.scatter import MEAN_TROUGH
 from cubeflow.optical.psf.moffat import moffat
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
 
-_LEAST_GLARE = 2.0  # the scatter at a star's core, over that of blank sky
+_LEAST_SCATTER = 2.0  # the scatter at a star's core, over that of blank sky
 _COMPACT = 1.35  # seeing discs; a galaxy has no one spectrum
 _CORE, _OWN = 0.8, 0.5  # seeing discs: where the spectrum is read, and where a line may be the star's own
 _WINGS = 1.6  # light beyond this multiple of the seeing's profile is a neighbour's
@@ -41,15 +41,15 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
     sources = sources[sources["size"] < _COMPACT * fwhm]
     places = np.column_stack([sources["y"], sources["x"]]).clip(0, np.subtract(noise.shape[1:], 1))
     brightness = np.sqrt((scatter.brightness[0] ** 2).mean(0)) / np.median(scatter.level)
-    glare = (noise.roughness * brightness)[*places.round().astype(int).T]
-    places, glare = places[glare > _LEAST_GLARE], glare[glare > _LEAST_GLARE]
+    core_scatter = (noise.roughness * brightness)[*places.round().astype(int).T]
+    places, core_scatter = places[core_scatter > _LEAST_SCATTER], core_scatter[core_scatter > _LEAST_SCATTER]
     # The wings fall as about the fourth power of the distance.
-    radii = np.minimum(np.ceil(fwhm * (1 + 2 * glare[:, None] ** 0.25) / noise.stretch), _MOST_PIXELS)
+    radii = np.minimum(np.ceil(fwhm * (1 + 2 * core_scatter[:, None] ** 0.25) / noise.stretch), _MOST_PIXELS)
     boxes = [
         Box.of((0, *at), (noise.shape[0], *(at + 1))).grow((0, *radius)).clip(whole)
         for at, radius in zip(places.round(), radii, strict=True)
     ]
-    rows = list(np.column_stack([places, glare]))
+    rows = list(np.column_stack([places, core_scatter]))
     found = cleaned(cube, noise, "pair").map("stars", partial(_star, noise, scatter), boxes, rows)
     roughness = noise.roughness.copy()
     for star, left in found:
@@ -61,7 +61,7 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
 def _star(
     noise: OpticalNoise, scatter: Scatter, read: ReadBox, box: Box, row: np.ndarray
 ) -> tuple[Star, np.ndarray]:
-    """The star of a `row` of (y, x, glare), and the share of the roughness that its removal leaves."""
+    """The star of a `row` of (y, x, core_scatter), and the share of the roughness that its removal leaves."""
     place, (y, x) = row[:2], np.ogrid[box.slices[1:]]
     distance = noise.distance(y - place[0], x - place[1])
     core = distance <= max(_CORE * scatter.filters.fwhm, 1, distance.min())
@@ -82,7 +82,7 @@ def _star(
     # Taking too much of a bump and too little of a trough leaves nothing that could pass for emission.
     features = (features + _MISMATCH * abs(features)) * is_free
     star = Star(box.start[1:], images, core, features.astype("float32"), float(row[2]))
-    before, after = _depths(noise, scatter.filters, star, is_free, read, box)
+    before, after = _troughs(noise, scatter.filters, star, is_free, read, box)
     blank = scatter.blank[0][star.sky]
     local = (
         np.median(scatter.local(np.arange(0, len(error), 16)[:, None, None], y, x, size=0), axis=0) / blank
@@ -109,19 +109,19 @@ def _heights(snr: np.ndarray, kms: float) -> np.ndarray:
     smooth = np.array(
         [ndimage.gaussian_filter1d(snr, sigma / kms, mode="constant") for sigma in (60, 150, 400)]
     )
-    return (DEPTH * smooth / (np.maximum(-smooth, 0).mean(1, keepdims=True) + 1e-30)).max(0)
+    return (MEAN_TROUGH * smooth / (np.maximum(-smooth, 0).mean(1, keepdims=True) + 1e-30)).max(0)
 
 
-def _depths(
+def _troughs(
     noise: OpticalNoise, filters: SeeingFilters, star: Star, used: np.ndarray, read: ReadBox, box: Box
 ) -> np.ndarray:
-    """The summed depth of the filtered cube at each pixel, with the star and without."""
-    depths = np.zeros((2, *box.shape[1:]))
+    """The summed negative part of the filtered cube at each pixel, with the star and without."""
+    troughs = np.zeros((2, *box.shape[1:]))
     for slab in box.split((128 * TYPICAL_PLANES, *noise.shape[1:])):
         (block, inverse), planes = read(slab), np.arange(slab.start[0], slab.stop[0])
         binned = np.empty(slab.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
-        for total in depths:
+        for total in troughs:
             bin_weighted(block * inverse, used[planes].astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
             total += np.maximum(-next(filters.apply(binned, planes[::TYPICAL_PLANES])), 0).sum(0)
             star.subtract(noise, block, slab.start)
-    return depths
+    return troughs

@@ -18,7 +18,7 @@ class Star:
     images: np.ndarray  # (segment, y, x)
     core: np.ndarray  # (y, x): the pixels in which the features were read
     features: np.ndarray  # (z,); zero around the star's own lines
-    glare: float  # the scatter that it gives its core, over that of blank sky
+    core_scatter: float  # that its absorption lines give its core, in units of the noise
 
     @property
     def sky(self) -> tuple[slice, ...]:
@@ -29,10 +29,8 @@ class Star:
         """Take the features from a block, in place."""
         planes = slice(origin[0], origin[0] + len(block))
         shares = noise.segment_shares[:, planes]
-        used, corner = (
-            np.flatnonzero(shares.any(1)),
-            (0, self.corner[0] - origin[1], self.corner[1] - origin[2]),
-        )
+        used = np.flatnonzero(shares.any(1))
+        corner = (0, self.corner[0] - origin[1], self.corner[1] - origin[2])
         add_products(
             block, corner, (-self.features[planes] * shares[used]).astype("float32"), self.images[used]
         )

@@ -55,7 +55,7 @@ def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     )
     y, x = np.nonzero(summits | (wide & ~ndimage.maximum_filter(summits, 3 * reach)))
     snr = np.where(summits[y, x], (near - far)[y, x], light[y, x]) / spread[y, x]
-    # Subtracting the surround digs a moat around each source, which says nothing of the noise.
+    # Subtracting the surround leaves a negative ring around each source, whose dips are not noise peaks.
     dips = score[(score == ndimage.minimum_filter(score, reach)) & (score < -_THRESHOLD) & (light < spread)]
     predicted = 0.05 * valid.sum() / sigma**2 * _THRESHOLD * np.exp(-(_THRESHOLD**2) / 2)
     real = pooled_reliability(np.r_[snr, dips], _THRESHOLD, predicted, 0.8)[: len(snr)]

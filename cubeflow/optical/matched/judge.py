@@ -1,6 +1,6 @@
 """From the seeds of a search to one peak for each line, with its reliability."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from astropy.table import Table
@@ -18,47 +18,62 @@ from cubeflow.optical.psf.seeing_filters import LINE_SIZES, TYPICAL_PLANES
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
 _SHARP = {0: 1, 1: 1.45, 2: 1.03}  # by a cosmic ray's side: its S/N over that of the templates
-_EVEN, _LOPSIDED = (
-    1.2,
-    0.45,
-)  # the excess from which a plane shows a pattern, and how far its signs may differ
+_EVEN = 1.2  # the excess scatter from which a plane shows a residual pattern
+_LOPSIDED = 0.45  # how much stronger such a pattern may be above zero than below
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
 
+class Peaks(NamedTuple):
+    """Peaks of either sign, as an array for each property."""
+
+    place: np.ndarray  # (peak, 3): (z, y, x), between voxels
+    snr: np.ndarray  # signed
+    size: np.ndarray  # an index in LINE_SIZES, averaged over the templates
+    reach: np.ndarray  # planes on either side of the line, likewise
+    summit: np.ndarray  # (peak, 3): the highest voxel that it connects to
+
+    def take(self, rows: np.ndarray) -> "Peaks":
+        return Peaks(*(column[rows] for column in self))
+
+    @property
+    def voxel(self) -> np.ndarray:
+        """The nearest (z, y, x), as indices."""
+        return self.place.round().astype(int).T
+
+    @property
+    def size_index(self) -> np.ndarray:
+        return self.size.round().astype(int)
+
+
 def examine(
-    bank: LineBank, block: np.ndarray, cubes: Any, gains: np.ndarray, origin: np.ndarray, peaks: np.ndarray
-) -> np.ndarray:
-    """Add its summit's (z, y, x) to each row of (z, y, x, signed snr, size index, reach) within a block.
+    bank: LineBank, block: np.ndarray, cubes: Any, gains: np.ndarray, origin: np.ndarray, peaks: Peaks
+) -> Peaks:
+    """Give the peaks of a block their summits, and move them to the cube's pixels.
 
     Cosmic rays are dropped, and so are the shoulders of far stronger peaks.
     """
-    places, sizes, signs = (
-        peaks[:, :3].round().astype(int),
-        peaks[:, 4].round().astype(int),
-        np.sign(peaks[:, 3]),
-    )
-    index, side, snr = 1 % len(bank.widths), bank.sharp_side, abs(peaks[:, 3])
-    width, tops, sharp = bank.widths[index], np.empty((len(peaks), 4), int), np.empty(len(peaks))
+    places, sizes, signs, snr = peaks.voxel.T.copy(), peaks.size_index, np.sign(peaks.snr), abs(peaks.snr)
+    index, side, voxels = 1 % len(bank.widths), bank.sharp_side, (places + origin).T
+    width, tops, sharp = bank.widths[index], np.empty((len(snr), 4), int), np.empty(len(snr))
     starts = np.clip(places - (width // 2, 0, 0), 0, np.subtract(block.shape, (width, 1, 1)))
-    glare, continuum = (
-        at(*(places + origin).T, size=sizes) for at in (bank.scatter.local, bank.scatter.continuum)
-    )
-    ground, sharp_gains, dwarfing = bank.ground, bank.sharp_gains[origin[0] :], 1.5 * snr * glare + 3
+    local, continuum = bank.scatter.local(*voxels, size=sizes), bank.scatter.continuum(*voxels, size=sizes)
+    reach, sharp_gains, ceiling = bank.summit_reach, bank.sharp_gains[origin[0] :], 1.5 * snr * local + 3
     for k, (size, sign) in enumerate(zip(sizes, signs, strict=True)):
         tops[k] = summit(
-            cubes[size], gains[size, index], width, starts[k], ground, sign, _DROP * glare[k], dwarfing[k]
+            cubes[size], gains[size, index], width, starts[k], reach, sign, _DROP * local[k], ceiling[k]
         )
         sharp[k] = sharpest(block, sharp_gains, places[k], sign, bank.widths[0], side)
+    *summits, is_shoulder = tops.T
     # At an edge, the templates see only a part of a real source.
-    seen = bank.scatter.coverage[sizes, *(places + origin)[:, 1:].T] ** 2
-    is_resolved = sharp < _SHARP[side] * snr * glare / seen + 0.7
+    seen = bank.scatter.coverage[sizes, *voxels[1:]] ** 2
+    is_resolved = sharp < _SHARP[side] * snr * local / seen + 0.7
     level = continuum / np.sqrt(TYPICAL_PLANES)
     for k in np.flatnonzero(level > 1).tolist():
         (z, y, x), size = places[k], sizes[k]
         spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, z + origin[0]]
-        snr[k] -= _plateau(spectrum, z, bank.plateau, level[k]) * np.sqrt(peaks[k, 5]) / glare[k]
-    kept = (tops[:, 3] == 0) & (snr > bank.threshold) & is_resolved
-    return np.column_stack([peaks[:, :3] + origin, signs * snr, peaks[:, 4:], tops[:, :3] + origin])[kept]
+        snr[k] -= _plateau(spectrum, z, bank.baseline_reach, level[k]) * np.sqrt(peaks.reach[k]) / local[k]
+    moved = peaks._replace(place=peaks.place + origin, snr=signs * snr, summit=np.transpose(summits) + origin)
+    return moved.take((is_shoulder == 0) & (snr > bank.threshold) & is_resolved)
 
 
 def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:
@@ -72,47 +87,42 @@ def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> floa
     return float(np.clip(high - 2 / np.sqrt(reach), 0, _MOST_PLATEAU * continuum + max(-low, 0)))
 
 
-def peak_table(rows: np.ndarray, depths: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:
-    """Thin the rows from `examine`, and judge the positive ones against the negative."""
+def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:
+    """Keep one of the `examine`d peaks for each line, and judge the positive ones against the negative."""
     fwhm, valid = bank.filters.fwhm, np.isfinite(noise.field)
-    excess = noise_excess(depths, bank.widths, bank.strides, (1.3 * fwhm * LINE_SIZES) ** 2)
+    excess = noise_excess(troughs, bank.widths, bank.strides, (1.3 * fwhm * LINE_SIZES) ** 2)
     # Stars raise the scatter of all planes alike, and the point source's is known without them.
     excess /= np.median(excess[0, 1 % len(bank.widths)])
     # A line's templates draw on every boxcar up to their own width.
-    first = np.clip(rows[:, 0].round().astype(int) - bank.widths[:, None] // 2, 0, excess.shape[2] - 1)
-    used = bank.widths[:, None] <= np.maximum(1.3 * rows[:, 5], bank.widths[0])
-    wider = (excess[rows[:, 4].round().astype(int), np.arange(len(first))[:, None], first] * used).max(
-        0, initial=1
-    )
+    first = np.clip(peaks.voxel[0] - bank.widths[:, None] // 2, 0, excess.shape[2] - 1)
+    used = bank.widths[:, None] <= np.maximum(1.3 * peaks.reach, bank.widths[0])
+    wider = (excess[peaks.size_index, np.arange(len(first))[:, None], first] * used).max(0, initial=1)
     # A plane holds few independent patches of a residual pattern, so those above zero may be the stronger.
-    above = wider * noise.sampling.at(noise.excess, rows[:, 0]) / np.median(noise.excess)
+    above = wider * noise.sampling.at(noise.excess, peaks.place.T[0]) / np.median(noise.excess)
     wider *= 1 + _LOPSIDED * np.maximum(_EVEN**-2 - above**-2, 0)
     # That scatter adds to a continuum's roughness, of which it may be the very absorption lines.
-    glare = bank.scatter.glare(*rows[:, :3].round().astype(int).T, size=rows[:, 4].round().astype(int))
-    rows[:, 3] /= np.sqrt((wider**2 + glare**2) / (1 + glare**2))
-    rows = rows[abs(rows[:, 3]) > bank.threshold]
-    rows = rows[np.lexsort((*rows[:, :3].T, -abs(rows[:, 3])))]
-    rows = rows[np.sort(np.unique(rows[:, 6:], axis=0, return_index=True)[1])]
-    sizes = noise.moffat(rows[:, 0])[0] * np.interp(rows[:, 4], np.arange(len(LINE_SIZES)), LINE_SIZES)
-    if len(rows):
-        places = rows[:, :3] * (1, *noise.stretch)
-        kept = strongest(np.column_stack([places, rows[:, 5], sizes / FWHM]), rows[:, 3], bank.threshold)
-        rows, sizes = rows[kept], sizes[kept]
-    (z, y, x), snr, size = rows[:, :3].round().astype(int).T, rows[:, 3], rows[:, 4].round().astype(int)
+    rough = bank.scatter.from_continuum(*peaks.voxel, size=peaks.size_index)
+    peaks = peaks._replace(snr=peaks.snr / np.sqrt((wider**2 + rough**2) / (1 + rough**2)))
+    peaks = peaks.take(abs(peaks.snr) > bank.threshold)
+    peaks = peaks.take(np.lexsort((*peaks.place.T, -abs(peaks.snr))))
+    peaks = peaks.take(np.sort(np.unique(peaks.summit, axis=0, return_index=True)[1]))
+    sizes = noise.moffat(peaks.place.T[0])[0] * np.interp(peaks.size, np.arange(len(LINE_SIZES)), LINE_SIZES)
+    if len(sizes):
+        shapes = np.column_stack([peaks.place * (1, *noise.stretch), peaks.reach, sizes / FWHM])
+        kept = strongest(shapes, peaks.snr, bank.threshold)
+        peaks, sizes = peaks.take(kept), sizes[kept]
+    (z, y, x), snr, size = peaks.voxel, peaks.snr, peaks.size_index
     continuum = bank.scatter.continuum(z, y, x, size=size)
     used = (snr > 0) | (continuum < -0.5 * snr)  # the rest may be absorption lines
     predicted = _DISTINCT * noise_peaks(noise, bank.threshold)
     real = pooled_reliability(snr[used], bank.threshold, predicted)[snr[used] > 0]
     # Where the noise is higher, the same S/N takes more flux, which fewer lines have.
-    depth = (
-        bank.scatter.level[z]
-        * np.nan_to_num(noise.field[y, x], nan=1)
-        * bank.scatter.local(z, y, x, size=size)
-    )
+    sigma = bank.scatter.level[z] * np.nan_to_num(noise.field[y, x], nan=1)
+    sigma = sigma * bank.scatter.local(z, y, x, size=size)
     typical = np.median(bank.scatter.level) * np.median(noise.field[valid])
-    odds = special.logit(real) - COUNT_SLOPE * np.log(depth / typical)[snr > 0]
-    columns = [each[snr > 0] for each in (*rows[:, 2::-1].T, snr, sizes)]
-    faint = real[(columns[3] > 5) & (columns[3] < 5 * np.e)].sum()
+    odds = special.logit(real) - COUNT_SLOPE * np.log(sigma / typical)[snr > 0]
+    columns = [each[snr > 0] for each in (*peaks.place.T[::-1], snr, sizes)]
+    faint = real[((snr > 5) & (snr < 5 * np.e))[snr > 0]].sum()
     meta = {
         "peak_snr": snr[used].astype("float32"),
         "line_density": (faint + 0.5) / noise.searched_voxels,

@@ -49,11 +49,11 @@ class Scatter:
 
     def local(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
         """The scatter at places, over that of blank sky."""
-        glare = self.roughness[y, x] * self.continuum(z, y, x, size=size)
-        return np.sqrt(self.blank[size, y, x] ** 2 + glare**2)
+        features = self.roughness[y, x] * self.continuum(z, y, x, size=size)
+        return np.sqrt(self.blank[size, y, x] ** 2 + features**2)
 
-    def glare(self, z: Any, y: Any, x: Any, *, size: Any) -> np.ndarray:
-        """The scatter that a continuum's roughness adds at places, over that which they have without it."""
+    def from_continuum(self, z: Any, y: Any, x: Any, *, size: Any) -> np.ndarray:
+        """The scatter that a continuum's absorption lines add at places, in units of the noise there."""
         return self.roughness[y, x] * self.continuum(z, y, x, size=size) / self.blank[size, y, x]
 
 
@@ -126,39 +126,29 @@ class LineBank:
         # With the templates' own correlation, the comparison is one of light, however smooth the noise.
         sharp = gains[0] / (side * scatter.correlated[0])
         strides = np.maximum(widths // 4, 1).astype(int)
-        return cls(
-            scatter,
-            widths.astype(int),
-            strides,
-            gains,
-            taps,
-            reaches,
-            priors,
-            side * (filters.fwhm > 1.8),
-            sharp,
-            filters.fwhm / noise.stretch,
-            threshold,
-        )
+        boxcars, cosmic_ray = (widths.astype(int), strides, gains), (side * (filters.fwhm > 1.8), sharp)
+        on_sky = filters.fwhm / noise.stretch
+        return cls(scatter, *boxcars, taps, reaches, priors, *cosmic_ray, on_sky, threshold)
 
     @property
     def filters(self) -> SeeingFilters:
         return self.scatter.filters
 
     @property
-    def ground(self) -> np.ndarray:
-        """How far a peak looks for higher ground."""
+    def summit_reach(self) -> np.ndarray:
+        """How far along (z, y, x) a stronger peak is sought, of which a peak may be a shoulder."""
         return np.array([self.widths[-1], *np.round(3.5 * self.widths_on_sky).astype(int)])
 
     @property
-    def plateau(self) -> int:
+    def baseline_reach(self) -> int:
         """How many planes on either side show a peak's baseline."""
         return 7 * int(self.widths[-1]) // 4
 
     @property
     def halo(self) -> tuple[Triple, Triple]:
         """Before and after a core, which holds the first plane of a seed's boxcar."""
-        sky = SKY_REACH + int(self.ground[1:].max()) + self.filters.reach
+        sky = SKY_REACH + int(self.summit_reach[1:].max()) + self.filters.reach
         planes = PLANE_REACH + int(
-            max(self.reaches.max(), self.plateau, self.ground[0] + self.widths[-1] // 2)
+            max(self.reaches.max(), self.baseline_reach, self.summit_reach[0] + self.widths[-1] // 2)
         )
         return (planes, sky, sky), (planes + int(self.widths[-1]) // 2, sky, sky)

@@ -1,4 +1,4 @@
-"""Judge the peaks of an optical search: by all templates at once, and by the ground around them."""
+"""Judge the peaks of an optical search: by all templates at once, and by their surroundings."""
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def weigh_templates(
 
 
 @jit
-def unrivalled(
+def strongest_boxcar(
     cubes: tuple[np.ndarray, ...],
     seeds: np.ndarray,
     snr: np.ndarray,
@@ -107,9 +107,9 @@ def summit(
     reach: np.ndarray,
     sign: float,
     drop: float,
-    dwarfing: float,
+    ceiling: float,
 ) -> tuple[int, int, int, bool]:
-    """The highest boxcar sum that a peak reaches without descending far, and whether that is `dwarfing`.
+    """The highest boxcar sum that a peak reaches without descending far, and whether it exceeds `ceiling`.
 
     Far is both `drop` and half of the peak's height. A boxcar is placed by its first plane.
     """
@@ -134,7 +134,7 @@ def summit(
                 continue
             seen[k - low[0], j - low[1], i - low[2]] = True
             height = sign * _height(cube, gains, width, k, j, i)
-            if height > dwarfing:
+            if height > ceiling:
                 return k, j, i, True
             if height > highest:
                 top, highest = (k, j, i), height

@@ -13,9 +13,9 @@ from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.tiling import check_tile, plan_tile
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.cleaning.star_subtraction import without_stars
-from cubeflow.optical.matched.judge import examine, peak_table
+from cubeflow.optical.matched.judge import Peaks, examine, peak_table
 from cubeflow.optical.matched.line_bank import LineBank
-from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH, unrivalled, weigh_templates
+from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH, strongest_boxcar, weigh_templates
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES
 
@@ -54,38 +54,39 @@ def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: 
     cores = whole.split(check_tile(tile))
     boxes = [Box.of(np.subtract(core.start, before), np.add(core.stop, after)).clip(whole) for core in cores]
     results = voxels.map("search", partial(_search, bank), boxes, cores)
-    depths = np.zeros((len(LINE_SIZES), len(bank.widths), noise.shape[0], 2))
+    troughs = np.zeros((len(LINE_SIZES), len(bank.widths), noise.shape[0], 2))
     for core, (_, sums) in zip(cores, results, strict=True):
-        depths[:, :, core.slices[0]] += sums
-    return peak_table(np.concatenate([rows for rows, _ in results]), depths, bank, noise)
+        troughs[:, :, core.slices[0]] += sums
+    peaks = Peaks(*map(np.concatenate, zip(*(columns for columns, _ in results), strict=True)))
+    return peak_table(peaks, troughs, bank, noise)
 
 
-def _search(bank: LineBank, read: ReadBox, box: Box, core: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of (z, y, x, signed snr, size index, reach, the summit's z, y, x), and `scan`'s depths."""
+def _search(bank: LineBank, read: ReadBox, box: Box, core: Box) -> tuple[list[np.ndarray], np.ndarray]:
+    """The columns of a core's `Peaks`, and `scan`'s sums of the negative values."""
     block, planes, origin = read(box), box.slices[0], np.array(box.start)
     cubes = tuple(bank.filters.apply(block, np.arange(box.start[0], box.stop[0])))
     gains = (bank.gains[None, :, planes] / bank.scatter.sigma[:, None, planes]).astype("float32")
-    seeds, depths, least = [], [], bank.threshold - _BOXCAR_LOSS
+    seeds, heights, troughs, least = [], [], [], bank.threshold - _BOXCAR_LOSS
     for size, cube in enumerate(cubes):
         rows, sums = scan(
             cube, np.array(core) - origin, origin, bank.widths, bank.strides, gains[size], least
         )
-        places = rows[:, :3].astype(int)
-        places[:, 0] += bank.widths[rows[:, 3].astype(int)] // 2
+        first, y, x, width, height = rows.T[:5]
+        places = np.column_stack([first + bank.widths[width.astype(int)] // 2, y, x]).astype(int)
         scatter = bank.scatter.local(*(places + origin).T, size=size)
-        snr = rows[:, 4] / scatter
+        snr = height / scatter
         # Beside a bright continuum, a larger template may be stronger for its features alone.
-        best = (scatter > 1.3) | unrivalled(
-            cubes, places, rows[:, 4], origin[0], bank.widths, bank.strides, gains
-        )
-        seeds.append(np.column_stack([places, np.sign(snr), abs(snr)])[(abs(snr) > least) & best])
-        depths.append(sums)
-    every = np.concatenate(seeds)
-    every = every[np.argsort(-every[:, 4])]
-    found, first = np.unique(every[:, :4].astype(int), axis=0, return_index=True)
-    z, around = found[:, 0, None, None] + origin[0], np.arange(-SKY_REACH, SKY_REACH + 1)
-    y = np.clip(found[:, 1, None, None] + origin[1] + around[:, None], 0, bank.scatter.blank.shape[1] - 1)
-    x = np.clip(found[:, 2, None, None] + origin[2] + around, 0, bank.scatter.blank.shape[2] - 1)
+        best = strongest_boxcar(cubes, places, height, origin[0], bank.widths, bank.strides, gains)
+        kept = (abs(snr) > least) & (best | (scatter > 1.3))
+        seeds.append(np.column_stack([places, np.sign(snr).astype(int)])[kept])
+        heights.append(abs(snr)[kept])
+        troughs.append(sums)
+    order = np.argsort(-np.concatenate(heights))
+    found, first = np.unique(np.concatenate(seeds)[order], axis=0, return_index=True)
+    (*voxel, sign), around = found.T, np.arange(-SKY_REACH, SKY_REACH + 1)
+    z, y, x = (voxel + origin[:, None])[..., None, None]
+    y = np.clip(y + around[:, None], 0, bank.scatter.blank.shape[1] - 1)
+    x = np.clip(x + around, 0, bank.scatter.blank.shape[2] - 1)
     # A place gains nothing by lying further than its seed from a bright continuum.
     local = bank.scatter.local(z, y, x)
     local = np.maximum(local, local[..., SKY_REACH, SKY_REACH, None, None]) * bank.scatter.sigma[:, z]
@@ -95,13 +96,12 @@ def _search(bank: LineBank, read: ReadBox, box: Box, core: Box) -> tuple[np.ndar
         weigh_templates(cubes, seed, float(seed[3]), taps, bank.reaches, bank.priors, gain)
         for seed, gain in zip(found, local, strict=True)
     ]
-    logs, means = np.split(np.reshape(weighed, (-1, 6)), [1], axis=1)
-    snr, boxcar = np.sqrt(2 * logs[:, 0].clip(0)), every[first, 4]
+    evidence, *offset, size, reach = np.reshape(weighed, (-1, 6)).T
+    snr, boxcar = np.sqrt(2 * evidence.clip(0)), np.concatenate(heights)[order[first]]
     # Evidence that lies at the rim of the places, or that the seed lacks, may be a stronger neighbour's.
-    inside = (abs(means[:, :3]) < (PLANE_REACH - 0.4, SKY_REACH - 0.3, SKY_REACH - 0.3)).all(1)
+    inside = (abs(np.transpose(offset)) < (PLANE_REACH - 0.4, SKY_REACH - 0.3, SKY_REACH - 0.3)).all(1)
     snr = np.where(snr > np.where(inside, 1.5, 1.1) * boxcar, boxcar - _BOXCAR_LOSS, snr)
     # Rounding makes a place the same whatever the origin that it is counted from.
-    peaks = np.column_stack(
-        [found[:, :3] + np.round(means[:, :3] * 1024) / 1024 + 2**-12, found[:, 3] * snr, means[:, 3:]]
-    )
-    return examine(bank, block, cubes, gains, origin, peaks[snr > bank.threshold]), np.array(depths)
+    place = (voxel + np.round(np.array(offset) * 1024) / 1024 + 2**-12).T
+    peaks = Peaks(place, sign * snr, size, reach, place).take(snr > bank.threshold)
+    return list(examine(bank, block, cubes, gains, origin, peaks)), np.array(troughs)

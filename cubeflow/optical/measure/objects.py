@@ -9,6 +9,7 @@ from scipy import spatial, special
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
+from cubeflow.optical.cleaning.clean import check_noise
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources, line_rate
 from cubeflow.optical.matched.line_bank import Scatter
@@ -19,7 +20,7 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
 
 _BRIGHT_SNR = 300  # in white light
-_WORTH_A_LOOK = 0.04  # other lines seldom lift a less reliable peak
+_LEAST_RELIABILITY = 0.04  # other lines seldom lift a less reliable peak
 
 
 def measure_lines(
@@ -51,7 +52,7 @@ def measure_lines(
     -------
     catalog, lines : astropy.table.Table
     """
-    cube = as_cube(cube)
+    check_noise(cube := as_cube(cube), noise)
     if missing := {"x", "y", "z", "snr", "reliability"} - set(lines.colnames):
         raise CubeflowError(f"lines lacks the columns {sorted(missing)}")
     if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():
@@ -65,8 +66,8 @@ def measure_lines(
     wide = np.append(np.where(continuum["snr"] > _BRIGHT_SNR, continuum["size"], 0), 0)[peaks["host"]]
     peaks["size"] = np.maximum(peaks["size"], np.minimum(wide, 2 * seeing) * (peaks["snr"] > 15) * refine)
     rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
-    peaks["tie"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
-    worth = peaks["reliability"] * np.exp(peaks["tie"]) >= min(_WORTH_A_LOOK, min_reliability)
+    peaks["host_odds"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
+    worth = peaks["reliability"] * np.exp(peaks["host_odds"]) >= min(_LEAST_RELIABILITY, min_reliability)
     peaks, seeing = peaks[worth], seeing[worth]
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
     middle = noise.moffat(cube.shape[0] // 2)[0]
@@ -74,7 +75,7 @@ def measure_lines(
     noise = without_stars(cube, noise)
     scatter = Scatter.of(noise)
     places = np.column_stack([peaks[axis] for axis in "zyx"]).round().astype(int)
-    peaks["glare"] = scatter.glare(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
+    peaks["continuum_scatter"] = scatter.from_continuum(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
     grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.

@@ -50,19 +50,17 @@ def measure_emitters(
 ) -> list[list[dict[str, float]]]:
     """For each line of each emitter: `x y z fwhm voxel_sum` with errors, `size` and `flag`."""
     filters, whole, jobs, boxes = scatter.filters, Box.whole(cube.shape), [], []
-    places = np.array(
-        [(line.fit.z, e.y, e.x, at) for at, e in enumerate(emitters) for line in e.lines]
-    ).reshape(-1, 4)
-    sure = places[[line.odds > 0 for e in emitters for line in e.lines]]
-    tree = spatial.KDTree(sure[:, 1:3])
+    sure = [(line.fit.z, e.y, e.x, at) for at, e in enumerate(emitters) for line in e.lines if line.odds > 0]
+    sure_z, *sure_sky, owners = np.reshape(sure, (-1, 4)).T
+    tree = spatial.KDTree(np.transpose(sure_sky))
     for at, (emitter, spectrum) in enumerate(zip(emitters, spectra, strict=True)):
         y, x = np.clip(np.round([emitter.y, emitter.x]).astype(int), 0, np.subtract(cube.shape[1:], 1))
         reach = emitter.size * (2.6 + 0.7 * np.log(max(emitter.lines[0].snr / 10, 1)))
         radii = np.round(reach / noise.stretch).astype(int)
-        near = sure[tree.query_ball_point((y, x), 2 * radii.max())]
-        near, size = near[near[:, 3] != at], filters.nearest_size(emitter.size)
+        near = np.array(tree.query_ball_point((y, x), 2 * radii.max()), int)
+        near, size = near[owners[near] != at], filters.nearest_size(emitter.size)
         planes = [min(max(round(line.fit.z), 0), cube.shape[0] - 1) for line in emitter.lines]
-        rivals = [near[abs(near[:, 0] - z) < _RIVAL_PLANES, 1:3] for z in planes]
+        rivals = [tree.data[near[abs(sure_z[near] - z) < _RIVAL_PLANES]] for z in planes]
         jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
         boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, *radii)).clip(whole))
     return cleaned(cube, noise, "pair").map("measure", partial(_measure, noise, refine), boxes, jobs)
@@ -175,10 +173,8 @@ def _on_sky(
     emitter, line = job.emitter, job.emitter.lines[at]
     fwhm, beta = (float(value) for value in noise.moffat(line.fit.z))
     # Under a guessed seeing, the data must say how sharp a source is.
-    usual, fwhm = (
-        np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm,
-        fwhm * noise.sharpest,
-    )
+    usual = np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm
+    fwhm *= noise.sharpest
     sides, spots, widths = noise.sampling.sides, noise.sampling.spots, emitter.size / noise.stretch
     largest = np.log(0.35 * min(noise.shape[1:] * sides) + fwhm)
     y, x = np.indices(image.shape) + np.reshape(stamp.start[1:], (2, 1, 1))
@@ -227,19 +223,9 @@ def _on_sky(
     weights, beyond = aperture(p), 1 - min((model(p) * good).sum() / 0.85, 1)
     flux, error = (weights * data).sum(), np.sqrt(np.sum(weights[good] ** 2 * variance[good]))
     wider = np.hypot((aperture(p + errors * (0, 0, 1)) * data).sum() - flux, _EXTRAPOLATED * beyond * flux)
-    unit, size = (
-        float(np.median(noise.sigma)),
-        np.hypot(fwhm, FWHM_PER_RADIUS * max(np.exp(min(p[2], largest)) - soft, 0)),
-    )
-    return {
-        **{"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size},
-        **{
-            "voxel_sum": flux * unit if good.any() else np.nan,
-            "voxel_sum_err": np.hypot(error, wider) * unit,
-        },
-        **{
-            "flag": edge_flag(p[0], p[1], size, noise),
-            "aperture": weights,
-            "core": np.nonzero(distance < 0.5 * size),
-        },
-    }
+    unit = float(np.median(noise.sigma))
+    size = np.hypot(fwhm, FWHM_PER_RADIUS * max(np.exp(min(p[2], largest)) - soft, 0))
+    row = {"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size}
+    row["voxel_sum"] = flux * unit if good.any() else np.nan
+    row |= {"voxel_sum_err": np.hypot(error, wider) * unit, "flag": edge_flag(p[0], p[1], size, noise)}
+    return row | {"aperture": weights, "core": np.nonzero(distance < 0.5 * size)}

@@ -17,6 +17,7 @@ from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw, weighted_spectra
 
 _CELL = (960, 128, 128)
+_SITE = np.dtype([("centre", float, 2), ("radius", float), ("reach", float, 2)])  # pairs are (y, x)
 _REACH = 1.4  # of a source's FWHM
 _WIDEST = 6  # seeing discs
 FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
@@ -62,7 +63,9 @@ def spectra_of(
     size = np.clip(np.nan_to_num(size) + 0 * x, filters.fwhm, _WIDEST * filters.fwhm)
     pixel = np.minimum(np.column_stack([y, x]).round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
     reach = np.ceil(_REACH * size[:, None] / noise.stretch)
-    sites = np.column_stack([y, x, half_light_radius(size, filters.fwhm), reach])
+    sites = np.empty(len(x), _SITE)
+    sites["centre"], sites["reach"] = np.c_[y, x], reach
+    sites["radius"] = half_light_radius(size, filters.fwhm)
     cell = [even(n, most) for n, most in zip(cube.shape, _CELL, strict=True)]
     patches = np.unique(pixel // cell[1:], axis=0, return_inverse=True)[1]
     jobs = [
@@ -104,8 +107,8 @@ def sky_scatter(noise: OpticalNoise, scatter: Scatter, size: int, z: Any, y: int
 
 
 def _around(sites: np.ndarray, shape: tuple[int, ...]) -> Box:
-    centres = sites[:, :2].round()
-    low, high = (centres - sites[:, 3:]).min(0), (centres + sites[:, 3:]).max(0) + 1
+    centres = sites["centre"].round()
+    low, high = (centres - sites["reach"]).min(0), (centres + sites["reach"]).max(0) + 1
     return Box.of((0, *low), (shape[0], *high)).clip(Box.whole(shape))
 
 
@@ -120,8 +123,8 @@ def _extract(
 ) -> np.ndarray:
     block, inverse = read(box)
     sums, edges = np.empty((2, len(sites), len(block))), np.clip(starts - box.start[0], 0, len(block))
-    corners = np.maximum(sites[:, :2].round() - sites[:, 3:], box.start[1:]).astype(int)
-    shapes = np.minimum(sites[:, :2].round() + sites[:, 3:] + 1, box.stop[1:]).astype(int) - corners
+    corners = np.maximum(sites["centre"].round() - sites["reach"], box.start[1:]).astype(int)
+    shapes = np.minimum(sites["centre"].round() + sites["reach"] + 1, box.stop[1:]).astype(int) - corners
     stamps = np.column_stack([corners - box.start[1:], shapes])
     for run in np.flatnonzero(np.diff(edges)):
         planes, (fwhm, beta) = slice(*edges[run : run + 2]), moffats[run]
@@ -130,7 +133,7 @@ def _extract(
                 *galaxy_profile(fwhm, beta, radius), sampling.sides, sampling.spots, y, x, rows, columns
             ).ravel()
             for radius, (y, x), (rows, columns) in zip(
-                sites[:, 2], sites[:, :2] - corners, shapes, strict=True
+                sites["radius"], sites["centre"] - corners, shapes, strict=True
             )
         ]
         shares = (unit * np.concatenate(images)).astype("float32")

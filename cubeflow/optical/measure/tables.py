@@ -87,22 +87,13 @@ def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.n
             continue  # beside its blends and its own baseline, it is not there
         step, scale = abs(sampling.at(sampling.step, row["z"])), sampling.at(scales, row["z"])
         equivalent = np.sqrt(max(_EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
-        result.append(
-            row
-            | {
-                "name": line.name,
-                "snr": line.snr,
-                "guided": line.guided,
-                "reliability": 1 / (1 + np.exp(-max(line.odds, -40))),
-            }
-            | {"significance": max(equivalent, line.snr * (line.odds >= _SURE_ODDS))}
-            | {
-                "wavelength": sampling.at(sampling.wavelength, row["z"]),
-                "wavelength_err": step * row["z_err"],
-            }
-            | {f"flux{end}": row[f"voxel_sum{end}"] * scale for end in ("", "_err")}
-            | {"flag": row["flag"] + Flag.BAND_EDGE * bool(row["band_edge"])}
-        )
+        row = row | {"name": line.name, "snr": line.snr, "guided": line.guided}
+        row["reliability"] = 1 / (1 + np.exp(-max(line.odds, -40)))
+        row["significance"] = max(equivalent, line.snr * (line.odds >= _SURE_ODDS))
+        row["wavelength"] = sampling.at(sampling.wavelength, row["z"])
+        row["wavelength_err"] = step * row["z_err"]
+        row["flag"] += Flag.BAND_EDGE * bool(row["band_edge"])
+        result.append(row | {f"flux{end}": row[f"voxel_sum{end}"] * scale for end in ("", "_err")})
     return result
 
 

@@ -26,13 +26,13 @@ from cubeflow.optical.cleaning.sky_residuals import (
 from cubeflow.optical.noise.flaws import spike_contrast, spikes_in
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky, check_seeing
 from cubeflow.optical.noise.plane_levels import measure_levels
-from cubeflow.optical.noise.scatter import Depths, measure_depths, with_scatter
+from cubeflow.optical.noise.scatter import Troughs, measure_troughs, with_scatter
 from cubeflow.optical.psf.from_stars import LEAST_SHARE, seeing_from_stars, usual_seeing
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
 
 _BRIGHT = 0.4  # in σ of a voxel; spectra with more continuum take no part in finding the sky's
 _FEATURES = 0.05  # of the continuum
-_DISCORD = 8  # groups of sky lines that disagree this much more than usual hold emission lines
+_DISAGREEMENT = 8  # groups of sky lines that disagree this much more than usual hold emission lines
 _SAME_SEEING = 0.3  # in logs; the scatter is measured as ratios, which so small a change hardly moves
 _SLAB = 8  # planes that stay in the cache
 _PATCH = (640, 160, 160)  # fixed, so that no result depends on the memory available
@@ -63,18 +63,18 @@ def _survey(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     levels, filled = np.zeros((1 + TERMS, cube.shape[0], *grid[1:]), "float32"), np.zeros(cube.shape[0])
     images = np.zeros((grid[0], 1 + TERMS, *cube.shape[1:]), "float32")
     by_plane, by_pixel = np.zeros((2, -(-cube.shape[0] // TYPICAL_PLANES))), np.zeros((3, *cube.shape[1:]))
-    for core, (spectra, maps, counts, _, depths) in zip(cores, results, strict=True):
+    for core, (spectra, maps, counts, _, troughs) in zip(cores, results, strict=True):
         (z, y, x), (segment, row, column) = core.slices, core.coarsen(patch).start
         levels[:, z, row, column], images[segment, :, y, x] = spectra, maps
         filled[z] += counts / field.size
-        by_plane[:, core.coarsen((TYPICAL_PLANES, 1, 1)).slices[0]] += depths.by_plane
-        by_pixel[:, y, x] += depths.by_pixel
+        by_plane[:, core.coarsen((TYPICAL_PLANES, 1, 1)).slices[0]] += troughs.by_plane
+        by_pixel[:, y, x] += troughs.by_pixel
     sky, continuum = Sky(patch, levels[0], levels[1:], images[:, 1:]), images[:, 0]
     field = np.where(np.isfinite(continuum).any(0), field, np.nan)
     spikes = np.unique(np.concatenate([spikes for *_, spikes, _ in results]), axis=0)
     noise = replace(noise, sky=sky, continuum=continuum, filled=filled, field=field, spikes=spikes)
-    products = np.sum([depths.products for *_, depths in results], axis=0)
-    return with_scatter(noise, filters, Depths(by_plane, by_pixel, products))
+    products = np.sum([troughs.products for *_, troughs in results], axis=0)
+    return with_scatter(noise, filters, Troughs(by_plane, by_pixel, products))
 
 
 def _patch(
@@ -86,8 +86,8 @@ def _patch(
     read: ReadBox,
     box: Box,
     core: Box,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Depths]:
-    """A patch's offsets and sky spectra; continuum and sky maps; valid voxels by plane; spikes; depths."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Troughs]:
+    """A patch's offsets and sky spectra; continuum and sky maps; valid voxels by plane; spikes; troughs."""
     parts: Any = read(box)
     (block, inverse, knots, places), (z, y, x), inner = parts, box.slices, core.within(box)[1:]
     spikes = blank_spikes(block, inverse, contrast)
@@ -108,8 +108,8 @@ def _patch(
         subtract_sky(block, (at, 0, 0), spectra[0, slab].copy(), spectra[1:, slab].copy(), maps)
         whiten(block[slab], inverse[slab], np.ones(_SLAB, "float32"), np.float32(np.nan))
     light = continuum / field[y, x] * np.sqrt(np.mean((weights / sigma.min()) ** 2))
-    depths = measure_depths(filters, block, weights, light, box, core)
-    return spectra, np.concatenate([continuum[None], maps])[:, *inner], counts, own, depths
+    troughs = measure_troughs(filters, block, weights, light, box, core)
+    return spectra, np.concatenate([continuum[None], maps])[:, *inner], counts, own, troughs
 
 
 def _sky(
@@ -128,8 +128,8 @@ def _sky(
     maps = np.median(groups, axis=0)
     # A star's features and a galaxy's lines pass into the maps, so there the surroundings stand in.
     power = np.maximum(np.median(maps**2, axis=(1, 2), keepdims=True) - 0.5, 0.02)
-    discord = ndimage.gaussian_filter(groups, CELL / 2, axes=(2, 3)).var(0).sum(0)
-    discord /= _DISCORD * np.median(discord) + 1e-9
-    trust = power / (power + (_FEATURES * level) ** 2) / (1 + discord**4) * np.isfinite(continuum)
+    disagreement = ndimage.gaussian_filter(groups, CELL / 2, axes=(2, 3)).var(0).sum(0)
+    disagreement /= _DISAGREEMENT * np.median(disagreement) + 1e-9
+    trust = power / (power + (_FEATURES * level) ** 2) / (1 + disagreement**4) * np.isfinite(continuum)
     total, weight = ndimage.gaussian_filter([maps * trust, trust], 1.5 * CELL, axes=(2, 3))
     return np.vstack([offsets, spectra]), maps * trust + (1 - trust) * total / (weight + 0.01)

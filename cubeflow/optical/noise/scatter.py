@@ -16,23 +16,23 @@ from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
 
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
-DEPTH, _DEPTH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
+MEAN_TROUGH, _TROUGH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
 _UNDERSTATED = 2.0  # voxels that scatter this much more than their variance says have a wrong one
 _FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
-_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # what a spectrum is expected to have, and is always given
+_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # the prior mean, and a floor
 
 
-class Depths(NamedTuple):
+class Troughs(NamedTuple):
     """How far a patch of the filtered cube reaches below zero, where emission lines add nothing."""
 
-    by_plane: np.ndarray  # the summed depth in blank sky and its count, in bins of TYPICAL_PLANES
+    by_plane: np.ndarray  # the summed trough in blank sky and its count, in bins of TYPICAL_PLANES
     by_pixel: np.ndarray  # likewise everywhere; and the scatter of the unfiltered voxels, times that count
     products: np.ndarray  # lagged, and their counts
 
 
-def measure_depths(
+def measure_troughs(
     filters: SeeingFilters, block: np.ndarray, weights: np.ndarray, light: np.ndarray, box: Box, core: Box
-) -> Depths:
+) -> Troughs:
     """Of a cleaned block in σ. `light` is its continuum in σ, and `weights` go as its planes' 1 / σ."""
     inner, planes = core.within(box)[1:], np.arange(box.start[0], box.stop[0], TYPICAL_PLANES)
     known = np.isfinite(light)
@@ -41,28 +41,28 @@ def measure_depths(
     binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
     bin_weighted(block, _binned(weights).ravel().astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
     valid = binned[:, *inner] != 0
-    depth = np.minimum(next(filters.apply(binned, planes))[:, *inner], 0)
-    depth *= valid
-    depth /= -filters.coverage(known)[0][inner]
-    by_plane = [np.einsum("zyx,yx", each, faint, dtype="float32") for each in (depth, valid)]
-    products, steps, troughs = np.zeros((2, 3, _LAGS)), [], []
+    trough = np.minimum(next(filters.apply(binned, planes))[:, *inner], 0)
+    trough *= valid
+    trough /= -filters.coverage(known)[0][inner]
+    by_plane = [np.einsum("zyx,yx", each, faint, dtype="float32") for each in (trough, valid)]
+    products, steps, negatives = np.zeros((2, 3, _LAGS)), [], []
     for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
         sample = block[start : start + _RUN, *inner]
         steps.append(abs(sample[APART:] - sample[:-APART]))
-        troughs.append(np.where(sample < 0, -sample, np.nan))
+        negatives.append(np.where(sample < 0, -sample, np.nan))
         used = (abs(sample) < 5) & faint
         products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
-    # In a few planes a line raises most steps, but no trough.
-    step, trough = (np.nan_to_num(first_axis_median(np.concatenate(each))) for each in (steps, troughs))
-    white = MAD_TO_SIGMA * np.minimum(step / np.sqrt(2), trough)
+    # In a few planes a line raises most steps, but leaves the negative voxels alone.
+    step, negative = (np.nan_to_num(first_axis_median(np.concatenate(each))) for each in (steps, negatives))
+    white = MAD_TO_SIGMA * np.minimum(step / np.sqrt(2), negative)
     count = valid.sum(0, dtype="float32")
-    return Depths(np.array(by_plane), np.array([depth.sum(0), count, white * count]), products)
+    return Troughs(np.array(by_plane), np.array([trough.sum(0), count, white * count]), products)
 
 
-def with_scatter(noise: OpticalNoise, filters: SeeingFilters, depths: Depths) -> OpticalNoise:
-    """Complete a noise model, from the depths of the whole cube."""
+def with_scatter(noise: OpticalNoise, filters: SeeingFilters, sums: Troughs) -> OpticalNoise:
+    """Complete a noise model, from the troughs of the whole cube."""
     assert noise.sky is not None
-    by_plane, by_pixel, products = depths
+    by_plane, by_pixel, products = sums
     if not by_plane[0].any():
         raise CubeflowError("the cube shows no noise: it is blank, constant or masked")
     weights = noise.segment_weights
@@ -75,7 +75,9 @@ def with_scatter(noise: OpticalNoise, filters: SeeingFilters, depths: Depths) ->
     predicted = filters.sigma(noise)[0, ::TYPICAL_PLANES] * np.sqrt(along)
     excess = _excess(noise, by_plane[0] / np.maximum(predicted, 1e-30), by_plane[1], area)
     level = by_pixel[0, faint].sum() / by_pixel[1, faint].sum()
-    patchiness, roughness = _by_pixel(by_pixel[0] / level, by_pixel[1], faint, bright * DEPTH / level, area)
+    patchiness, roughness = _by_pixel(
+        by_pixel[0] / level, by_pixel[1], faint, bright * MEAN_TROUGH / level, area
+    )
     # A few spaxels may have a variance that is far too small.
     white = by_pixel[2] / np.maximum(by_pixel[1], 1)
     understated = ndimage.maximum_filter(white * (white > _UNDERSTATED) * faint, 5)
@@ -108,12 +110,12 @@ def _correlation(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.where(np.arange(_LAGS) == 0, 1, correlation * significant)
 
 
-def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: float) -> np.ndarray:
+def _excess(noise: OpticalNoise, trough: np.ndarray, count: np.ndarray, area: float) -> np.ndarray:
     """Only the sky may raise a plane's scatter much: elsewhere that is a source's doing."""
-    used = np.flatnonzero(depth > 0)
-    errors = 1.2 * _DEPTH_SCATTER * np.sqrt(area / count[used])
+    used = np.flatnonzero(trough > 0)
+    errors = 1.2 * _TROUGH_SCATTER * np.sqrt(area / count[used])
     level, trend = steady(
-        np.log(depth[used] / count[used] / DEPTH), errors, int(max(41, 1e5 * np.median(errors) ** 2))
+        np.log(trough[used] / count[used] / MEAN_TROUGH), errors, int(max(41, 1e5 * np.median(errors) ** 2))
     )
     z, centres = np.arange(noise.shape[0]), (used + 0.5) * TYPICAL_PLANES - 0.5
     level, trend = (np.exp(np.interp(z, centres, each)) for each in (level, trend))
@@ -122,17 +124,17 @@ def _excess(noise: OpticalNoise, depth: np.ndarray, count: np.ndarray, area: flo
 
 
 def _by_pixel(
-    depth: np.ndarray, count: np.ndarray, faint: np.ndarray, bright: np.ndarray, area: float
+    trough: np.ndarray, count: np.ndarray, faint: np.ndarray, bright: np.ndarray, area: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The patchiness, and the roughness ε from scatter² = patchiness² + (ε × bright)²."""
     width = 2 * round(3 * np.sqrt(area)) + 1
     total, samples = (
-        width**2 * ndimage.uniform_filter(v * faint, width, mode="constant") for v in (depth, count)
+        width**2 * ndimage.uniform_filter(v * faint, width, mode="constant") for v in (trough, count)
     )
     samples = np.maximum(samples, 1)
-    patchiness = np.maximum(total / samples - 2 * _DEPTH_SCATTER * np.sqrt(area / samples), 1)
-    square = (depth / np.maximum(count, 1)) ** 2
-    error = 2 * _DEPTH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
+    patchiness = np.maximum(total / samples - 2 * _TROUGH_SCATTER * np.sqrt(area / samples), 1)
+    square = (trough / np.maximum(count, 1)) ** 2
+    error = 2 * _TROUGH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
     trust = (2 * _ROUGHNESS**2 * bright**2 / np.minimum(error, 1)) ** 2
     measured = (square - patchiness**2) / np.maximum(bright, 1e-3) ** 2
     roughness = np.sqrt(np.maximum((_ROUGHNESS**2 + trust * measured) / (1 + trust), _LEAST_ROUGHNESS**2))

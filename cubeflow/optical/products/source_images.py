@@ -56,19 +56,15 @@ class OpticalProductMaker:
         from cubeflow.optical.products.narrow_band import line_windows, narrow_bands
 
         noise, whole = self.noise, Box.whole(self.noise.shape)
-        seeing, white = (
-            float(noise.moffat(noise.shape[0] // 2)[0]),
-            np.array([noise.white, noise.white_error]),
-        )
+        seeing = float(noise.moffat(noise.shape[0] // 2)[0])
+        white = np.array([noise.white, noise.white_error])
         x, y = column(catalog, "x"), column(catalog, "y")
         size = np.nan_to_num(column(catalog, "size", u.arcsec) / noise.sampling.pixel)
         reach = (
             np.clip(_REACH_SIZES * size, _REACH_SEEING * seeing, _MOST_SEEING * seeing).round().astype(int)
         )
-        planes, windows = (
-            round(_REACH_KMS / np.median(abs(noise.sampling.kms))),
-            line_windows(self.lines, noise),
-        )
+        planes = round(_REACH_KMS / np.median(abs(noise.sampling.kms)))
+        windows = line_windows(self.lines, noise)
         for first in range(0, len(catalog), _BATCH):
             rows = range(first, min(first + _BATCH, len(catalog)))
             spectra = extract_spectra(
@@ -87,10 +83,8 @@ class OpticalProductMaker:
                 for box, lines in zip(boxes, own, strict=True)
                 for low, high in windows[lines]
             ]
-            bands, pairs = (
-                iter(narrow_bands(self.cube, noise, cuts)),
-                np.stack([spectra["flux"], spectra["error"]], 1),
-            )
+            bands = iter(narrow_bands(self.cube, noise, cuts))
+            pairs = np.stack([spectra["flux"], spectra["error"]], 1)
             yield [
                 OpticalProducts(
                     row, box, at, windows[at], [next(bands) for _ in at], white[:, *box.slices[1:]], pair

@@ -46,10 +46,8 @@ def seeing_from_stars(noise: OpticalNoise) -> tuple[Seeing, float, str]:
         for i in np.argsort(-sharp[y, x], kind="stable")[:_TRIED]
     ]
     fits = [(_fit(sampling, white, error, stamp, usual), stamp) for stamp in stamps]
-    least, widest = (
-        1.2 * sampling.sides.min(),
-        max(_WIDEST_ARCSEC / sampling.pixel, 5.5 * sampling.sides.min()),
-    )
+    least = 1.2 * sampling.sides.min()
+    widest = max(_WIDEST_ARCSEC / sampling.pixel, 5.5 * sampling.sides.min())
     fits = [(fit, stamp) for fit, stamp in fits if fit["snr"] > _LEAST_SNR and least < fit["fwhm"] < widest]
     if not fits:
         fwhm = usual * sampling.pixel

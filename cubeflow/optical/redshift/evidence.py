@@ -7,7 +7,7 @@ import numpy as np
 from cubeflow.core.numerics.jit import jit
 from cubeflow.optical.redshift.line_profiles import line_profile
 
-MEASURABLE = 3.0  # the S/N from which a line counts as there
+MEASURABLE = 3.0  # the S/N from which a line counts as measured
 _STEP, _BINS = 0.5, 18  # the quadrature over a line's true S/N
 _STRAY, _STRAY_WIDENING = 0.08, 3.0  # this share of ratios scatter this much more
 _ARTEFACT = 1e-3  # the chance of a sky residual, or of another object's line, at any one place
@@ -61,7 +61,7 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
     Gives the log Bayes factor of each kind against no lines, and the probability for each (kind, line)
     that the true S/N is MEASURABLE.
     """
-    evidence, lacking, there = np.zeros(len(expected)), np.zeros(len(expected)), np.zeros(expected.shape)
+    evidence, lacking, measurable = np.zeros(len(expected)), np.zeros(len(expected)), np.zeros(expected.shape)
     for line in np.flatnonzero(np.isfinite(snr)):
         seen = max(snr[line], -2.0)  # a deeper trough is absorption, and no more against the line
         start = max(math.floor(seen / _STEP) * _STEP - 4, 0)
@@ -84,5 +84,5 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
                 lacking[kind] += math.log(total / null)
             else:
                 evidence[kind] += math.log(total / null)
-            there[kind, line] = sure / total
-    return evidence + np.log(_BARE + (1 - _BARE) * np.exp(lacking)), there
+            measurable[kind, line] = sure / total
+    return evidence + np.log(_BARE + (1 - _BARE) * np.exp(lacking)), measurable

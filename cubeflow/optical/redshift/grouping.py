@@ -23,8 +23,8 @@ _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probab
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
 _WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
-_MOST_GLARE = 1.0  # on a brighter continuum, a galaxy's rotation or absorption is what skews a line
-_HOPELESS = -4.0  # log odds
+_MOST_CONTINUUM_SCATTER = 1.0  # on a brighter continuum, rotation or absorption is what skews a line
+_LEAST_ODDS = -4.0  # in logs; a less likely peak is given no redshift
 _PART = 0.15  # a place with this share of an emitter's light is part of it
 _RICH_SNR = 40  # so bright an object shows lines that no list holds
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
@@ -67,12 +67,13 @@ class Grouper:
     """Peaks in falling S/N, with their spectra."""
 
     def __init__(self, peaks: Table, spectra: xr.Dataset, noise: OpticalNoise) -> None:
-        self.x, self.y, self.z, self.snr, self.size, real, self.ties = (
-            np.asarray(peaks[name], float) for name in ("x", "y", "z", "snr", "size", "reliability", "tie")
+        self.x, self.y, self.z, self.snr, self.size, real, self.host_odds = (
+            np.asarray(peaks[name], float)
+            for name in ("x", "y", "z", "snr", "size", "reliability", "host_odds")
         )
         self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
         self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
-        self.identifier, self.lifts = Identifier(noise), "line_density" in peaks.meta
+        self.identifier, self.updates_odds = Identifier(noise), "line_density" in peaks.meta
         self.kms, self.lsf, self.seeing = (
             abs(noise.sampling.kms),
             noise.sampling.lsf_kms,
@@ -81,7 +82,7 @@ class Grouper:
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
         self.distance = noise.distance
         self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
-        self.glare = np.asarray(peaks["glare"])
+        self.continuum_scatter = np.asarray(peaks["continuum_scatter"])
         self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
 
@@ -111,11 +112,11 @@ class Grouper:
         self.free[at] = False
         if (identity := self.identifier.identify(*self.spectrum(at), self.z[at], self.snr[at])) is None:
             return None
-        host, tie = self.hosts[at], self.ties[at] * (self.hosts[at] not in self.taken)
-        odds = self.odds[at] + (identity.evidence + tie if self.lifts else 0)
+        host, host_odds = self.hosts[at], self.host_odds[at] * (self.hosts[at] not in self.taken)
+        odds = self.odds[at] + (identity.evidence + host_odds if self.updates_odds else 0)
         leader = Line("", identity.best_fit, self.snr[at], odds)
         emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
-        if odds < _HOPELESS:
+        if odds < _LEAST_ODDS:
             return emitter
         around = self._around(at, identity.fit)
         if identity.probability >= NAMED:
@@ -125,7 +126,7 @@ class Grouper:
             return None
         if odds > 0:
             self._exclude(emitter, around)
-            self.taken.add(host if tie > 0.1 else -1)
+            self.taken.add(host if host_odds > 0.1 else -1)
         return emitter
 
     def _around(self, at: int, fit: Fit) -> _Around:
@@ -165,7 +166,7 @@ class Grouper:
             own = central | (self.snr[mine] < 2.5 * snr + 3)
             peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & own]
             alone = self.odds[peaks].max(initial=-np.inf)
-            odds = max(special.logit(min(trust * identity.there[index], 1 - 1e-9)), alone)
+            odds = max(special.logit(min(trust * identity.measurable[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
             # The peak of a blend lies at neither of its lines.
             is_single = (
@@ -181,7 +182,7 @@ class Grouper:
                 emitter.unlisted.append(line)
         separation, _, skew = identity.fit.form
         resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
-        resolved &= not skew or self.glare[emitter.peak] < _MOST_GLARE
+        resolved &= not skew or self.continuum_scatter[emitter.peak] < _MOST_CONTINUUM_SCATTER
         resolved |= any(fit.width < BROAD for fit in identity.merged.values())
         by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
         if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
@@ -204,7 +205,7 @@ class Grouper:
         (emitter.lines if is_listed else emitter.unlisted).append(Line(name, fit, snr, odds, snr < _OBVIOUS))
 
     def _exclude(self, emitter: Emitter, around: _Around) -> None:
-        """Drop the peaks that are parts of an emitter's lines, and warn the others of its light."""
+        """Drop the peaks that are parts of an emitter's lines. In the others' spectra, its light is noise."""
         leader, (peaks, distance, shares, within) = emitter.lines[0], around
         core = distance < 0.5 * emitter.size
         for line in (line for line in emitter.lines if line.odds > 0):

@@ -26,7 +26,7 @@ _FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1
 _FORMS += [(separation, 0.68, SKEWED[2]) for separation in (300.0, 400.0, 520.0, 660.0, 820.0)]
 # The share of each form, and the usual intrinsic FWHM in km/s with its scatter in dex. A rotating disc
 # can make any line look double.
-_LOOKS = {
+_SHAPE_PRIORS = {
     "": ((0.94, 0, 0.01, 0.025, 0.025), 120, 0.35),
     "Lyalpha": ((0.2, 0.55, 0, 0, 0, 0.06, 0.07, 0.06, 0.04, 0.02), 260, 0.25),
     "[OII]3727": ((0, 0, 0.7, 0.3), 110, 0.3),
@@ -62,7 +62,7 @@ class Identity:
     planes: np.ndarray
     fluxes: np.ndarray
     snr: np.ndarray
-    there: np.ndarray  # the probability that each line is measurable
+    measurable: np.ndarray  # the probability that each line is measurable
 
 
 class Identifier:
@@ -74,7 +74,7 @@ class Identifier:
         self.reach = int(np.clip(1400 / np.median(abs(self.kms)), 8, 60))
         self.grids: dict[int, tuple[np.ndarray, ...]] = {}
         self.priors = {}
-        for name, (shares, width, dex) in _LOOKS.items():
+        for name, (shares, width, dex) in _SHAPE_PRIORS.items():
             widths = np.exp(-0.5 * (np.log10(_WIDTHS / width) / dex) ** 2) + 0.003
             self.priors[name] = np.repeat(
                 np.outer(np.pad(shares, (0, len(_FORMS) - len(shares))), widths / widths.sum()).ravel(),
@@ -108,37 +108,37 @@ class Identifier:
         snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
         if not snr.max() > 1:
             return None
-        doubt = 1 + (snr.max() / _PERFECT_SNR) ** 2
-        likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / doubt)
-        looks = {}
+        model_error = 1 + (snr.max() / _PERFECT_SNR) ** 2
+        likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / model_error)
+        shapes = {}
         for name, prior in self.priors.items():
             best = int(np.argmax(likelihood * prior))
             form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
             fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
-            looks[name] = fit, float((likelihood * prior).sum()) + 1e-300
-        best_fit, most = max(looks.values(), key=lambda look: look[1])
+            shapes[name] = fit, float((likelihood * prior).sum()) + 1e-300
+        best_fit, most = max(shapes.values(), key=lambda shape: shape[1])
         nitrogen = {}
-        if looks[""][0].width > _MERGED and peak_snr > _FAINT_SNR:
+        if shapes[""][0].width > _MERGED and peak_snr > _FAINT_SNR:
             blend = fit_blend(self.noise, flux, weights, best_fit)
-            weight = most * np.exp(min(blend.gain / 2 / doubt, 50))
-            if weight > looks[""][1]:
-                looks["Halpha"], nitrogen = (blend.halpha, weight), blend.nitrogen
+            weight = most * np.exp(min(blend.gain / 2 / model_error, 50))
+            if weight > shapes[""][1]:
+                shapes["Halpha"], nitrogen = (blend.halpha, weight), blend.nitrogen
         # A double form can fit two lines, so a shape may count for no more than a second line would.
-        least = max(weight for _, weight in looks.values()) / (30 * snr.max() ** 3)
-        looks = {name: (fit, max(weight, least)) for name, (fit, weight) in looks.items()}
+        least = max(weight for _, weight in shapes.values()) / (30 * snr.max() ** 3)
+        shapes = {name: (fit, max(weight, least)) for name, (fit, weight) in shapes.items()}
         # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
         taps = grid[np.argmax(likelihood * self.priors[""])]
         weights = weights / self._excess(flux, weights, taps) ** 2
         names = LEADERS if peak_snr > _FAINT_SNR else USUAL_LEADERS
         merged = {name: nitrogen if name == "Halpha" else {} for name in names}
-        tried = [self._try(n, *looks.get(n, looks[""]), merged[n], flux, weights, peak_snr) for n in names]
+        tried = [self._try(n, *shapes.get(n, shapes[""]), merged[n], flux, weights, peak_snr) for n in names]
         trials = [each for each in tried if each is not None]
         if not trials:
             return None
         priors, posteriors = np.array([each[:2] for each in trials]).T
         winner, total = int(np.argmax(posteriors)), np.logaddexp.reduce(posteriors)
         name, *found = trials[winner][2:]
-        fit, weight = looks.get(name, looks[""])
+        fit, weight = shapes.get(name, shapes[""])
         evidence, probability = total - np.logaddexp.reduce(priors), np.exp(posteriors[winner] - total)
         plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
         rival = most * _BLEND_ODDS if merged[name] else plain
@@ -184,8 +184,8 @@ class Identifier:
         kinds = np.flatnonzero(shares)
         expected = fit.flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
         dex = np.hypot(_SCATTERS[name], 0.434 / snr)
-        evidence, there = ratio_evidence(fluxes / errors, expected, dex)
+        evidence, measurable = ratio_evidence(fluxes / errors, expected, dex)
         evidence += np.log(shares[kinds] * weight)
         total = np.logaddexp.reduce(evidence)
-        there = np.exp(evidence - total) @ there
-        return np.log(shares.sum() * weight), total, name, widths, planes, fluxes, fluxes / errors, there
+        measurable = np.exp(evidence - total) @ measurable
+        return np.log(shares.sum() * weight), total, name, widths, planes, fluxes, fluxes / errors, measurable

@@ -23,12 +23,13 @@ from cubeflow.optical.selfi.nebulae import join_nebulae
 from cubeflow.optical.selfi.rate import pixels_of, rate_lines, rate_peaks
 from cubeflow.optical.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.optical.selfi.sampler.group_fit import SECURE, SHARE_SECURE, Model
+from cubeflow.optical.selfi.sampler.groups import SKY, SNR
 from cubeflow.optical.selfi.seeds import read_sources, seed_rows
-from cubeflow.optical.selfi.star_veto import Dazzle
+from cubeflow.optical.selfi.star_veto import StarVeto
 from cubeflow.optical.selfi.tasks import sample_groups
 from cubeflow.transforms.whiten import measure_planes, whiten
 
-_VOXELS_A_LINE = 1e6  # in a deep field; worth one line against those that the cube itself shows
+_VOXELS_A_LINE = 1e6  # in a deep field; a prior on the density of lines, with the weight of one line
 
 
 def sample_lines(
@@ -69,7 +70,7 @@ def sample_lines(
     listed = read_sources(sources, Geometry.of(cube))
     listed = np.column_stack([listed[axis] for axis in ("channel", "y", "x")])[np.isfinite(listed["channel"])]
     peaks = np.column_stack([test.peaks[name] for name in ("z", "y", "x", "snr")])
-    peaks = peaks[(peaks[:, 3] > 0) | ~test.exclude[*peaks[:, 1:3].astype(int).T]]
+    peaks = peaks[(peaks[:, SNR] > 0) | ~test.exclude[*peaks[:, SKY].astype(int).T]]
     model = Model(
         posterior,
         0,
@@ -80,21 +81,21 @@ def sample_lines(
     )
     if posterior == "paper":
         result = _paper(cube, noise, test, _at(model, noise, noise.shape[0] // 2), white, listed)
-        rate_peaks(result.objects, peaks[peaks[:, 3] < 0, 3], max(test.threshold, 3), noise)
+        rate_peaks(result.objects, peaks[peaks[:, SNR] < 0, SNR], max(test.threshold, 3), noise)
         return result
     noise = without_stars(cube, noise)
     middle = _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
-    dazzle = Dazzle.of(cube, noise, scatter, middle.widths, test.tile)
-    peaks = dazzle.proposals(peaks)
-    secure = max((peaks[:, 3] > SECURE).sum() - (peaks[:, 3] < -SECURE).sum(), 0)
+    veto = StarVeto.of(cube, noise, scatter, middle.widths, test.tile)
+    peaks = veto.proposals(peaks)
+    secure = max((peaks[:, SNR] > SECURE).sum() - (peaks[:, SNR] < -SECURE).sum(), 0)
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
-    cut = partial(_cut, scatter, noise.excess)
+    read_snr = partial(_read_snr, scatter, noise.excess)
     seeds = seed_rows(peaks, listed, middle.widths)
-    fits = sample_groups(cleaned(cube, noise, "pair"), cut, "sampler", seeds, partial(_at, model, noise))
+    fits = sample_groups(cleaned(cube, noise, "pair"), read_snr, "sampler", seeds, partial(_at, model, noise))
     result = Sampled.of(fits, posterior, noise)
-    rate_lines(result.objects, fits, test.exclude | dazzle.sky, model.intensity, noise)
-    dazzle.limit(result.objects)
+    rate_lines(result.objects, fits, test.exclude | veto.sky, model.intensity, noise)
+    veto.limit(result.objects)
     return join_nebulae(result, test.maximum, middle)
 
 
@@ -108,7 +109,7 @@ def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
     return replace(model, correlation=float((2 * (noise.correlation * shares).sum(1) - 1).prod()))
 
 
-def _cut(scatter: Scatter, excess: np.ndarray, read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _read_snr(scatter: Scatter, excess: np.ndarray, read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """The noise allows for sky residuals and for a bright continuum's roughness."""
     (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
     inverse = np.where(inverse > 0, inverse, np.nan)
@@ -131,7 +132,7 @@ def _paper(
     seeds = seed_rows(np.column_stack([0 * x, y, x, test.maximum[y, x]]), listed * [0, 1, 1], model.widths)
     frozen = None if white is None else white.objects[white.objects["reliability"] >= 0.5].as_array()
     fits = sample_groups(
-        voxels, _cut_whole, "sampler", seeds, lambda _: model, frozen=frozen, proposition=classes > 0
+        voxels, _read_whitened, "sampler", seeds, lambda _: model, frozen=frozen, proposition=classes > 0
     )
     result = Sampled.of(fits, "paper", noise)
     objects = result.objects
@@ -144,5 +145,5 @@ def _paper(
     return replace(result, objects=objects[(objects["group"] >= 0) | (classes[*pixel] > 0)])
 
 
-def _cut_whole(read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _read_whitened(read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     return read(box), np.ones(1)

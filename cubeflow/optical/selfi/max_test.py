@@ -43,11 +43,11 @@ class MaxTest:
     def _scan(self) -> _Scan:
         voxels, whole = Voxels.of(self.cube.data), Box.whole(self.cube.shape)
         cores = sorted(plan_cores(voxels, (1, 1, 1), self.tile), key=lambda core: core.start[::-1])
-        depth = sum(core.start[1:] == (0, 0) for core in cores)
+        slabs = sum(core.start[1:] == (0, 0) for core in cores)
         boxes = [core.grow((1, 1, 1)).clip(whole) for core in cores]
-        columns = voxels.map("max-test", _scan_tile, boxes, cores, then=(_join, depth))
+        columns = voxels.map("max-test", _scan_tile, boxes, cores, then=(_join, slabs))
         maps = np.empty((3, *whole.shape[1:]), "float32")
-        for core, (part, _) in zip(cores[::depth], columns, strict=True):
+        for core, (part, _) in zip(cores[::slabs], columns, strict=True):
             maps[:, *core.slices[1:]] = np.where(np.isfinite(part[0]), part, np.nan)
         if np.isnan(maps).all():
             raise CubeflowError("the cube holds no data to test: every voxel is blank")
@@ -96,8 +96,9 @@ class MaxTest:
     @property
     def peaks(self) -> Table:
         """The `x y z snr` of every 3-D peak and trough beyond ± the threshold, and beyond ±3."""
-        z, y, x, snr = self._scan[1][abs(self._scan[1][:, 3]) > self.threshold].T
-        return Table({"x": x.astype(int), "y": y.astype(int), "z": z.astype(int), "snr": snr})
+        z, y, x, snr = self._scan[1].T
+        peaks = Table({"x": x.astype(int), "y": y.astype(int), "z": z.astype(int), "snr": snr})
+        return peaks[abs(snr) > self.threshold]
 
 
 def max_test(

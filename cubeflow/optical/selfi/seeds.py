@@ -11,6 +11,7 @@ from cubeflow.core.column_names import columns_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.io.tables.positions import as_table, locate_sources
+from cubeflow.optical.selfi.sampler.groups import LISTED, PLACE, SNR
 
 log = logging.getLogger("cubeflow")
 _UNMEASURED = 4.0  # the S/N that a listed source is given: the list must not vouch for it
@@ -52,8 +53,8 @@ def read_sources(sources: Any, geometry: Geometry) -> Table:
 def seed_rows(found: np.ndarray, listed: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """The seeds of `fit_group`, from rows of (z, y, x, snr) and the (z, y, x) that a user listed."""
     seeds, listed = np.column_stack([found, np.zeros(len(found))]), np.unique(listed.round(), axis=0)
-    positive = np.flatnonzero(found[:, 3] > 0)
-    distance, nearest = spatial.KDTree(found[positive, :3] / widths).query(listed / widths)
-    seeds[positive[nearest[distance < _SAME]], 4] = 1
+    positive = np.flatnonzero(found[:, SNR] > 0)
+    distance, nearest = spatial.KDTree(found[positive, PLACE] / widths).query(listed / widths)
+    seeds[positive[nearest[distance < _SAME]], LISTED] = 1
     new = listed[distance >= _SAME]
     return np.concatenate([seeds, np.column_stack([new, np.tile([_UNMEASURED, 1], (len(new), 1))])])

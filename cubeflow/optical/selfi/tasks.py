@@ -9,9 +9,9 @@ import numpy as np
 from cubeflow.core.boxes import Box
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.optical.selfi.sampler.group_fit import Fit, Model, fit_group
-from cubeflow.optical.selfi.sampler.groups import group_seeds, reach
+from cubeflow.optical.selfi.sampler.groups import PLACE, SNR, Z, group_seeds, reach
 
-Cutter = Callable[[ReadBox, Box], tuple[np.ndarray, np.ndarray]]
+ReadSnr = Callable[[ReadBox, Box], tuple[np.ndarray, np.ndarray]]
 _MARGIN = 1.8  # widths of data beyond the furthest centre
 
 
@@ -25,7 +25,7 @@ class _Job(NamedTuple):
 
 def sample_groups(
     voxels: Voxels,
-    cut: Cutter,
+    read_snr: ReadSnr,
     label: str,
     seeds: np.ndarray,
     model_at: Callable[[float], Model],
@@ -35,46 +35,44 @@ def sample_groups(
 ) -> list[Fit]:
     """The fit of each group of `seeds`, which are as `fit_group` takes them, in the pixels of the cube.
 
-    `cut` gives a box's data in units of the noise, and that noise. Negative seeds search the negated data.
+    `read_snr` gives a box's data over their noise, and that noise. Negative seeds search the negated data.
     """
     whole, boxes, jobs = Box.whole(voxels.shape), [], []
     widths = model_at((voxels.shape[0] - 1) / 2).widths
-    for signed in (seeds[seeds[:, 3] > 0], seeds[seeds[:, 3] < 0]):
-        for members, core in group_seeds(signed[:, :3], signed[:, 3], widths):
+    for signed in (seeds[seeds[:, SNR] > 0], seeds[seeds[:, SNR] < 0]):
+        for members, core in group_seeds(signed[:, PLACE], signed[:, SNR], widths):
             own = signed[members]
-            model = model_at(own[:, 0].mean())
-            room = np.ceil(np.outer(reach(own[:, 3]) + _MARGIN, model.widths))
+            model = model_at(own[:, Z].mean())
+            room = np.ceil(np.outer(reach(own[:, SNR]) + _MARGIN, model.widths))
             if model.term == "paper":
                 room[:, 0] = voxels.shape[0]
-            box = Box.of((own[:, :3] - room).min(0), (own[:, :3] + room).max(0) + 1).clip(whole)
+            box = Box.of((own[:, PLACE] - room).min(0), (own[:, PLACE] + room).max(0) + 1).clip(whole)
             near = None if frozen is None else _moved(frozen[_inside(frozen, box, 1)], box, -1)
             boxes.append(box)
             jobs.append(
                 _Job(own, core, model, near, None if proposition is None else proposition[box.slices[1:]])
             )
-    return voxels.map(label, partial(_fit, cut), boxes, jobs)
+    return voxels.map(label, partial(_fit, read_snr), boxes, jobs)
 
 
-def _fit(cut: Cutter, read: ReadBox, box: Box, job: _Job) -> Fit:
-    (snr, sigma), sign = cut(read, box), np.sign(job.seeds[0, 3])
-    seeds = np.column_stack([job.seeds[:, :3] - box.start, abs(job.seeds[:, 3:])])
-    rng = np.random.default_rng(job.seeds[0, :3].astype(int).tolist())
+def _fit(read_snr: ReadSnr, read: ReadBox, box: Box, job: _Job) -> Fit:
+    (snr, sigma), sign = read_snr(read, box), np.sign(job.seeds[0, SNR])
+    seeds = np.column_stack([job.seeds[:, PLACE] - box.start, abs(job.seeds[:, SNR:])])
+    rng = np.random.default_rng(job.seeds[0, PLACE].astype(int).tolist())
     fit = fit_group(np.float32(sign) * snr, sigma, seeds, job.model, rng, job.frozen, job.proposition)
     objects, parts, samples = (_moved(rows, box, 1) for rows in (fit.objects, fit.parts, fit.samples))
     owned = _inside(objects, job.core) & ~_wings(objects, job)
     parts = parts[owned[parts["object"]]]
     parts["object"] = (np.cumsum(owned) - 1)[parts["object"]]
-    kept = slice(
-        None if sign > 0 and owned.any() else 0
-    )  # most chains find nothing, and are not worth memory
+    kept = slice(None if sign > 0 and owned.any() else 0)  # only chains that found something are stored
     trace, samples = fit.trace[kept].copy(), samples[kept].copy()
     return fit._replace(objects=objects[owned], parts=parts, trace=trace, samples=samples, negated=sign < 0)
 
 
 def _wings(objects: np.ndarray, job: _Job) -> np.ndarray:
-    """Wide objects that no peak calls its own. They stand for the slope of a neighbour beyond the cutout."""
+    """Wide objects that are nearest to no seed. They model the wing of a neighbour beyond the cutout."""
     places = np.transpose([objects[axis] for axis in "zyx"])
-    distances = np.linalg.norm((places[:, None] - job.seeds[:, :3]) / job.model.widths, axis=2)
+    distances = np.linalg.norm((places[:, None] - job.seeds[:, PLACE]) / job.model.widths, axis=2)
     claimed = (distances <= distances[objects["probability"] > 0.5].min(0, initial=np.inf)).any(1)
     return ~claimed & (objects["major"] > job.model.fwhm) & (job.model.term != "paper")
 

@@ -12,11 +12,12 @@ from cubeflow.optical.matched.continuum_sources import find_continuum_sources
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.optical.selfi.sampler.group_fit import Model
+from cubeflow.optical.selfi.sampler.groups import SKY
 from cubeflow.optical.selfi.seeds import read_sources, seed_rows
 from cubeflow.optical.selfi.tasks import sample_groups
 from cubeflow.transforms.clipped_planes import clipped_planes
 
-_OUTSIDE = 100  # pixels' worth of belief that a cutout's background and noise are the field's
+_OUTSIDE = 100  # the weight, in pixels, of the prior that a cutout has the field's background and noise
 _LIGHT = 3.7  # σ: the paper's threshold
 
 
@@ -52,13 +53,13 @@ def sample_continuum(cube: Any, noise: OpticalNoise, *, axes: Any = None, source
     listed = read_sources(sources, Geometry.of(cube))
     listed = listed[listed["white"]]
     found = np.column_stack([np.zeros(len(peaks)), np.round(peaks["y"]), np.round(peaks["x"]), peaks["snr"]])
-    found[:, 1:3] = found[:, 1:3].clip(0, np.subtract(noise.shape[1:], 1))
+    found[:, SKY] = found[:, SKY].clip(0, np.subtract(noise.shape[1:], 1))
     seeds = seed_rows(found, np.column_stack([np.zeros(len(listed)), listed["y"], listed["x"]]), model.widths)
-    fits = sample_groups(Voxels.of(image), _cut, "white light", seeds, lambda _: model)
+    fits = sample_groups(Voxels.of(image), _read_snr, "white light", seeds, lambda _: model)
     result = Sampled.of(fits, "white", noise)
     objects = result.objects
     # A white-light image has flaws that the likelihood does not know, and the peaks' reliability does.
-    nearest = spatial.KDTree(found[:, 1:3]).query(
+    nearest = spatial.KDTree(found[:, SKY]).query(
         np.transpose([objects["y"], objects["x"]]), distance_upper_bound=2 * fwhm
     )[1]
     objects["reliability"] = np.minimum(objects["probability"], np.append(peaks["reliability"], 1)[nearest])
@@ -78,6 +79,6 @@ def bright_spaxels(noise: OpticalNoise) -> np.ndarray:
     return white_light(noise)[0] > _LIGHT
 
 
-def _cut(read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _read_snr(read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     snr, sigma = read(box)
     return snr[None], sigma[None]

@@ -109,21 +109,21 @@ class Scene(BlockReader):
         """The true variance of the noise."""
         variance = signal * np.float32(self.spectrograph.photon_noise)
         variance += self.sky_variance[box.slices[0], None, None]
-        exposure = np.clip((self._depth(box) + 1) / (self.spectrograph.edge + 1), 0.1, 1)
+        exposure = np.clip((self._edge_distance(box) + 1) / (self.spectrograph.edge + 1), 0.1, 1)
         variance *= (self.spectrograph.rms**2 / exposure).astype("float32")
         return variance
 
     def blank(self, box: Box, block: np.ndarray) -> np.ndarray:
         """Put NaN where there are no data."""
         if self.spectrograph.blanks:
-            block[:, self._depth(box) < -0.5] = np.nan
+            block[:, self._edge_distance(box) < -0.5] = np.nan
             rows = np.arange(box.start[1], box.stop[1]) // _SLICE[0] % 3
             for end, lost in ((0, rows == 1), (self.shape[0] - 1, rows == 2)):
                 if box.start[0] <= end < box.stop[0]:
                     block[end - box.start[0], lost] = np.nan
         return block
 
-    def _depth(self, box: Box) -> np.ndarray:
+    def _edge_distance(self, box: Box) -> np.ndarray:
         """How far each pixel lies inside the field, which blanks turn by a degree and a half."""
         (y, x), (ny, nx) = np.ogrid[box.slices[1:]], self.shape[1:]
         turn = 0.026 * self.spectrograph.blanks * min(ny, nx)

@@ -9,7 +9,7 @@ from scipy import ndimage, special
 
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.optical.selfi.sampler.chain import Chain, Schedule, sample
-from cubeflow.optical.selfi.sampler.groups import reach
+from cubeflow.optical.selfi.sampler.groups import LISTED, SNR, reach
 from cubeflow.optical.selfi.sampler.join import Resolution
 from cubeflow.optical.selfi.sampler.profiles import moffat_mixture, psf_overlap
 from cubeflow.optical.selfi.sampler.scene import MARKS, QUANTILES, SCALE, Prior, make_prior, make_scene
@@ -40,7 +40,7 @@ class Model:
     axes: tuple[float, float]  # the limits of the half-light semi-axes, before the seeing
     outside: float  # pixels in the rest of the field
     intensity: float = 1.0  # objects expected in a voxel
-    correlation: float = 1.0  # voxels that are worth one independent one
+    correlation: float = 1.0  # voxels for each independent sample
     lsf: float = 1.0  # FWHM
     kms: float = 1.0  # of a plane; negative if wavelength falls with z
     aspect: float = 1.0  # of a pixel: its side along x over that along y
@@ -80,7 +80,7 @@ def fit_group(
     `frozen` objects, as `PART`s, and the pixels of the `proposition` map that are above the threshold.
     """
     lines, paper = model.term == "lines", model.term == "paper"
-    psf, known, strongest = moffat_mixture(model.fwhm, model.beta), np.isfinite(snr), seeds[:, 3].max()
+    psf, known, strongest = moffat_mixture(model.fwhm, model.beta), np.isfinite(snr), seeds[:, SNR].max()
     snr = np.where(known, snr, np.float32(0))
     if paper:
         scene = make_scene(
@@ -112,12 +112,12 @@ def fit_group(
         log_count = (n > 0) * (math.log(model.intensity) + (n - 1) * math.log(further))
     overlap = psf_overlap(psf, model.fwhm * (1 if paper else _RESOLVED))
     prior = make_prior(allowed, births, log_count, overlap, **_tables(model))
-    secure = seeds[np.argsort(-seeds[:, 3], kind="stable")]
-    secure = secure[(secure[:, 4] > 0) | ((secure[:, 3] >= SECURE) & (not paper))]
+    secure = seeds[np.argsort(-seeds[:, SNR], kind="stable")]
+    secure = secure[(secure[:, LISTED] > 0) | ((secure[:, SNR] >= SECURE) & (not paper))]
     start = np.full((len(secure), len(MARKS)), 0.5)
-    start[:, :3], start[:, SCALE] = secure[:, 2::-1], np.interp(secure[:, 3], _SCALES, QUANTILES)
+    start[:, :3], start[:, SCALE] = secure[:, 2::-1], np.interp(secure[:, SNR], _SCALES, QUANTILES)
     held = None if frozen is None else _marks(frozen, prior)
-    schedule = _schedule(seeds[:, 3], model.term)
+    schedule = _schedule(seeds[:, SNR], model.term)
     chain = sample(scene, prior, schedule, rng, start, held)
     resolution = Resolution(_RESOLVED * model.fwhm, ONE_LINE_KMS / abs(model.kms), model.aspect**0.5)
     found = summarize(chain, prior.tables, model.widths, None if paper else resolution)

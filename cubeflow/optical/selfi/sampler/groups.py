@@ -8,6 +8,8 @@ from scipy import sparse, spatial
 
 _TOUCH = 0.7  # widths beyond its reach in which an object's light still matters
 _MOST_SEEDS = 12
+Z, SNR, LISTED = 0, 3, 4  # columns of the seeds, which are rows of (z, y, x, snr, whether the user listed it)
+PLACE, SKY = slice(0, 3), slice(1, 3)
 _MOST_WIDTHS = 14.0  # between the seeds of a group, along any axis
 
 
@@ -37,7 +39,7 @@ def group_seeds(places: np.ndarray, snr: np.ndarray, widths: np.ndarray) -> list
     order, everywhere = np.argsort(labels, kind="stable"), np.repeat([[-np.inf], [np.inf]], 3, 1)
     groups = []
     for crowd in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        for own, core in _cut(crowd, scaled, everywhere):
+        for own, core in _split(crowd, scaled, everywhere):
             if len(own) < len(crowd):
                 others = np.setdiff1d(links[own].indices, own)
                 own = np.union1d(own, others[np.argsort(-abs(snr[others]), kind="stable")[:_MOST_SEEDS]])
@@ -45,7 +47,9 @@ def group_seeds(places: np.ndarray, snr: np.ndarray, widths: np.ndarray) -> list
     return groups
 
 
-def _cut(seeds: np.ndarray, scaled: np.ndarray, core: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _split(
+    seeds: np.ndarray, scaled: np.ndarray, core: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Halve a crowd at its widest gap near the middle, until each part costs a bounded time and memory."""
     extent = np.ptp(scaled[seeds], axis=0)
     if extent.max() == 0 or (len(seeds) <= _MOST_SEEDS and extent.max() <= _MOST_WIDTHS):
@@ -59,4 +63,4 @@ def _cut(seeds: np.ndarray, scaled: np.ndarray, core: np.ndarray) -> Iterator[tu
     for side, chosen in ((1, scaled[seeds, axis] < cut), (0, scaled[seeds, axis] > cut)):
         part = core.copy()
         part[side, axis] = cut
-        yield from _cut(seeds[chosen], scaled, part)
+        yield from _split(seeds[chosen], scaled, part)
