@@ -4,14 +4,15 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cubeflow.core.mask_runs import join_runs
+from cubeflow.core.mask_runs import LEFT, RIGHT, Y, Z, join_runs
 
 
 def link_runs(runs: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted union of the runs, and labels from 0 that voxels within `reach` on every axis share."""
     runs, labels, _ = join_runs(runs)
-    rows, pitch = runs[:, 1].max() + reach + 1, runs[:, 3].max() + reach + 1
-    first, last = (((runs[:, :1].astype("int64") * rows + runs[:, 1:2]) * pitch + runs[:, 2:]) - [0, 1]).T
+    rows, pitch = runs[:, Y].max() + reach + 1, runs[:, RIGHT].max() + reach + 1
+    row = runs[:, Z].astype("int64") * rows + runs[:, Y]
+    first, last = row * pitch + runs[:, LEFT], row * pitch + runs[:, RIGHT] - 1
     for dz, dy in np.ndindex(reach + 1, 2 * reach + 1):
         shift = (dz * rows + dy - reach) * pitch
         low = np.searchsorted(last, first + shift - reach)

@@ -8,7 +8,8 @@ import numpy as np
 from cubeflow.core.numerics.jit import jit
 from cubeflow.core.numerics.union_find import root_of
 
-_MOST_RUNS = 2**13  # widened at once; each takes 2 kB on the way
+Z, Y, LEFT, RIGHT = range(4)  # the columns of a run, whose RIGHT is one past its last voxel
+_MOST_RUNS = 2**13  # to widen at once, since each needs 2 kB of scratch memory
 
 
 def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
@@ -24,9 +25,9 @@ def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
 def paint(runs: np.ndarray, values: np.ndarray, origin: tuple[int, int, int], out: np.ndarray) -> None:
     """Set the voxels of each run that fall in `out`, a block at `origin`."""
     for at in range(len(runs)):
-        z, y = runs[at, 0] - origin[0], runs[at, 1] - origin[1]
+        z, y = runs[at, Z] - origin[0], runs[at, Y] - origin[1]
         if 0 <= z < out.shape[0] and 0 <= y < out.shape[1]:
-            out[z, y, max(runs[at, 2] - origin[2], 0) : max(runs[at, 3] - origin[2], 0)] = values[at]
+            out[z, y, max(runs[at, LEFT] - origin[2], 0) : max(runs[at, RIGHT] - origin[2], 0)] = values[at]
 
 
 @jit
@@ -34,8 +35,8 @@ def _merge_and_label(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     merged, into, count = np.empty_like(runs), np.empty(len(runs), np.int64), 0
     for at in range(len(runs)):
         run, last = runs[at], merged[max(count - 1, 0)]
-        if count and run[0] == last[0] and run[1] == last[1] and run[2] <= last[3]:
-            last[3] = max(last[3], run[3])
+        if count and run[Z] == last[Z] and run[Y] == last[Y] and run[LEFT] <= last[RIGHT]:
+            last[RIGHT] = max(last[RIGHT], run[RIGHT])
         else:
             for column in range(4):
                 merged[count, column] = run[column]
@@ -45,13 +46,12 @@ def _merge_and_label(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     for dz, dy in ((0, 1), (1, 0)):
         first = 0
         for at in range(count):
-            z, y, left, right = merged[at, 0] + dz, merged[at, 1] + dy, merged[at, 2], merged[at, 3]
-            while first < count and (merged[first, 0], merged[first, 1], merged[first, 3]) <= (z, y, left):
+            z, y = merged[at, Z] + dz, merged[at, Y] + dy
+            start, stop = (z, y, merged[at, LEFT]), (z, y, merged[at, RIGHT])
+            while first < count and (merged[first, Z], merged[first, Y], merged[first, RIGHT]) <= start:
                 first += 1
             other = first
-            while (
-                other < count and merged[other, 0] == z and merged[other, 1] == y and merged[other, 2] < right
-            ):
+            while other < count and (merged[other, Z], merged[other, Y], merged[other, LEFT]) < stop:
                 a, b = root_of(parents, at), root_of(parents, other)
                 parents[max(a, b)] = min(a, b)
                 other += 1
@@ -77,7 +77,7 @@ def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The (start, stop) of each label, shape (label, 2, 3). Every label from 0 up must occur."""
     order = np.argsort(labels, kind="stable")
     first, runs = np.flatnonzero(np.diff(labels[order], prepend=-1)), runs[order]
-    start, last = np.minimum.reduceat(runs[:, :3], first), np.maximum.reduceat(runs[:, [0, 1, 3]], first)
+    start, last = np.minimum.reduceat(runs[:, :3], first), np.maximum.reduceat(runs[:, [Z, Y, RIGHT]], first)
     return np.stack([start, last + np.array([1, 1, 0])], axis=1)
 
 
@@ -93,8 +93,8 @@ def make_disjoint(
     """Clip labelled runs to `shape`, and give each voxel to the first run that covers it."""
     inside = ((runs[:, :2] >= 0) & (runs[:, :2] < shape[:2])).all(1)
     runs, labels, pitch = runs[inside], labels[inside], shape[2] + 1
-    row = runs[:, :1].astype("int64") * shape[1] + runs[:, 1:2]
-    edges, places = np.unique(row * pitch + np.clip(runs[:, 2:], 0, shape[2]), return_inverse=True)
+    row = runs[:, [Z]].astype("int64") * shape[1] + runs[:, [Y]]
+    edges, places = np.unique(row * pitch + np.clip(runs[:, LEFT:], 0, shape[2]), return_inverse=True)
     owners = np.full(len(edges), -1)
     _claim(*places.reshape(-1, 2).T.copy(), labels.astype("int64"), owners)
     changes = np.diff(owners, prepend=-1) != 0
@@ -112,11 +112,11 @@ def add_margins(
 
     The new labels are 2 × label within the masks, and one more in their margins. `runs` are sorted.
     """
-    edges, parts = np.unique([0, *runs[_MOST_RUNS::_MOST_RUNS, 0], shape[0]]), []
+    edges, parts = np.unique([0, *runs[_MOST_RUNS::_MOST_RUNS, Z], shape[0]]), []
     for start, stop in itertools.pairwise(edges):
-        near = slice(*np.searchsorted(runs[:, 0], [start - planes, stop + planes]))
+        near = slice(*np.searchsorted(runs[:, Z], [start - planes, stop + planes]))
         wider, claims = _widen(runs[near], labels[near], planes, radius, shape)
-        inside = (wider[:, 0] >= start) & (wider[:, 0] < stop)
+        inside = (wider[:, Z] >= start) & (wider[:, Z] < stop)
         parts.append((wider[inside], claims[inside]))
     return np.concatenate([runs for runs, _ in parts]), np.concatenate([labels for _, labels in parts])
 

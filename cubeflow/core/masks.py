@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 from astropy.table import Table
 
+from cubeflow.core.mask_runs import LEFT, RIGHT
+
 
 @dataclass(frozen=True, repr=False)
 class Masks:
@@ -20,8 +22,8 @@ class Masks:
     source : (n,) array
         The row of `peaks` that each run belongs to.
     margin : (n,) bool array
-        Whether a run lies in the margin around the detected emission. The margin's edge is not
-        chosen by the noise, so fluxes include it; shapes are less noisy without it.
+        Whether a run lies in the margin around the detected emission. A clipped outline favours
+        positive noise, so fluxes include the margin; shapes are less noisy without it.
     absorbed : array
         The rows of the table given to `grow_masks` that lie in the mask of a stronger peak.
     peak_snr : array or None
@@ -48,7 +50,7 @@ class Masks:
     @property
     def voxels(self) -> np.ndarray:
         """The size of each mask."""
-        return np.bincount(self.source, self.runs[:, 3] - self.runs[:, 2], len(self)).astype(int)
+        return np.bincount(self.source, self.runs[:, RIGHT] - self.runs[:, LEFT], len(self)).astype(int)
 
     def span(self, source: int) -> slice:
         """The runs of one source."""

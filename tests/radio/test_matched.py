@@ -296,3 +296,9 @@ def test_margins_are_a_dilation_that_takes_no_voxel_away(seed):
     np.testing.assert_array_equal(painted >= 0, ndimage.binary_dilation(mask, [disc] * 3))
     np.testing.assert_array_equal(painted[mask], 2 * ndimage.label(mask)[0][mask] - 2)
     assert (runs[:, 3] - runs[:, 2]).sum() == (painted >= 0).sum()
+
+
+def test_masks_are_not_grown_in_an_optical_cube():
+    cube, *_ = cubeflow.simulate_field((60, 20, 20), [])
+    with pytest.raises(cubeflow.CubeflowError, match="for radio cubes"):
+        cubeflow.grow_masks(cube, Table({"x": [9], "y": [9], "z": [9], "snr": [9]}), None)

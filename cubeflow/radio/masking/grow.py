@@ -23,7 +23,7 @@ from cubeflow.engine.tiling import coarse_tile, plan_tile
 from cubeflow.radio.masking.bridges import find_bridges
 from cubeflow.radio.masking.clip import dilate, smooth_and_clip
 from cubeflow.radio.matched.grid import Grid, search_factors
-from cubeflow.radio.noise.model import Noise, beam_pixels
+from cubeflow.radio.noise.model import Noise, beam_pixels, require_radio
 
 # FWHM in beams, widths in cells, and σ added to the clip: a false patch does more harm the larger it is.
 _SCALES = ((0.8, (1, 3, 7), 0.0), (1.6, (1, 3, 7), 0.4), (3.2, (3, 7, 15), 1.0))
@@ -53,6 +53,7 @@ def grow_masks(cube: Any, peaks: Table, noise: Noise, *, clip: float = 3.5, tile
     -------
     Masks
     """
+    require_radio(cube, noise)
     if missing := {"x", "y", "z", "snr"} - set(peaks.colnames):
         raise CubeflowError(f"peaks lacks the columns {sorted(missing)}")
     if not len(peaks):
