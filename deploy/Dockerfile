@@ -9,6 +9,8 @@ RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[s3]
 
 # Pods can write to /tmp only. Dask supplies the threads.
 ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONUNBUFFERED=1
+# glibc keeps freed arrays for reuse, as cubeflow/engine/memory.py explains.
+ENV MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=67108864
 WORKDIR /tmp
 USER 1000:1000
 CMD ["cubeflow", "--help"]

@@ -16,6 +16,7 @@ from cubeflow.cli.outputs import export, products, report
 from cubeflow.cli.scoring import score
 from cubeflow.cli.training import simulate, train
 from cubeflow.core.errors import CubeflowError
+from cubeflow.engine.memory import reuse_freed_memory
 from cubeflow.io.storage.outage import Outage
 
 for command in (products, export, report, inject, measure, score, simulate, train):
@@ -46,9 +47,10 @@ def main() -> None:
 
 
 def run() -> None:
-    """The program: `main`, with a garbage collector that suits a short life full of imports."""
+    """The program: `main`, with settings for the whole process, which a library must leave alone."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask supplies the threads
-    gc.set_threshold(200_000)
+    reuse_freed_memory()
+    gc.set_threshold(200_000)  # imports make many objects, and little garbage
     atexit.register(gc.freeze)  # spares the interpreter a last sweep
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)

@@ -1,4 +1,4 @@
-"""Name a piece of work by all that it depends on, in a way that another process can repeat."""
+"""Hash all that a task depends on, in a way that another process can repeat."""
 
 import dataclasses
 import hashlib
@@ -23,7 +23,7 @@ def code_digest() -> str:
 
 
 class Digester:
-    """Gives equal values equal names, and None for a value whose future behaviour it cannot vouch for.
+    """Gives equal values equal hashes, and None for one that holds a user's code or cannot be pickled.
 
     A file counts by what its `identity()` was when first met. Pickle only walks the value: nothing is
     stored or loaded.

@@ -7,34 +7,14 @@ from typing import Any
 import numpy as np
 
 from cubeflow.core.boxes import Box, Triple
-from cubeflow.engine.readers import SLAB_VOXELS, BlockReader, Chunks
+from cubeflow.engine.readers import BlockReader, Chunks
 
 
 class _Edit(BlockReader):
-    inputs: Sequence[Any]
-
-    @property
-    def _sources(self) -> list[BlockReader]:
-        return [each for each in self.inputs if isinstance(each, BlockReader)]
-
-    @property
-    def halo(self) -> Triple:
-        return tuple(np.max([reader.halo for reader in self._sources], axis=0))
-
-    @property
-    def in_memory(self) -> bool:
-        return all(reader.in_memory for reader in self._sources)
-
-    @property
-    def is_remote(self) -> bool:
-        return any(reader.is_remote for reader in self._sources)
-
-    def _in_slabs(self, box: Box, voxels: int, read: Callable[[Box], np.ndarray]) -> np.ndarray:
+    def _in_slabs(self, box: Box, voxels_read: int, read: Callable[[Box], np.ndarray]) -> np.ndarray:
         """Intermediate arrays stay small, however large the box."""
-        most = SLAB_VOXELS * (4 if self.is_remote else 1)
-        planes = max(most * box.shape[0] // max(voxels, 1), 16 * self.halo[0], 1)
         block = np.empty(box.shape, self.dtype)
-        for slab in box.pieces((planes, *box.shape[1:])) if box.size else ():
+        for slab in box.pieces(self._slab_shape(box, voxels_read)) if box.size else ():
             block[slab.within(box)] = read(slab)
         return block
 
@@ -43,22 +23,22 @@ class _Edit(BlockReader):
 class Sliced(_Edit):
     """Evenly spaced voxels of one reader."""
 
-    inputs: Sequence[BlockReader]
-    axes: Sequence[range]  # the input's indices that are kept
+    whole: BlockReader
+    axes: Sequence[range]  # the indices of `whole` that are kept
 
     def __post_init__(self) -> None:
-        self.shape, self.dtype = tuple(map(len, self.axes)), self.inputs[0].dtype
+        self.shape, self.dtype = tuple(map(len, self.axes)), self.whole.dtype
 
     def _span(self, box: Box) -> Box:
         ends = np.sort([(axis[a], axis[b - 1]) for axis, a, b in zip(self.axes, *box, strict=True)])
         return Box.of(ends[:, 0], ends[:, 1] + 1)
 
     def keys(self, box: Box) -> set[Any]:
-        return self.inputs[0].keys(self._span(box))
+        return self.whole.keys(self._span(box))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         def read(part: Box) -> np.ndarray:
-            return self.inputs[0].read(self._span(part), chunks)[*(np.s_[:: a.step] for a in self.axes)]
+            return self.whole.read(self._span(part), chunks)[*(np.s_[:: a.step] for a in self.axes)]
 
         if all(axis.step == 1 for axis in self.axes):
             return read(box)
@@ -70,19 +50,23 @@ class Pointwise(_Edit):
     """A function of the voxels at one place. An input that it uses twice is read once."""
 
     function: Callable[..., np.ndarray]
-    inputs: Sequence[Any]  # readers, which broadcast, and numbers
+    arguments: Sequence[Any]  # readers, which broadcast, and numbers
     shape: Triple
     dtype: np.dtype = BlockReader.dtype
 
+    @property
+    def in_memory(self) -> bool:
+        return all(reader.in_memory for reader in self.inputs)  # the cube may be any of the arguments
+
     def keys(self, box: Box) -> set[Any]:
-        return set().union(*(reader.keys(_broadcast(box, reader)) for reader in self._sources))
+        return set().union(*(reader.keys(_broadcast(box, reader)) for reader in self.inputs))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         def value(each: Any, part: Box, known: dict[int, Any]) -> Any:
             if not isinstance(each, BlockReader):
                 return each
             if id(each) not in known and isinstance(each, Pointwise):
-                known[id(each)] = each.function(*(value(inner, part, known) for inner in each.inputs))
+                known[id(each)] = each.function(*(value(inner, part, known) for inner in each.arguments))
             elif id(each) not in known:
                 known[id(each)] = each.read(_broadcast(part, each), chunks)
             return known[id(each)]

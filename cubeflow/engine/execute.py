@@ -86,7 +86,7 @@ def _run_on_cluster(label: str, client: Any, graph: Any, keys: list[Any], finish
 
     # Each value is fetched at once and its future dropped, so a lost worker loses only running tasks.
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # as many sources do; no user can help it
+        warnings.filterwarnings("ignore", "Sending large graph")  # a long list of sources makes one
         running = as_completed(client.get(graph, keys, sync=False), loop=client.loop)
     try:
         for batch in running.batches():
@@ -102,5 +102,5 @@ def _run_on_cluster(label: str, client: Any, graph: Any, keys: list[Any], finish
     except (CancelledError, CommClosedError):
         raise CubeflowError(f"the scheduler was lost, or cancelled the stage {label!r}") from None
     finally:
-        for future in list(running.futures):  # a traceback would keep them, and so the tasks, alive
+        for future in list(running.futures):  # else a traceback keeps their tasks running
             future.release()

@@ -14,11 +14,10 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.errors import CubeflowError
+from cubeflow.engine._dask import edited_reader
 from cubeflow.engine.digest import code_digest
 from cubeflow.engine.execute import runs_elsewhere
-from cubeflow.engine.memory import reuse_freed_memory
 from cubeflow.engine.readers import ArrayReader, BlockReader, Chunks, DaskReader
-from cubeflow.engine.recognise import edited_reader
 from cubeflow.engine.stages import Stage
 from cubeflow.engine.tiling import total_threads
 
@@ -30,7 +29,7 @@ _BOX_COST = 2**20  # the Python around each box takes as long as this many voxel
 
 
 class _TileLayer(MaterializedLayer):
-    """The layer that makes an array from a reader. Anything done to the array changes its name."""
+    """The layer that makes an array from a reader. Any edit of the array adds a layer on top."""
 
     voxels: "Voxels"
 
@@ -70,7 +69,7 @@ class Voxels:
         return any(isinstance(each, da.Array) for each in self.arrays)
 
     def then(self, reader: BlockReader, *others: "Voxels") -> "Voxels":
-        """A reader built on this one and on `others`."""
+        """The voxels of `reader`, which draws on these and on `others`."""
         return Voxels(reader, self.arrays + tuple(array for other in others for array in other.arrays))
 
     def lazy(self, label: str, tile: Sequence[int]) -> da.Array:
@@ -151,25 +150,24 @@ class Voxels:
         return max(size, 1, -(-len(boxes) // MOST_TASKS))
 
     def _tasks(self, label: str, run: Any, function: Any, jobs: dict[Any, Any]) -> dict[Any, Any]:
-        shared = _unique(f"{label}-setup")  # one copy of the reader and its parameters serves all tasks
+        setup = _unique(f"{label}-setup")  # one copy of the reader and its parameters serves all tasks
         code = code_digest() if runs_elsewhere() else None
-        tasks = {shared: DataNode(shared, _Shared(self.reader, function, code))}
+        tasks = {setup: DataNode(setup, _Setup(self.reader, function, code))}
         for key, pairs in jobs.items():
             needed = list(set().union(*(self.reader.keys(box) for box, _ in pairs))) if self.arrays else []
             chunks = Task(None, _by_key, DataNode(None, needed), *map(TaskRef, needed))
-            tasks[key] = Task(key, run, TaskRef(shared), DataNode(None, pairs), chunks)
+            tasks[key] = Task(key, run, TaskRef(setup), DataNode(None, pairs), chunks)
         return tasks
 
 
 @dataclass(eq=False)
-class _Shared:
+class _Setup:
     reader: BlockReader
     function: Any
     code: str | None
 
-    def prepare(self) -> None:
-        """A worker may join at any time, so each task does this."""
-        reuse_freed_memory()
+    def check_code(self) -> None:
+        """A worker may join at any time, so each task compares its code with the client's."""
         if self.code is not None and self.code != code_digest():
             raise CubeflowError(
                 f"a worker on {socket.gethostname()} has other cubeflow code ({code_digest()}) than the "
@@ -192,15 +190,15 @@ def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
     return dict(zip(keys, chunks, strict=True))
 
 
-def _read_tile(shared: _Shared, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
-    shared.prepare()
-    shared.reader.check()
-    return shared.reader.read(pairs[0][0], chunks)
+def _read_tile(setup: _Setup, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:
+    setup.check_code()
+    setup.reader.check()
+    return setup.reader.read(pairs[0][0], chunks)
 
 
-def _apply(shared: _Shared, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
-    shared.prepare()
-    return [shared.function(lambda part: shared.reader.read(part, chunks), *pair) for pair in pairs]
+def _apply(setup: _Setup, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[Any]:
+    setup.check_code()
+    return [setup.function(lambda part: setup.reader.read(part, chunks), *pair) for pair in pairs]
 
 
 def _merge(then: Callable[[list[Any]], Any], *results: list[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from dask.task_spec import TaskRef
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.cube import DIMS, as_cube, like
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.gate import after
+from cubeflow.engine._dask import after
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.readers import Chunks, Overlap
 from cubeflow.engine.tiling import check_tile, plan_tile
@@ -97,7 +97,7 @@ def map_overlap(
         tuple(value.key for value in deferred),
         with_core,
     )
-    tile = plan_tile(reader.shape, reader.halo, 12 + 4 * len(cubes), reader.steps) if tile is None else tile
+    tile = plan_tile(reader.shape, reader.halo, 12 + 4 * len(cubes), reader.align) if tile is None else tile
     label = getattr(getattr(kernel, "func", kernel), "__name__", "overlap").strip("_<>")
     voxels = first.then(reader, *rest, Voxels(reader, deferred))
     result = cubes[0].copy(deep=False, data=voxels.lazy(label, check_tile(tile)))

@@ -18,12 +18,12 @@ def sky_cells(size: int, count: int) -> list[Span]:
 
 
 def room_for(voxels: Voxels, patch: Box, cell: Box) -> Box:
-    """The box that a patch's task may read: its cell of the sky, unless Dask would then hold all of that."""
+    """Where a patch may move: within its cell of the sky. In a foreign array that would load the cell."""
     return patch if voxels.is_foreign else patch.union(cell)
 
 
 def read_patch(read: ReadBox, room: Box, patch: Box, has_data: Callable[..., np.ndarray]) -> np.ndarray:
-    """The voxels of the patch or, if it is mostly blank, of the fullest like it in `room`."""
+    """The voxels of the patch or, if it is mostly blank, of the fullest box of its shape in `room`."""
     block = read(patch)
     if room == patch or (share := has_data(block[:: -(-len(block) // 8)]).any(0).mean()) >= _LEAST_SHARE:
         return block

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cubeflow.core.boxes import Box, Triple
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, InputError
 from cubeflow.engine.digest import unrepeated
 
 Chunks = Mapping[Any, np.ndarray]  # Dask chunks that a task was handed, by key
@@ -30,40 +30,48 @@ class BlockReader(ABC):
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         """A new, C-ordered array of the voxels in `box`, which lies inside the reader."""
 
+    @property
+    def inputs(self) -> list["BlockReader"]:
+        """The readers that this one draws on: those among its attributes, singly or in a sequence."""
+        groups = (each if isinstance(each, list | tuple) else [each] for each in vars(self).copy().values())
+        return [each for group in groups for each in group if isinstance(each, BlockReader)]
+
     def keys(self, box: Box) -> set[Any]:
-        """The Dask chunks that `read` needs."""
-        return set()
+        """The Dask chunks that `read` needs. Override it if the inputs are read outside `box`."""
+        return set().union(*(reader.keys(box) for reader in self.inputs))
+
+    @property
+    def halo(self) -> Triple:
+        """How far a read reaches beyond its box."""
+        return tuple(np.max([(0, 0, 0), *(reader.halo for reader in self.inputs)], axis=0).tolist())
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the cube, which is the first input, is an array that this process holds."""
+        return any(reader.in_memory for reader in self.inputs[:1])
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether voxels come from a server, so that reads should be few and long."""
+        return any(reader.is_remote for reader in self.inputs)
 
     def changed(self) -> str | None:
         """The name of the file or store that this reader itself reads, if it is no longer as opened."""
         return None
 
     def check(self) -> None:
-        """Refuse to read new voxels, here or further down the chain, by an old header."""
+        """Raise if a file in the chain was replaced after its header was read."""
         chain: list[BlockReader] = [self]
         for reader in chain:
             with suppress(OSError):  # reading will say what is wrong
                 if name := reader.changed():
-                    raise CubeflowError(f"{name}: it has changed since it was opened: start again")
-            for value in vars(reader).values():
-                for each in value if isinstance(value, list | tuple) else [value]:
-                    if isinstance(each, BlockReader) and not any(each is known for known in chain):
-                        chain.append(each)
+                    raise InputError(f"{name}: it has changed since it was opened: start again")
+            chain.extend(each for each in reader.inputs if id(each) not in map(id, chain))
 
-    @property
-    def halo(self) -> Triple:
-        """How far a read reaches beyond its box."""
-        return (0, 0, 0)
-
-    @property
-    def in_memory(self) -> bool:
-        """Whether the voxels come from an array that this process holds."""
-        return False
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether the voxels come from a server, so that reads should be few and long."""
-        return False
+    def _slab_shape(self, box: Box, voxels_read: int) -> Triple:
+        """Planes of `box` that fit the cache, but enough of them that the halo is a small overhead."""
+        voxels = SLAB_VOXELS * (4 if self.is_remote else 1)
+        return max(voxels * box.shape[0] // max(voxels_read, 1), 16 * self.halo[0], 1), *self.shape[1:]
 
 
 class ArrayReader(BlockReader):
@@ -78,7 +86,7 @@ class ArrayReader(BlockReader):
         return np.array(self.array[box.slices], self.dtype, order="C")
 
     def __getstate__(self) -> tuple[Any, Triple]:
-        """A plane that serves every channel travels once."""
+        """A plane that is broadcast over the channels is pickled as one plane."""
         return unrepeated(self.array) if isinstance(self.array, np.ndarray) else self.array, self.shape
 
     def __setstate__(self, state: tuple[Any, Triple]) -> None:
@@ -87,7 +95,7 @@ class ArrayReader(BlockReader):
 
 
 class DaskReader(BlockReader):
-    """A Dask array of unknown make, whose chunks the scheduler hands to each task."""
+    """A foreign Dask array, which cubeflow did not build. The scheduler hands each task its chunks."""
 
     def __init__(self, name: str, chunks: Sequence[Sequence[int]]) -> None:
         self.name, self.edges = name, [np.cumsum([0, *sizes]) for sizes in chunks]
@@ -109,61 +117,46 @@ class DaskReader(BlockReader):
 
 @dataclass(eq=False)
 class Stack(BlockReader):
-    """Block readers of one shape, read together along a leading axis."""
+    """Readers of one shape, read together along a new leading axis."""
 
-    inputs: Sequence[BlockReader]
+    readers: Sequence[BlockReader]
 
     def __post_init__(self) -> None:
-        self.shape = self.inputs[0].shape
-
-    @property
-    def is_remote(self) -> bool:
-        return self.inputs[0].is_remote
-
-    def keys(self, box: Box) -> set[Any]:
-        return set().union(*(reader.keys(box) for reader in self.inputs))
+        self.shape = self.readers[0].shape
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
-        return np.array([reader.read(box, chunks) for reader in self.inputs], self.dtype)
+        return np.array([reader.read(box, chunks) for reader in self.readers], self.dtype)
 
 
 @dataclass(eq=False)
 class Overlap(BlockReader):
     """A kernel applied to other readers, with a halo.
 
-    `kernel(blocks, seen, box, chunks)` keeps the shape of `seen`, of which `box` is wanted. It finds the
-    values of the Dask keys `needs` in `chunks`.
+    `kernel(blocks, seen, box, chunks)` gets a block of each reader, covering `seen`, which is `box` with
+    its halo. It returns an array of the same shape, from which `box` is then cut.
     """
 
     kernel: Callable[[list[np.ndarray], Box, Box, Chunks], np.ndarray]
-    inputs: Sequence[BlockReader]
-    depth: Triple = (0, 0, 0)
+    readers: Sequence[BlockReader]
+    depth: Triple = (0, 0, 0)  # this kernel's own halo, as in Dask's map_overlap
     boundary: Any = "none"
-    steps: Triple = (1, 1, 1)
+    align: Triple = (1, 1, 1)  # blocks start and stop at multiples of this
     dtype: np.dtype = BlockReader.dtype
-    needs: tuple[Any, ...] = ()
-    trims: bool = False  # whether the kernel may return `box` alone
+    deferred_keys: tuple[Any, ...] = ()  # of other Dask values, which the kernel finds in `chunks`
+    may_trim: bool = False  # whether the kernel may return `box` alone
 
     def __post_init__(self) -> None:
-        self.shape = self.inputs[0].shape
+        self.shape = self.readers[0].shape
 
     @property
     def halo(self) -> Triple:
-        return tuple(np.max([reader.halo for reader in self.inputs], axis=0) + self.depth)
-
-    @property
-    def in_memory(self) -> bool:
-        return self.inputs[0].in_memory
-
-    @property
-    def is_remote(self) -> bool:
-        return self.inputs[0].is_remote
+        return tuple(np.add(super().halo, self.depth))
 
     def _boxes(self, box: Box) -> tuple[Box, Box]:
         """The box that the kernel sees, and the one to read for it."""
-        if not any(self.depth) and max(self.steps) == 1:
+        if not any(self.depth) and max(self.align) == 1:
             return box, box
-        seen, whole = box.grow(self.depth).align(self.steps), Box.whole(self.shape)
+        seen, whole = box.grow(self.depth).align(self.align), Box.whole(self.shape)
         if self.boundary == "none":
             seen = seen.clip(whole)
         if self.boundary not in ("reflect", "symmetric"):
@@ -175,11 +168,11 @@ class Overlap(BlockReader):
         return seen, mirrored.clip(whole)
 
     def keys(self, box: Box) -> set[Any]:
-        return set(self.needs).union(*(reader.keys(self._boxes(box)[1]) for reader in self.inputs))
+        return set(self.deferred_keys).union(*(reader.keys(self._boxes(box)[1]) for reader in self.readers))
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         seen, held = self._boxes(box)
-        blocks = [reader.read(held, chunks) for reader in self.inputs]
+        blocks = [reader.read(held, chunks) for reader in self.readers]
         if seen != held:
             padded = seen.union(held)
             widths = np.transpose(
@@ -189,7 +182,7 @@ class Overlap(BlockReader):
             mode = {"mode": self.boundary} if named else {"constant_values": self.boundary}
             blocks = [np.ascontiguousarray(np.pad(b, widths, **mode)[seen.within(padded)]) for b in blocks]
         result = self.kernel(blocks, seen, box, chunks)
-        if self.trims and np.shape(result) == box.shape:
+        if self.may_trim and np.shape(result) == box.shape:
             return np.ascontiguousarray(result, self.dtype)
         if np.shape(result) != seen.shape:
             raise CubeflowError(
@@ -214,14 +207,6 @@ class Reduced(BlockReader):
     def halo(self) -> Triple:
         return tuple(-(-h // f) for h, f in zip(self.fine.halo, self.factors, strict=True))
 
-    @property
-    def in_memory(self) -> bool:
-        return self.fine.in_memory
-
-    @property
-    def is_remote(self) -> bool:
-        return self.fine.is_remote
-
     def _fine_box(self, box: Box) -> Box:
         return box.scale(self.factors).clip(Box.whole(self.fine.shape))
 
@@ -230,9 +215,7 @@ class Reduced(BlockReader):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         out = np.empty(box.shape, self.dtype)
-        voxels = SLAB_VOXELS * (4 if self.is_remote else 1)
-        planes = max(voxels * box.shape[0] // self._fine_box(box).size, 16 * self.halo[0], 1)
-        for slab in box.split((planes, *self.shape[1:])):
+        for slab in box.split(self._slab_shape(box, self._fine_box(box).size)):
             fine = self._fine_box(slab)
             self.kernel(self.fine.read(fine, chunks), fine.start, out[slab.within(box)])
         return out

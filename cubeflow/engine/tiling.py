@@ -65,10 +65,10 @@ def plan_tile(
     # A nominal halo, largest along x, keeps rows long and tiles compact where there is no real one.
     axes = [_cuts(*axis) for axis in zip(shape, halo, (2, 8, 24), multiple, strict=True)]
     held, read, count = (math.prod(np.ix_(*(axis[row] for axis in axes))) for row in (1, 2, 3))
-    team = 2 ** np.floor(np.log2(np.minimum(count, 8)))
-    read = read * np.ceil(count / team) * team / count  # two, four or eight threads wait for the last tile
-    a_thread = max(math.prod(shape) / total_threads(), _LEAST_BYTES / bytes_per_voxel)  # none idles
-    fits = held <= max(min(task_bytes() / bytes_per_voxel, a_thread), np.min(held))
+    threads = 2 ** np.floor(np.log2(np.minimum(count, 8)))
+    read = read * np.ceil(count / threads) * threads / count  # all wait for the last tile
+    thread_share = max(math.prod(shape) / total_threads(), _LEAST_BYTES / bytes_per_voxel)  # no thread idles
+    fits = held <= max(min(task_bytes() / bytes_per_voxel, thread_share), np.min(held))
     best = np.unravel_index(np.argmin(np.where(fits, read, np.inf)), np.shape(read))
     return tuple(int(axis[0, at]) for axis, at in zip(axes, best, strict=True))
 

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 from pathlib import Path
+from unittest.mock import Mock
 
 import dask
 import numpy as np
@@ -16,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cubeflow
-from cubeflow import CubeflowError
+from cubeflow import CubeflowError, StorageError
 from cubeflow.io.storage import ranges
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import Outage
@@ -200,6 +201,21 @@ def test_an_outage_is_waited_out_but_not_for_ever(hdu, monkeypatch):
         assert not (place / "none").exists()
         with pytest.raises(OSError, match="reset by peer"):
             (place / "a.fits").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("request_name", "error", "kind"),
+    [
+        ("info", ConnectionRefusedError("refused"), StorageError),
+        ("info", PermissionError("Access Denied"), CubeflowError),
+        ("pipe_file", OSError(28, "No space left on device"), StorageError),
+    ],
+)
+def test_only_a_failure_that_may_pass_is_a_storage_error(hdu, monkeypatch, request_name, error, kind):
+    monkeypatch.setattr(MemoryFileSystem, request_name, Mock(side_effect=error))
+    with dask.config.set({"cubeflow.storage-timeout": 0}), pytest.raises(CubeflowError) as raised:
+        cubeflow.convert(hdu, "memory://failing/a.zarr")
+    assert raised.type is kind
 
 
 def test_a_file_of_no_known_version_is_the_same_within_one_run_only(monkeypatch):

@@ -19,13 +19,13 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import cubeflow
-from cubeflow import CubeflowError
+from cubeflow import CubeflowError, StorageError
 from cubeflow.core.boxes import Box
 from cubeflow.engine import stages
 from cubeflow.engine.digest import Digester
+from cubeflow.io.storage.archive import pack, unpack
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.lock import locked
-from cubeflow.io.storage.packing import pack, unpack
 from cubeflow.io.zarr.store import StoreReader
 from cubeflow.radio.noise.model import Continuum
 
@@ -222,13 +222,13 @@ def test_a_result_comes_back_as_it_was(value):
 )
 def test_a_checkpoint_can_name_records_only(named):
     with pytest.raises(ValueError, match="not a record"):
-        unpack(msgpack.packb(msgpack.ExtType(3, pack([*named, []]))))
+        unpack(msgpack.packb(msgpack.ExtType(2, pack([*named, []]))))
 
 
 def test_a_checkpoint_cannot_hold_a_pickle(tmp_path):
     np.save("objects.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(ValueError, match="allow_pickle"):
-        unpack(msgpack.packb(msgpack.ExtType(1, (tmp_path / "objects.npy").read_bytes())))
+        unpack(msgpack.packb(msgpack.ExtType(0, (tmp_path / "objects.npy").read_bytes())))
 
 
 def test_work_is_named_by_its_content():
@@ -247,7 +247,7 @@ def claim(tmp_path, **owner):
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
-    with locked(Location("run")), pytest.raises(CubeflowError, match="run is in use by another run"):
+    with locked(Location("run")), pytest.raises(StorageError, match="run is in use by another run"):
         cubeflow.find("cube.fits", "run")
     with locked(Location("a.zarr")), pytest.raises(CubeflowError, match="in use by another run"):
         cubeflow.convert("cube.fits", "a.zarr")
@@ -270,7 +270,7 @@ def test_a_run_that_lost_its_folder_saves_nothing(tmp_path):
             file.unlink(missing_ok=True)
         return block
 
-    with pytest.raises(CubeflowError, match="took the folder over"):
+    with pytest.raises(StorageError, match="took the folder over"):
         cubeflow.find(cubeflow.map_overlap(stall, cubeflow.open_cube("cube.fits")), "run")
     assert not (tmp_path / "run/catalog.ecsv").exists()
 

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 import cubeflow
@@ -21,48 +19,6 @@ from cubeflow.engine.graph import Voxels
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 DATA = np.random.default_rng(0).normal(size=(12, 11, 13)).astype("float32")
-EDITS = [
-    lambda c: c * 2 - 1,
-    lambda c: c.where((c > 0) & (c.z > 2)).fillna(0),
-    lambda c: np.sqrt(abs(c)).astype("float64").clip(0, 1),
-    lambda c: c / (1 + c.x) + np.arange(c[0].size).reshape(c.shape[1:]),
-    lambda c: c - c[::-1].data,
-    lambda c: (c > 0).astype(int) // 1,
-    lambda c: c[1:],
-    lambda c: c[:, ::-1, 1::2],
-    lambda c: c[::2, :-1],
-]
-
-
-def lazy(tile):
-    return cubeflow.map_overlap(np.positive, DATA, tile=tile)
-
-
-@given(tile=st.tuples(*[st.integers(3, 13)] * 3), edits=st.lists(st.sampled_from(EDITS), max_size=3))
-def test_tasks_read_an_edited_cube_for_themselves(tile, edits):
-    cube, expected = lazy(tile).chunk(5), lazy(tile).compute()
-    for edit in edits:
-        cube, expected = edit(cube), edit(expected)
-    assert not Voxels.of(cube.data).is_foreign
-    found = cubeflow.map_overlap(np.positive, cube, halo=1, tile=(4, 5, 6))
-    np.testing.assert_allclose(found, expected.astype("float32"), rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda c: c.copy(data=c.data.map_blocks(lambda block: block - block.mean())),
-        lambda c: c.copy(data=c.data.map_blocks(np.flip)),
-        lambda c: c - c.mean("z"),
-        lambda c: c[:, :, :11].copy(data=c[:, :, :11].data.transpose(0, 2, 1)),
-        lambda c: c.copy(data=c.data[[1, 0, *range(2, 12)]]),
-        lambda c: c.copy(data=c.data[3][None] + c.data),
-        lambda c: c.shift(z=1),
-    ],
-)
-def test_any_other_edit_is_left_to_dask(edit):
-    cube = edit(lazy((5, 6, 7)))
-    np.testing.assert_array_equal(cubeflow.map_overlap(np.positive, cube, tile=(4, 4, 4)), cube)
 
 
 def test_a_large_foreign_cube_is_computed_once_and_leaves_no_copy(galaxy, tmp_path, monkeypatch):

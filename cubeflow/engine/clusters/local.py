@@ -9,13 +9,13 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 
+from cubeflow.engine._dask import LOOPBACK, dashboard_on_demand, loopback_addresses
 from cubeflow.engine.clusters.remote import check_cluster, join
 from cubeflow.engine.execute import current_client, runs_elsewhere
 
 log = logging.getLogger("cubeflow")
-_LOOPBACK = "127.0.0.1"
 # What Dask does many times a second, under the GIL, and one worker in this process does not need.
-_CHORES = {
+_LESS_MONITORING = {
     "distributed.worker.profile.enabled": False,
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.active-memory-manager.start": False,
@@ -39,31 +39,21 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
     ...     client.dashboard_link
     'http://127.0.0.1:.../status'
     """
-    from distributed import (
-        Client,
-        Scheduler,
-        SpecCluster,
-        Worker,
-    )  # slow to import; a small cube does without
-    from distributed.comm.inproc import global_manager
+    from distributed import Client, Scheduler, SpecCluster, Worker  # slow to import
 
-    from cubeflow.engine.clusters.dashboard import serve_on_demand
-
-    # The scheduler has no socket, since whoever reaches one can run code. Left alone, Dask would
-    # name it by probing the route to a public address, and put that name in the dashboard's link.
-    global_manager._ip = global_manager._ip or _LOOPBACK
-    link = dask.config.get("distributed.dashboard.link").replace("{host}", _LOOPBACK)
+    # The scheduler has no socket, since whoever reaches one can run code.
+    link = dask.config.get("distributed.dashboard.link").replace("{host}", LOOPBACK)
     shared = {"protocol": "inproc://", "dashboard": False}
-    head = {"cls": Scheduler, "options": shared | {"dashboard_address": f"{_LOOPBACK}:8787"}}
-    threads = {"nthreads": workers or CPU_COUNT, "memory_limit": 1.0, "dashboard_address": f"{_LOOPBACK}:0"}
-    with dask.config.set(_CHORES | {"distributed.dashboard.link": link}):
+    head = {"cls": Scheduler, "options": shared | {"dashboard_address": f"{LOOPBACK}:8787"}}
+    threads = {"nthreads": workers or CPU_COUNT, "memory_limit": 1.0, "dashboard_address": f"{LOOPBACK}:0"}
+    with loopback_addresses(), dask.config.set(_LESS_MONITORING | {"distributed.dashboard.link": link}):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             # A task's error reaches the caller anyway.
             cluster = SpecCluster(
                 {0: {"cls": Worker, "options": shared | threads}}, head, silence_logs=logging.CRITICAL
             )
-        serve_on_demand(cluster.scheduler)
+        dashboard_on_demand(cluster.scheduler)
         with cluster, Client(cluster) as client:
             yield client
 

@@ -37,14 +37,14 @@ def join(address: str) -> Any:
 def check_cluster(client: Any) -> None:
     """Wait for a first worker, whose memory sizes the tiles, and refuse other versions than this one."""
     if not client.nthreads():
-        _check_versions(client)  # the scheduler's need not wait for the queue
+        _check_versions(client)  # a wrong scheduler is refused before any wait in a queue
         log.info("waiting for a worker")
-        patience = seconds("worker-timeout", "7d")
+        timeout = seconds("worker-timeout", "7d")
         try:
             # A cluster that adapts starts workers only for tasks.
-            client.submit(int, pure=False).result(patience)
+            client.submit(int, pure=False).result(timeout)
         except TimeoutError:
-            raise CubeflowError(f"no worker joined {client.scheduler.address} in {patience:.0f} s") from None
+            raise CubeflowError(f"no worker joined {client.scheduler.address} in {timeout:.0f} s") from None
     _check_versions(client)
 
 

@@ -11,6 +11,7 @@ import dask
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.clusters.remote import count_range, memory_bytes, need, owning_client
+from cubeflow.engine.memory import WORKER_ENVIRONMENT
 
 log = logging.getLogger("cubeflow")
 _KEYS = "~/.cache/cubeflow"
@@ -61,10 +62,11 @@ def slurm_cluster(
         options["security"], keys = _new_keys(Path(os.path.expandvars(folder or _KEYS)).expanduser())
     options["security"] = options["security"] or None
     options.setdefault("processes", cores // max(n for n in range(1, 5) if cores % n == 0))
-    scheduler, extra = (
+    scheduler, extra, prologue = (
         options.pop(name, None) or dask.config.get(f"jobqueue.slurm.{name}")
-        for name in ("scheduler_options", "worker_extra_args")
+        for name in ("scheduler_options", "worker_extra_args", "job_script_prologue")
     )
+    exports = [f"export {name}={value}" for name, value in WORKER_ENVIRONMENT.items()]
     refusals: list[str] = []
     cluster = jobqueue.SLURMCluster(
         job_cls=_job_class(jobqueue, refusals),
@@ -73,6 +75,7 @@ def slurm_cluster(
         walltime=walltime,
         scheduler_options={"dashboard_address": "127.0.0.1:8787", **(scheduler or {})},
         worker_extra_args=[*_NO_DASHBOARD, *(extra or [])],
+        job_script_prologue=[*exports, *(prologue or [])],
         **options,
     )
     client = owning_client(cluster, keys)

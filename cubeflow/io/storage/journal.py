@@ -10,8 +10,9 @@ from typing import Any
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.digest import Digester
+from cubeflow.io.storage.archive import pack, unpack
 from cubeflow.io.storage.location import PARTIAL, Location
-from cubeflow.io.storage.packing import pack, unpack
+from cubeflow.io.storage.outage import cannot
 
 log = logging.getLogger("cubeflow")
 _MAGIC = b"cubeflow checkpoint 1\n"
@@ -39,7 +40,7 @@ class Journal:
                     dict(unpack(body)) if data.startswith(_MAGIC + hashlib.sha256(body).digest()) else {}
                 )
                 known = {name: unpack(each) for name, each in results.items() if name in wanted}
-            except (OSError, ValueError, TypeError):
+            except (OSError, ValueError, TypeError, KeyError):
                 continue
             wanted -= known.keys()
             yield from known.items()
@@ -78,5 +79,4 @@ def discard(folder: Location) -> None:
 
 def cannot_write(place: str, what: str, error: OSError) -> CubeflowError:
     """The error for a full disk or a lost server."""
-    cause = error.strerror or error
-    return CubeflowError(f"{place}: cannot write {what} ({cause}); mend that, and run the same command again")
+    return cannot(place, f"write {what}", error, "; mend that, and run the same command again")

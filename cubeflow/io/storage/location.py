@@ -16,23 +16,29 @@ import fsspec
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.execute import seconds
-from cubeflow.io.storage.outage import Patience
+from cubeflow.io.storage.outage import Backoff, cannot
 
 PARTIAL = ".partial"  # starts the name of whatever is still being written
 _SECRET = re.compile(r"(?<=://)(?:[^/]*|[^/@:]+:(?!\d+/)[^@]*)@|\?.*")
-_UNCLEAR = re.compile(r"://[^/@:]+:(?!\d+/)[^@]*@[^/]*/[^?]*@")
+_AMBIGUOUS_PASSWORD = re.compile(r"://[^/@:]+:(?!\d+/)[^@]*@[^/]*/[^?]*@")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
-_KEYS = "check the keys, on any workers too"
-_FINAL = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError)
+_KEYS_ADVICE = "check the keys, on any workers too"
+_NO_RETRY = (
+    FileNotFoundError,
+    PermissionError,
+    IsADirectoryError,
+    NotADirectoryError,
+    NotImplementedError,
+)
 
 
 @dataclass
 class _Server:
-    """What a location shares with those made from it."""
+    """The state of a server, shared by a location and all that are derived from it."""
 
     answered: bool = False
-    # Stands in for a version that the server does not tell, so that no later run takes the file for the same.
-    visit: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # For files that have no ETag or time. It is random, so a later run counts them as changed.
+    unknown_version: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Location(str):
@@ -59,7 +65,7 @@ class Location(str):
         is_s3 = protocol in ("s3", "s3a")
         if not rest.strip("/") or (is_s3 and rest.startswith("/")):  # as a shell makes of an unset variable
             raise CubeflowError(f"a URL needs a bucket or a host after {protocol}://")
-        if _UNCLEAR.search(text):
+        if _AMBIGUOUS_PASSWORD.search(text):
             raise CubeflowError("it is not clear where this URL's password ends: write any other @ as %40")
         place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, _Server())
         if is_s3 and _SECRET.match(text, len(text) - len(rest)):
@@ -98,10 +104,10 @@ class Location(str):
         return self._make(text, text if self.is_local else url, self.is_local, self._server)
 
     def call(self, request: Callable[[Any, str], Any]) -> Any:
-        """`request(filesystem, path)`."""
+        """Run `request(filesystem, path)`, and repeat it through an outage."""
         if self.is_local:
             return request(fsspec.filesystem("file"), self.url)
-        patience = Patience("/".join(self.split("/")[:3]), seconds("storage-timeout", "2m"))
+        backoff = Backoff("/".join(self.split("/")[:3]), seconds("storage-timeout", "2m"))
         while True:
             try:
                 filesystem, path = fsspec.url_to_fs(self.url)
@@ -113,27 +119,26 @@ class Location(str):
                 raise CubeflowError(f"{self}: {error}; for s3://, install cubeflow's extra [s3]") from None
             except Exception as error:  # the clients of object stores share no base class
                 if getattr(error.__cause__, "status", None) in (401, 403):  # which fsspec calls not found
-                    raise self._plain(PermissionError("Forbidden")) from None
-                plain = self._plain(error)
+                    raise self._as_os_error(PermissionError("Forbidden")) from None
+                failure = self._as_os_error(error)
                 if (
-                    isinstance(error, _FINAL)
+                    isinstance(error, _NO_RETRY)
                     or not self._server.answered
-                    or not patience.wait(plain.strerror)
+                    or not backoff.wait(failure.strerror)
                 ):
                     self._server.answered |= isinstance(error, FileNotFoundError)
-                    raise plain from None
+                    raise failure from None
             else:
                 self._server.answered = True
-                patience.answered()
+                backoff.answered()
                 return result
 
-    def _plain(self, error: Exception) -> OSError:
+    def _as_os_error(self, error: Exception) -> OSError:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
         if isinstance(error, PermissionError):
-            return PermissionError(errno.EACCES, f"{self.censor(cause).rstrip('.')}; {_KEYS}")
-        return OSError(
-            errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EIO, self.censor(cause)
-        )
+            return PermissionError(errno.EACCES, f"{self.censor(cause).rstrip('.')}; {_KEYS_ADVICE}")
+        code = errno.EINVAL if isinstance(error, ValueError) else errno.EIO  # such as an unknown protocol
+        return OSError(errno.ENOENT if isinstance(error, FileNotFoundError) else code, self.censor(cause))
 
     def censor(self, message: str) -> str:
         """A library's message without the secret parts of the URL."""
@@ -159,7 +164,7 @@ class Location(str):
         try:
             return (self.info() or {}).get("type")
         except OSError as error:
-            raise CubeflowError(f"{self}: cannot reach it ({error.strerror})") from None
+            raise cannot(self, "reach it", error) from None
 
     def stamp(self) -> dict[str, Any]:
         """Enough of a file to tell later whether it has changed."""
@@ -172,10 +177,10 @@ class Location(str):
         return {"path": str(self), "bytes": info["size"], "version": version.hex}
 
     def _version(self, info: dict[str, Any]) -> str:
-        return str([info[key] for key in _VERSIONS if info.get(key)] or self._server.visit)
+        return str([info[key] for key in _VERSIONS if info.get(key)] or self._server.unknown_version)
 
     def identity(self) -> Any:
-        """The same for a file, and for a folder the size and version of all that is in it."""
+        """A file's `stamp`, or for a folder the size and version of all that is in it."""
         return self.stamp() if self.is_file() else (self.absolute, sorted(self.tree().items()))
 
     def tree(self) -> dict[str, tuple[int, str]]:

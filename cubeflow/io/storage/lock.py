@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import StorageError
 from cubeflow.engine.execute import seconds
 from cubeflow.io.storage.location import Location
 
@@ -38,7 +38,7 @@ def locked(folder: Location) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         if not claim.exists():
-            raise CubeflowError(f"{folder}: another run took the folder over while this one was stalled")
+            raise StorageError(f"{folder}: another run took the folder over while this one was stalled")
 
     owner = {"host": socket.gethostname(), "pid": os.getpid(), "started": psutil.Process().create_time()}
     claim.write_bytes(json.dumps(owner).encode())
@@ -47,7 +47,7 @@ def locked(folder: Location) -> Iterator[Callable[[], None]]:
     try:
         for name in sorted({each.removesuffix(_BEAT) for each in folder.names() if each.startswith(LOCK)}):
             if (other := folder / name) != claim:
-                _outlast(folder, other, lease)
+                _remove_if_lapsed(folder, other, lease)
         yield check
     finally:
         stop.set()
@@ -57,7 +57,7 @@ def locked(folder: Location) -> Iterator[Callable[[], None]]:
             beat.remove()
 
 
-def _outlast(folder: Location, claim: Location, lease: float) -> None:
+def _remove_if_lapsed(folder: Location, claim: Location, lease: float) -> None:
     """Remove a claim that has lapsed, or raise."""
     try:
         owner = json.loads(claim.read_bytes())
@@ -65,15 +65,15 @@ def _outlast(folder: Location, claim: Location, lease: float) -> None:
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         alive = False
     else:
-        is_neighbour = host == socket.gethostname() and (pid != os.getpid() or not _runs(pid, started))
-        alive = _runs(pid, started) if is_neighbour else _beats(claim, host, lease)
+        is_visible = host == socket.gethostname() and (pid != os.getpid() or not _is_running(pid, started))
+        alive = _is_running(pid, started) if is_visible else _has_heartbeat(claim, host, lease)
     if alive:
-        raise CubeflowError(f"{folder} is in use by another run (process {pid} on {host})")
+        raise StorageError(f"{folder} is in use by another run (process {pid} on {host})")
     claim.remove()
     claim.with_ending(_BEAT).remove()
 
 
-def _runs(pid: int, started: float) -> bool:
+def _is_running(pid: int, started: float) -> bool:
     try:
         process = psutil.Process(pid)
         return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
@@ -81,7 +81,7 @@ def _runs(pid: int, started: float) -> bool:
         return False
 
 
-def _beats(claim: Location, host: str, lease: float) -> bool:
+def _has_heartbeat(claim: Location, host: str, lease: float) -> bool:
     def beat() -> bytes | None:
         with suppress(FileNotFoundError):
             return claim.with_ending(_BEAT).read_bytes()

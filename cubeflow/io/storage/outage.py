@@ -1,14 +1,24 @@
 """How long to wait for a server that has stopped answering. All threads of a process wait as one."""
 
+import errno
 import logging
 import math
 import time
 from dataclasses import dataclass
 from typing import ClassVar
 
+from cubeflow.core.errors import CubeflowError, StorageError
+
 log = logging.getLogger("cubeflow")
 _LONGEST_PAUSE = 5.0  # seconds
-_RESPITE = 2 * _LONGEST_PAUSE  # a request that starts later than this after a failure meets a new outage
+_OUTAGE_GAP = 2 * _LONGEST_PAUSE  # failures further apart than this belong to separate outages
+_TEMPORARY = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
+
+
+def cannot(place: object, action: str, error: OSError, advice: str = "") -> CubeflowError:
+    """The error for a failed `action`, such as "read it": a `StorageError` for an outage or a full disk."""
+    kind = StorageError if error.errno in _TEMPORARY else CubeflowError
+    return kind(f"{place}: cannot {action} ({error.strerror or error}){advice}")
 
 
 @dataclass
@@ -23,8 +33,8 @@ class Outage:
 _outages: dict[str, Outage] = {}
 
 
-class Patience:
-    """That of one request. Once one runs out, the requests that tidy up after it do not each wait again."""
+class Backoff:
+    """The pauses between one request's attempts. Once one request gives up, the clean-up does not wait."""
 
     def __init__(self, server: str, timeout: float) -> None:
         self.server, self.timeout, self.started, self.pause = server, timeout, time.monotonic(), 0.25
@@ -32,7 +42,7 @@ class Patience:
     def wait(self, cause: object) -> bool:
         """Pause after a failure; False if it is time to give up."""
         outage, now = _outages.setdefault(self.server, Outage()), time.monotonic()
-        is_new, outage.last_failure = self.started > outage.last_failure + _RESPITE, now
+        is_new, outage.last_failure = self.started > outage.last_failure + _OUTAGE_GAP, now
         outage.is_given_up = (outage.is_given_up and not is_new) or now - self.started > self.timeout
         if outage.is_given_up or Outage.is_interrupted:
             return False

@@ -1,23 +1,27 @@
-"""Read xarray's everyday edits back from a Dask graph, so that a task still reads its own box.
-
-Slices, rechunking and arithmetic voxel by voxel become readers. A graph with any other step is foreign.
-"""
+"""All that relies on Dask's internals. tests/engine/test_dask.py fails if a release changes them."""
 
 import itertools
 import operator
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from cubeflow.core.boxes import Triple
 from cubeflow.engine.edited_readers import Pointwise, Sliced
 from cubeflow.engine.readers import ArrayReader, BlockReader
 
+LOOPBACK = "127.0.0.1"
 _MOST_STEPS = 100  # counted as a tree, which doubles with each step that uses its input twice
 _MOST_CONSTANT_BYTES = 2**28
 _OPERATORS = "abs add and_ eq floordiv ge gt invert le lt mod mul ne neg or_ pos pow sub truediv xor"
@@ -25,11 +29,15 @@ _POINTWISE = (*(getattr(operator, name) for name in _OPERATORS.split()), np.wher
 
 
 class _Foreign(Exception):
-    pass
+    """A graph has a step that no reader can do."""
 
 
 def edited_reader(array: da.Array, known: Callable[[Any], BlockReader | None]) -> BlockReader | None:
-    """The float32 reader of an array that was edited from layers whose reader is `known`; else None."""
+    """The float32 reader of an array that was edited from layers whose reader is `known`; else None.
+
+    xarray's everyday edits (slices, rechunking, arithmetic voxel by voxel) are read back from the graph, so
+    that a task still reads its own box, and the scheduler need not hand it chunks.
+    """
     graph, readers, steps = array.dask, dict[str, BlockReader](), dict[str, int]()
 
     def reader(name: str, depth: int = 0) -> BlockReader:
@@ -72,11 +80,12 @@ def _translate(name: str, layers: Any, inputs: dict[str, BlockReader]) -> BlockR
             return reader
         chunks = (layers[parent].collection_annotations or {}).get("chunks", ())
         if kind == "getitem" and len(about["shape"]) == len(chunks) == 3:
-            return Sliced([reader], [_kept(name, layer, about["chunks"], chunks, n) for n in range(3)])
+            return Sliced(reader, [_kept(name, layer, about["chunks"], chunks, n) for n in range(3)])
     raise _Foreign
 
 
 def _arithmetic(layer: Any, inputs: dict[str, BlockReader]) -> tuple[Any, list[Any]]:
+    """The function of a layer that works voxel by voxel, and its arguments: readers and numbers."""
     task, axes = layer.task, tuple(layer.output_indices)
     if not isinstance(task, Task) or not inputs or layer.new_axes:
         raise _Foreign
@@ -105,6 +114,8 @@ def _arithmetic(layer: Any, inputs: dict[str, BlockReader]) -> tuple[Any, list[A
 
 
 def _constant(name: str, layer: Any, chunks: Any, shape: Triple) -> BlockReader:
+    """The NumPy array that Dask cut into a layer's chunks."""
+
     def blocks(index: Triple) -> Any:
         if len(index) < len(chunks):
             return [blocks((*index, at)) for at in range(len(chunks[len(index)]))]
@@ -136,3 +147,67 @@ def _kept(name: str, layer: Any, chunks: Any, parent_chunks: Any, axis: int) -> 
     if not step or kept != list(even := range(kept[0], kept[-1] + step, step)):
         raise _Foreign
     return even
+
+
+def after(array: da.Array, values: Sequence[Delayed]) -> da.Array:
+    """The same array, computed afresh once the values are ready.
+
+    Tiles that wait for a reduction would otherwise keep every chunk that the reduction read. Dask's own
+    `bind` does this only for tasks written as tuples.
+    """
+    token, outputs = uuid.uuid4().hex, list(flatten(array.__dask_keys__()))
+    graph = array.dask.cull(set(outputs))
+    nodes = convert_legacy_graph(dict(graph))
+    # Chunks that are already in memory, here or on a cluster, need no copy.
+    names = {
+        key: (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
+        for key, node in nodes.items()
+        if not isinstance(node, DataNode) and key not in node.dependencies
+    }
+    tasks = {}
+    for key, name in names.items():
+        renamed = {each: names[each] for each in nodes[key].dependencies if each in names}
+        node = nodes[key].substitute(renamed, key=name)
+        tasks[name] = node if renamed else Task(name, _first, node, *(TaskRef(each.key) for each in values))
+    label = f"after-{token}"
+    for key in outputs:
+        tasks[label, *key[1:]] = Alias((label, *key[1:]), names.get(key, key))
+    return da.Array(
+        HighLevelGraph.from_collections(label, tasks, [array, *values]), label, array.chunks, meta=array
+    )
+
+
+def _first(value: Any, *_: Any) -> Any:
+    return value
+
+
+@contextmanager
+def loopback_addresses() -> Iterator[None]:
+    """Name in-process clusters after loopback. Dask would probe the route to a public address for a name."""
+    from distributed.comm.inproc import global_manager
+
+    global_manager._ip = global_manager._ip or LOOPBACK
+    try:
+        yield
+    finally:
+        if global_manager._ip == LOOPBACK and not global_manager.listeners:  # an open cluster needs its name
+            global_manager._ip = None
+
+
+def dashboard_on_demand(scheduler: Any) -> None:
+    """Start a scheduler's dashboard when it is first visited, since Bokeh is slow to import."""
+    from tornado import web
+
+    site = scheduler.http_application
+
+    class Starter(web.RequestHandler):
+        def get(self) -> None:
+            from distributed.dashboard.scheduler import connect
+
+            if starter in site.applications:
+                site.applications.remove(starter)
+                connect(site, scheduler.http_server, scheduler)
+            self.redirect("/" + str(self.request.uri).lstrip("/\\"))
+
+    starter = web.Application([(".*", Starter)])
+    site.add_application(starter)
