@@ -7,6 +7,7 @@ import click
 
 import cubeflow
 from cubeflow.cli.options import PLACE, given
+from cubeflow.exports.exporters import FORMATS
 
 _run = click.argument("run", metavar="DIR")
 _marks = click.option("--marks", type=PLACE, help="Marks saved from a report.  [default: DIR/marks.csv]")
@@ -66,9 +67,7 @@ def products(run: str, with_report: bool, **options: Any) -> None:
 
 @click.command()
 @_run
-@click.option(
-    "--format", metavar="votable|fits|csv|ds9|sdc2|sofia|mpdaf", help="[default: from the output's suffix]"
-)
+@click.option("--format", metavar="|".join(FORMATS), help="[default: from the output's suffix]")
 @click.option("-o", "--output", type=PLACE, required=True, help="The file; for sofia and mpdaf, the folder.")
 @click.option(
     "--cosmology", metavar="NAME|H0,OM", help="For HI masses, such as Planck18.  [default: 67,0.32]"
