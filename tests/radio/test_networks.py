@@ -212,3 +212,10 @@ def test_a_line_narrower_than_any_galaxy_is_measured_by_its_mask():
         empty + 8 * RMS * point(empty, 30, 30) * np.exp(-((empty.z - 90) ** 2) / 3), min_reliability=0.9
     )
     assert row["measured_by"] == "mask" and row["w20"] < 35
+
+
+@pytest.mark.parametrize("stage", ["classify_peaks", "regress_peaks", "measure_sources"])
+def test_an_optical_cube_is_refused(stage):
+    cube = cubeflow.simulate_field((40, 20, 20), 0)[0]
+    with pytest.raises(CubeflowError, match="optical"):
+        getattr(cubeflow, stage)(cube, Table(), None)

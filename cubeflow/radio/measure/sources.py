@@ -26,7 +26,7 @@ from cubeflow.engine.readers import Stack
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.radio.measure.disc import disc_shape
 from cubeflow.radio.measure.table import build_catalog
-from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.noise.model import Noise, require_radio
 
 _DRAWS = 48
 _IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
@@ -51,7 +51,7 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
     astropy.table.Table
         One row for each mask, in their order. What cannot be known is masked.
     """
-    cube = as_cube(cube)
+    require_radio(cube := as_cube(cube), noise)
     geometry = Geometry.of(cube)
     scale = flux_scale(geometry)
     if not len(masks):

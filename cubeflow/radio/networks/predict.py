@@ -13,7 +13,7 @@ from cubeflow.radio.networks import runtime as onnx
 from cubeflow.radio.networks.cutouts import Cutouts, CutoutSampler, unsuitable
 from cubeflow.radio.networks.interface import ANGLE_BINS, KMS_UNIT, TARGETS
 from cubeflow.radio.networks.model_files import Models, load_model
-from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.noise.model import Noise, require_radio
 
 # Training offsets the odds of crowded fields, which run higher than a search's. This restores the
 # calibration on simulated skies and telescopes that took no part in it.
@@ -95,6 +95,7 @@ def _predict(
     kind: str, models: Models, cube: Any, peaks: Table, noise: Noise
 ) -> tuple[CutoutSampler, np.ndarray]:
     """Each peak's outputs, followed by its flux unit."""
+    require_radio(cube, noise)
     if missing := {"x", "y", "z", "snr", "size", "width", "reliability"} - set(peaks.colnames):
         raise CubeflowError(f"peaks lacks the columns {sorted(missing)}: use those of estimate_reliability")
     geometry, model = Geometry.of(cube), load_model(kind, models)
