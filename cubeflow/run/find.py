@@ -1,14 +1,8 @@
 """From a cube to a catalogue."""
 
-import logging
-import shutil
-import tempfile
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Unpack
 
 import xarray as xr
@@ -16,23 +10,19 @@ import xarray as xr
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.options import with_keywords
 from cubeflow.engine.clusters.local import scheduler
-from cubeflow.engine.execute import current_client, progress_bars, runs_elsewhere
+from cubeflow.engine.execute import current_client, progress_bars
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.stages import resuming
-from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.storage.journal import Journal
-from cubeflow.io.storage.location import Location
-from cubeflow.io.zarr.convert import convert
 from cubeflow.run.accepted import AcceptedMarks
 from cubeflow.run.finders import FindOptions, domain_named
 from cubeflow.run.folder import files as folder
+from cubeflow.run.folder.cache import scratch_copy
 from cubeflow.run.folder.landmarks import landmarks
 from cubeflow.run.job import Job, PathLike
 from cubeflow.run.marks import read_marks
 from cubeflow.run.result import RESULTS, Result
 from cubeflow.run.settings import science
-
-log = logging.getLogger("cubeflow")
 
 
 @with_keywords(FindOptions)
@@ -119,65 +109,44 @@ def find(
     started, job = time.monotonic(), Job.of(cube, output, store, config, options)
     settings, run = job.settings, job.run
     with ExitStack() as stack:
-        marks, described = job.check(overwrite, marks), folder.described(settings)
+        marks, recorded = job.check(overwrite, marks), folder.recorded_settings(settings)
         if run is not None:
-            check, identity = stack.enter_context(folder.held(run, overwrite)), folder.identify(job.source)
+            check = stack.enter_context(folder.locked_folder(run, overwrite))
+            identity = folder.identify(job.source)
         job.geometry.announce()
         # A cluster would copy a cube that is already in memory.
         is_large = not job.is_small and not Voxels.of(job.cube.data).reader.in_memory
         stack.enter_context(scheduler(settings["workers"], is_large, settings["scheduler"]))
         stack.enter_context(progress_bars(progress))
-        cube, searched = job.cube, job.store or job.source
-        if job.store is not None:
-            cube = folder.stored(cube, job.source, job.store, settings, overwrite, job.owns_store)
-        readable = stack.enter_context(_readable(cube, run))
+        cube, searched = job.cube_to_search(overwrite), job.store or job.source
+        readable = stack.enter_context(scratch_copy(cube, run))
         before = folder.identify(searched)
         if run is not None and is_large:
-            stack.enter_context(resuming(Journal(run / folder.CHECKPOINTS, folder.plain(science(settings)))))
+            stack.enter_context(
+                resuming(Journal(run / folder.CHECKPOINTS, folder.as_json(science(settings))))
+            )
         try:
             result = _search(job, readable, marks)
         except CubeflowError as error:
             raise error.of_input(job.source) from None
         if readable is not cube:
             result = replace(result, cube=domain_named(job.geometry.domain).prepared(cube, settings))
-        if (folder.identify(searched), folder.described(settings)) != (before, described):
+        if (folder.identify(searched), folder.recorded_settings(settings)) != (before, recorded):
             raise CubeflowError("an input changed during the search: run it again").about(searched)
         result = result if marks is None else result.marked(marks)
         if run is not None:
             record = {
                 "input": identity,
                 "store": job.store and job.store.absolute,
-                "settings": described,
+                "settings": recorded,
                 "landmarks": landmarks(job.geometry),
                 "notes": [*job.geometry.notes, *job.geometry.gaps],
                 "sources": len(result.catalog),
                 "seconds": round(time.monotonic() - started, 2),
             }
             folder.save(run, result.files, record, check)
-            result = replace(result, folder=run, record=folder.plain(record))
+            result = replace(result, folder=run, record=folder.as_json(record))
     return result
-
-
-@contextmanager
-def _readable(cube: xr.DataArray, run: Location | None) -> Iterator[xr.DataArray]:
-    """The cube, or a passing copy of a large one whose chunks Dask would compute and hold at every stage."""
-    place = run or Location(tempfile.gettempdir())
-    is_needed = Voxels.of(cube.data).is_foreign and cube.nbytes > 2 * task_bytes()
-    if not is_needed or (place.is_local and (runs_elsewhere() or _lacks_room(place, cube))):
-        yield cube
-        return
-    store = place / (folder.SCRATCH if run else f"cubeflow-{uuid.uuid4().hex}.zarr")
-    log.info("copying the cube to %s for the length of the search", store)
-    try:
-        if store.is_local:
-            Path(store.url).mkdir(mode=0o700, exist_ok=True)
-        yield convert(cube, store, overwrite=True)
-    finally:
-        store.remove()
-
-
-def _lacks_room(place: Location, cube: xr.DataArray) -> bool:
-    return shutil.disk_usage(place.url).free < 12 * cube.size
 
 
 def _search(job: Job, cube: xr.DataArray, marks: Any) -> Result:

@@ -18,6 +18,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.convert import check_store
 from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import files as folder
+from cubeflow.run.folder.cache import cached_cube, store_status
 from cubeflow.run.marks import marks_for
 from cubeflow.run.settings import choose_finder, read_settings, reading
 
@@ -74,12 +75,16 @@ class Job:
         if self.run is not None:
             folder.prepare(self.run, overwrite, make=False)
         if self.store is not None:
-            _, is_current, is_outdated = folder.standing(
-                self.source, self.store, self.settings, self.owns_store
-            )
+            _, is_current, is_outdated = store_status(self.source, self.store, self.settings, self.owns_store)
             try:
                 if not is_current:
                     check_store(self.store, overwrite or is_outdated)
             except OSError as error:
                 raise cannot_write(self.store, "the store", error) from None
         return marks_for(self.run, marks)
+
+    def cube_to_search(self, overwrite: bool) -> xr.DataArray:
+        """The cube, from its store if it is to have one. This may convert it."""
+        if self.store is None:
+            return self.cube
+        return cached_cube(self.cube, self.source, self.store, self.settings, overwrite, self.owns_store)

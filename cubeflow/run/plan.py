@@ -104,7 +104,7 @@ def plan(
     """
     job = Job.of(cube, output, store, config, options)
     job.check(overwrite, marks)
-    folder.described(job.settings)  # raises if a file is missing
+    folder.recorded_settings(job.settings)  # raises if a file is missing
     with scheduler(job.settings["workers"], False, job.settings["scheduler"]):
         stages = {label: _summary(stage, job.cube.shape) for label, stage in planned_stages(job).items()}
         threads, each_task = worker_threads(), min(task_bytes(), 4 * job.cube.nbytes)

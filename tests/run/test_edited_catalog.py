@@ -127,8 +127,7 @@ def test_a_truth_is_in_the_frame_it_states_or_else_in_the_cubes():
 
 
 @pytest.mark.parametrize("extra", [np.float32([0.1, np.nan, 1e20]), np.eye(3), np.array([b"a", b"", b"c"])])
-def test_a_table_is_written_as_astropy_writes_it(monkeypatch, extra):
-    monkeypatch.setattr(ecsv, "_ROWS", 2)
+def test_a_table_is_written_as_astropy_writes_it(extra):
     table = Table(Table.read(STORED / "run-1-masks/catalog.ecsv")[[0, 0, 0]], masked=True)
     table["name"], table["extra"], table["seen"] = ['é "1", 2', "", "#3"], extra, [True, False, True]
     table["flux"].mask[1] = table["flag"].mask[2] = table["seen"].mask[0] = True

@@ -16,7 +16,7 @@ _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand, 
 
 
 def decimal_mark(columns: Iterable[list[str]]) -> str:
-    """The one that the file's numbers show beyond doubt; empty if none or both do."""
+    """The decimal mark that the file's numbers prove; empty if they prove neither, or both."""
     marks = set()
     for cell in (cell for cells in columns for cell in cells if not _EITHER.fullmatch(cell)):
         if match := _DECIMAL.fullmatch(cell):
@@ -35,16 +35,18 @@ def label_column(cells: list[str]) -> MaskedColumn:
 
 
 def value_column(name: str, cells: list[str], point: str) -> MaskedColumn:
-    """Numbers if all are, and otherwise text in which those that are numbers are plain."""
+    """Numbers if all are, and otherwise text in which the numbers are spelled as in Python."""
     gaps = [cell.lower() in _GAPS for cell in cells]
-    plain = ["nan" if gap else _plain(name, cell, point) for cell, gap in zip(cells, gaps, strict=True)]
+    texts = [
+        "nan" if gap else _as_python_number(name, cell, point) for cell, gap in zip(cells, gaps, strict=True)
+    ]
     try:
-        return MaskedColumn(np.array(plain, float), mask=gaps)
+        return MaskedColumn(np.array(texts, float), mask=gaps)
     except ValueError:
-        return MaskedColumn(plain, mask=gaps)
+        return MaskedColumn(texts, mask=gaps)
 
 
-def _plain(name: str, cell: str, point: str) -> str:
+def _as_python_number(name: str, cell: str, point: str) -> str:
     if point == "." and cell.replace(".", "", 1).lstrip("-").isdigit():
         return cell
     if _EITHER.fullmatch(cell):

@@ -94,9 +94,9 @@ def _values(column: Any, name: str, ours: str, is_truth: bool) -> np.ndarray:
     if is_truth or column.dtype.kind not in "fiu":
         values = numbers_in(column, name, unit)
     else:
-        plain = np.array(column, float)
-        unknown = ~np.isfinite(plain) | np.asarray(getattr(column, "mask", False))
-        values = numbers_in(Column(np.where(unknown, 0, plain), unit=column.unit), name, unit)
+        numbers = np.array(column, float)
+        unknown = ~np.isfinite(numbers) | np.asarray(getattr(column, "mask", False))
+        values = numbers_in(Column(np.where(unknown, 0, numbers), unit=column.unit), name, unit)
         values[unknown | ((values == 0) & (ours == "freq"))] = np.nan  # a submission has 0 for a gap
     if ours in (*PLACE, "flux") and len(values) and np.isnan(values).all():
         raise CubeflowError(f"no source has a {name}: `cubeflow info` says what the cube's header lacks")

@@ -4,27 +4,22 @@ import csv
 import re
 from io import StringIO
 
-import numpy as np
-from astropy.table import Column, Table
+from astropy.table import MaskedColumn, Table
 
 from cubeflow.core.errors import CubeflowError
 
 _SIGNATURE = re.compile(r'[\s"]*#[\s",;]*%ECSV')
 _PREAMBLE = 20  # lines
-_ROWS = 10_000  # at a time
 
 
 def ecsv_bytes(table: Table) -> bytes:
-    """In UTF-8, whatever the locale. astropy indexes a masked column cell by cell, so it is given text."""
-    are_plain = all(
-        isinstance(each, Column) and each.ndim == 1 and each.dtype.kind in "biufU"
+    """In UTF-8, whatever the locale."""
+    # astropy writes a masked column nine times more slowly, so those without a gap lose their mask.
+    columns = [
+        each.filled() if isinstance(each, MaskedColumn) and not each.mask.any() else each
         for each in table.itercols()
-    )
-    (table[:0] if are_plain else table).write(text := StringIO(), format="ascii.ecsv")
-    for start in range(0, len(table) * are_plain, _ROWS):
-        columns = table[start : start + _ROWS].itercols()
-        cells = [np.where(np.ma.getmaskarray(each), "", np.asarray(each).astype(str)) for each in columns]
-        Table(cells).write(text, format="ascii.no_header")
+    ]
+    Table(columns, meta=table.meta, copy=False).write(text := StringIO(), format="ascii.ecsv")
     return text.getvalue().encode()
 
 
@@ -50,7 +45,7 @@ def read_ecsv(lines: list[str]) -> Table:
         r"columns \((\d+)\) inconsistent with data columns \((\d+)\) at data line (\d+)", cause
     ):
         raise CubeflowError(
-            f"row {int(row[3]) + 1} has {row[2]} values for {row[1]} columns: part them by spaces, "
+            f"row {int(row[3]) + 1} has {row[2]} values for {row[1]} columns: separate them by spaces, "
             'quote one that holds a space, and write "" for a gap'
         )
     if "failed to convert" in cause:

@@ -119,9 +119,9 @@ def _split(lines: Iterable[str], delimiter: str) -> list[Row]:
 
 
 def _heading(rows: Sequence[Row]) -> tuple[tuple[int, int], int]:
-    """How well the best row passes for the names, and its index."""
+    """The score and the index of the row with the most known column names."""
     known = [{known_as(_name(cell)[0]) for cell in cells} - {None} for _, cells in rows[:_PREAMBLE]]
-    # A comment may speak of the columns too, and comes earlier.
+    # A comment may name the columns too, so it loses a tie.
     ranks = [
         (len(names), not "".join(cells).startswith("#"))
         for names, (_, cells) in zip(known, rows, strict=False)

@@ -3,14 +3,12 @@
 import re
 from io import BytesIO
 
-import charset_normalizer
-import numpy as np
 from astropy.utils.data import get_readable_fileobj
+from bs4 import UnicodeDammit
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.io.storage.location import Location
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is taken
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods, and .xls
 
 
@@ -41,10 +39,7 @@ def lines_of(content: bytes) -> list[str]:
     """
     if is_workbook(content):
         raise CubeflowError("it is a spreadsheet or a document, and must be plain text")
-    readings = charset_normalizer.from_bytes(content, threshold=np.inf, cp_isolation=_ENCODINGS)
-    best = min(
-        readings, key=lambda each: min(map(_ENCODINGS.index, each.could_be_from_charset)), default=None
-    )
-    if best is None or "\0" in str(best)[:4]:
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup  # a BOM comes first
+    if text is None or "\0" in text[:4]:
         raise CubeflowError("it is not text, or has an unusual encoding: save it as UTF-8")
-    return re.split(r"\r*\n|\r", str(best).replace("\0", ""))
+    return re.split(r"\r*\n|\r", text.replace("\0", ""))

@@ -15,7 +15,7 @@ import zarr
 
 from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.cube import DIMS, VARIANCE, variance_of
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.engine.digest import Digester
 from cubeflow.engine.execute import progress_bars
 from cubeflow.engine.graph import ReadBox, Voxels
@@ -70,7 +70,7 @@ def convert(
             beside = (Location(path.url) if path.is_local else path).with_ending(PARTIAL)
             if _check_place(path, overwrite):
                 _check_place(beside, True)
-                path.try_writing()  # or the old one would be given up, and then prove impossible to remove
+                path.try_writing()  # fail before converting if the old one cannot be removed
                 _write(cube, beside, origin, check)
                 _replace(path, beside)
             else:
@@ -111,7 +111,7 @@ def _check_place(path: Location, overwrite: bool) -> bool:
     if mark is None and (path.is_file() or any(not n.startswith((LOCK, PARTIAL)) for n in path.names())):
         raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path, or delete it")
     if mark is not None and mark.get("complete") and not overwrite:
-        raise CubeflowError(f"{path} exists: give --overwrite to replace it")
+        raise OutputExistsError(f"{path} exists: give --overwrite to replace it")
     is_whole = bool(mark and mark.get("complete"))
     for name in path.names() if is_whole else ():
         if name != ROOT and not name.startswith(".") and not (path / name / ROOT).is_file():
@@ -148,7 +148,7 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
     if (read_mark(path) or {}).get("job") != job:
         _clear(path)
     _set_mark(path, complete=False, origin=origin, job=job)
-    for name, data in _skeleton(cubes).items():
+    for name, data in _metadata_files(cubes).items():
         (path / name).write_bytes(data)
     chunk = chunk_shape(cube.shape)
     whole = _whole_chunks(path, chunk)
@@ -182,7 +182,7 @@ def _recipe(parts: dict[str, Voxels]) -> str | None:
     return Digester()({name: voxels.reader for name, voxels in parts.items()})
 
 
-def _skeleton(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
+def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
     """The coordinates and the metadata of the arrays, by file name."""
     cube, files = cubes[VARIABLE], dict[str, Any]()
     memory = zarr.storage.MemoryStore(files)
@@ -190,7 +190,7 @@ def _skeleton(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
     coords.to_zarr(memory, consolidated=False, zarr_format=3)
     extra: dict[str, Any] = {"coordinates": " ".join(str(name) for name in cube.coords if name not in DIMS)}
     for name, each in cubes.items():
-        plain = {
+        attributes = {
             key: value for key, value in each.attrs.items() if isinstance(value, str | int | float | list)
         }
         zarr.open_group(memory, mode="r+").create_array(
@@ -201,7 +201,7 @@ def _skeleton(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
             compressors=None,
             fill_value=np.nan,
             dimension_names=DIMS,
-            attributes=plain | (extra if name == VARIABLE else {}),
+            attributes=attributes | (extra if name == VARIABLE else {}),
         )
     return {name: data.to_bytes() for name, data in files.items() if name != ROOT}
 
@@ -214,7 +214,7 @@ def _write_tile(store: StoreReader, job: str, read: ReadBox, box: Box, _: None) 
         store.write(box, block)
         if (read_mark(store.path) or {}).get("job") == job:
             return
-        # This task has outlived its run. A missing chunk is an error, and a stale one would not be.
+        # Another run took the store meanwhile. Remove these chunks, which it would read as its own.
         for index, _cell in box.cells(store.chunk):
             (store.path / store.file(index)).remove()
     raise CubeflowError(f"{store.path}: another run has taken the store over")

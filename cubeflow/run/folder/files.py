@@ -1,4 +1,4 @@
-"""A run's folder: its catalogue, its record, and the store made for it."""
+"""A run's folder: its catalogue, its record, and the files that go with them."""
 
 import json
 import os
@@ -14,32 +14,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from astropy.table import Table
 
-from cubeflow.core.cube import VARIANCE
 from cubeflow.core.errors import CubeflowError, OutputExistsError
-from cubeflow.core.geometry import Geometry
-from cubeflow.engine.digest import Digester
-from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.journal import cannot_write, discard
 from cubeflow.io.storage.location import PARTIAL, Location
 from cubeflow.io.storage.lock import locked
 from cubeflow.io.tables.ecsv import ecsv_bytes
 from cubeflow.io.tables.positions import CATALOG
-from cubeflow.io.zarr.convert import convert, has_every_chunk
-from cubeflow.io.zarr.store import ROOT, read_mark
+from cubeflow.io.zarr.store import ROOT
 from cubeflow.optical.selfi.saved_fit import FILE as SELFI
 from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import derived
-from cubeflow.run.settings import method_of, reading, science
+from cubeflow.run.settings import method_of, science
 
 FORMAT_VERSION = 1
 RECORD, STORE = "run.json", "cube.zarr"
 CHECKPOINTS, SCRATCH = ".checkpoints", ".scratch.zarr"
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 APPLIED, ORIGIN = "applied_marks.ecsv", "cube.json"
-_BESIDE = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # the rest of a result
+_RESULT_FILES = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # beside the catalogue
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
@@ -58,12 +52,12 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
     # A record with no catalogue is what a kill leaves while a result is being moved into place.
     if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
         raise OutputExistsError(f"{folder} already holds a result: give --overwrite to replace it")
-    if not overwrite and RECORD not in names and (taken := _BESIDE.intersection(names)):
+    if not overwrite and RECORD not in names and (taken := _RESULT_FILES.intersection(names)):
         raise OutputExistsError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
 
 
 @contextmanager
-def held(folder: Location, overwrite: bool) -> Iterator[Callable[[], None]]:
+def locked_folder(folder: Location, overwrite: bool) -> Iterator[Callable[[], None]]:
     """Keep other runs out of a folder. Gives a function that raises if one has taken it over."""
     prepare(folder, overwrite)
     with ExitStack() as stack:
@@ -87,14 +81,14 @@ def identify(source: Any) -> dict[str, Any]:
             return (path / ROOT).stamp() | {"path": path.absolute}
         if path.is_local and not path.exists():
             raise FileNotFoundError
-        return {"path": path.absolute}  # a folder's time tells of any file in it, the run's own included
+        return {"path": path.absolute}  # without its time, which a run saved in it would change
     except FileNotFoundError:
         raise CubeflowError(f"{path}: no such file") from None
     except OSError as error:
         raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """A value as JSON keeps it."""
 
     def text(item: Any) -> Any:
@@ -103,52 +97,10 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=text))
 
 
-def described(settings: FindOptions) -> dict[str, Any]:
+def recorded_settings(settings: FindOptions) -> dict[str, Any]:
     """The settings for a run's record, in which a file is what `identify` says of it."""
     files = {k: identify(v) for k, v in science(settings).items() if isinstance(v, Location)}
-    return dict(plain(dict(settings) | files | {"method": method_of(settings)}))
-
-
-def stored(
-    cube: xr.DataArray, source: Any, store: Location, settings: FindOptions, overwrite: bool, is_own: bool
-) -> xr.DataArray:
-    """The cube in its store, which is reused only if it was made from this very file, read this way.
-
-    A store that `is_own`, because `find` chose its place and made it from a file, is replaced unasked.
-    """
-    origin, is_current, is_outdated = standing(source, store, settings, is_own)
-    if is_current:
-        with suppress(CubeflowError):
-            if _as_read(kept := open_cube(store)) == _as_read(cube) and has_every_chunk(store, cube):
-                return kept
-        overwrite = True  # it is damaged, or an earlier release read the same header otherwise
-    return convert(cube, store, overwrite=overwrite or is_outdated, origin=origin)
-
-
-def standing(source: Any, store: Location, settings: FindOptions, is_own: bool) -> tuple[Any, bool, bool]:
-    """The origin to record; whether the store is whole and has it; and whether it may go unasked."""
-    origin = plain(identify(source) | reading(settings))
-    if isinstance(source, Location) and not source.is_file():  # any chunk of it may have been edited
-        origin["content"] = Digester()(source)
-    try:
-        mark = read_mark(store) or {}
-    except OSError as error:
-        raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
-    made_from = _given(mark.get("origin"))
-    is_current = bool(mark.get("complete")) and "path" in origin and made_from == _given(origin)
-    return origin, is_current, is_own and made_from.get("path") == origin.get("path")
-
-
-def _as_read(cube: xr.DataArray) -> tuple[Any, ...]:
-    geometry = Geometry.of(cube)
-    beams = None if geometry.beams is None else geometry.beams.tolist()
-    return cube.shape, geometry.wcs.to_header_string(), geometry.unit, beams, VARIANCE in cube.coords
-
-
-def _given(origin: Any) -> dict[str, Any]:
-    return (
-        {key: value for key, value in origin.items() if value is not None} if isinstance(origin, dict) else {}
-    )
+    return dict(as_json(dict(settings) | files | {"method": method_of(settings)}))
 
 
 def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check: Callable[[], None]) -> None:
@@ -170,7 +122,7 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
                 (staged / name).write_bytes(data := _bytes(content, Path(scratch, name)))
                 if name == CATALOG:
                     record["catalog_crc32"] = zlib.crc32(data)
-        (staged / RECORD).write_bytes(f"{json.dumps(plain(record), indent=2)}\n".encode())
+        (staged / RECORD).write_bytes(f"{json.dumps(as_json(record), indent=2)}\n".encode())
         check()
         _clear(folder, [each["path"] for each in named if isinstance(each, dict) and "path" in each])
         for name in sorted([RECORD, *files], key=CATALOG.__eq__):
@@ -193,7 +145,7 @@ def _bytes(content: Any, scratch: Path) -> bytes:
 
 
 def _clear(folder: Location, inputs: list[str]) -> None:
-    """Remove an earlier result, its catalogue first; or set it aside, if it was edited or put to use."""
+    """Remove an earlier result, its catalogue first; or set it aside, if it was edited or has products."""
     names, listed, is_edited = folder.names(), [], False
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         record = json.loads((folder / RECORD).read_bytes())

@@ -19,7 +19,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.run.folder import derived
 from cubeflow.run.folder.files import CATALOG, RECORD
 from cubeflow.run.folder.origin import Origin
-from cubeflow.run.folder.reopen import open_run, whereabouts
+from cubeflow.run.folder.reopen import locate_input, open_run
 from cubeflow.run.marks import MARKS, marks_for
 from cubeflow.run.result import LINES, Result
 
@@ -90,7 +90,7 @@ def protect(result: Result, place: Location, *others: Any) -> None:
         ]
         if searched := result.record.get("input", {}).get("path"):
             with suppress(CubeflowError):
-                kept.append(whereabouts(result.folder, str(searched)))
+                kept.append(locate_input(result.folder, str(searched)))
     target = Location(place.url).absolute
     if any(
         isinstance(each, str | os.PathLike) and Location(Location(each).url).absolute == target
@@ -135,11 +135,11 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
     with _writing(place):
         if place.is_local:
             (root := Path(place.url)).mkdir(parents=True, exist_ok=True)
-            held = [each.relative_to(root).as_posix() for each in (*root.glob("*"), *root.glob("*/*"))]
+            present = [each.relative_to(root).as_posix() for each in (*root.glob("*"), *root.glob("*/*"))]
         else:
             place.check_writable()
-            held = list(place.tree())
-        earlier = [name for name in held if re.fullmatch(ours, name)]
+            present = list(place.tree())
+        earlier = [name for name in present if re.fullmatch(ours, name)]
         if earlier and not overwrite:
             raise OutputExistsError(f"{place / min(earlier)} already exists: give --overwrite to replace it")
         for name in earlier:

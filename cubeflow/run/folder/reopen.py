@@ -63,14 +63,14 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     masks, noise, peaks = (
         read_part(path / name, partial(read_archive, kinds=_ARCHIVED)) for name in (MASKS, NOISE, PEAKS)
     )
-    if masks is not None and not _belong(masks, result.catalog):
+    if masks is not None and not _masks_match(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
         masks = noise = None
     result = replace(
         result, masks=masks, noise=noise, peak_snr=None if peaks is None else np.asarray(peaks["snr"])
     )
     if SELFI in record.get("files", ()):
-        result = replace(result, selfi=_fit(path / SELFI))
+        result = replace(result, selfi=_selfi_fit(path / SELFI))
     if "path" not in record.get("input", {}) and (origin := read_part(path / ORIGIN, parse_record)):
         record = record | {
             "input": origin["input"],
@@ -79,7 +79,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         result = replace(result, record=record)
     settings = record.get("settings", {}) | {name: v for name, v in moved.items() if v is not None}
     try:
-        opened = _find(path, record) if cube is None else _open(cube, settings)
+        opened = _searched_cube(path, record) if cube is None else _open(cube, settings)
         _check(opened, result)
         return _with_companions(path, result, opened, settings)
     except (CubeflowError, OSError) as error:
@@ -88,8 +88,8 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         return replace(result, absent=str(error))
 
 
-def _fit(file: Location) -> SelfiFit | None:
-    """The rest of the run serves without it."""
+def _selfi_fit(file: Location) -> SelfiFit | None:
+    """None if it cannot be read, since the rest of the run is usable without it."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             (path := Path(scratch, SELFI)).write_bytes(file.read_bytes())
@@ -100,7 +100,7 @@ def _fit(file: Location) -> SelfiFit | None:
             return None
 
 
-def _belong(masks: Masks, catalog: Table) -> bool:
+def _masks_match(masks: Masks, catalog: Table) -> bool:
     """Whether each row's `id` names a mask of its size. Rows may have been dropped or sorted."""
     ids = column(catalog, "id")
     if not ((ids >= 1) & (ids <= len(masks))).all():
@@ -108,26 +108,26 @@ def _belong(masks: Masks, catalog: Table) -> bool:
     return not (abs(masks.voxels[ids.astype(int) - 1] - column(catalog, "n_voxels")) > 0).any()
 
 
-def whereabouts(run: Location, path: str) -> Location:
+def locate_input(run: Location, path: str) -> Location:
     """Where a run's input is: where it was, in the run's folder, or beside that."""
     name, causes = path.rpartition("/")[2], []
     for place in (Location(path), *(each / name for each in (run, run.parent) if each is not None)):
         try:
             if place.exists():
                 return place
-        except CubeflowError as error:  # whoever has the run need not have the keys to its input
+        except CubeflowError as error:  # a run may be shared without the credentials for its input
             causes.append(str(error))
     raise CubeflowError(causes[0] if causes else f"{path} is no longer there")
 
 
-def _located(run: Location, given: dict[str, Any]) -> Location:
-    found = whereabouts(run, given["path"])
+def _locate_and_warn(run: Location, given: dict[str, Any]) -> Location:
+    found = locate_input(run, given["path"])
     if folder.identify(found) != given | {"path": found.absolute}:
         log.warning("%s has been modified or copied since the search; products show it as it is now", found)
     return found
 
 
-def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
+def _searched_cube(run: Location, record: dict[str, Any]) -> xr.DataArray:
     """The store, which is quicker to cut from, or else the file, also if it has moved with the run."""
     given = record.get("input", {})
     for store in (run / folder.STORE, Location(record["store"])) if record.get("store") else ():
@@ -141,7 +141,7 @@ def _find(run: Location, record: dict[str, Any]) -> xr.DataArray:
             return open_cube(store)
     if "path" not in given:
         raise CubeflowError("the cube that was searched was not a file")
-    return _open(_located(run, given), record.get("settings", {}))
+    return _open(_locate_and_warn(run, given), record.get("settings", {}))
 
 
 def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
@@ -174,7 +174,7 @@ def _with_companions(run: Location, result: Result, cube: xr.DataArray, settings
         if isinstance(value, dict) and "path" not in value:
             raise CubeflowError(f"the run's {name} was not a file, so `open_run` needs it as {name}=")
         try:
-            files[name] = _located(run, value) if isinstance(value, dict) else value
+            files[name] = _locate_and_warn(run, value) if isinstance(value, dict) else value
         except CubeflowError as error:
             raise CubeflowError(f"its {name} must be put in the run's folder, since {error}") from None
     if files["primary_beam"] is not None:
