@@ -33,7 +33,7 @@ _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galact
 _DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000"}
 
 
-def sdc2(result: Result) -> bytes:
+def to_sdc2(result: Result) -> bytes:
     """A submission to SKA Science Data Challenge 2, whose scorer refuses gaps and needs distinct ids."""
     catalog = result.catalog
     sources, ids = sources_of(catalog), np.arange(1, len(catalog) + 1)
@@ -47,17 +47,13 @@ def sdc2(result: Result) -> bytes:
     return text.getvalue().encode()
 
 
-def _tables(result: Result) -> dict[str, Table]:
-    return {"catalog": result.catalog} | ({} if result.lines is None else {"lines": result.lines})
-
-
 def _stated(table: Table) -> dict[str, Any]:
     return {key: table.meta[key] for key in _CARDS if table.meta.get(key)}
 
 
 def to_votable(result: Result) -> bytes:
     """With UCDs, the frame as a COOSYS, and the catalogue's `meta` as INFO."""
-    return write_votable(_tables(result), ucd_of)
+    return write_votable(result.tables, ucd_of)
 
 
 def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
@@ -97,7 +93,7 @@ def _for_xml(table: Table) -> Table:
 def to_fits(result: Result) -> bytes:
     """Binary tables, with UCDs in TUCDn and descriptions in TCOMMn."""
     found = [fits.PrimaryHDU()]
-    for name, table in _tables(result).items():
+    for name, table in result.tables.items():
         plain = Table({key: _for_fits(table[key]) for key in table.colnames})
         found.append(hdu := fits.table_to_hdu(plain, name=name.upper()))
         cards = {_CARDS[key]: value for key, value in _stated(table).items()}

@@ -1,17 +1,15 @@
 """Write a catalogue in another program's format."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.execute import progress_bars
-from cubeflow.exports import catalog_files as export_tables
-from cubeflow.exports.mpdaf import to_mpdaf
-from cubeflow.exports.sofia import to_sofia
+from cubeflow.exports.exporters import EXPORTERS, FORMATS, Exporter
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.challenge import load, locate
 from cubeflow.radio.measure.mass import hi_mass
@@ -20,17 +18,6 @@ from cubeflow.run.folder.files import RECORD
 from cubeflow.run.folder.outputs import check_file, chosen, put, result_of, written
 from cubeflow.run.folder.reopen import open_tables
 from cubeflow.run.result import Result, kind_of
-
-_FILES: dict[str, Callable[[Result], bytes]] = {
-    "sdc2": export_tables.sdc2,
-    "votable": export_tables.to_votable,
-    "fits": export_tables.to_fits,
-    "csv": export_tables.to_csv,
-    "ds9": export_tables.to_ds9,
-}
-_FOLDERS: dict[str, Callable[..., Location]] = {"sofia": to_sofia, "mpdaf": to_mpdaf}
-FORMATS = (*_FILES, *_FOLDERS)
-_SUFFIXES = {".vot": "votable", ".xml": "votable", ".fits": "fits", ".csv": "csv", ".reg": "ds9"}
 
 
 def export(
@@ -47,7 +34,7 @@ def export(
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
-) -> Any:
+) -> Path | str:
     """Write a catalogue in another program's format.
 
     Parameters
@@ -68,30 +55,34 @@ def export(
 
     Returns
     -------
-    pathlib.Path
-        What was written; for "sofia", its XML catalogue.
+    pathlib.Path or str
+        What was written, as text if it is a URL; for "sofia", its XML catalogue.
     """
     place = Location(path)
-    guess = "sofia" if place.endswith("_cat.xml") else _SUFFIXES.get(Path(place).suffix.lower(), "")
-    if (kind := (format or guess).lower()) not in FORMATS:
-        cause = f"not {format!r}" if format else f"and {Path(place).name} does not say which: give --format"
-        raise CubeflowError(f"format must be one of {', '.join(FORMATS)}, {cause}")
-    result = _open(catalog, kind, cube)
-    if whole_band and (kind != "mpdaf" or result.lines is None):
-        raise CubeflowError("whole_band (--whole-band) applies only to the mpdaf format of an optical run")
-    if kind == "sdc2" and result.lines is not None:
-        raise CubeflowError("the sdc2 format is for radio runs, and this is optical")
-    if kind in _FILES:
+    exporter = _exporter(format, place)
+    result = (
+        result_of(catalog, cube) if exporter.is_folder or isinstance(catalog, Result) else _tables(catalog)
+    )
+    if whole_band and not (exporter.has_whole_band and result.domain == "optical"):
+        names = " or ".join(each.name for each in EXPORTERS if each.has_whole_band)
+        raise CubeflowError(f"whole_band (--whole-band) applies only to the {names} format of an optical run")
+    if result.domain not in exporter.domains:
+        names = ", ".join(each.name for each in EXPORTERS if result.domain in each.domains)
+        raise CubeflowError(
+            f"the {exporter.name} format is for {' and '.join(exporter.domains)} runs, "
+            f"and this is {result.domain}: use one of {names}"
+        )
+    if not exporter.is_folder:
         check_file(result, place, overwrite, marks, cube)
     result = chosen(result, marks, only_accepted, ids)
     if cosmology is not None or frame is not None:
         result = replace(result, catalog=hi_mass(result.catalog, cosmology, frame=frame))
-    if kind in _FOLDERS:
+    write = resolve_name(f"cubeflow.exports.{exporter.writer}")
+    if exporter.is_folder:
         with progress_bars(progress):
-            writer = partial(to_mpdaf, whole_band=True) if whole_band else _FOLDERS[kind]
-            return written(writer(result, place, overwrite))
+            return written(write(result, place, overwrite, **({"whole_band": True} if whole_band else {})))
     try:
-        content = _FILES[kind](result)
+        content = write(result)
     except CubeflowError as error:
         raise error.about(result.folder or catalog) from None
     put(place, [content])
@@ -99,10 +90,20 @@ def export(
     return written(place)
 
 
-def _open(catalog: Any, kind: str, cube: Any) -> Result:
-    """A table alone needs neither the cube nor the masks."""
-    if isinstance(catalog, Result) or kind in _FOLDERS:
-        return result_of(catalog, cube)
+def _exporter(format: str | None, place: Location) -> Exporter:
+    """The one that is named, or else the one that the path's ending chooses."""
+    suffix = Path(place).suffix.lower()
+    fitting = {
+        end: each.name for each in EXPORTERS for end in each.suffixes if end == suffix or place.endswith(end)
+    }
+    if (name := format or fitting.get(max(fitting, key=len, default=""), "")).lower() not in FORMATS:
+        cause = f"not {format!r}" if format else f"and {Path(place).name} does not say which: give --format"
+        raise CubeflowError(f"format must be one of {', '.join(FORMATS)}, {cause}")
+    return FORMATS[name.lower()]
+
+
+def _tables(catalog: Any) -> Result:
+    """A run's tables, or one table, without the cube and the masks."""
     if not isinstance(catalog, str | os.PathLike):
         return kind_of(table := load(catalog))(table)
     if not (place := Location(catalog)).is_local or Path(place.url, RECORD).is_file():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
+from astropy.table import Table
 
 from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError
@@ -37,16 +38,8 @@ def to_mpdaf(result: Result, path: Location, overwrite: bool, whole_band: bool =
             for row, number in enumerate(result.catalog["id"]):
                 with (scratch / source_file(number)).open("wb") as file:
                     sources.begin(file, row)
-        elif result.lines is not None:
-            optical = result.product_maker(whole_band=whole_band)
-            optical.map(
-                "mpdaf",
-                partial(_write_optical, sources, optical.writer(), _Profiles.of(result), scratch),
-                result.catalog,
-            )
         else:
-            radio = result.product_maker()
-            radio.map("mpdaf", partial(_write_radio, sources, radio.calibration, scratch), result.catalog)
+            _WRITE_ALL[result.domain](result, sources, scratch, whole_band)
     return path
 
 
@@ -97,7 +90,7 @@ class _Sources:
         cards = {"FROM": "cubeflow", "FROM_V": __version__, "FORMAT": "0.6", "SRC_V": "1"}
         cards |= {"CUBE": Path(result.record.get("input", {}).get("path", "")).name, "CUBE_V": ""}
         cards |= {"METHOD": result.record.get("settings", {}).get("method")}
-        lines = {} if result.lines is None else hdus.columns_of(result.lines)
+        lines = hdus.columns_of(result.tables.get("lines", Table()))
         lines = {_LINE_NAMES.get(name, name.upper()): values for name, values in lines.items()}
         return cls(hdus.columns_of(catalog), lines, ra, dec, redshift, cards)
 
@@ -117,6 +110,20 @@ class _Sources:
                 for name, z in zip(("Z", "Z_MIN", "Z_MAX"), self.redshift[row], strict=True)
             }
             hdus.write_table(file, values | {"Z_DESC": (["EMI"], None, "S20")}, hdus.cards({"EXTNAME": "Z"}))
+
+
+def _write_all_radio(result: Result, sources: _Sources, folder: Path, whole_band: bool) -> None:
+    maker = result.product_maker(whole_band=whole_band)
+    maker.map("mpdaf", partial(_write_radio, sources, maker.calibration, folder), result.catalog)
+
+
+def _write_all_optical(result: Result, sources: _Sources, folder: Path, whole_band: bool) -> None:
+    maker = result.product_maker(whole_band=whole_band)
+    write = partial(_write_optical, sources, maker.writer(), _Profiles.of(result), folder)
+    maker.map("mpdaf", write, result.catalog)
+
+
+_WRITE_ALL = {"radio": _write_all_radio, "optical": _write_all_optical}
 
 
 def _write_radio(

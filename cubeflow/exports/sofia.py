@@ -30,6 +30,7 @@ from cubeflow.run.result import Result
 _log = logging.getLogger(__name__)
 _SPEED, _MARGIN = u.m / u.s, 10  # SoFiA's unit, and its default margin in channels
 _SPECTRAL = {"FREQ": "freq", "VRAD": "v_rad", "VOPT": "v_opt", "VELO": "v_app"}
+_STATISTICS = [(name, float) for name in ("f_min", "f_max", "rms", "kin_pa")]  # measured on the cubelets
 _BOUNDS = [f"{axis}_{end}" for axis in "xyz" for end in ("min", "max")]
 _OURS = {"n_pix": "n_voxels", "f_sum": "flux", "err_f_sum": "flux_err", "rel": "reliability", "kin_pa": "pa"}
 _OURS |= {f"err_{axis}": f"{axis}_err" for axis in "xyz"} | dict.fromkeys(
@@ -45,8 +46,6 @@ _UCDS |= {"v_rad": "spect.dopplerVeloc.radio", "v_app": "spect.dopplerVeloc"}
 
 def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
     """Write to the folder `path`, or beside it if it ends in _cat.xml. Gives the XML catalogue."""
-    if result.lines is not None:
-        raise CubeflowError("the sofia format is for radio runs, and this is optical: use mpdaf")
     need_columns(result.catalog, ("id", "name", "flag", "n_voxels", *_BOUNDS), "the sofia format")
     folder, base = path, "cubeflow"
     if path.endswith("_cat.xml"):
@@ -59,7 +58,7 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
             _log.warning(
                 "the run kept no masks, so only its catalogue is written: run `find` again for cubelets"
             )
-            catalog = _catalog(result.catalog, None, np.full((len(result.catalog), 4), np.nan))
+            catalog = _catalog(result.catalog, None, np.full(len(result.catalog), np.nan, _STATISTICS))
         else:
             radio = replace(radio, calibration=Calibration.of(radio.cube, speed=_SPEED))
             if radio.calibration.axis.kind not in _SPECTRAL:
@@ -74,7 +73,7 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
             written = radio.map("sofia", writer.write, turned, _MARGIN)
             writer.write_field(result, radio, scratch / base, [patch for patch, _ in written])
             catalog = _catalog(
-                result.catalog, radio.calibration, np.reshape([row for _, row in written], (-1, 4))
+                result.catalog, radio.calibration, np.array([row for _, row in written], _STATISTICS)
             )
         xml = write_votable({"catalog": catalog}, lambda n: _UCDS.get(n) or ucd_of(_OURS.get(n) or n))
         (scratch / f"{base}_cat.xml").write_bytes(xml)
@@ -83,7 +82,7 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
     return folder / f"{base}_cat.xml"
 
 
-def _catalog(ours: Table, calibration: Calibration | None, levels: np.ndarray) -> Table:
+def _catalog(ours: Table, calibration: Calibration | None, statistics: np.ndarray) -> Table:
     """SoFiA's columns: widths and the spectral position are on the cube's own axis, in SI units."""
     if calibration is None:
         kind = "FREQ" if np.isfinite(column(ours, "freq")).all() else "VOPT"
@@ -107,12 +106,12 @@ def _catalog(ours: Table, calibration: Calibration | None, levels: np.ndarray) -
     columns |= {axis: own(axis, u.pix) for axis in "xyz"}
     columns |= {name: Column(np.array(ours[name]), unit=u.pix) for name in _BOUNDS}
     columns |= {"n_pix": np.array(ours["n_voxels"])}
-    columns |= {name: Column(levels[:, at], unit=voxel_unit) for at, name in enumerate(("f_min", "f_max"))}
+    columns |= {name: Column(statistics[name], unit=voxel_unit) for name in ("f_min", "f_max")}
     columns |= {"f_sum": own("f_sum"), "rel": own("rel"), "flag": np.array(ours["flag"]) & int(shared)}
-    columns |= {"rms": Column(levels[:, 2], unit=voxel_unit)}
+    columns |= {"rms": Column(statistics["rms"], unit=voxel_unit)}
     columns |= {name: Column(column(ours, name, u.km / u.s) * per_kms, unit=unit) for name in ("w20", "w50")}
     columns |= {
-        "kin_pa": Column(levels[:, 3], unit=u.deg),
+        "kin_pa": Column(statistics["kin_pa"], unit=u.deg),
         **{f"err_{axis}": own(f"err_{axis}", u.pix) for axis in "xyz"},
     }
     columns |= {name: own(name) for name in ("err_f_sum", "snr", *sky_names(ours))}

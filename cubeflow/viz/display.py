@@ -26,7 +26,8 @@ def as_html(item: Any) -> str:
     if isinstance(item, Result):
         count = len(item.catalog)
         heading = f"{count:,} source{'s' * (count != 1)}"
-        heading += "" if item.lines is None else f", {len(item.lines):,} emission lines"
+        if "lines" in item.tables:
+            heading += f", {len(item.tables['lines']):,} emission lines"
         more = max(count - _MOST_ROWS, 0)
         return template.render(
             heading=heading, facts=overview.facts(item), more=more, **_table(item.catalog[:_MOST_ROWS])

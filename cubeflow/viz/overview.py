@@ -8,10 +8,8 @@ import numpy as np
 
 from cubeflow.core.catalog import Flag
 from cubeflow.core.sky_positions import column, sky_names
-from cubeflow.core.spectral_axis import SpectralAxis, unit_label
+from cubeflow.core.spectral_axis import unit_label
 from cubeflow.io.describe import describe
-from cubeflow.radio.products.maker import Patch
-from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.run.result import Result
 
 _MOST_PIXELS = 400
@@ -51,15 +49,6 @@ class Shown(NamedTuple):
             if "g" in self.format
             else format(value, self.format)
         )
-
-
-class Curve(NamedTuple):
-    """A line with its axes' labels."""
-
-    x: np.ndarray
-    y: np.ndarray
-    xlabel: str
-    ylabel: str
 
 
 def shown_columns(catalog: Any) -> list[Shown]:
@@ -105,46 +94,6 @@ def facts(result: Result) -> list[tuple[str, str]]:
     return found
 
 
-def noise_curve(result: Result) -> Curve | None:
-    """The typical σ of each channel."""
-    if result.noise is None or result.cube is None:
-        return None
-    geometry, noise = result.geometry, result.noise
-    sigma = noise.channel if result.lines is None else np.where(noise.filled > 0, noise.sigma, np.nan)
-    axis, unit = SpectralAxis.for_plots(geometry, own=True), unit_label(geometry.unit)
-    return Curve(axis.values, np.asarray(sigma, float), axis.label, f"σ ({unit})" if unit else "σ")
-
-
-def peak_counts(result: Result) -> dict[str, np.ndarray] | None:
-    """The `edges` of bins in |S/N|, and counts of `positive` and `negative` peaks and `listed` sources."""
-    if (snr := result.peak_snr) is None or not len(snr):
-        return None
-    low = np.floor(abs(snr).min() * 4) / 4
-    edges = low + np.arange(25) / 4
-    listed = column(result.catalog, "snr") if result.lines is None else column(result.lines, "snr")
-    chosen = {"positive": snr[snr > 0], "negative": -snr[snr < 0], "listed": listed[listed >= low]}
-    counts = {
-        name: np.histogram(np.clip(values, low, edges[-1]), edges)[0] for name, values in chosen.items()
-    }
-    return {"edges": edges, **counts}
-
-
 def sky_factor(shape: tuple[int, ...]) -> int:
     """The binning that brings a field's map to a size that a screen shows."""
     return -(-max(shape[-2:]) // _MOST_PIXELS)
-
-
-def emission_map(patches: list[Patch], shape: tuple[int, ...]) -> np.ndarray:
-    """The highest signal-to-noise ratio of any source's moment 0, binned by `sky_factor`."""
-    factor = sky_factor(shape)
-    image = np.zeros([-(-size // factor) for size in shape[1:]], "float32")
-    for core, sums in patches:
-        y, x = np.nonzero(sums[4] > 0)
-        at = (y + core.start[1]) // factor, (x + core.start[2]) // factor
-        np.maximum.at(image, at, sums[1, y, x] / np.sqrt(sums[4, y, x]))
-    return image
-
-
-def binned_map(image: np.ndarray) -> np.ndarray:
-    """Any map of the field, binned by `sky_factor`."""
-    return shrink(image, (sky_factor(image.shape),) * 2)

@@ -3,34 +3,15 @@
 from typing import Any
 
 import numpy as np
-from astropy.wcs import WCS
-from matplotlib.figure import Figure
 
 from cubeflow.core.sky_positions import column
 from cubeflow.io.figure import Plot
-from cubeflow.radio.products.maker import patch_of
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
-from cubeflow.viz.report import optical_pictures as optical
+from cubeflow.viz.panels import sky_panel
+from cubeflow.viz.pictures import PICTURES, noise_curve, peak_counts
 
 _BLUE, _RED, _MOST_LABELS = "#2563c9", "#c8372d", 40
-_SKY_LABELS = {
-    "RA": "Right ascension",
-    "DEC": "Declination",
-    "GLON": "Galactic longitude",
-    "GLAT": "Galactic latitude",
-}
-
-
-def sky_panel(figure: Figure, cell: Any, wcs: WCS | None, title: str) -> Any:
-    """Axes on the sky, or in pixels if there is no WCS."""
-    if wcs is None or not wcs.has_celestial:
-        return figure.add_subplot(cell, title=title, xlabel="x (pixel)", ylabel="y (pixel)", aspect="equal")
-    panel = figure.add_subplot(cell, projection=wcs.celestial, title=title, aspect="equal")
-    for coordinate, kind in zip(panel.coords, (wcs.wcs.lngtyp, wcs.wcs.lattyp), strict=True):
-        coordinate.set_axislabel(_SKY_LABELS.get(kind.strip(), kind))
-        coordinate.set_ticklabel(size="small", exclude_overlapping=True)
-    return panel
 
 
 def plot_result(result: Result, path: Any = None) -> Plot:
@@ -51,30 +32,22 @@ def plot_result(result: Result, path: Any = None) -> Plot:
     if result.cube is not None:
         _, rows, columns = shape = result.cube.shape
         if result.noise is not None:
-            if result.lines is None:
-                image = np.sqrt(
-                    overview.emission_map(
-                        result.product_maker(subtract=True).map("map", patch_of, catalog), shape
-                    )
-                )
-            else:
-                image = optical.white_light(result.noise)
+            image, limits = PICTURES[result.domain].field_image(result)
             right, top = np.array(image.shape[::-1]) * overview.sky_factor(shape) - 0.5
-            limits = (1, 1.3 * max(image.max(), 2)) if result.lines is None else (0, 1.2)
             sky.imshow(image, "Greys", clim=limits, origin="lower", extent=(-0.5, right, -0.5, top))
         sky.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
     x, y, size = column(catalog, "x"), column(catalog, "y"), np.clip(6000 / max(len(catalog), 1), 2, 120)
     sky.scatter(x, y, size, "none", edgecolors=_BLUE, linewidths=1 if size > 10 else 0.5)
     for at, number in enumerate(catalog["id"][: _MOST_LABELS * (len(catalog) <= 5 * _MOST_LABELS)]):
         sky.annotate(number, (x[at], y[at]), (5, 5), textcoords="offset points", color=_BLUE, size="small")
-    if (curve := overview.noise_curve(result)) is not None:
+    if (curve := noise_curve(result)) is not None:
         panel = figure.add_subplot(
             grid[0, 1], title="Noise spectrum", xlabel=curve.xlabel, ylabel=curve.ylabel
         )
         panel.plot(curve.x, curve.y, color=_BLUE, linewidth=1)
         panel.set_ylim(0, 1.15 * min(np.nanmax(curve.y), 10 * np.nanmedian(curve.y)))
         panel.ticklabel_format(useOffset=False)
-    if (counts := overview.peak_counts(result)) is not None:
+    if (counts := peak_counts(result)) is not None:
         panel = figure.add_subplot(grid[1, 1], title="Positive against negative peaks", ylabel="peaks")
         panel.stairs(counts["listed"], counts["edges"], fill=True, color="#c5d7f5", label="in the catalogue")
         for name, colour in (("negative", _RED), ("positive", _BLUE)):

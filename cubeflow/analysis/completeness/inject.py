@@ -5,23 +5,24 @@ import os
 from functools import partial
 from typing import Any, Unpack
 
+import astropy.units as u
 import numpy as np
 import xarray as xr
 from astropy.table import MaskedColumn, Table
 from scipy import special
 from tqdm.auto import tqdm
 
-from cubeflow.analysis.completeness.added import with_light
+from cubeflow.analysis.completeness.added import PROBES, with_light
 from cubeflow.analysis.completeness.placing import deal, free_places, is_free
-from cubeflow.analysis.completeness.probes import Discs, Lines, Range
 from cubeflow.analysis.completeness.recovery import PROPERTIES, Completeness
-from cubeflow.analysis.scoring.pairing import pair
 from cubeflow.analysis.scoring.score_setup import listed
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.options import with_keywords
 from cubeflow.core.quantities import positive
 from cubeflow.detection.finder import SEED_RELIABILITY
+from cubeflow.detection.pairing import pair
+from cubeflow.detection.probes import Probes, Range, Ranges
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
 from cubeflow.radio.noise.weights import noise_pattern
@@ -30,6 +31,7 @@ from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder.files import RECORD
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import PathLike
+from cubeflow.run.result import Result
 from cubeflow.run.settings import OPTIONS, READING, changed, read_settings, reading
 
 log = logging.getLogger("cubeflow")
@@ -87,11 +89,14 @@ def inject(
     source, given = _search_of(cube, dict(options))
     settings = read_settings(given, config)
     geometry = Geometry.of(open_cube(source, **reading(settings)))
-    kind: Any = Lines if geometry.is_optical else Discs
-    ranges = zip((flux_range, width_range, size_range), kind.units, PROPERTIES, strict=True)
-    spans = tuple(_range(ends, unit, f"{name}_range") for ends, unit, name in ranges)
+    kind = PROBES[geometry.domain]
+    ranges = Ranges(
+        _range(flux_range, kind.flux_unit, "flux_range"),
+        _range(width_range, u.km / u.s, "width_range"),
+        _range(size_range, u.arcsec, "size_range"),
+    )
     try:
-        kind.check(geometry, spans, population)
+        kind.check(geometry, ranges, population)
     except CubeflowError as error:
         raise error.about(source) from None
     if output is not None:
@@ -105,9 +110,9 @@ def inject(
     cube, free = plain.cube, partial(is_free, plain.cube, partial(kind.taken, plain, cut))
     places = free_places(cube.shape, free, count, rng)
 
-    def draw() -> Any:
+    def draw() -> Probes:
         """The same sources each time, since only a source's channel bears on its shape."""
-        return kind(plain, places, spans, population, np.random.default_rng([seed, 1]))
+        return kind(plain, places, ranges, population, np.random.default_rng([seed, 1]))
 
     rounds, probes = deal(places, draw().extent, cube.shape, free, rng), draw()
     log.info("adding %d sources, in %d more search%s", count, len(rounds), "es" * (len(rounds) > 1))
@@ -120,7 +125,7 @@ def inject(
     for number, rows in enumerate(tqdm(rounds, "inject", unit="search", disable=not progress), 1):
         run = _quiet_find(with_light(cube, probes.light(rows)), again)
         table["round"][rows] = number
-        _record(table, rows, probes.reach[rows], before, kind.detections(run), cut)
+        _record(probes, rows, before, kind.detections(run), cut)
         table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
     result = Completeness.of(table, min_reliability=cut, method=settings["method"], seed=int(seed))
     if output is not None:
@@ -159,8 +164,8 @@ def _range(ends: Any, unit: Any, name: str) -> Range:
     return values[0], values[1]
 
 
-def _quiet_find(cube: xr.DataArray, options: dict[str, Any]) -> Any:
-    """The first search has said all there is to say of this cube."""
+def _quiet_find(cube: xr.DataArray, options: dict[str, Any]) -> Result:
+    """Search without warnings, which the first search of this cube has already given."""
     level = log.level
     log.setLevel(logging.ERROR)
     try:
@@ -173,20 +178,19 @@ def _points(table: Table) -> np.ndarray:
     return np.column_stack([np.ma.filled(table[axis], np.nan) for axis in "zyx"])
 
 
-def _record(
-    table: Table, rows: np.ndarray, reach: np.ndarray, before: Table, after: Table, cut: float
-) -> None:
-    """Enter what one search found of the sources in `rows`. What was listed without them does not count."""
+def _record(probes: Probes, rows: np.ndarray, before: Table, after: Table, cut: float) -> None:
+    """Enter in the truth what one search found of these `rows`. What was listed `before` does not count."""
+    table, reach = probes.truth, (probes.reach_pixels[rows], probes.reach_channels[rows])
     places, old = _points(table[rows]), np.asarray(before["reliability"], float)
     earlier, _ = pair(_points(after), _points(before), *_SAME_PLACE)
     earlier = np.append(old, np.nan)[earlier]  # each detection's reliability in the first search
-    _, near = pair(_points(after), places, reach[:, 1], reach[:, 0])
+    _, near = pair(_points(after), places, *reach)
     new = np.asarray(after["reliability"], float)
     after["reliability"] = special.expit(
         special.logit(new) - _crowding(old, new, np.where(near, np.nan, earlier))
     )
     after = after[(after["reliability"] >= cut) & ~(earlier >= cut)]
-    partner, _ = pair(_points(after), places, reach[:, 1], reach[:, 0])
+    partner, _ = pair(_points(after), places, *reach)
     found, after = rows[partner[partner >= 0]], after[partner >= 0]
     table["found"][found], table["reliability"][found] = True, after["reliability"]
     for name in PROPERTIES:

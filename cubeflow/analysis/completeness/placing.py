@@ -6,10 +6,9 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
-from cubeflow.engine.graph import ReadBox, Voxels
+from cubeflow.detection.probes import values_at
 
 Test = Callable[[np.ndarray], np.ndarray]  # says yes or no of each (z, y, x)
 _FILLING = 0.2  # the share of the cube that the boxes around one search's sources may fill
@@ -21,16 +20,6 @@ def is_free(cube: xr.DataArray, taken: Test, places: np.ndarray) -> np.ndarray:
     """With the first two arguments given, a `Test`: whether a voxel has data, and is not `taken`."""
     values = values_at(cube, places)
     return np.isfinite(values) & ((values != 0) | Geometry.of(cube).quantised) & ~taken(places)
-
-
-def values_at(cube: xr.DataArray, places: np.ndarray) -> np.ndarray:
-    """Of the voxels that hold these (z, y, x)."""
-    boxes = [Box.of(voxel, voxel + 1) for voxel in np.floor(places + 0.5)]
-    return np.array(Voxels.of(cube.data).map("places", _value, boxes))
-
-
-def _value(read: ReadBox, box: Box, _: None) -> float:
-    return float(read(box).item())
 
 
 def free_places(shape: tuple[int, ...], free: Test, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -5,12 +5,13 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Column, MaskedColumn, Table
+from astropy.table import Column, Table
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import unit_label
+from cubeflow.detection.photometry import masked
 from cubeflow.detection.stacking import stack_spectra, weighted_mean
 from cubeflow.io.tables.positions import KMS
 from cubeflow.radio.measure.mass import hi_mass
@@ -20,17 +21,9 @@ _STACK_COVERAGE = 0.9
 _CONTROL_RADII = 3
 
 
-def masked(table: Table) -> Table:
-    """Mask what is not finite, in place."""
-    for name in table.colnames:
-        if table[name].dtype.kind == "f":
-            table[name] = MaskedColumn(table[name], mask=~np.isfinite(column(table, name)))
-    return table
-
-
 def add_limits(catalog: Table, sigma: float) -> None:
     """Add `snr`, `detected`, and upper limits for what is not."""
-    name = _total(catalog)
+    name = _flux_name(catalog)
     value, error = (column(catalog, key) for key in (name, f"{name}_err"))
     at, limit = catalog.colnames.index(f"{name}_err") + 1, _limit(value, error, sigma)
     added = {f"{name}_limit": Column(limit, unit=catalog[name].unit), "snr": value / error}
@@ -43,8 +36,8 @@ def add_limits(catalog: Table, sigma: float) -> None:
     masked(catalog)
 
 
-def _total(catalog: Table) -> str:
-    """The column that holds the sums."""
+def _flux_name(catalog: Table) -> str:
+    """`flux`, or `voxel_sum` if the cube's unit gives no flux."""
     unknown = "flux" not in catalog.colnames or 0 == catalog["flux"].count() < len(catalog)
     return "voxel_sum" if unknown and "voxel_sum" in catalog.colnames else "flux"
 
@@ -56,15 +49,15 @@ def _limit(value: Any, error: Any, sigma: float) -> Any:
 def _mass_per_flux(catalog: Table) -> np.ndarray:
     if not {"flux", "velocity"} <= set(catalog.colnames):
         return np.full(len(catalog), np.nan)
-    unit = catalog["velocity", "flux"]
-    unit["flux"] = np.ones(len(unit)) * catalog["flux"].unit
-    return column(hi_mass(unit), "hi_mass")
+    unit_fluxes = catalog["velocity", "flux"]
+    unit_fluxes["flux"] = np.ones(len(catalog)) * catalog["flux"].unit
+    return column(hi_mass(unit_fluxes), "hi_mass")
 
 
 def _stacked(catalog: Table) -> tuple[np.ndarray, np.ndarray]:
     """The rows with enough data, and the inverse variance of their fluxes."""
     used = np.flatnonzero(catalog["coverage"] >= _STACK_COVERAGE)
-    errors = column(catalog, f"{_total(catalog)}_err")[used]
+    errors = column(catalog, f"{_flux_name(catalog)}_err")[used]
     return used, (errors / errors.max(initial=0)) ** -2
 
 
@@ -88,7 +81,7 @@ def mean_spectrum(
     catalog: Table, spectra: Mapping[int, Any], geometry: Geometry, correlation: np.ndarray
 ) -> Table:
     """Against rest-frame velocity, in bins of a typical channel."""
-    name, (used, weights) = _total(catalog), _stacked(catalog)
+    name, (used, weights) = _flux_name(catalog), _stacked(catalog)
     if not len(used):
         raise CubeflowError(
             f"there is nothing to stack: no source has data in {_STACK_COVERAGE:.0%} of its window"
@@ -107,7 +100,7 @@ def mean_spectrum(
 
 def means(catalog: Table, control: Table, sigma: float) -> Table:
     """A row for the mean flux, for the mean HI mass, and for the mean flux at the `displaced` positions."""
-    name, rows = _total(catalog), []
+    name, rows = _flux_name(catalog), []
     unit = catalog[name].unit
     for key, table, scale, its_unit in (
         (name, catalog, np.ones(len(catalog)), unit),

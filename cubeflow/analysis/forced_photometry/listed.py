@@ -1,33 +1,26 @@
-"""From a user's list or mask to a table of fluxes."""
+"""From a user's list to a table of fluxes."""
 
 import logging
 from typing import Any
 
 import astropy.units as u
 import numpy as np
-import xarray as xr
-from astropy.table import Column, Table
+from astropy.table import Table
 
-from cubeflow.analysis.forced_photometry.limits import masked
 from cubeflow.core.column_names import columns_of, numbers_in
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.flux import LINE_FLUX, flux_scale
 from cubeflow.core.geometry import Geometry
-from cubeflow.core.masks import Masks
-from cubeflow.core.numerics.filters import fwhm_axes
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column
+from cubeflow.detection.photometry import Photometry, first_known, if_positive
 from cubeflow.detection.stacking import Spectrum, sum_window
 from cubeflow.io.tables.positions import KMS, as_table, locate_sources
-from cubeflow.optical.measure.line_sums import plane_fluxes, profile_spectra, spectral_lags, sum_line_masks
-from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.radio.measure.apertures import aperture_spectra
-from cubeflow.radio.measure.sources import measure_sources
-from cubeflow.radio.measure.table import build_catalog
+from cubeflow.optical.forced_photometry import ProfilePhotometry
+from cubeflow.radio.forced_photometry import AperturePhotometry
 
 log = logging.getLogger("cubeflow")
 MOST_ROWS = 1_000_000
-_WIDTH_KMS, _LINE_KMS = 300.0, 600.0
+PHOTOMETRY: dict[str, type[Photometry]] = {"radio": AperturePhotometry, "optical": ProfilePhotometry}
 _WIDEST_KMS = 30_000
 _BOX = ("x_min", "x_max", "y_min", "y_max")
 _ANGLES, _WIDTHS = ("radius", "size", "hi_size", "major"), ("width", "w20", "w50")
@@ -42,14 +35,16 @@ def read_list(source: Any, geometry: Geometry, line: str | None, **given: float 
             raise CubeflowError(f"the list has {len(table):,} rows, and the most is {MOST_ROWS:,}")
         listed, columns = locate_sources(table, geometry, line), columns_of(table)
         for name in (*_ANGLES, *_WIDTHS):
-            applies = name in columns and (name in _WIDTHS or (name == "size") == geometry.is_optical)
+            applies = name in columns and name in (*_WIDTHS, *PHOTOMETRY[geometry.domain].size_columns)
             applies &= name != "major" or "hi_size" in columns  # other catalogues mean other things by it
             listed[name] = np.full(len(table), given.get(name) or np.nan)
             if applies and not given.get(name):
                 listed[name] = _sizes(columns[name], name, geometry, np.asarray(listed["z"]))
             if name in given and len(wrong := np.flatnonzero(listed[name] <= 0)):
                 raise CubeflowError(f"the {name} of source {wrong[0] + 1} must be positive, or left empty")
-        listed["w20"] = _first(_positive(listed, "w20"), _positive(listed, "w50") + _W20_BEYOND_W50, np.nan)
+        listed["w20"] = first_known(
+            if_positive(listed, "w20"), if_positive(listed, "w50") + _W20_BEYOND_W50, np.nan
+        )
         listed["extent"] = _extent(columns, len(table))
         if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
             raise CubeflowError(f"a width must be below {_WIDEST_KMS:,} km/s: is it in another unit?")
@@ -99,94 +94,27 @@ def _check_overlap(listed: Table, geometry: Geometry) -> None:
         log.warning("%d of %d sources are not measured: %s", total - inside, total, where)
 
 
-def measure_list(
-    cube: xr.DataArray, listed: Table, noise: Any, widths: float
-) -> tuple[Table, dict[int, Spectrum]]:
+def measure_list(photometry: Photometry, listed: Table, widths: float) -> tuple[Table, dict[int, Spectrum]]:
     """A row for each of `read_list`'s, and by row the spectra, which span `widths` typical windows."""
-    geometry, places = Geometry.of(cube), np.column_stack([column(listed, axis) for axis in "zyx"])
-    inside = np.flatnonzero(((places >= -0.5) & (places < np.subtract(cube.shape, 0.5))).all(1))
-    usual = _LINE_KMS if geometry.is_optical else _WIDTH_KMS
-    width = _first(
-        column(listed, "width"), 1.2 * _positive(listed, "w20") + 2 * geometry.typical_channel_kms, usual
+    geometry, places = photometry.geometry, np.column_stack([column(listed, axis) for axis in "zyx"])
+    inside = np.flatnonzero(((places >= -0.5) & (places < np.subtract(geometry.shape, 0.5))).all(1))
+    width = first_known(
+        column(listed, "width"),
+        1.2 * if_positive(listed, "w20") + 2 * geometry.typical_channel_kms,
+        photometry.default_width_kms,
     )
     steps = np.nan_to_num(abs(geometry.channel_kms(places[inside, 0])), nan=geometry.typical_channel_kms)
     half = width[inside] / steps / 2
     reach = np.maximum(half, widths * np.median(width) / steps / 2 if len(width) else 0) + 0.5
-    if geometry.is_optical:
-        name, pixel, seeing = "size", noise.sampling.pixel, noise.moffat(len(cube) // 2)[0]
-        size = np.fmax(column(listed, "size"), seeing * pixel)
-        spectra, flags = profile_spectra(cube, noise, places[inside], size[inside] / pixel, reach)
-    else:
-        pixel = 1 if geometry.arcsec_per_pixel is None else np.linalg.norm(geometry.arcsec_per_pixel, 2)
-        name, beam = "radius", pixel * fwhm_axes(noise.beam_covariance)[1]
-        boxed = np.fmax(pixel * column(listed, "extent"), beam)
-        # A diffuse disc reaches far beyond its `hi_size`, which is where it falls to 1 M☉/pc².
-        disc = np.maximum(0.7 * _positive(listed, "hi_size"), np.nan_to_num(column(listed, "major")))
-        size = _first(column(listed, "radius"), np.hypot(beam, disc), boxed)
-        spectra, flags = aperture_spectra(cube, noise, places[inside], size[inside], reach)
-    sums, lags = np.tile([np.nan, np.nan, 0, 0], (len(listed), 1)), correlation_of(noise)
-    for at, spectrum, channels, flag in zip(inside, spectra, half, flags, strict=True):
-        *values, more = sum_window(spectrum, places[at, 0], channels, lags)
-        sums[at] = *values, flag | more
-    table = _places(listed, geometry)
-    table[name], table["width"] = size * (u.arcsec if geometry.wcs.has_celestial else u.pix), width * KMS
-    table["flux"], table["flux_err"], table["coverage"], table["flag"] = *sums.T[:3], sums[:, 3].astype(int)
-    return _with_unit(table, geometry, noise), dict(zip(inside.tolist(), spectra, strict=True))
-
-
-def correlation_of(noise: Any) -> np.ndarray:
-    """Along the spectrum, by lag."""
-    return spectral_lags(noise) if isinstance(noise, OpticalNoise) else noise.spectral_correlation
-
-
-def _with_unit(table: Table, geometry: Geometry, noise: Any) -> Table:
-    if geometry.is_optical:
-        unit = None if plane_fluxes(geometry, noise) is None else LINE_FLUX
-    else:
-        unit = getattr(flux_scale(geometry), "unit", None)
-    table["flux"].unit = table["flux_err"].unit = unit or geometry.unit
-    if unit is None:
-        table.rename_columns(["flux", "flux_err"], ["voxel_sum", "voxel_sum_err"])
-    return masked(table)
-
-
-def _positive(listed: Table, name: str) -> np.ndarray:
-    return np.where(column(listed, name) > 0, column(listed, name), np.nan)
-
-
-def _first(given: Any, derived: Any, default: Any) -> np.ndarray:
-    return np.where(np.isnan(given), np.where(np.isnan(derived), default, derived), given)
-
-
-def _places(listed: Table, geometry: Geometry) -> Table:
-    table = Table({"id": listed["id"] if "id" in listed.colnames else np.arange(1, len(listed) + 1)})
-    table.update({name: listed[name] for name in ("name", *"xyz") if name in listed.colnames})
-    table.meta.update(build_catalog([], listed[:0], geometry, None).meta)
-    x, y, z = (np.append(listed[axis], 0) for axis in "xyz")  # wcslib takes no empty array
-    if geometry.wcs.has_celestial:
-        lon, lat = geometry.wcs.celestial.wcs_pix2world(x, y, 0)
-        names = {"RA": ("ra", "dec"), "GLON": ("l", "b")}.get(geometry.wcs.wcs.lngtyp.strip(), ("lon", "lat"))
-        table[names[0]], table[names[1]] = lon[:-1] % 360 * u.deg, lat[:-1] * u.deg
-    if geometry.is_optical:
-        table["wavelength"] = geometry.wavelength(z)[:-1] * u.AA
-    else:
-        table["freq"] = geometry.frequency(z)[:-1] * u.Hz
-        table["velocity"] = C_KMS * (1 / geometry.frequency_ratio(z)[:-1] - 1) * KMS
-    return table
-
-
-def measure_masks(cube: xr.DataArray, masks: Masks, noise: Any) -> Table:
-    """The catalogue of `find`, less what only a search gives, with the mask's labels for `id`."""
-    if (geometry := Geometry.of(cube)).is_optical:
-        sums = sum_line_masks(cube, masks, noise)
-        sums["id"] = masks.peaks["id"]
-        table = _places(sums, geometry)
-        table.update(sums["flux", "flux_err", "flag", "n_voxels"])
-        return _with_unit(table, geometry, noise)
-    catalog = measure_sources(cube, masks, noise)
-    catalog["id"] = Column(masks.peaks["id"], description="The source's value in the mask")
-    blank = catalog["voxel_sum_err"] == 0
-    for name in ("flux", "flux_err", "voxel_sum", "voxel_sum_err"):
-        catalog[name].mask |= np.ma.filled(blank, True)
-    searched = ("snr", "reliability", "measured_by", "flux_mask", "flux_net")
-    return catalog[[name for name in catalog.colnames if not name.startswith(searched)]]
+    size = photometry.sizes(listed)
+    spectra, flags = photometry.spectra(places[inside], size[inside], reach)
+    (flux, error), coverage = np.full((2, len(listed)), np.nan), np.zeros(len(listed))
+    flag = np.zeros(len(listed), int)
+    for at, spectrum, channels in zip(inside, spectra, half, strict=True):
+        flux[at], error[at], coverage[at], flag[at] = sum_window(
+            spectrum, places[at, 0], channels, photometry.lags
+        )
+    flag[inside] |= np.asarray(flags, int)
+    measured = {photometry.size_columns[0]: size * (u.arcsec if geometry.wcs.has_celestial else u.pix)}
+    measured |= {"width": width * KMS, "flux": flux, "flux_err": error, "coverage": coverage, "flag": flag}
+    return photometry.catalog(listed, measured), dict(zip(inside.tolist(), spectra, strict=True))

@@ -1,6 +1,5 @@
 """Measure a cube at given positions or through a given mask."""
 
-import logging
 import os
 from dataclasses import dataclass
 from typing import Any, ClassVar, Unpack
@@ -16,7 +15,7 @@ from cubeflow.analysis.forced_photometry.limits import (
     mean_spectrum,
     means,
 )
-from cubeflow.analysis.forced_photometry.listed import correlation_of, measure_list, measure_masks, read_list
+from cubeflow.analysis.forced_photometry.listed import PHOTOMETRY, measure_list, read_list
 from cubeflow.analysis.scoring.saved_tables import SavedTables
 from cubeflow.core.drawable import Drawable
 from cubeflow.core.errors import CubeflowError
@@ -29,6 +28,7 @@ from cubeflow.engine.execute import progress_bars
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.positions import KMS
+from cubeflow.radio.measure.table import build_catalog
 from cubeflow.radio.options import NoiseOptions
 from cubeflow.run.finders import ClusterOptions, FindOptions, ReadingOptions, domain_named
 from cubeflow.run.folder.files import CATALOG
@@ -37,7 +37,7 @@ from cubeflow.run.result import Result
 from cubeflow.run.settings import read_settings, reading
 from cubeflow.transforms.given_masks import read_masks
 
-log = logging.getLogger("cubeflow")
+_CUBES = {"radio": "a radio cube", "optical": "an optical cube"}
 
 
 class MeasureOptions(NoiseOptions, ReadingOptions, ClusterOptions, total=False):
@@ -157,11 +157,9 @@ def measure(
     if output is not None:
         Measurement.prepare(output, overwrite)
     geometry = Geometry.of(cube)
-    other = ("radius", "primary_beam", "continuum") if geometry.is_optical else ("size", "line")
-    if idle := [name for name in other if {**listing, **options}.get(name) is not None]:
-        raise CubeflowError(
-            f"{idle[0]} does not apply to {'an optical' if geometry.is_optical else 'a radio'} cube"
-        )
+    kind = PHOTOMETRY[geometry.domain]
+    if idle := [name for name in kind.foreign_options if {**listing, **options}.get(name) is not None]:
+        raise CubeflowError(f"{idle[0]} does not apply to {_CUBES[geometry.domain]}")
     with scheduler(settings["workers"], False, settings["scheduler"]), progress_bars(progress):
         if mask is not None:
             masks = _masks(cube, mask, split, settings)
@@ -173,18 +171,19 @@ def measure(
             geometry.check()
             geometry.announce()
             domain = domain_named(geometry.domain)
-            noise = domain.noise_of(cube := domain.prepared(cube, settings), settings)
+            photometry = kind(cube := domain.prepared(cube, settings), domain.noise_of(cube, settings))
         except CubeflowError as error:
             raise error.about(source) from None
         if mask is not None:
-            catalog = measure_masks(cube, masks, noise)
+            catalog = photometry.in_masks(masks)
         else:
-            catalog, spectra = measure_list(cube, listed, noise, STACK_WIDTHS * stack)
+            catalog, spectra = measure_list(photometry, listed, STACK_WIDTHS * stack)
+        catalog.meta.update(build_catalog([], catalog[:0], geometry, None).meta)
         stacked = []
         if stack:
-            stacked.append(mean_spectrum(catalog, spectra, geometry, correlation_of(noise)))
+            stacked.append(mean_spectrum(catalog, spectra, geometry, photometry.lags))
             stacked.append(
-                means(catalog, measure_list(cube, displaced(catalog, geometry), noise, 0)[0], sigma)
+                means(catalog, measure_list(photometry, displaced(catalog, geometry), 0)[0], sigma)
             )
     add_limits(catalog, sigma)
     summary = {"sources": len(catalog), "measured": int(catalog["snr"].count()), "sigma": sigma}

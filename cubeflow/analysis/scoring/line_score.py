@@ -8,13 +8,13 @@ import astropy.units as u
 import numpy as np
 from astropy.table import MaskedColumn, Table
 
-from cubeflow.analysis.scoring.pairing import pair
 from cubeflow.analysis.scoring.saved_tables import SavedTables
 from cubeflow.analysis.scoring.score_tables import ranges, spread
 from cubeflow.analysis.scoring.score_text import table_text
 from cubeflow.core.column_names import numbers_in
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.flux import LINE_FLUX
+from cubeflow.detection.pairing import REACH_ANGSTROM, REACH_ARCSEC, pair
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.challenge import load, locate
 from cubeflow.io.tables.read import all_columns
@@ -22,7 +22,6 @@ from cubeflow.run.folder.files import CATALOG, LINES
 
 _SNR_EDGES = np.array([0, 3, 4, 5, 6, 7, 8, 10, 15, 30, np.inf])
 _RELIABILITY_EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.95, 1])
-REACH_ARCSEC, REACH_ANGSTROM = 1.0, 4.0
 _LEAST_SNR = 1  # a row on a fainter line is there by chance
 _STRONG_SNR = 10
 _REDSHIFT_TOLERANCE = 2e-3  # of 1 + z
@@ -72,7 +71,7 @@ class LineScore(SavedTables):
         return "\n\n".join([head.format(**self.summary), *parts])
 
 
-def is_optical(truth: Table) -> bool:
+def lists_lines(truth: Table) -> bool:
     """Whether a truth lists emission lines."""
     return "wavelength" in (columns := all_columns(truth)) and "freq" not in columns
 

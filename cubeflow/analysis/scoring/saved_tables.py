@@ -3,6 +3,7 @@
 import os
 from dataclasses import fields
 from io import BytesIO
+from pathlib import Path
 from typing import Any, ClassVar
 
 from astropy.table import Table
@@ -38,7 +39,7 @@ class SavedTables:
             raise OutputExistsError(f"{taken[0]} already exists: give --overwrite to replace it")
         return files
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Any]:
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Path | str]:
         """Write each table, with the summary in its `meta`, and any plot. Gives paths, or URLs as text.
 
         Parameters

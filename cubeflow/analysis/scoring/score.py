@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from astropy.table import MaskedColumn, Table
 
-from cubeflow.analysis.scoring.line_score import LineScore, is_optical, score_lines
+from cubeflow.analysis.scoring.line_score import LineScore, lists_lines, score_lines
 from cubeflow.analysis.scoring.matching import Pairs, match
 from cubeflow.analysis.scoring.saved_tables import SavedTables
 from cubeflow.analysis.scoring.score_setup import Comparison
@@ -86,7 +86,7 @@ def score(
     -------
     Score or LineScore
     """
-    if is_optical(table := load(truth)):
+    if lists_lines(table := load(truth)):
         if any(option is not None for option in (beam, rest_frequency, band, flux_edges)):
             raise CubeflowError(
                 "the truth is optical: beam, rest frequency, band and flux edges do not apply"

@@ -3,9 +3,8 @@
 import csv
 import logging
 import os
-from dataclasses import replace
-from functools import partial
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,8 @@ import numpy as np
 from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, need_columns, sky_names
-from cubeflow.core.spectral_axis import SpectralAxis, unit_label
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.storage.location import Location
-from cubeflow.optical.products.source_images import OpticalProductMaker
 from cubeflow.run import marks as marking
 from cubeflow.run.folder import derived
 from cubeflow.run.folder.outputs import check_file, destination, marks_of, put, result_of, written
@@ -24,8 +21,7 @@ from cubeflow.run.mark_matching import PLACE, places_of
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
 from cubeflow.viz.display import TEMPLATES
-from cubeflow.viz.report import thumbnails
-from cubeflow.viz.report.optical_pictures import optical_pictures
+from cubeflow.viz.pictures import PICTURES, noise_curve, peak_counts
 
 log = logging.getLogger("cubeflow")
 REPORT = "report.html"
@@ -39,7 +35,7 @@ def write_report(
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
-) -> Any:
+) -> Path | str:
     """Write one offline page on which to look at every source, and to accept or reject it.
 
     Parameters
@@ -58,7 +54,8 @@ def write_report(
 
     Returns
     -------
-    pathlib.Path
+    pathlib.Path or str
+        Text if it is a URL.
     """
     result = result_of(run, cube)
     need_columns(result.catalog, ("id", "name"), "a report")
@@ -69,11 +66,7 @@ def write_report(
         pictures, warning = _pictures(result)
     if warning:
         log.warning(warning)
-    shown, curve, counts = (
-        overview.shown_columns(catalog),
-        overview.noise_curve(result),
-        overview.peak_counts(result),
-    )
+    shown, curve, counts = overview.shown_columns(catalog), noise_curve(result), peak_counts(result)
     data = {
         "id": _numbers(column(catalog, "id")),
         "name": [str(name) for name in catalog["name"]],
@@ -107,32 +100,12 @@ def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:
 
 def _pictures(result: Result) -> tuple[dict[str, Any], str]:
     """The `cards`, their `axes` and the `field`; or the reason why there are none."""
+    pictures = PICTURES[result.domain]
     try:
-        radio = result.product_maker(subtract=result.domain == "radio")
+        maker = pictures.product_maker(result)
     except CubeflowError as error:
         return {"cards": None}, f"no pictures: {error}"
-    if isinstance(radio, OpticalProductMaker):
-        return optical_pictures(radio, result.catalog), ""
-    # Without their margins, the masks add less noise to a map or a spectrum.
-    masks, inner = radio.masks, ~radio.masks.margin
-    radio = replace(radio, masks=replace(masks, runs=masks.runs[inner], source=masks.source[inner]))
-    axis, catalog = SpectralAxis.for_plots(result.geometry), result.catalog
-    card = partial(
-        thumbnails.radio_card,
-        radio.calibration,
-        axis,
-        column(catalog, "snr"),
-        thumbnails.side_for(len(catalog)),
-    )
-    drawn = radio.map("report", card, catalog)
-    field = np.sqrt(overview.emission_map([patch for _, patch in drawn], radio.cube.shape))
-    return {
-        "cards": [each for each, _ in drawn],
-        "axes": {"x": axis.label, "y": unit_label(radio.calibration.density_unit)},
-        "field": thumbnails.picture(
-            field, (1, max(field.max(), 2)), factor=overview.sky_factor(radio.cube.shape)
-        ),
-    }, ""
+    return pictures.report_pictures(maker, result.catalog), ""
 
 
 def _sky(result: Result) -> dict[str, Any]:

@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cubeflow.core.spectral_axis import SpectralAxis
-from cubeflow.radio.products.calibration import Calibration
-from cubeflow.radio.products.maker import Patch, patch_of
 from cubeflow.radio.products.moment_maps import shrink
-from cubeflow.radio.products.source_sums import Products
 
 _LEVELS, _IN_MASK = 127, 128  # a byte of 0 is a blank
 
@@ -28,7 +24,8 @@ def _text(data: np.ndarray) -> str:
     return base64.b64encode(data.tobytes()).decode()
 
 
-def _short(*values: float) -> list[float]:
+def short(*values: float) -> list[float]:
+    """To six digits, which keeps the page light."""
     return [float(f"{value:.6g}") for value in np.nan_to_num(values)]
 
 
@@ -55,29 +52,6 @@ def trace(x: np.ndarray, pair: Any, factor: int, **more: Any) -> dict[str, Any]:
     floor = 2 * np.median(sigma[known]) if known.any() else 1
     low, high = max(binned[known].min(initial=-floor), -2.5 * floor), binned[known].max(initial=floor)
     step = abs(x[-1] - x[0]) / max(len(x) - 1, 1)
-    span = _short(x.min() - step / 2, x.min() + step * (factor * len(binned) - 0.5))
+    span = short(x.min() - step / 2, x.min() + step * (factor * len(binned) - 0.5))
     data = _text(_packed(np.array([binned, sigma]), low, high, 255))
-    return {"data": data, "span": span, "range": _short(low, high), **more}
-
-
-def radio_card(
-    calibration: Calibration, axis: SpectralAxis, snr: np.ndarray, side: int, products: Products, _: Any
-) -> tuple[dict[str, Any], Patch]:
-    """The map, the slice and the spectrum. Channels are binned until a faint line shows."""
-    place = products.place
-    bins = np.clip(np.nan_to_num(snr[place.row]), 6, 48)
-    along = max(round(place.core.shape[0] / bins), -(-place.box.shape[0] // side), 1)
-    across = -(-max(place.box.shape[1:]) // side)
-    image, outline = (shrink(each, (across, across)) for each in (products.image, place.outline))
-    x = axis.values[place.box.slices[0]]
-    order = slice(None, None, 1 if x[-1] >= x[0] else -1)
-    pv, mask = (shrink(each[order], (along, -(-each.shape[1] // side))) for each in products.slices[0])
-    size = place.box.shape[2] * place.step_arcsec
-    caption = "map" if np.isnan(size) else f"map, {size:.0f}″" if size < 180 else f"map, {size / 60:.1f}′"
-    images = [
-        picture(image, display_range(image, outline > 0), outline >= 0.5, caption=caption),
-        picture(pv, display_range(pv, mask > 0), mask >= 0.5, caption="slice", stretch=True),
-    ]
-    columns, band = calibration.spectrum(products), _short(*axis.span(place.core.slices[0]))
-    spectrum = trace(x, (columns["aperture"][0], columns["aperture_err"][0]), along, bands=[[*band, ""]])
-    return {"images": images, "spectra": [spectrum]}, patch_of(products)
+    return {"data": data, "span": span, "range": short(low, high), **more}

@@ -5,10 +5,12 @@ from itertools import chain
 import numpy as np
 from scipy.spatial import KDTree
 
+REACH_ARCSEC, REACH_ANGSTROM = 1.0, 4.0  # an optical detection this close to a true line is that line
+
 
 def pair(
     found: np.ndarray, true: np.ndarray, on_sky: np.ndarray, along: np.ndarray
-) -> tuple[np.ndarray, ...]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Pair (n, 3) points, spectral axis first, one to one and nearest first.
 
     A true point reaches `on_sky` across and `along` the spectrum. Gives each found point's true row, or -1,
