@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from astropy.table import Table
 
-from cubeflow.core.errors import CubeflowError, OutputExistsError
+from cubeflow.core.errors import OutputExistsError
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.tables.ecsv import ecsv_bytes
 from cubeflow.run.folder import derived
 from cubeflow.run.folder.files import RECORD, prepare
@@ -57,7 +58,7 @@ class SavedTables:
                 elif file.is_file():
                     file.remove()  # an earlier result's would pass for this one's
             except OSError as error:
-                raise CubeflowError(f"{file}: cannot write there ({error.strerror})") from None
+                raise cannot(file, "write there", error) from None
         if ((place := Location(folder)) / RECORD).is_file():
             derived.note(place, saved)
         return [written(file) for file in saved]
