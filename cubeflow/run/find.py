@@ -21,8 +21,10 @@ from cubeflow.run.folder.cache import scratch_copy
 from cubeflow.run.folder.landmarks import landmarks
 from cubeflow.run.job import Job, PathLike
 from cubeflow.run.marks import read_marks
+from cubeflow.run.noise import checked_noise
 from cubeflow.run.result import RESULTS, Result
 from cubeflow.run.settings import science
+from cubeflow.transforms.wavelets.undo import before_denoising
 
 
 @with_keywords(FindOptions)
@@ -107,7 +109,7 @@ def find(
     [(30, 20)]
     """
     started, job = time.monotonic(), Job.of(cube, output, store, config, options)
-    settings, run = job.settings, job.run
+    settings, run, job = job.settings, job.run, replace(job, cube=before_denoising(job.cube))
     with ExitStack() as stack:
         marks, recorded = job.check(overwrite, marks), folder.recorded_settings(settings)
         if run is not None:
@@ -153,7 +155,7 @@ def _search(job: Job, cube: xr.DataArray, marks: Any) -> Result:
     domain, finder = domain_named(job.geometry.domain), job.finder
     cube = domain.prepared(cube, job.settings)
     data = cube.compute() if job.is_small and current_client() is None else cube
-    noise = domain.noise_of(data, job.settings)
+    noise = checked_noise(data, finder.domain, job.settings)
     accepted = None if marks is None else AcceptedMarks(read_marks(marks))
     found = finder.search(data, noise, job.finder_options, accepted)
     return RESULTS[finder.domain](cube=cube, noise=noise, **found)

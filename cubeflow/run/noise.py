@@ -10,7 +10,8 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import positive
 from cubeflow.detection.finder import Domain
-from cubeflow.run.finders import domain_named
+from cubeflow.detection.plain_noise import check_plain_noise
+from cubeflow.run.finders import FindOptions, domain_named
 from cubeflow.run.settings import choose_finder, read_settings
 
 if TYPE_CHECKING:
@@ -41,7 +42,13 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     """
     cube, settings = as_cube(cube), read_settings({"weights": weights, "gain": gain})
     finder = choose_finder(settings, Geometry.of(cube).domain)
-    return domain_named(finder.domain).noise_of(cube, settings | {"continuum": continuum})
+    return checked_noise(cube, finder.domain, settings | {"continuum": continuum})
+
+
+def checked_noise(cube: xr.DataArray, domain: str, settings: FindOptions) -> Any:
+    """The noise model of a cube that its domain has `prepared`, unless the cube was masked or clipped."""
+    check_plain_noise(cube)
+    return domain_named(domain).noise_of(cube, settings)
 
 
 def normalize(cube: Any, noise: "Noise | OpticalNoise", *, tile: Any = None) -> xr.DataArray:

@@ -36,6 +36,7 @@ from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.result import Result
 from cubeflow.run.settings import read_settings, reading
 from cubeflow.transforms.given_masks import read_masks
+from cubeflow.transforms.wavelets.undo import before_denoising
 
 _CUBES = {"radio": "a radio cube", "optical": "an optical cube"}
 
@@ -153,7 +154,7 @@ def measure(
         for key, unit in units.items()
     }
     settings, sigma, source = read_settings(options), positive(sigma, u.one, "sigma"), cube
-    cube = open_cube(source, **reading(settings))
+    cube = before_denoising(open_cube(source, **reading(settings)))
     if output is not None:
         Measurement.prepare(output, overwrite)
     geometry = Geometry.of(cube)

@@ -40,6 +40,9 @@ def denoise(
     The band that is smooth both on the sky and along the spectrum is kept whole. Blanks stay blank and
     do not spread, and exact zeros, which are flagged data, stay zero.
 
+    `find` and `measure` need the noise. Given the lazy result, they work on the cube that it came from.
+    Once it is computed they refuse it, and its attribute `denoised` is one way in which they can tell.
+
     Parameters
     ----------
     cube : cube
@@ -86,7 +89,7 @@ def denoise(
         summed = np.add(halo, Voxels.of(cube.data).reader.halo).tolist()
         tile = plan_tile(cube.shape, summed, _BYTES_PER_VOXEL, align)
     result = map_overlap(
-        _denoise,
+        denoise_tile,
         cube,
         halo=halo,
         align=align,
@@ -101,7 +104,7 @@ def denoise(
         positive=positive,
         iterations=iterations,
     )
-    return like(original, result)
+    return like(original, result).assign_attrs(denoised=1)
 
 
 def _per_scale(k: Any, scales: int) -> np.ndarray:
@@ -133,7 +136,7 @@ def _table(noise: Any, cube: xr.DataArray, scales: int, levels: int) -> np.ndarr
     return table
 
 
-def _denoise(
+def denoise_tile(
     block: np.ndarray,
     sigma: np.ndarray,
     factors: np.ndarray,
@@ -141,6 +144,7 @@ def _denoise(
     origin: tuple[int, ...],
     **options: Any,
 ) -> np.ndarray:
+    """The kernel of `denoise`."""
     planes = slice(origin[0], origin[0] + len(block))
     sigma = sigma[planes]
     if np.isnan(sigma).any() and (np.isfinite(block) & (block != 0)).any():

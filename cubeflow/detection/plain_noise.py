@@ -1,0 +1,121 @@
+"""Refuse a cube whose voxels are no longer noise plus signal: one that was masked, clipped or denoised.
+
+Reliabilities, errors and the zero level all come from the noise. Where an edit has chosen voxels by their
+values, or has taken the noise away, a search would give wrong fluxes and be sure of them.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.errors import InputError
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA, first_axis_median
+from cubeflow.detection.bad_voxels import still_value
+from cubeflow.engine.graph import ReadBox, Voxels
+
+_BLOCK, _BLOCKS = (64, 64, 64), 2  # the sample: this many blocks along each axis
+_MOST_VALUES = 2**20  # that are kept of a cube, however many blocks are read
+_FEWEST = 4000  # values, below which a distribution's tail cannot be told
+_TAIL = np.array([0.002, 0.05])  # quantiles
+_FAR = 8  # channels, across which even denoised data change
+# Each limit lies about halfway, as a ratio or a share, between what noise can give and what the edit does.
+_SHARPEST_TAIL, _SMOOTHEST = 0.4, 0.08
+_MASK = {"kept": 0.75, "filled": 0.9, "negative": 0.45}
+
+
+class _Sample(NamedTuple):
+    """What a block shows."""
+
+    counts: np.ndarray  # voxels: all; in a pixel and a channel that have any data; with data; negative
+    values: np.ndarray
+    scatter: np.ndarray  # of each channel, from its differences with its neighbours
+    roughness: np.ndarray  # that, over the scatter from channels far apart; about 1 for noise
+
+
+def check_plain_noise(cube: xr.DataArray) -> None:
+    """Raise, with the likely cause, unless a sample of the cube could be noise with signal added."""
+    voxels, whole = Voxels.of(cube.data), Box.whole(cube.shape)
+    sample = _read(voxels, _spread_blocks(whole))
+    if len(sample.values) < _FEWEST and sample.counts[0] < whole.size:  # the data lie elsewhere
+        sample = _read(voxels, whole.split((_BLOCK[0], 512, 512)))
+    cause = "the cube was denoised" if cube.attrs.get("denoised") else ""
+    if cause := cause or _masked(*sample.counts) or _clipped(sample) or _denoised(sample):
+        raise InputError(
+            f"{cause}, so its noise cannot be measured: search the cube as it was before that step. "
+            "`measure` sums a flux through a mask, and --method lisa denoises by itself"
+        )
+
+
+def _spread_blocks(whole: Box) -> list[Box]:
+    starts = [
+        np.unique(
+            np.clip((np.arange(_BLOCKS) + 1) * size // (_BLOCKS + 1) - side // 2, 0, None) // side * side
+        )
+        if size > _BLOCKS * side
+        else np.arange(0, size, side)
+        for size, side in zip(whole.shape, _BLOCK, strict=True)
+    ]
+    return [Box.of(start, np.add(start, _BLOCK)).clip(whole) for start in itertools.product(*starts)]
+
+
+def _read(voxels: Voxels, boxes: list[Box]) -> _Sample:
+    most = [max(_MOST_VALUES // len(boxes), 16)] * len(boxes)
+    counts, *rest = zip(*voxels.map("sample", _block_sample, boxes, most), strict=True)
+    return _Sample(np.sum(counts, 0), *map(np.concatenate, rest))
+
+
+def _block_sample(read: ReadBox, box: Box, most: int) -> _Sample:
+    block = read(box).astype("float32", copy=False)
+    block[~np.isfinite(block) | (block == 0) | (block == still_value(block))] = np.nan
+    has_data = np.isfinite(block)
+    values = block[has_data]
+    counts = block.size, has_data.any(0).sum() * has_data.any((1, 2)).sum(), len(values), (values < 0).sum()
+    spectra = block[:, has_data.any(0)]
+    spectra = spectra[:, :: 1 + spectra.size // most]
+    near, far = (_scatter(spectra, lag) for lag in (1, _FAR))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        roughness = near[_FAR - 1 :][: len(far)] / far
+    kept = values[:: 1 + len(values) // most]
+    return _Sample(np.array(counts), kept, near[np.isfinite(near)], roughness[np.isfinite(roughness)])
+
+
+def _scatter(spectra: np.ndarray, lag: int) -> np.ndarray:
+    """The σ of each channel, from second differences, which leave out the continuum and its slope."""
+    if len(spectra) <= 2 * lag or not spectra.size:
+        return np.zeros(0)
+    bends = spectra[: -2 * lag] - 2 * spectra[lag:-lag] + spectra[2 * lag :]
+    return MAD_TO_SIGMA / np.sqrt(6) * first_axis_median(abs(bends).T)
+
+
+def _masked(voxels: int, crossed: int, valid: int, negative: int) -> str:
+    """Flags blank whole channels or whole spectra. A mask follows the emission, and keeps few negatives."""
+    is_masked = valid < min(_MASK["kept"] * voxels, _MASK["filled"] * crossed)
+    if not (is_masked and negative < _MASK["negative"] * valid):
+        return ""
+    return "the cube is blank or zero except where it is bright, as after masking, clipping or denoising"
+
+
+def _clipped(sample: _Sample) -> str:
+    """Adding any signal to Gaussian noise only moves its quantiles apart, so no tail can be sharper."""
+    if len(values := sample.values) < _FEWEST or not len(sample.scatter):
+        return ""
+    step = np.median(np.diff(levels)) if len(levels := np.unique(values)) > 1 else np.inf  # of integers
+    quietest = np.quantile(sample.scatter, 0.1)
+    least = _SHARPEST_TAIL * quietest * np.ptp(special.ndtri(_TAIL))
+    for end, sign in (("lowest", 1), ("highest", -1)):
+        if np.ptp(np.quantile(sign * values, _TAIL)) + step < least:
+            return f"the cube's {end} voxels are cut off, as after clipping or taking an absolute value"
+    return ""
+
+
+def _denoised(sample: _Sample) -> str:
+    """Bright emission makes its own channels smooth, so the roughest tenth decide."""
+    if len(sample.roughness) >= 2 * _FAR and np.quantile(sample.roughness, 0.9) < _SMOOTHEST:
+        return (
+            "the cube has no noise from channel to channel, as after denoising, or smoothing without binning"
+        )
+    return ""
