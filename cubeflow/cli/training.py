@@ -31,8 +31,8 @@ def _sources(context: click.Context, option: click.Parameter, text: Any) -> int 
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option(
     "--instrument",
-    type=click.Choice(["random", "muse"]),
-    help="A random radio telescope, or an optical field.  [default: like SKA-Mid]",
+    type=click.Choice(["random", "survey", "muse"]),
+    help="A random radio telescope, the same with faults, or an optical field.  [default: like SKA-Mid]",
 )
 @click.option(
     "--set",

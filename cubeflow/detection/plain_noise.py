@@ -5,6 +5,7 @@ values, or has taken the noise away, a search would give wrong fluxes and be sur
 """
 
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from scipy import special
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.errors import InputError
+from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA, first_axis_median
-from cubeflow.detection.bad_voxels import still_value
+from cubeflow.detection.bad_voxels import without_constant_planes
 from cubeflow.engine.graph import ReadBox, Voxels
 
 _BLOCK, _BLOCKS = (64, 64, 64), 2  # the sample: this many blocks along each axis
@@ -38,15 +40,15 @@ class _Sample(NamedTuple):
 
 def check_plain_noise(cube: xr.DataArray) -> None:
     """Raise, with the likely cause, unless a sample of the cube could be noise with signal added."""
-    voxels, whole = Voxels.of(cube.data), Box.whole(cube.shape)
-    sample = _read(voxels, _spread_blocks(whole))
+    whole = Box.whole(cube.shape)
+    sample = _read(cube, _spread_blocks(whole))
     if len(sample.values) < _FEWEST and sample.counts[0] < whole.size:  # the data lie elsewhere
-        sample = _read(voxels, whole.split((_BLOCK[0], 512, 512)))
+        sample = _read(cube, whole.split((_BLOCK[0], 512, 512)))
     cause = "the cube was denoised" if cube.attrs.get("denoised") else ""
     if cause := cause or _masked(*sample.counts) or _clipped(sample) or _denoised(sample):
         raise InputError(
-            f"{cause}, so its noise cannot be measured: search the cube as it was before that step. "
-            "`measure` sums a flux through a mask, and --method lisa denoises by itself"
+            f"{cause}, so its noise cannot be measured: search the unmasked cube, as it was before that "
+            "step. `measure` sums a flux through a mask, and --method lisa denoises by itself"
         )
 
 
@@ -62,15 +64,18 @@ def _spread_blocks(whole: Box) -> list[Box]:
     return [Box.of(start, np.add(start, _BLOCK)).clip(whole) for start in itertools.product(*starts)]
 
 
-def _read(voxels: Voxels, boxes: list[Box]) -> _Sample:
+def _read(cube: xr.DataArray, boxes: list[Box]) -> _Sample:
+    voxels, sample = Voxels.of(cube.data), partial(_block_sample, Geometry.of(cube).quantised)
     most = [max(_MOST_VALUES // len(boxes), 16)] * len(boxes)
-    counts, *rest = zip(*voxels.map("sample", _block_sample, boxes, most), strict=True)
+    counts, *rest = zip(*voxels.map("sample", sample, boxes, most), strict=True)
     return _Sample(np.sum(counts, 0), *map(np.concatenate, rest))
 
 
-def _block_sample(read: ReadBox, box: Box, most: int) -> _Sample:
-    block = read(box).astype("float32", copy=False)
-    block[~np.isfinite(block) | (block == 0) | (block == still_value(block))] = np.nan
+def _block_sample(zero_is_data: bool, read: ReadBox, box: Box, most: int) -> _Sample:
+    block = without_constant_planes(read(box).astype("float32", copy=False))
+    block[~np.isfinite(block) | ((block == 0) & (not zero_is_data))] = np.nan
+    is_constant = (np.fmax.reduce(block) == np.fmin.reduce(block)) & (np.isfinite(block).sum(0) > 2)
+    block[:, is_constant] = np.nan  # a fill value
     has_data = np.isfinite(block)
     values = block[has_data]
     counts = block.size, has_data.any(0).sum() * has_data.any((1, 2)).sum(), len(values), (values < 0).sum()
@@ -106,16 +111,17 @@ def _clipped(sample: _Sample) -> str:
     step = np.median(np.diff(levels)) if len(levels := np.unique(values)) > 1 else np.inf  # of integers
     quietest = np.quantile(sample.scatter, 0.1)
     least = _SHARPEST_TAIL * quietest * np.ptp(special.ndtri(_TAIL))
-    for end, sign in (("lowest", 1), ("highest", -1)):
-        if np.ptp(np.quantile(sign * values, _TAIL)) + step < least:
-            return f"the cube's {end} voxels are cut off, as after clipping or taking an absolute value"
+    for end, sign in (("negative", 1), ("positive", -1)):
+        tail, (extreme, following) = sign * values, np.sort(sign * levels)[[0, min(1, len(levels) - 1)]]
+        if following - extreme > quietest + step:  # a fill value stands apart, and a clip level does not
+            tail = tail[tail > extreme]
+        if np.ptp(np.quantile(tail, _TAIL)) + step < least:
+            return f"the cube's {end} tail is cut off, as after clipping or taking an absolute value"
     return ""
 
 
 def _denoised(sample: _Sample) -> str:
     """Bright emission makes its own channels smooth, so the roughest tenth decide."""
     if len(sample.roughness) >= 2 * _FAR and np.quantile(sample.roughness, 0.9) < _SMOOTHEST:
-        return (
-            "the cube has no noise from channel to channel, as after denoising, or smoothing without binning"
-        )
+        return "the cube is smooth along its spectra, as after denoising, or smoothing without binning"
     return ""

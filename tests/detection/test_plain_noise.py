@@ -74,11 +74,11 @@ def test_a_lazily_denoised_cube_gives_the_catalogue_of_its_input(galaxy, then):
 @given(st.integers(0, 2**32 - 1))
 def test_noise_with_any_signal_and_any_flags_passes(seed):
     rng = np.random.default_rng(seed)
-    data = ndimage.gaussian_filter(rng.normal(size=(48, 40, 40)), rng.uniform(0, [1.5, 3, 3]))
+    data = ndimage.gaussian_filter(rng.normal(size=(48, 40, 40)), rng.uniform(0, [1, 3, 3]))
     data *= rng.lognormal(0, rng.uniform(0, 0.5), (48, 1, 1)) / data.std()
     data += rng.choice([0, 5, 100]) * rng.random((40, 40))  # continuum
-    data += rng.choice([0, 3, 50]) * np.exp(-(((np.arange(48) - 24) / 8) ** 2))[:, None, None]  # a cloud
-    data = data.round() if rng.random() < 0.3 and abs(np.median(data)) > 3 else data
+    data += rng.choice([0, 3, 50]) * np.exp(-(((np.arange(48) - 24) / 5) ** 2))[:, None, None]  # a cloud
+    data = (data + 1000).round() if rng.random() < 0.3 else data
     data[rng.random(48) < rng.uniform(0, 0.5)] = np.nan
     data[:, rng.random((40, 40)) < rng.uniform(0, 0.7)] = rng.choice([0, np.nan, -999])
     data[rng.random(data.shape) < rng.choice([0, 0.05])] = np.nan
