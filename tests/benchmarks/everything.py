@@ -257,9 +257,8 @@ def runs_on(case, name, everywhere):
 
 def check_coverage():
     """Stop if a public function or a command has no case. Classes are records of results or settings."""
-    from cubeflow.exports.exporters import FORMATS
-
     from cubeflow.cli import commands
+    from cubeflow.exports.exporters import FORMATS
 
     text = "".join(cases for cases, *_ in KINDS.values())
     functions = {name for name in cubeflow.__all__ if not isinstance(getattr(cubeflow, name), type)}
