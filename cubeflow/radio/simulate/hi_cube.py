@@ -33,7 +33,7 @@ def simulate_cube(
     *,
     seed: int = 0,
     flux_range: tuple[float, float] | None = None,
-    instrument: Instrument | Literal["random"] | None = None,
+    instrument: Instrument | Literal["random", "survey"] | None = None,
     population: Population | None = None,
     tile: Sequence[int] | None = None,
     **changes: Any,
@@ -46,12 +46,14 @@ def simulate_cube(
     sources : "sky", int, list of dict or Table
         "sky" fills the cube's volume from the HI mass function. Otherwise, how many galaxies to draw,
         or each one's values for any of `x y z` (pixels), `flux` (Jy Hz), `hi_size` (arcsec), `rotation`
-        (km/s), `inclination` and `pa` (degrees). The rest are drawn.
+        and `dispersion` (km/s), `inclination` and `pa` (degrees). The rest are drawn. A negative flux
+        is an absorption line.
     seed : int
     flux_range : (float, float), optional
         In Jy Hz, with counts that fall as flux^-1.5. By default 1 to 20 times the instrument's
         `flux_limit`, and for "sky" everything above a fifth of it.
-    instrument : Instrument or "random", optional
+    instrument : Instrument, "random" or "survey", optional
+        "survey" is the random telescope with a survey's faults.
     population : Population, optional
         By default the variety of real galaxies for "sky", and plain discs otherwise.
     tile : (z, y, x), optional
@@ -62,13 +64,13 @@ def simulate_cube(
     -------
     cube : xarray.DataArray
     truth : astropy.table.Table
-        The columns above, with `ra dec freq w20`.
+        The columns above, with `ra dec freq w20`, and `pair` if the population has pairs.
     """
     shape = check_tile(shape, "shape")
     if unknown := set(changes) - set(Instrument.names()):
         raise CubeflowError(f"an instrument has no {sorted(unknown)}; it has {', '.join(Instrument.names())}")
-    if instrument == "random":
-        instrument = Instrument.random(np.random.default_rng([seed, 3]), shape[0])
+    if isinstance(instrument, str):
+        instrument = _named_instrument(instrument, shape[0], np.random.default_rng([seed, 3]))
     nominal = instrument or Instrument()
     instrument, rng = replace(nominal, **changes), np.random.default_rng(seed)
     text = header_text(instrument.header(shape))
@@ -88,3 +90,10 @@ def simulate_cube(
     return new_cube(
         Voxels(SimulatedVoxels(shape, seed, instrument, discs)).lazy("simulate", tile), text
     ), truth
+
+
+def _named_instrument(name: str, channels: int, rng: np.random.Generator) -> Instrument:
+    if name not in ("random", "survey"):
+        raise CubeflowError(f'instrument must be an Instrument, "random" or "survey", not {name!r}')
+    instrument = Instrument.random(rng, channels)
+    return instrument.with_faults(rng) if name == "survey" else instrument

@@ -1,6 +1,6 @@
 """A radio telescope and the flaws of its data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -8,8 +8,10 @@ from astropy.io import fits
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import beam_on_sky
-from cubeflow.core.numerics.filters import FWHM, gaussian_image, squared_distances
+from cubeflow.core.numerics.filters import gaussian_image
 from cubeflow.core.quantities import C_KMS, HI_HZ
+from cubeflow.radio.simulate.beams import beam_response, dirty_beam, noise_kernel, separable, with_uv_gaps
+from cubeflow.radio.simulate.faults import Faults, log_uniform, random_faults
 from cubeflow.radio.simulate.population import flux_of_mass, typical_size
 
 _RANGES = {
@@ -22,13 +24,16 @@ _RANGES = {
     "quiet_core": (-3, 1),
     "core_size": (1.2, 6),
     "noise_slope": (-2, 2),
-    **dict.fromkeys(("rfi", "sidelobes", "common"), (0, 1)),
-    "continuum": (0, 100),
+    **dict.fromkeys(("rfi", "sidelobes", "common", "uv_gaps", "uncleaned"), (0, 1)),
+    **dict.fromkeys(("continuum", "baselines", "stripes", "standing_waves", "fringes"), (0, 100)),
+    **dict.fromkeys(("bursts", "unsubtracted"), (0, 1000)),
+    **dict.fromkeys(("baseline_channels", "stripe_channels", "wave_channels"), (1, 1e9)),
+    "scan_angle": (-360, 360),
 }
 
 
 @dataclass(frozen=True)
-class Instrument:
+class Instrument(Faults):
     """The defaults are like a deep SKA-Mid survey, free of flaws.
 
     Attributes
@@ -57,7 +62,25 @@ class Instrument:
     common : float
         The amplitude, over the rms, of a pattern that all channels share.
     sidelobes : float
-        The peak of the uncleaned sidelobes, over the beam's.
+        The peak of rings around the beam, over the beam's.
+    baselines, stripes : float
+        Over the rms: a smooth spectrum for each beam, and one for each scan.
+    baseline_channels, stripe_channels : float
+        The length over which they change.
+    scan_angle : float
+        The direction of the scans, in degrees from +x toward +y.
+    standing_waves, wave_channels : float
+        The amplitude over the rms, and the period. The phase differs between scans.
+    fringes : float
+        The typical amplitude, over the rms, of plane waves across runs of channels.
+    bursts : float
+        Streaks of interference along the scans, per million beams × channels.
+    unsubtracted : float
+        The steady continuum of each source in `continuum`, over its residual.
+    uv_gaps : float
+        How unevenly the uv plane is covered, which gives the noise and the dirty beam far sidelobes.
+    uncleaned : float
+        The share of the emission that has the dirty beam in place of the Gaussian one.
     """
 
     rms: float = 30e-6
@@ -99,7 +122,7 @@ class Instrument:
         """
 
         def spread(low: float, high: float) -> float:
-            return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+            return float(log_uniform(rng, low, high))
 
         def sometimes(chance: float, value: float) -> float:
             return value * (rng.random() < chance)
@@ -132,6 +155,10 @@ class Instrument:
             sidelobes=sometimes(0.25, rng.uniform(0, 0.05)),
         )
 
+    def with_faults(self, rng: np.random.Generator) -> Self:
+        """This telescope with a survey's faults, drawn at random."""
+        return replace(self, **random_faults(rng, C_KMS * abs(self.channel) / self.frequency))
+
     @property
     def flux_limit(self) -> float:
         """The flux in Jy Hz at which a typical galaxy in the first channel is just detected."""
@@ -153,13 +180,8 @@ class Instrument:
             ("FREQ", "Hz", self.frequency, self.channel, 1),
         )
         for n, values in enumerate(axes, 1):
-            header.update(
-                zip(
-                    (f"{key}{n}" for key in ("CTYPE", "CUNIT", "CRVAL", "CDELT", "CRPIX")),
-                    values,
-                    strict=True,
-                )
-            )
+            keys = (f"{key}{n}" for key in ("CTYPE", "CUNIT", "CRVAL", "CDELT", "CRPIX"))
+            header.update(zip(keys, values, strict=True))
         return header
 
     @property
@@ -173,26 +195,26 @@ class Instrument:
         major, minor = self._axes
         return to_pixels @ beam_on_sky(major, minor, self.beam_pa) @ to_pixels.T
 
-    def noise_filter(self) -> tuple[np.ndarray, np.ndarray]:
+    def noise_filter(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Separable terms that give white noise unit variance and this telescope's correlation."""
-        narrow = self.covariance * self.noise_smoothing / 2
-        wide = narrow * self.core_size**2
-        radius = round(3.5 * np.sqrt(wide.diagonal().max()))
-        kernel = _gaussian(narrow, radius) - self.quiet_core * _gaussian(wide, radius)
-        return _separable(kernel / np.linalg.norm(kernel))
+        kernel = self._noise_kernel(self.noise_smoothing, seed)
+        return separable(kernel / np.linalg.norm(kernel))
 
-    def response(self) -> tuple[np.ndarray, np.ndarray]:
+    def dirty_beam(self, seed: int = 0) -> np.ndarray:
+        """The image of a point source before cleaning, in the cube of this seed. Its peak is 1."""
+        return dirty_beam(self._noise_kernel(1, seed))
+
+    def response(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Separable terms of the beam and its sidelobes, less the blur of drawing onto pixels."""
-        return beam_response(self.covariance, self.sidelobes)
+        if not self.uncleaned:
+            return beam_response(self.covariance, self.sidelobes)
+        dirty = self.dirty_beam(seed)
+        excess = self.uncleaned * (dirty - gaussian_image(self.covariance, len(dirty) // 2))
+        return beam_response(self.covariance, self.sidelobes, excess)
 
-
-def beam_response(covariance: np.ndarray, sidelobes: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """`Instrument.response`, for a beam of this covariance in pixels²."""
-    radius = round((10 if sidelobes else 4) * np.sqrt(covariance.diagonal().max()))
-    kernel = _gaussian(covariance - np.eye(2) * min(1 / 6, 0.8 * np.linalg.eigvalsh(covariance)[0]), radius)
-    beams = np.sqrt(squared_distances(covariance, *[np.arange(-radius, radius + 1)] * 2)) / FWHM
-    rings = -np.sin(np.pi * np.clip(beams - 0.9, 0, 3)) * np.exp(1.4 - beams)
-    return _separable(kernel + sidelobes * kernel.max() * rings)
+    def _noise_kernel(self, smoothing: float, seed: int) -> np.ndarray:
+        kernel = noise_kernel(self.covariance * smoothing, self.quiet_core, self.core_size)
+        return with_uv_gaps(kernel, self.covariance, self.uv_gaps, seed)
 
 
 def flux_limit(rms: float, beam: float, channel: float, redshift: float, hanning: bool) -> float:
@@ -208,14 +230,3 @@ def _faintest(mass: float, redshift: float, beam: float, channel: float, hanning
     channels = max(260 * (mass / 10**9.5) ** 0.22 / (C_KMS * channel * (1 + redshift) / HI_HZ), 1)
     beams = 1 + 0.35 * (typical_size(mass, redshift) / beam) ** 2
     return 5.5 * channel * np.sqrt(channels * beams * (1 + 1.3 * hanning))
-
-
-def _gaussian(covariance: np.ndarray, radius: int) -> np.ndarray:
-    kernel = gaussian_image(covariance, radius)
-    return kernel / kernel.sum()
-
-
-def _separable(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    left, values, right = np.linalg.svd(kernel)
-    rank = int((values > 5e-3 * values[0]).sum())
-    return (left[:, :rank] * values[:rank]).T, right[:rank]

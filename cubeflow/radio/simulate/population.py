@@ -11,11 +11,15 @@ from astropy.table import Table
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.flux import flux_scale, luminosity_distance, mass_per_flux
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.numerics.filters import FWHM, fwhm_axes
 from cubeflow.core.numerics.moments import line_widths
 from cubeflow.core.numerics.render import DISC, disc_spectra
+from cubeflow.radio.simulate.faults import log_uniform
 
 MOST_SOURCES = 2_000_000
-_UNITS = {"flux": u.Jy * u.Hz, "hi_size": u.arcsec, "rotation": u.km / u.s, "inclination": u.deg, "pa": u.deg}
+_NARROWEST_KMS = 20  # the FWHM of a Gaussian line
+_UNITS = {"flux": u.Jy * u.Hz, "hi_size": u.arcsec, "inclination": u.deg, "pa": u.deg}
+_UNITS |= dict.fromkeys(("rotation", "dispersion"), u.km / u.s)
 _KNEE, _DENSITY, _FAINT_SLOPE = 10**9.94, 4.5e-3, -1.25  # the HI mass function, in M☉ and Mpc⁻³
 
 
@@ -32,6 +36,12 @@ class Population:
     irregularity : float
         0 gives smooth, thin discs of one profile. 1 gives the variety of real ones: profiles, rotation
         curves, holes, warps, lopsidedness, arms and clumps.
+    pairs : float
+        The share of galaxies that lie in a close pair.
+    gaussian, widest : float
+        The share whose line is Gaussian, and the largest FWHM of such a line in km/s.
+    absorbers : float
+        The share that are absorption lines.
     """
 
     size: float = 40.7
@@ -41,6 +51,17 @@ class Population:
     rotation_slope: float = 0.22
     rotation_scatter: float = 0.16
     irregularity: float = 1.0
+    pairs: float = 0.0
+    gaussian: float = 0.0
+    widest: float = 2000.0
+    absorbers: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("pairs", "gaussian", "absorbers"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise CubeflowError(f"{name} is a share from 0 to 1, not {getattr(self, name)}")
+        if not _NARROWEST_KMS <= self.widest <= 10_000:
+            raise CubeflowError(f"widest must be from {_NARROWEST_KMS} to 10,000 km/s, not {self.widest}")
 
 
 def flux_of_mass(mass: Any, redshift: Any) -> Any:
@@ -106,16 +127,29 @@ def draw_galaxies(
         fill(name, rng.uniform(0.08, 0.92, count) * n)
         for name, n in zip("xyz", geometry.shape[::-1], strict=True)
     )
-    flux = fill("flux", rng.uniform(flux_range[1] ** -1.5, flux_range[0] ** -1.5, count) ** (-1 / 1.5))
+    kinds = rng.spawn(1)[0]  # a stream of its own, so that these shares change no other galaxy
+    flux = rng.uniform(flux_range[1] ** -1.5, flux_range[0] ** -1.5, count) ** (-1 / 1.5)
+    flux = fill("flux", np.where(kinds.random(count) < population.absorbers, -flux, flux))
+    gaussian = (kinds.random(count) < population.gaussian) | (flux < 0)
+    fwhm = log_uniform(kinds, _NARROWEST_KMS, population.widest, count)
+    fwhm = np.where(flux < 0, log_uniform(kinds, 8, 300, count), fwhm)
+    emitters = kinds.permutation(np.flatnonzero(flux > 0))
+    hosts, companions = emitters[: int(population.pairs * len(emitters)) // 2 * 2].reshape(2, -1)
+    offsets = kinds.normal(0, 150, len(hosts)) / geometry.typical_channel_kms
+    truth["z"][companions] = z[companions] = np.clip(z[hosts] + offsets, 0, geometry.shape[0] - 1)
     redshift = redshift_of(geometry, z)
-    mass = flux * mass_per_flux(redshift)
-    size = fill(
-        "hi_size",
-        typical_size(mass, redshift, population) * 10 ** rng.normal(0, population.size_scatter, count),
-    )
+    mass = abs(flux) * mass_per_flux(redshift)
+    size = typical_size(mass, redshift, population) * 10 ** rng.normal(0, population.size_scatter, count)
+    size = fill("hi_size", size * (flux > 0))
+    if population.pairs:
+        places = _beside(geometry, np.array([y, x])[:, hosts], (size[hosts] + size[companions]) / 2, kinds)
+        y[companions], x[companions] = places
+        truth["y"], truth["x"], truth["pair"] = y, x, np.full(count, -1)
+        truth["pair"][hosts] = truth["pair"][companions] = np.arange(len(hosts))
     rotation = population.rotation * (mass / 10**9.5) ** population.rotation_slope
+    rotation = np.minimum(rotation * 10 ** rng.normal(0, population.rotation_scatter, count), 420)
     rotation = fill(
-        "rotation", np.minimum(rotation * 10 ** rng.normal(0, population.rotation_scatter, count), 420)
+        "rotation", np.where(gaussian, fwhm * kinds.uniform(0, 0.3, count) * (flux > 0), rotation)
     )
     inclination = fill("inclination", np.degrees(np.arccos(rng.uniform(0, 1, count))))
     pa = fill("pa", rng.uniform(0, 360, count))
@@ -128,13 +162,26 @@ def draw_galaxies(
     to_pixels = np.linalg.inv(np.asarray(geometry.arcsec_per_pixel))
     across, up = to_pixels @ [np.sin(np.radians(pa)), np.cos(np.radians(pa))]
     discs["radius"] = size / 2 * np.hypot(across, up)
-    discs["speed"], discs["dispersion"] = rotation / step, discs["dispersion"] / abs(step)
+    dispersion = fill("dispersion", np.where(gaussian, fwhm / FWHM, discs["dispersion"]))
+    if not (dispersion > 0).all():
+        raise CubeflowError("a source's dispersion must be positive")
+    discs["speed"], discs["dispersion"] = rotation / step, dispersion / abs(step)
     discs["inclination"], discs["pa"] = np.radians(inclination), np.arctan2(-across, up)
     truth["w20"] = np.zeros(count) * u.km / u.s
     for at in range(0, count, 4096):
         spectra, spacing = disc_spectra(discs[at : at + 4096], 192)
-        truth["w20"][at : at + 4096] = line_widths(spectra, 0, 0.2) * spacing * abs(step[at : at + 4096])
+        truth["w20"][at : at + 4096] = line_widths(abs(spectra), 0, 0.2) * spacing * abs(step[at : at + 4096])
     return truth, discs
+
+
+def _beside(geometry: Geometry, hosts: np.ndarray, radii: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Companions' (y, x), from overlapping to twice the summed `radii` (arcsec) away, and over a beam."""
+    pixel = np.sqrt(abs(np.linalg.det(np.asarray(geometry.arcsec_per_pixel))))
+    least = 1.2 * fwhm_axes(np.asarray(geometry.beam_covariance))[1]
+    distance = np.hypot(radii / pixel * rng.uniform(0.6, 2, len(radii)), least)
+    angle, shape = rng.uniform(0, 2 * np.pi, len(radii)), np.array(geometry.shape[1:])[:, None]
+    steps = distance * [np.sin(angle), np.cos(angle)]
+    return hosts + np.where((hosts + steps >= 0) & (hosts + steps <= shape - 1), steps, -steps)
 
 
 def _shapes(count: int, irregularity: float, rng: np.random.Generator) -> np.ndarray:
