@@ -194,6 +194,15 @@ def loopback_addresses() -> Iterator[None]:
             global_manager._ip = None
 
 
+def free_closed_servers() -> None:
+    """Dask caches the signatures of bound methods, which keeps every closed Scheduler and Worker alive."""
+    from distributed.core import _expects_comm
+    from distributed.utils import has_keyword
+
+    _expects_comm.cache_clear()
+    has_keyword.cache_clear()
+
+
 def dashboard_on_demand(scheduler: Any) -> None:
     """Start a scheduler's dashboard when it is first visited, since Bokeh is slow to import."""
     from tornado import web
@@ -202,11 +211,16 @@ def dashboard_on_demand(scheduler: Any) -> None:
 
     class Starter(web.RequestHandler):
         def get(self) -> None:
-            from distributed.dashboard.scheduler import connect
+            from distributed.dashboard import scheduler as pages
 
             if starter in site.applications:
                 site.applications.remove(starter)
-                connect(site, scheduler.http_server, scheduler)
+                memoized = pages.template_variables  # its cache would keep the scheduler alive for ever
+                pages.template_variables = memoized.__wrapped__
+                try:
+                    pages.connect(site, scheduler.http_server, scheduler)
+                finally:
+                    pages.template_variables = memoized
             self.redirect("/" + str(self.request.uri).lstrip("/\\"))
 
     starter = web.Application([(".*", Starter)])

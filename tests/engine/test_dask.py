@@ -1,6 +1,10 @@
 """What cubeflow assumes of Dask's internals. A failure after an upgrade calls for mending engine/_dask.py."""
 
 import ctypes
+import gc
+import logging
+import urllib.request
+import weakref
 from unittest.mock import Mock
 
 import dask
@@ -75,3 +79,20 @@ def test_the_library_leaves_the_process_as_it_was(monkeypatch):
         np.testing.assert_array_equal(lazy((5, 6, 7)), DATA)
     assert inproc.global_manager._ip is None and not probe.called
     assert (None,) not in [call.args for call in library.call_args_list]  # the C library, for mallopt
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_closed_cluster_is_freed_and_logs_nothing(caplog, monkeypatch, is_watched):
+    # As when a program configures logging before Dask is imported.
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    caplog.set_level(logging.INFO, "distributed")
+    with cubeflow.local_cluster(1) as client:
+        np.testing.assert_array_equal(lazy((5, 6, 7)), DATA)
+        servers = weakref.WeakSet([client.cluster.scheduler, *client.cluster.workers.values()])
+        if is_watched:
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(client.dashboard_link).close()
+    del client
+    gc.collect()
+    assert not list(servers)
+    assert not [record for record in caplog.records if record.levelno == logging.INFO]
+    assert logging.getLogger("distributed").level == logging.INFO

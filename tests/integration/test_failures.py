@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import sys
 import time
 
 import pytest
@@ -90,3 +91,19 @@ def test_two_runs_on_one_folder(s3, find, expected):
         cubeflow.find(FIELD, run, beam=12, overwrite=True)
     first.wait()
     assert_same(catalog_in(run), expected)
+
+
+@pytest.mark.parametrize("is_holder_inside", [True, False])
+def test_a_run_in_another_pid_namespace_keeps_its_folder(start, tmp_path, is_holder_inside):
+    hold = f"""import time
+from cubeflow.io.storage.lock import Location, locked
+with locked(Location("{tmp_path}")):
+    print("held", flush=True)
+    time.sleep(60)
+"""
+    plain = [sys.executable, "-c", hold]
+    commands = [["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *plain], plain]
+    first, second = commands if is_holder_inside else commands[::-1]
+    holder = start(*first)
+    until(lambda: "held" in holder.log, "the claim")
+    assert "is in use by another run" in start(*second).wait(code=1)

@@ -1,6 +1,7 @@
 """A real API server, controller manager and Dask operator. Pods run as local processes."""
 
 import json
+import os
 import ssl
 import sys
 from importlib import resources
@@ -56,7 +57,7 @@ def kubelet(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kubernetes")
     key = rsa.generate_private_key(65537, 2048)
     (folder / "key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-    (folder / "tokens").write_text(f"{TOKEN},admin,admin,system:masters\n")
+    (folder / "tokens").write_text(f"{TOKEN},admin,admin,system:masters\n{TOKEN}-ann,ann,ann\n")
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -80,6 +81,7 @@ def kubelet(serve, tmp_path_factory):
         f"--cert-dir={folder}",
         f"--token-auth-file={folder}/tokens",
         "--authorization-mode=RBAC",
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # as OpenShift does
         f"--service-account-issuer={SERVER}",
         f"--service-account-key-file={folder}/key",
         f"--service-account-signing-key-file={folder}/key",
@@ -148,6 +150,28 @@ def test_one_call_gives_a_connected_cluster(s3, expected):
         assert [each.spec.type for each in kr8s.get("services", namespace=NAMESPACE)] == ["ClusterIP"]
     until(lambda: "notebook" not in names("daskclusters", "daskautoscalers", "networkpolicies"), "it to go")
     until(lambda: not listens(8786), "its scheduler to go")
+
+
+def test_an_account_needs_only_the_documented_role(s3, start, expected, tmp_path):
+    config = Path(os.environ["KUBECONFIG"]).read_text()
+    (tmp_path / "config").write_text(config.replace(TOKEN, f"{TOKEN}-ann"))
+    notebook = f"""import cubeflow
+with cubeflow.kubernetes_cluster("{IMAGE}", (0, 1), cores=2, name="notebook") as client:
+    cubeflow.find("s3://survey/field.fits", "s3://survey/ann")
+    client.cluster.scale(1)
+"""
+    (role,) = manifests("role.yaml")
+    for name, rules, code in (("partial", role["rules"][:2], 1), ("whole", role["rules"], 0)):
+        named = {"apiVersion": role["apiVersion"], "metadata": {"name": name}}
+        apply(role | named | {"rules": rules})
+        binding = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "User", "name": "ann"}]}
+        apply(named | binding | {"kind": "RoleBinding"})
+        log = start(sys.executable, "-c", notebook, KUBECONFIG=str(tmp_path / "config")).wait(code)
+        assert ("forbidden" in log) == ("deploy/kubernetes/role.yaml" in log) == bool(code), log
+        until(lambda: "notebook" not in names("daskclusters", "networkpolicies"), "it to go")
+        until(lambda: not any(pod.startswith("notebook") for pod in names("pods")), "its pods to go")
+        until(lambda: not listens(8786), "its scheduler to go")
+    assert_same(catalog_in("s3://survey/ann"), expected)
 
 
 def test_an_image_that_never_starts_is_an_error_and_leaves_nothing():

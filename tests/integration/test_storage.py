@@ -3,6 +3,8 @@
 import gzip
 import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import fsspec
@@ -17,6 +19,7 @@ from parts import assert_same, catalog_in, until
 import cubeflow
 from cubeflow import CubeflowError
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import Backoff
 
 ADDRESS, FIELD = "tcp://127.0.0.1:8700", "s3://survey/field.fits"
 
@@ -100,6 +103,51 @@ def test_mistakes_with_s3_are_named(s3, cube, find):
     assert log == f"cubeflow: error: {FIELD}: cannot read it ({cause})\n"
     log = find(cube, "-o", "s3://survey/run", AWS_SECRET_ACCESS_KEY="a-wrong-key").wait(code=1)
     assert log.startswith("cubeflow: error: s3://survey/run") and cause in log
+
+
+@pytest.mark.parametrize("code", ["ExpiredToken", "InvalidToken", "TokenRefreshRequired"])
+def test_an_expired_token_is_named_at_once_and_a_new_one_is_used(cube, monkeypatch, tmp_path, code):
+    """A real token lasts too long for a test, so this server stands in, and answers as Amazon's does."""
+    content, valid = cube.read_bytes(), ["first"]
+
+    class Server(BaseHTTPRequestHandler):
+        def do_GET(self):
+            first, last = map(int, self.headers.get("Range", f"bytes=0-{len(content)}")[6:].split("-"))
+            status, body = 200, content[first : last + 1]
+            if self.headers["X-Amz-Security-Token"] not in valid:
+                status, body = (
+                    400,
+                    f"<Error><Code>{code}</Code><Message>Expired</Message></Error>".encode(),
+                )
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", '"1"')
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+    def write_keys(token):
+        keys = f"aws_access_key_id=a\naws_secret_access_key=b\naws_session_token={token}"
+        (tmp_path / "keys").write_text(f"[default]\n{keys}\n")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
+        monkeypatch.setattr(Backoff, "wait", None)
+        write_keys("first")
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+        opened = cubeflow.open_cube(FIELD)
+        valid[:] = ["second"]
+        with pytest.raises(CubeflowError, match="expired token; check the keys"):
+            cubeflow.open_cube(FIELD)
+        with pytest.raises(CubeflowError, match="Expired; check the keys"):
+            opened[3].compute()
+        write_keys("second")
+        np.testing.assert_array_equal(opened[3], fits.getdata(cube)[3])
+        server.shutdown()
 
 
 def test_a_changed_object_is_not_taken_for_the_old_one(s3, cube, tmp_path):

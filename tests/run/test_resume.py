@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import socket
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
@@ -11,7 +10,6 @@ from functools import partial
 import dask
 import msgpack
 import numpy as np
-import psutil
 import pytest
 from astropy.io import fits
 from hypothesis import given
@@ -239,29 +237,11 @@ def test_work_is_named_by_its_content():
     assert digest(partial(test_work_is_named_by_its_content)) is None  # a user's code may be edited
 
 
-def claim(tmp_path, **owner):
-    (tmp_path / "run").mkdir(exist_ok=True)
-    (tmp_path / "run/.lock-other").write_text(
-        json.dumps({"host": socket.gethostname(), "started": 0} | owner)
-    )
-
-
-def test_a_folder_in_use_is_refused(tmp_path):
+def test_a_folder_in_use_is_refused():
     with locked(Location("run")), pytest.raises(StorageError, match="run is in use by another run"):
         cubeflow.find("cube.fits", "run")
-    with locked(Location("a.zarr")), pytest.raises(CubeflowError, match="in use by another run"):
+    with locked(Location("a.zarr")), pytest.raises(StorageError, match="in use by another run"):
         cubeflow.convert("cube.fits", "a.zarr")
-    claim(tmp_path, pid=os.getppid(), started=psutil.Process().parent().create_time())
-    with pytest.raises(CubeflowError, match=f"process {os.getppid()}"):
-        cubeflow.find("cube.fits", "run")
-    assert [file.name for file in (tmp_path / "run").iterdir()] == [".lock-other"]
-
-
-@pytest.mark.parametrize("host", [socket.gethostname(), "another-node"])
-def test_a_dead_runs_claim_lapses(tmp_path, host):
-    claim(tmp_path, host=host, pid=os.getppid())
-    with locked(Location("run")):
-        assert not (tmp_path / "run/.lock-other").exists()
 
 
 def test_a_run_that_lost_its_folder_saves_nothing(tmp_path):

@@ -85,10 +85,10 @@ def kubernetes_cluster(
         ValueError,
         import_module("httpx").HTTPError,
     ) as error:
-        raise CubeflowError(
-            f"cannot start {name} on Kubernetes ({error}): check the current context, and that the Dask "
-            "operator is installed"
-        ) from None
+        advice = "check the current context, and that the Dask operator is installed"
+        if getattr(getattr(error, "response", None), "status_code", None) == 403:
+            advice = "the account needs the rights in deploy/kubernetes/role.yaml"
+        raise CubeflowError(f"cannot start {name} on Kubernetes ({error}): {advice}") from None
     return client
 
 

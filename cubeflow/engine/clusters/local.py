@@ -3,13 +3,13 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 
-from cubeflow.engine._dask import LOOPBACK, dashboard_on_demand, loopback_addresses
+from cubeflow.engine._dask import LOOPBACK, dashboard_on_demand, free_closed_servers, loopback_addresses
 from cubeflow.engine.clusters.remote import check_cluster, join
 from cubeflow.engine.execute import current_client, runs_elsewhere
 
@@ -46,10 +46,15 @@ def local_cluster(workers: int | None = None) -> Iterator[Any]:
     shared = {"protocol": "inproc://", "dashboard": False}
     head = {"cls": Scheduler, "options": shared | {"dashboard_address": f"{LOOPBACK}:8787"}}
     threads = {"nthreads": workers or CPU_COUNT, "memory_limit": 1.0, "dashboard_address": f"{LOOPBACK}:0"}
-    with loopback_addresses(), dask.config.set(_LESS_MONITORING | {"distributed.dashboard.link": link}):
+    with loopback_addresses(), ExitStack() as stack:
+        stack.enter_context(dask.config.set(_LESS_MONITORING | {"distributed.dashboard.link": link}))
+        stack.callback(free_closed_servers)
+        # A task's error reaches the caller anyway. `silence_logs` covers only the handlers that Dask adds.
+        if (dask_log := logging.getLogger("distributed")).level != logging.DEBUG:
+            stack.callback(dask_log.setLevel, dask_log.level)
+            dask_log.setLevel(logging.CRITICAL)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
-            # A task's error reaches the caller anyway.
             cluster = SpecCluster(
                 {0: {"cls": Worker, "options": shared | threads}}, head, silence_logs=logging.CRITICAL
             )

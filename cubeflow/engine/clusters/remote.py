@@ -10,6 +10,7 @@ from typing import Any
 from dask.utils import parse_bytes
 
 from cubeflow.core.errors import CubeflowError
+from cubeflow.engine._dask import free_closed_servers
 from cubeflow.engine.execute import seconds
 
 log = logging.getLogger("cubeflow")
@@ -72,6 +73,7 @@ def owning_client(cluster: Any, folder: Any = None) -> Any:
     from distributed import Client
 
     owned = ExitStack()
+    owned.callback(free_closed_servers)
     if folder is not None:
         owned.callback(folder.cleanup)
     owned.callback(cluster.close)

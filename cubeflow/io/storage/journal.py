@@ -6,6 +6,8 @@ import re
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from cubeflow.core.errors import CubeflowError
@@ -70,11 +72,17 @@ class Journal:
 
 
 def discard(folder: Location) -> None:
-    """Remove the checkpoints, and their folder unless another program keeps files there too."""
+    """Remove the checkpoints, and their folder if it held them and nothing else."""
     names = folder.names()
     ours = list(filter(_NAME.fullmatch, names))
-    for place in [folder] if ours == names else [folder / name for name in ours]:
-        place.remove()
+    if ours and ours == names and not folder.is_local:
+        folder.remove()  # one request, in place of several for each file
+        return
+    for name in ours:
+        (folder / name).remove()
+    if ours and folder.is_local:
+        with suppress(OSError):  # it holds a user's files, or is a link
+            Path(folder.url).rmdir()
 
 
 def cannot_write(place: str, what: str, error: OSError) -> CubeflowError:

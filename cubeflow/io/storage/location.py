@@ -16,20 +16,15 @@ import fsspec
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.execute import seconds
-from cubeflow.io.storage.outage import Backoff, cannot
+from cubeflow.io.storage.outage import Backoff, as_refusal, cannot, s3_code
 
 PARTIAL = ".partial"  # starts the name of whatever is still being written
 _SECRET = re.compile(r"(?<=://)(?:[^/]*|[^/@:]+:(?!\d+/)[^@]*)@|\?.*")
 _AMBIGUOUS_PASSWORD = re.compile(r"://[^/@:]+:(?!\d+/)[^@]*@[^/]*/[^?]*@")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
+_PAST_THE_END = ("InvalidRange", "416")
 _KEYS_ADVICE = "check the keys, on any workers too"
-_NO_RETRY = (
-    FileNotFoundError,
-    PermissionError,
-    IsADirectoryError,
-    NotADirectoryError,
-    NotImplementedError,
-)
+_NO_RETRY = (FileNotFoundError, IsADirectoryError, NotADirectoryError, NotImplementedError)
 
 
 @dataclass
@@ -108,6 +103,7 @@ class Location(str):
         if self.is_local:
             return request(fsspec.filesystem("file"), self.url)
         backoff = Backoff("/".join(self.split("/")[:3]), seconds("storage-timeout", "2m"))
+        was_refused = False
         while True:
             try:
                 filesystem, path = fsspec.url_to_fs(self.url)
@@ -118,8 +114,14 @@ class Location(str):
             except ImportError as error:
                 raise CubeflowError(f"{self}: {error}; for s3://, install cubeflow's extra [s3]") from None
             except Exception as error:  # the clients of object stores share no base class
-                if getattr(error.__cause__, "status", None) in (401, 403):  # which fsspec calls not found
-                    raise self._as_os_error(PermissionError("Forbidden")) from None
+                if refusal := as_refusal(error):
+                    if was_refused:
+                        raise self._as_os_error(refusal) from None
+                    # A cached client keeps the keys that it started with, which may since have been renewed.
+                    protocol = self.partition("://")[0].rpartition("::")[2]
+                    fsspec.get_filesystem_class(protocol).clear_instance_cache()
+                    was_refused = True
+                    continue
                 failure = self._as_os_error(error)
                 if (
                     isinstance(error, _NO_RETRY)
@@ -137,7 +139,9 @@ class Location(str):
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
         if isinstance(error, PermissionError):
             return PermissionError(errno.EACCES, f"{self.censor(cause).rstrip('.')}; {_KEYS_ADVICE}")
-        code = errno.EINVAL if isinstance(error, ValueError) else errno.EIO  # such as an unknown protocol
+        # An unknown protocol, a bad bucket name or missing keys are mistakes, and not outages.
+        is_mistake = isinstance(error, ValueError) or type(error).__name__.endswith("CredentialsError")
+        code = errno.EINVAL if is_mistake or getattr(error, "errno", None) == errno.EINVAL else errno.EIO
         return OSError(errno.ENOENT if isinstance(error, FileNotFoundError) else code, self.censor(cause))
 
     def censor(self, message: str) -> str:
@@ -224,9 +228,9 @@ class Location(str):
 
         def fetch(filesystem: Any, path: str) -> list[Any]:
             parts = filesystem.cat_ranges([path + each for each in endings], starts, stops, on_error="return")
-            failed = [part for part in parts if isinstance(part, BaseException)]
-            if failed and getattr(failed[0], "errno", None) != errno.EINVAL:  # a range past the end
-                raise failed[0]
+            for part in parts:
+                if isinstance(part, BaseException) and s3_code(part) not in _PAST_THE_END:
+                    raise part
             return [b"" if isinstance(part, BaseException) else part for part in parts]
 
         parts = self.call(fetch)
