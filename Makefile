@@ -43,6 +43,7 @@ plain: | $(BIN)/pip
 	$(PLAIN) find field/simulated.fits -o selfi --no-progress --method selfi
 
 # The demo from a read-only installation outside the checkout. FROM is wheel, git or oldest.
+# With oldest, which takes the lower bound of each dependency, every command and export is run too.
 wheel:
 	.ci/wheel $(PYTHON) $(FROM)
 
