@@ -39,9 +39,13 @@ def header_beam(header: fits.Header, notes: list[str]) -> tuple[float, float, fl
 
 
 def numbered_beams(header: fits.Header) -> np.ndarray | None:
-    """The beams in the cards BMAJ1, BMIN1, BPA1, BMAJ2 and so on, which stacks of WSClean's planes have."""
-    count = sum(key.startswith("BMAJ") for key in header if CHANNEL_CARD.match(key))
-    rows = [[number_in(header, f"{key}{n}") for key in BEAM_CARDS] for n in range(1, count + 1)]
+    """The beams in numbered cards: from BMAJ1 in stacks of WSClean's planes, and from BMAJ0 in DDFacet's.
+
+    A channel that has no card gets a beam of zero.
+    """
+    suffixes = {int(key[4:]): key[4:] for key in header if key.startswith("BMAJ") and CHANNEL_CARD.match(key)}
+    numbers = range(0 if 0 in suffixes else 1, max(suffixes, default=0) + 1)
+    rows = [[number_in(header, f"{key}{suffixes.get(n, n)}") for key in BEAM_CARDS] for n in numbers]
     return np.multiply(rows, (3600, 3600, 1)) if rows else None
 
 

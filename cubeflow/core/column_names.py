@@ -5,10 +5,11 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import FK4, FK5
+from astropy.coordinates import FK5, ICRS
 from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.sky_frames import sky_frame_named
 
 # Our name: those that other catalogues use, in lower case and without punctuation.
 _NAMES = {
@@ -65,11 +66,8 @@ def numbers_in(column: Any, name: str, unit: u.UnitBase, *, gaps: bool = False) 
 
 def named_frame(text: str) -> Any:
     """The frame that `meta["sky_frame"]` names, or None if it is within 0.03 arcsec of FK5 J2000."""
-    match text.split():
-        case [] | ["ICRS", *_] | ["FK5"] | ["FK5", "2000"]:
-            return None
-        case ["FK5", year] if year.replace(".", "", 1).isdigit():
-            return FK5(equinox=f"J{year}")
-        case ["FK4", year] if year.replace(".", "", 1).isdigit():
-            return FK4(equinox=f"B{year}")
-    raise CubeflowError(f"sky_frame {text!r} cannot be converted to J2000; ICRS, FK5, FK4 and Galactic can")
+    if (frame := sky_frame_named(text)) is None:
+        raise CubeflowError(
+            f"sky_frame {text!r} cannot be converted to J2000; ICRS, FK5, FK4 and Galactic can"
+        )
+    return None if isinstance(frame, ICRS) or frame.is_equivalent_frame(FK5()) else frame

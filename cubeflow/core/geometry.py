@@ -10,12 +10,14 @@ import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
 
+from cubeflow.core.beams import usable_beams
+from cubeflow.core.channels import Channels
 from cubeflow.core.cube import BEAM_COORDS, DIMS, HEADER, as_cube, cards_of, regular
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.header import spectral_table
+from cubeflow.core.header.cards import MOSAIC, override
 from cubeflow.core.header.interpret import interpret
-from cubeflow.core.header.spectral_cards import SI_UNITS
-from cubeflow.core.line_list import air_to_vacuum
-from cubeflow.core.quantities import C_KMS, HI_HZ, parse_unit
+from cubeflow.core.quantities import C_KMS, parse_unit
 from cubeflow.core.seeing import Seeing
 
 if TYPE_CHECKING:
@@ -25,12 +27,12 @@ log = logging.getLogger("cubeflow")
 NOMINAL_CHANNEL_KMS = 10.0  # sizes the templates when the cube has no spectral coordinate
 BEAM_PIXELS = (0.2, 100)
 _FINEST_KMS = 1e-3
+_FLUX_DOUBT = 0.005  # a share of the flux that is worth a note
 _NO_SKY = "no sky coordinates: positions are in pixels only (--card CTYPE1=... supplies them)"
-_ABSOLUTE = ("FREQ", "WAVE", "AWAV", "WAVN", "ENER")  # the types that need no rest frequency
 
 
 @dataclass(frozen=True)
-class Geometry:
+class Geometry(Channels):
     """Where a cube's voxels are and what they measure. Methods take 0-based pixels of that cube.
 
     Attributes
@@ -51,6 +53,9 @@ class Geometry:
     is_optical : bool
         Whether the axis is a wavelength below 30 µm.
     seeing : Seeing or None
+    is_pointing : bool
+        Whether values are per beam in one pointing, whose beam covers the same pixels everywhere.
+        A mosaic's covers the same solid angle.
     """
 
     shape: tuple[int, ...]
@@ -63,6 +68,7 @@ class Geometry:
     quantised: bool
     is_optical: bool
     seeing: Seeing | None
+    is_pointing: bool
 
     @classmethod
     def of(cls, cube: Any) -> Self:
@@ -73,11 +79,15 @@ class Geometry:
         wcs = description.wcs.deepcopy()
         wcs.wcs.crpix = (wcs.wcs.crpix - 1 - start) / step + 1
         wcs.wcs.pc, wcs.wcs.cdelt = wcs.wcs.get_pc() * step / step[:, None], wcs.wcs.get_cdelt() * step
+        if description.table is not None:
+            channels = start[2] + step[2] * np.arange(max(len(cube), 2))
+            wcs = spectral_table.tabulated(wcs.to_header(), description.spectral(channels))
         wcs.array_shape = cube.shape
         wcs.wcs.set()
         beams = None
-        if BEAM_COORDS[0] in cube.coords:
-            beams = np.stack([cube[name].values for name in BEAM_COORDS], axis=1)
+        if all(name in cube.coords for name in BEAM_COORDS):
+            beams = np.stack([np.broadcast_to(cube[name], len(cube)) for name in BEAM_COORDS], axis=1)
+            beams = beams if np.isfinite(beams).all() else usable_beams(beams)  # as after `pad`
         elif description.beam:
             beams = np.tile(description.beam, (cube.shape[0], 1))
         text = str(cube.attrs.get("units", description.unit))
@@ -90,8 +100,15 @@ class Geometry:
                 notes += (f"took {unit} as per pixel, since there is no beam (--unit and --beam override)",)
         if (binning := abs(step[0] * step[1])) > 1:
             notes += (f"took each pixel as the mean of {binning:g} of the header's: divide a sum by that",)
-        stated = description.faults, description.quantised, description.is_optical, description.seeing
-        return cls(cube.shape, wcs, beams, unit, binning, notes, *stated)
+        faults = description.faults
+        if description.table is not None and not spectral_table.is_smooth(description.spectral(channels)):
+            faults += ("the table of the spectral axis has a gap: search each side of it as a slice",)
+        stated = faults, description.quantised, description.is_optical, description.seeing
+        is_per_beam = unit is not None and unit.is_equivalent(u.Jy / u.beam)
+        notes += _pointing_notes(wcs, description.is_pointing) if is_per_beam else ()
+        return cls(
+            cube.shape, wcs, beams, unit, binning, notes, *stated, is_per_beam and description.is_pointing
+        )
 
     @property
     def domain(self) -> str:
@@ -119,6 +136,10 @@ class Geometry:
             header.update(beam.to_header_keywords())
         if self.seeing is not None:
             header.update(self.seeing.cards())
+        if self.is_pointing:
+            header[MOSAIC] = False
+        if self.table is not None:
+            header[spectral_table.CARD] = spectral_table.packed(self.table)
         return header
 
     def check(self) -> None:
@@ -171,14 +192,17 @@ class Geometry:
         return matrix
 
     def sky_matrices(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """`arcsec_per_pixel` at each position, shape (n, 2, 2). It differs across a wide field."""
-        world = self.wcs.celestial.wcs_pix2world(x[:, None] + [0, 1, 0], y[:, None] + [0, 0, 1], 0)
-        lon, lat = np.radians(world)
-        turn, lat0, lat = lon[:, 1:] - lon[:, :1], lat[:, :1], lat[:, 1:]
-        east = np.cos(lat) * np.sin(turn)
-        north = np.sin(lat) * np.cos(lat0) - np.cos(lat) * np.sin(lat0) * np.cos(turn)
-        local = 3600 * np.degrees(np.stack([east, north], axis=1))
-        return np.where(np.isfinite(local), local, 3600 * self.wcs.celestial.pixel_scale_matrix)
+        """`arcsec_per_pixel` at each position, shape (n, 2, 2). It differs across a wide field.
+
+        In one pointing it only turns with the direction of north: lengths are those in the plane of the
+        projection, in which the beam is stated.
+        """
+        local = _local_matrices(self.wcs, x, y)
+        if not self.is_pointing:
+            return local
+        plane = 3600 * self.wcs.celestial.pixel_scale_matrix
+        left, _, right = np.linalg.svd(local @ np.linalg.inv(plane))
+        return left @ right @ plane  # the polar decomposition's rotation, without its stretch
 
     @cached_property
     def beam_covariance(self) -> np.ndarray | None:
@@ -196,60 +220,6 @@ class Geometry:
         to_pixels = np.linalg.inv(self.arcsec_per_pixel)[::-1]
         return to_pixels @ beam_on_sky(*beam) @ to_pixels.T
 
-    @property
-    def spectral_type(self) -> str:
-        """The FITS type of the spectral axis, such as FREQ or VRAD; empty for bare channels."""
-        return str(self.wcs.wcs.ctype[2][:4])
-
-    @property
-    def rest_hz(self) -> float | None:
-        """The line's rest frequency."""
-        return float(self.wcs.wcs.restfrq) or None
-
-    @property
-    def is_hi(self) -> bool:
-        """Whether the rest frequency is that of the 21 cm line."""
-        return self.rest_hz is not None and abs(self.rest_hz / HI_HZ - 1) < 1e-3
-
-    def spectral(self, z: Any) -> np.ndarray:
-        """The spectral coordinate, in SI units."""
-        x, y = self.wcs.wcs.crpix[:2] - 1
-        return self.wcs.wcs_pix2world(x, y, np.asarray(z, float), 0)[2]
-
-    def wavelength(self, z: Any) -> np.ndarray:
-        """Of an optical cube, in Å, in air or in vacuum as its axis is."""
-        return 1e10 * self.spectral(z)
-
-    def vacuum_wavelength(self, z: Any) -> np.ndarray:
-        """Of an optical cube, in Å."""
-        return air_to_vacuum(self.wavelength(z)) if self.spectral_type == "AWAV" else self.wavelength(z)
-
-    def frequency_ratio(self, z: Any) -> np.ndarray:
-        """The observed over the rest frequency; NaN if unknown."""
-        value, kind = self.spectral(z), self.spectral_type
-        if kind in _ABSOLUTE:
-            return self.frequency(z) / (self.rest_hz or np.nan)
-        beta = value if kind in ("ZOPT", "BETA") else value / (1000 * C_KMS)
-        if kind in ("VOPT", "ZOPT"):
-            return 1 / (1 + beta)
-        if kind in ("VELO", "BETA"):
-            return np.sqrt((1 - beta) / (1 + beta))
-        return 1 - beta if kind == "VRAD" else value * np.nan
-
-    def frequency(self, z: Any) -> np.ndarray:
-        """The observed frequency in Hz; NaN if unknown."""
-        if (kind := self.spectral_type) in _ABSOLUTE:
-            values = 1e-10 * self.vacuum_wavelength(z) if kind == "AWAV" else self.spectral(z)
-            return u.Quantity(values, SI_UNITS[kind]).to_value(u.Hz, u.spectral())
-        return self.frequency_ratio(z) * (self.rest_hz or np.nan)
-
-    def channel_kms(self, z: Any) -> np.ndarray:
-        """The channel step in the source's rest frame, positive if redshift rises with z; NaN if unknown."""
-        measure = self.frequency if self.spectral_type in _ABSOLUTE else self.frequency_ratio
-        z = np.asarray(z, float)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return C_KMS * np.log(measure(z - 0.5) / measure(z + 0.5))
-
     @cached_property
     def typical_channel_kms(self) -> float:
         """The width of the central channel, from which templates take their sizes."""
@@ -266,6 +236,32 @@ class Geometry:
                 "units: check its unit and step, and override them with --card"
             )
         return float(widths[0])
+
+
+def _local_matrices(wcs: WCS, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    sky = wcs.celestial
+    lon, lat = np.radians(sky.wcs_pix2world(x[:, None] + [0, 1, 0], y[:, None] + [0, 0, 1], 0))
+    turn, lat0, lat = lon[:, 1:] - lon[:, :1], lat[:, :1], lat[:, 1:]
+    east = np.cos(lat) * np.sin(turn)
+    north = np.sin(lat) * np.cos(lat0) - np.cos(lat) * np.sin(lat0) * np.cos(turn)
+    local = 3600 * np.degrees(np.stack([east, north], axis=1))
+    return np.where(np.isfinite(local), local, 3600 * sky.pixel_scale_matrix)
+
+
+def _pointing_notes(wcs: WCS, is_pointing: bool) -> tuple[str, ...]:
+    """Whether a SIN cube was taken for a pointing or a mosaic, if fluxes at a corner depend on that."""
+    if not wcs.wcs.ctype[0].endswith("-SIN"):
+        return ()
+    x, y = np.multiply([[0, 1, 0, 1], [0, 0, 1, 1]], np.subtract(wcs.pixel_shape[:2], 1)[:, None])
+    with np.errstate(all="ignore"):
+        areas = np.linalg.det(_local_matrices(wcs, x, y)) / np.linalg.det(
+            3600 * wcs.pixel_scale_matrix[:2, :2]
+        )
+    if not (most := abs(areas - 1).max()) > _FLUX_DOUBT:
+        return ()
+    taken, other = ("one pointing", "a mosaic") if is_pointing else ("a mosaic", "one pointing")
+    remedy = override(MOSAIC, "T" if is_pointing else "F")
+    return (f"took the cube as {taken}: in {other}, fluxes would differ by up to {most:.1%} {remedy}",)
 
 
 def beam_on_sky(major: float, minor: float, angle: float) -> np.ndarray:

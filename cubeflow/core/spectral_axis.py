@@ -7,14 +7,11 @@ from typing import Self
 import astropy.units as u
 import numpy as np
 
+from cubeflow.core.channels import TYPE_NAMES
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import C_KMS
 
-_NAMES = {
-    **{"FREQ": "frequency", "VRAD": "radio velocity", "VOPT": "optical velocity", "VELO": "velocity"},
-    **{"WAVE": "wavelength", "AWAV": "air wavelength", "ZOPT": "redshift", "": "channel"},
-}
 _LABELS = {"Jy Hz": "Jy Hz", "Jy km/s": "Jy km/s", "K km/s": "K km/s", "M☉": "solMass"}
 _LABELS |= {"Jy/beam Hz": "Jy Hz / beam", "Jy/beam km/s": "Jy km / (beam s)"}
 
@@ -53,7 +50,7 @@ class SpectralAxis:
     @property
     def name(self) -> str:
         """In words."""
-        return _NAMES.get(self.kind, self.kind)
+        return TYPE_NAMES.get(self.kind, self.kind)
 
     @property
     def label(self) -> str:

@@ -8,12 +8,13 @@ import xarray as xr
 from astropy.io import fits
 
 from cubeflow.core.cube import as_cube
-from cubeflow.core.errors import CubeflowError, InputError
+from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import Voxels
 from cubeflow.io.formats import format_of
 from cubeflow.io.overrides import Overrides, override_cards
 from cubeflow.io.spectral_cube import from_spectral_cube
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.zarr.open_store import lazy_array
 
 
@@ -57,6 +58,7 @@ def open_cube(
     -------
     xarray.DataArray
         Dimensions (z, y, x). `cube.cubeflow.wcs`, `.beam` and `.unit` follow slicing and binning.
+        `wavelength` (Å), or `freq` (Hz) and `velocity` (km/s), are coordinates along z, for `sel`.
         An optical cube's variance is the lazy coordinate `variance`, and flagged voxels are NaN.
     """
     overrides = Overrides(hdu, stokes, override_cards(beam, seeing, rest_frequency, unit, cards))
@@ -80,6 +82,6 @@ def open_cube(
             )
         return format_of(path).open(path, overrides)
     except OSError as error:
-        raise InputError(f"{path}: cannot read it ({error.strerror})") from None
+        raise cannot(path, "read it", error).of_input(path) from None
     except CubeflowError as error:
         raise error.of_input(path) from None

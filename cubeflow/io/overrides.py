@@ -7,7 +7,8 @@ import astropy.units as u
 import xarray as xr
 
 from cubeflow.core.beams import beam_cards
-from cubeflow.core.cube import BEAM_COORDS, HEADER, cards_of
+from cubeflow.core.coordinates import spectral_names
+from cubeflow.core.cube import BEAM_COORDS, HEADER, as_cube, cards_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.cards import apply_overrides, header_text, is_read, parse_header
 from cubeflow.core.header.interpret import interpret
@@ -33,7 +34,8 @@ class Overrides(NamedTuple):
         text = header_text(header)
         if interpret(text).axes != interpret(cards_of(cube)).axes:
             raise CubeflowError("these cards would reorder the axes: apply them to the FITS file instead")
-        cube = cube.assign_coords({HEADER: ((), 0, cube[HEADER].attrs | {"cards": text})})
+        cube = cube.drop_vars(spectral_names(cube))
+        cube = as_cube(cube.assign_coords({HEADER: ((), 0, cube[HEADER].attrs | {"cards": text})}))
         if "BMAJ" in self.cards:
             cube = cube.drop_vars(BEAM_COORDS, errors="ignore")
         return cube.assign_attrs(units=self.cards["BUNIT"]) if "BUNIT" in self.cards else cube

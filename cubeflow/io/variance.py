@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -180,13 +180,6 @@ class _Rescaled(BlockReader):
 
     def __post_init__(self) -> None:
         self.shape = self.variance.shape
-
-    @property
-    def is_remote(self) -> bool:
-        return self.variance.is_remote
-
-    def keys(self, box: Box) -> set[Any]:
-        return self.variance.keys(box)
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block = self.variance.read(box, chunks) * self.factors[box.slices[0], None, None]

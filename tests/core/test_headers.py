@@ -127,6 +127,32 @@ def test_units_as_pipelines_spell_them(text, unit):
     assert parse_unit(text) == (unit and u.Unit(unit))
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "kind", "hz"),
+    [
+        ("ANGSTROMS", 6000.0, "AWAV", 4.99516e14),
+        ("Wavelength [nm]", 600.0, "AWAV", 4.99516e14),
+        ("MICRONS", 2.0, "WAVE", 1.49896e14),
+        ("MHZ", 1400.0, "FREQ", 1.4e9),
+        ("Freq (GHz)", 1.4, "FREQ", 1.4e9),
+        ("km/s", 0.01 * C_KMS, "VRAD", 0.99 * HI_HZ),
+    ],
+)
+def test_a_unit_as_the_type_of_the_axis(name, value, kind, hz):
+    got = geometry(CLEAN | {"CTYPE3": name, "CRVAL3": value, "CRPIX3": 1.0, "CDELT3": value / 1e4}, "CUNIT3")
+    assert (got.spectral_type, got.frequency(0)) == (kind, pytest.approx(hz, 1e-5))
+
+
+@pytest.mark.parametrize(("first", "form"), [(0, "d"), (1, "d"), (1, "03d")])
+def test_numbered_beams_count_from_their_first_card(tmp_path, first, form):
+    header = fits.Header(CLEAN)
+    for n in (0, 1, 3):  # the third channel is flagged
+        header.update({f"{key}{n + first:{form}}": (30 + n) / 3600 for key in ("BMAJ", "BMIN", "BPA")})
+    fits.writeto(tmp_path / "cube.fits", data := np.zeros((4, 5, 6), "f4"), header)
+    for cube in (cubeflow.open_cube(tmp_path / "cube.fits"), cubeflow.open_cube(data, header)):
+        np.testing.assert_allclose(cube.beam_major, [30, 31, 32, 33])
+
+
 def test_only_a_restoring_beam_is_taken_from_history():
     header = fits.Header({key: value for key, value in CLEAN.items() if key != "BMAJ"})
     header.add_history("AIPS   CLEAN BMAJ=  1.0000E-02 BMIN=  8.0000E-03 BPA=  30.00")
@@ -148,7 +174,7 @@ def test_only_a_restoring_beam_is_taken_from_history():
         ({"CTYPE3": "VOPT", "CRVAL3": 1500.0, "CDELT3": 8.2}, ["CUNIT3"], "--card CUNIT3=km/s"),
         ({"CTYPE3": "WAVE", "CRVAL3": 2.2, "CDELT3": 2e-4}, ["CUNIT3"], "--card CUNIT3=um"),
         ({"CTYPE3": "VOPT-F2W", "CUNIT3": "m/s"}, ["RESTFRQ"], "--rest-frequency"),
-        ({"CTYPE3": "WAVE-TAB"}, ["CDELT3"], "a table of values"),
+        ({"CTYPE3": "WAVE-TAB"}, ["CDELT3"], "the table is missing"),
         ({"CUNIT3": "km/s"}, [], "a FREQ axis cannot be in km / s"),
         ({"CUNIT3": "Qx"}, [], "CUNIT3 = 'Qx' is no known unit"),
         ({}, ["CDELT3"], "--card CDELT3"),
@@ -205,6 +231,7 @@ KEYS = [
 ]
 KEYS += ["CD1_1", "CD3_3", "PC1_2", "PC3_3", "PV2_1", "LONPOLE", "VELREF", "RESTWAV", "RADESYS", "SPECSYS"]
 KEYS += ["CTYPE4", "CASAMBM", "BMAJ1", "CELLSCAL", "DC-FLAG", "FSF00FNC", "GCOUNT", "HISTORY", "END"]
+KEYS += ["ALTRVAL", "DRVAL3", "SPECSYS3", "BMAJ0", "CFMOSAIC", "CFTABLE"]
 VALUES = [
     "",
     "0",
@@ -224,6 +251,7 @@ VALUES = [
 ]
 VALUES += [f"'{text}'" for text in ("", "x", "deg", "km/s", "nm", "K", "1/F", "GLON-CAR", "DEC--TAN", "RA")]
 VALUES += [f"'{text}'" for text in ("STOKES", "AWAV", "VELO-LSR", "FELO", "WAVE-LOG", "ZOPT", "\xe9\t")]
+VALUES += [f"'{text}'" for text in ("FREQ-OHEL", "FREQ-TAB")]
 EDITS = st.lists(st.tuples(st.sampled_from(KEYS), st.sampled_from([None, *VALUES])), min_size=1, max_size=3)
 
 

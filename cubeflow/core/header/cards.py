@@ -21,7 +21,9 @@ BEAM_CARDS = ("BMAJ", "BMIN", "BPA")
 REST_CARDS = ("RESTFRQ", "RESTFREQ", "FREQ0", "RESTWAV")
 FRAME_CARDS = ("RADESYS", "RADECSYS", "EQUINOX", "EPOCH")
 SCALING_CARDS = ("BSCALE", "BZERO", "BLANK")
-_OTHER_CARDS = ("BUNIT", "LONPOLE", "LATPOLE", "SPECSYS", "VELREF", "DC-FLAG", "CELLSCAL")
+MOSAIC = "CFMOSAIC"  # whether the cube was regridded, and is no single pointing
+_OTHER_CARDS = ("BUNIT", "LONPOLE", "LATPOLE", "DC-FLAG", "CELLSCAL", MOSAIC)
+_REST_FRAME_CARD = re.compile(r"(SPECSYS\d?|VELREF|ALTRVAL|ALTRPIX|VELR|DRVAL\d|DUNIT\d)$")
 _COMMENTARY = ("HISTORY", "COMMENT", "")
 _MOST_COMMENTARY = 1000  # AIPS writes tens of thousands, and the text travels with every task
 
@@ -29,7 +31,7 @@ _MOST_COMMENTARY = 1000  # AIPS writes tens of thousands, and the text travels w
 def is_read(key: str) -> bool:
     """Whether a card has any bearing on the cube."""
     known = (*BEAM_CARDS, *REST_CARDS, *FRAME_CARDS, *SCALING_CARDS, *_OTHER_CARDS)
-    patterns = (AXIS_CARD, MATRIX_CARD, PARAMETER_CARD, FSF_CARD)
+    patterns = (AXIS_CARD, MATRIX_CARD, PARAMETER_CARD, FSF_CARD, _REST_FRAME_CARD)
     return key in known or any(pattern.match(key) for pattern in patterns)
 
 

@@ -10,8 +10,9 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 from cubeflow.core.beams import header_beam
+from cubeflow.core.channels import Channels
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.header import sky_cards, spectral_cards
+from cubeflow.core.header import sky_cards, spectral_cards, spectral_table
 from cubeflow.core.header.cards import (
     AXIS_CARD,
     MATRIX_CARD,
@@ -33,11 +34,13 @@ _REDDEST = 3e5  # Å; a longer wavelength makes a radio cube
 
 
 @dataclass(frozen=True)
-class Description:
+class Description(Channels):
     """What a header says, in `notes` what had to be assumed, and in `faults` why it cannot be searched."""
 
     wcs: WCS  # axes: longitude, latitude, spectral; with PC and CDELT, and neither CD nor CROTA
     axes: tuple[int, int, int]  # the FITS axis numbers of z, y and x
+    naxis: int
+    shape: tuple[int | None, ...]  # (z, y, x), as far as the header states it
     beam: tuple[float, float, float] | None  # major and minor FWHM in arcsec, position angle in degrees
     unit: str
     notes: tuple[str, ...]
@@ -45,6 +48,7 @@ class Description:
     quantised: bool
     is_optical: bool
     seeing: Seeing | None
+    is_pointing: bool  # a beam then covers the same pixels everywhere, and otherwise the same solid angle
 
 
 @lru_cache(maxsize=64)
@@ -54,9 +58,9 @@ def interpret(text: str) -> Description:
     axes = _find_axes(header, notes)
     cards = _three_axes(header, axes, faults)
     sky_cards.mend(cards, header, axes, notes, faults)
-    spectral_cards.mend(cards, header, axes[0], notes, faults)
+    table = spectral_cards.mend(cards, header, axes[0], notes, faults)
     _check_axes(cards, axes, notes, faults)
-    wcs = _build(cards)
+    wcs = _build(cards, table)
     notes += sky_cards.cell_scale_notes(wcs, header, axes)
     beam, unit = header_beam(header, notes), text_in(header, "BUNIT")
     middle = (number_in(header, f"NAXIS{axes[0]}", 1) + 1) / 2
@@ -70,14 +74,31 @@ def interpret(text: str) -> Description:
     if optical:
         seeing = Seeing.typical(given, wavelength) if given else Seeing.from_cards(header)
     quantised = number_in(header, "BITPIX") > 0
-    return Description(wcs, axes, beam, unit, tuple(notes), tuple(faults), quantised, optical, seeing)
+    naxis, shape = (
+        int(number_in(header, "NAXIS")),
+        tuple(int(number_in(header, f"NAXIS{n}")) or None for n in axes),
+    )
+    return Description(
+        wcs,
+        axes,
+        naxis,
+        shape,
+        beam,
+        unit,
+        tuple(notes),
+        tuple(faults),
+        quantised,
+        optical,
+        seeing,
+        sky_cards.is_pointing(wcs, header),
+    )
 
 
 def _find_axes(header: fits.Header, notes: list[str]) -> tuple[int, int, int]:
     count = int(number_in(header, "NAXIS"))
     if not 3 <= count <= 9:
         raise CubeflowError(f"a cube needs three axes, and may have nine; this has {count}")
-    types = {n: text_in(header, f"CTYPE{n}").upper() for n in range(1, count + 1)}
+    types = {n: spectral_cards.split_unit(text_in(header, f"CTYPE{n}"))[0] for n in range(1, count + 1)}
     found = {
         role: next((n for n, name in types.items() if re.match(pattern, name)), None)
         for role, pattern in _AXIS_PATTERNS.items()
@@ -156,12 +177,12 @@ def _check_axes(cards: fits.Header, axes: tuple[int, int, int], notes: list[str]
             notes += [f"no {key}: assumed 0, as FITS does {override(key)}" for key in absent]
 
 
-def _build(cards: fits.Header) -> WCS:
+def _build(cards: fits.Header, table: np.ndarray | None) -> WCS:
     try:
         with warnings.catch_warnings(action="ignore"):
             wcs = WCS(cards)
             wcs.wcs.set()
             WCS(wcs.to_header()).deepcopy()  # as the writers and `Geometry` will
+            return wcs if table is None else spectral_table.tabulated(cards, table)
     except (ValueError, MemoryError, RuntimeError) as error:  # wcslib reports bad headers as any of these
         raise CubeflowError(f"the WCS is invalid: {str(error).strip().splitlines()[-1]}") from None
-    return wcs

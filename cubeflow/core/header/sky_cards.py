@@ -8,12 +8,16 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.header.cards import axis_unit, number_in, override, text_in
+from cubeflow.core.header.cards import MOSAIC, axis_unit, number_in, override, text_in
 
 LONGITUDE, LATITUDE = r"RA(-.*)?$|.LON|..LN", r"DEC(-.*)?$|.LAT|..LT"
 _DISTORTED = "gives a distortion, which is not applied: resample the cube, or do without it by"
 _SYSTEMS = {name: name for name in ("ICRS", "FK5", "FK4", "FK4-NO-E", "GAPPT")}
 _SYSTEMS |= {"J2000": "FK5", "B1950": "FK4"}
+_IMAGERS = re.compile(r"WSClean|DDFacet|CASA|AIPS", re.IGNORECASE)  # in ORIGIN
+_REGRIDDERS = re.compile(
+    r"linmos|mosaic|regrid|reproject|mProject|montage|swarp|FLATN|[HO]GEOM|LTESS", re.IGNORECASE
+)
 
 
 def mend(
@@ -51,6 +55,17 @@ def _frame(cards: fits.Header, header: fits.Header, notes: list[str]) -> None:
         cards["EQUINOX"] = float(year[0])
     if cards["CTYPE1"].startswith("RA") and not system and not year:
         notes.append(f"no EQUINOX or RADESYS: assumed ICRS {override('EQUINOX', 1950)}")
+
+
+def is_pointing(wcs: WCS, header: fits.Header) -> bool:
+    """Whether the cube is straight from an imager, which restores one beam in the plane of SIN."""
+    if MOSAIC in header:
+        if (stated := str(header[MOSAIC]).upper()) not in ("T", "TRUE", "1", "F", "FALSE", "0"):
+            raise CubeflowError(f"{MOSAIC} must be T or F, not {header[MOSAIC]!r}")
+        return wcs.has_celestial and stated[0] in "F0"
+    origin = text_in(header, "ORIGIN")
+    is_regridded = any(map(_REGRIDDERS.search, (origin, *header.get("HISTORY", ()))))
+    return wcs.wcs.ctype[0].endswith("-SIN") and bool(_IMAGERS.match(origin)) and not is_regridded
 
 
 def cell_scale_notes(wcs: WCS, header: fits.Header, axes: tuple[int, int, int]) -> list[str]:

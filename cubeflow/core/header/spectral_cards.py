@@ -6,28 +6,32 @@ import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
+from cubeflow.core.channels import SI_UNITS, interpolate
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.header import rest_frames, spectral_table
 from cubeflow.core.header.cards import REST_CARDS, axis_unit, number_in, override, text_in
 from cubeflow.core.quantities import C_KMS, parse_unit
 
-SI_UNITS = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m", "WAVN": "1/m", "ENER": "J"}
-SI_UNITS |= {"VRAD": "m/s", "VOPT": "m/s", "VELO": "m/s", "ZOPT": "", "BETA": ""}
 TYPES = "|".join((*SI_UNITS, "VEL", "FELO"))
 _TYPE_OF_UNIT = {"frequency": "FREQ", "length": "WAVELENGTH", "speed": "VELOCITY"}
-_AIPS_FRAMES = {"LSR": "LSRK", "HEL": "BARYCENT", "OBS": "TOPOCENT", "LSD": "LSRD"}
-_VELREF_FRAMES = dict(enumerate((*_AIPS_FRAMES.values(), "GEOCENTR", "SOURCE", "GALACTOC"), 1))
 _FINEST_STEP = 50  # m/s; a bare step below this is more often in km/s
 _LONGEST = 0.3  # m; a bare wavelength above this is more often in µm or nm
 _SHORTEST = 900  # Å; as a bare wavelength in metres it would be absurd
 
 
-def mend(cards: fits.Header, header: fits.Header, axis: int, notes: list[str], faults: list[str]) -> None:
-    """Give axis 3 of `cards` the type, unit, frame and rest frequency of the file's `axis`."""
-    written, unit = text_in(header, f"CTYPE{axis}").upper(), axis_unit(header, axis)
+def mend(
+    cards: fits.Header, header: fits.Header, axis: int, notes: list[str], faults: list[str]
+) -> np.ndarray | None:
+    """Give axis 3 of `cards` the type, unit, frame and rest frequency of the file's `axis`.
+
+    If that axis is a table, gives each channel's value in SI units.
+    """
+    (written, implied), table = split_unit(text_in(header, f"CTYPE{axis}")), None
+    unit = axis_unit(header, axis) or implied
     if rest_hz := _rest_frequency(header):
         cards["RESTFRQ"] = rest_hz
     if written.endswith("-TAB"):
-        raise CubeflowError(f"CTYPE{axis} = {written} is a table of values: resample the axis to even steps")
+        written, table = written.removesuffix("-TAB"), _table(cards, header, axis)
     if written[:4] in ("", "LINE", "LAMB", "WAVE", "AWAV"):
         written, unit = _wavelengths(cards, header, written, unit, axis, notes)
     name = _standard_type(written, unit, header, axis, notes)
@@ -45,9 +49,43 @@ def mend(cards: fits.Header, header: fits.Header, axis: int, notes: list[str], f
         cards.update({key: unit.to(standard) * cards[key] for key in ("CRVAL3", "CDELT3") if key in cards})
         if "CDELT3" not in cards and cards.get("PC3_3", 1) != 1:
             cards["CDELT3"] = unit.to(standard)
+        table = None if table is None else table * unit.to(standard)
     cards["CTYPE3"], cards["CUNIT3"] = name, SI_UNITS.get(name[:4], "")
-    if frame := _frame(header, written, name):
-        cards["SPECSYS"] = frame
+    rest_frames.mend(cards, header, axis, notes)
+    return table if name else None
+
+
+def split_unit(ctype: str) -> tuple[str, u.UnitBase | None]:
+    """An axis's type, and the spectral unit that some programs write after it or in its place.
+
+    >>> split_unit("ANGSTROMS"), split_unit("Freq [MHz]"), split_unit("VELO-LSR")
+    (('WAVELENGTH', Unit("Angstrom")), ('FREQ', Unit("MHz")), ('VELO-LSR', None))
+    """
+    for name, text in (("", ctype), *re.findall(r"^(.+?)[ _(\[]+([^)\]]+)", ctype)):
+        if (unit := parse_unit(text)) and (kind := type_of_unit(unit)):
+            return name.upper() or kind, unit
+    return ctype.upper(), None
+
+
+def type_of_unit(unit: u.UnitBase | None) -> str:
+    """The type of axis that a unit implies; empty if it is no spectral one."""
+    return next((name for kind, name in _TYPE_OF_UNIT.items() if unit and unit.physical_type == kind), "")
+
+
+def _table(cards: fits.Header, header: fits.Header, axis: int) -> np.ndarray:
+    """Each channel's value in a -TAB axis. `cards` get the first value and step, as if it were linear."""
+    index, values = spectral_table.unpacked(header, axis)
+    count = int(number_in(header, f"NAXIS{axis}", len(values)))
+    places = cards.get("CRVAL3", 0) + _step(cards) * (1 + np.arange(max(count, 2)) - cards.get("CRPIX3", 0))
+    rows = interpolate(places[:count], index, np.arange(len(index)))
+    if not _step(cards) or rows.min() < -0.5 or rows.max() > len(index) - 0.5:
+        raise CubeflowError(
+            f"axis {axis} runs past its table of {len(index)} values: check CRVAL{axis} and CRPIX{axis}"
+        )
+    table = interpolate(places, index, values)
+    cards.update(CRVAL3=table[0], CRPIX3=1.0, CDELT3=table[1] - table[0], PC3_3=1.0)
+    del cards["PV3_*"]
+    return table
 
 
 def _rest_frequency(header: fits.Header) -> float:
@@ -87,7 +125,7 @@ def _standard_type(
 ) -> str:
     """A type of the standard, or FELO; empty for bare channels."""
     if not re.match(TYPES, name):
-        name = next((new for kind, new in _TYPE_OF_UNIT.items() if unit and unit.physical_type == kind), "")
+        name = type_of_unit(unit)
     if name.startswith("WAVEL") and unit in (u.AA, u.nm):
         notes.append(f"assumed wavelengths in air (--card CTYPE{axis}=WAVE makes them vacuum)")
         return "AWAV-LOG" if name.endswith("-LOG") else "AWAV"
@@ -115,12 +153,3 @@ def _unclear_unit(cards: fits.Header, header: fits.Header, unit: u.UnitBase, axi
     else:
         return []
     return [f"no CUNIT{axis}, and {value} is ambiguous: give --card CUNIT{axis}={units}"]
-
-
-def _frame(header: fits.Header, written: str, name: str) -> str | None:
-    if stated := text_in(header, "SPECSYS").upper():
-        return stated
-    if re.fullmatch("FREQ-[OR](HEL|LSR)", written):  # GIPSY's suffix is about its second axis, in DRVAL
-        return "TOPOCENT"
-    by_velref = _VELREF_FRAMES.get(int(number_in(header, "VELREF")) % 256) if name.startswith("V") else None
-    return by_velref or _AIPS_FRAMES.get(written[5:][-3:])

@@ -19,6 +19,7 @@ from astropy.table import Table
 from cubeflow.core.cube import cards_of
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.header import spectral_table
 from cubeflow.core.header.cards import parse_header
 from cubeflow.core.sky_positions import column
 from cubeflow.io.fits.opening import RECORD
@@ -28,7 +29,7 @@ PRODUCTS_VERSION = 1
 Columns = dict[str, tuple[Any, str | None, str]]  # values, unit, and type such as f8 or S12
 _BITPIX = {"u1": 8, "i2": 16, "i4": 32, "f4": -32, "f8": -64}
 _TFORM = {"i4": "J", "f4": "E", "f8": "D"}
-_AXIS_CARD = re.compile(r"(CTYPE|CRVAL|CDELT|CUNIT|PV|PC)(\d)(?:_(\d+))?$")
+_AXIS_CARD = re.compile(r"(CTYPE|CRVAL|CDELT|CUNIT|PV|PS|PC)(\d)(?:_(\d+))?$")
 _KEPT = ("OBJECT", "TELESCOP", "INSTRUME", "OBSERVER")
 _SKY_CARDS = ("LONPOLE", "LATPOLE", "RADESYS", "EQUINOX", "BMAJ", "BMIN", "BPA", "FSF")
 
@@ -120,10 +121,12 @@ def table_of(columns: Columns) -> Table:
 
 def write_table(file: IO[bytes], columns: Columns, text: str) -> None:
     """Append a table."""
-    rows = np.rec.fromarrays([np.asarray(values).astype(f">{kind}") for values, _, kind in columns.values()])
+    arrays = [np.asarray(values).astype(f">{kind}") for values, _, kind in columns.values()]
+    rows = np.rec.fromarrays(arrays, [(f"f{n}", each.dtype, each.shape[1:]) for n, each in enumerate(arrays)])
     described: dict[str, Any] = {"TFIELDS": len(columns)}
     for n, (name, (_, unit, kind)) in enumerate(columns.items(), 1):
-        described |= {f"TTYPE{n}": name, f"TFORM{n}": _TFORM.get(kind, f"{kind[1:]}A"), f"TUNIT{n}": unit}
+        form = "".join(map(str, arrays[n - 1].shape[1:])) + _TFORM.get(kind, f"{kind[1:]}A")
+        described |= {f"TTYPE{n}": name, f"TFORM{n}": form, f"TUNIT{n}": unit}
     shape = len(rows), rows.itemsize
     file.write(head(shape, "u1", cards(described) + text, primary=False, kind="BINTABLE"))
     file.write(rows.tobytes().ljust(padded(rows.nbytes), b"\0"))
@@ -148,7 +151,7 @@ class Headers:
         self.unit: str | None = (cube.attrs.get("units") if unit is None else unit_text(unit)) or None
         self.squared_unit = None if unit is None else unit_text(unit**2)
         self.values = {key: original[key] for key in _KEPT if isinstance(original.get(key), str)}
-        dropped = ("NAXIS", "WCSAXES", "CRPIX", "CDELT", "PC", "MJDREF", "BUNIT")
+        dropped = ("NAXIS", "WCSAXES", "CRPIX", "CDELT", "PC", "MJDREF", "BUNIT", spectral_table.CARD)
         self.values |= {k: v for k, v in geometry.header.items() if not k.startswith(dropped)}
         # Many programs read CDELT alone, so it holds the step, and PC only the rotation.
         matrix = wcs.get_cdelt()[:, None] * wcs.get_pc()
@@ -157,7 +160,8 @@ class Headers:
             self.values |= {f"PC{i + 1}_{j + 1}": rotation[i, j] for i, j in np.ndindex(3, 3)}
         self.values |= {f"CDELT{n}": step for n, step in enumerate(steps, 1)}
         if geometry.is_optical:
-            self.values |= {key: round(1e10 * self.values[key], 9) for key in ("CRVAL3", "CDELT3")}
+            lengths = ("CRVAL3", "CDELT3") if geometry.table is None else ()  # else they count its rows
+            self.values |= {key: round(1e10 * self.values[key], 9) for key in lengths}
             self.values["CUNIT3"] = "Angstrom"
         for n in (1, 2, 3):
             self.values.setdefault(f"CTYPE{n}", "")
@@ -201,6 +205,14 @@ class Headers:
             "POL": (np.zeros(len(major)), None, "i4"),
         }
         write_table(file, columns, cards({"EXTNAME": "BEAMS", "NCHAN": len(major), "NPOL": 1}))
+
+    def write_axis_table(self, file: IO[bytes]) -> None:
+        """Append the table that the cards of a -TAB axis point at, if the cube has one."""
+        if (values := self.geometry.table) is not None:
+            unit = self.values.get("CUNIT3")
+            values = 1e10 * values if self.geometry.is_optical else values
+            shape = {"EXTNAME": spectral_table.EXTENSION, "TDIM1": f"(1,{len(values)})"}
+            write_table(file, {self.values["PS3_1"]: (values[None], unit, "f8")}, cards(shape))
 
     @property
     def beam_table(self) -> dict[str, Any]:

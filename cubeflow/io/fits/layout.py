@@ -23,7 +23,7 @@ from cubeflow.core.quantities import parse_unit
 from cubeflow.io.fits.companions import OTHER_NAMES
 
 _NOT_DATA = re.compile(rf"(.*[\W_])?({'|'.join(OTHER_NAMES)})$")
-_INHERITED = (BEAM_CARDS, REST_CARDS, FRAME_CARDS, ("SPECSYS",), ("BUNIT",))
+_INHERITED = (BEAM_CARDS, REST_CARDS, FRAME_CARDS, ("SPECSYS", "SPECSYS3"), ("BUNIT",))
 
 
 def _is_cube(hdu: Any) -> bool:

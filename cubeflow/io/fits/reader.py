@@ -27,8 +27,10 @@ from cubeflow.core.header.interpret import interpret
 from cubeflow.core.seeing import FSF_CARD
 from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.fits import companions, layout
+from cubeflow.io.fits.axis_table import add_axis_table
 from cubeflow.io.fits.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.storage.ranges import fetch, mapped
 from cubeflow.io.zarr.store import out_of_sight
 
@@ -70,6 +72,7 @@ class FitsReader(BlockReader):
             index = self._choose_hdu(hdus, hdu)
             header, self.file_shape = layout.full_header(hdus, index), hdus[index].shape
             apply_overrides(header, overrides)
+            add_axis_table(hdus, header)
             self._point_at(hdus, index, header)
             description = interpret(header_text(header, lambda key: not FSF_CARD.match(key)))
             self.axes = [len(self.file_shape) - number for number in description.axes]
@@ -161,9 +164,10 @@ class FitsReader(BlockReader):
             block = self._read(box)
         except FileNotFoundError:
             raise out_of_sight(self.path) from None
-        except (OSError, EOFError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise CubeflowError(f"{self.path}: cannot read it ({cause})") from None
+        except OSError as error:
+            raise cannot(self.path, "read it", error) from None
+        except EOFError as error:
+            raise CubeflowError(f"{self.path}: cannot read it ({error})") from None
         except CubeflowError as error:
             raise error.about(self.path) from None
         if self.flags is not None:
@@ -219,6 +223,6 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
             data_end(image)
             return image.data.astype("float32").reshape(image.shape[-2:])
     except OSError as error:
-        raise CubeflowError(f"{file}: cannot read it ({error.strerror})") from None
+        raise cannot(file, "read it", error) from None
     except CubeflowError as error:
         raise error.about(file) from None

@@ -18,6 +18,7 @@ from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.cube import open_cube
 from cubeflow.io.fits import hdus
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.variance import stated_variance
 
 _NARROW = {"bool": "u1", "uint8": "u1", "int16": "i2"}
@@ -68,6 +69,7 @@ def write_fits(
             _append_voxels(file, variance, text, variance.reader.dtype.str[1:])
         if headers.beam_table:
             headers.write_beams(file)
+        headers.write_axis_table(file)
     return path
 
 
@@ -133,4 +135,4 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise CubeflowError(f"{path}: cannot write there ({error.strerror or error})") from None
+        raise cannot(path, "write there", error) from None
