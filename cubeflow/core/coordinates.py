@@ -24,7 +24,7 @@ def coordinates(description: Description, pixels: Mapping[str, np.ndarray]) -> d
     """Those of a cube whose voxels lie at these pixels of the header."""
     coords = {}
     for dim, values in pixels.items():
-        coords[dim] = xr.Variable(dim, values, {"long_name": _NAMES[dim], _AXIS: dim})
+        coords[dim] = xr.Variable(dim, values, {"long_name": _NAMES[dim], _AXIS: dim}, {_AXIS: dim})
         coords[PIXEL_COORDS[dim]] = xr.Variable(dim, values, {"long_name": f"{_NAMES[dim]} of the header"})
     for name, (values, unit, label) in description.physical(pixels["z"]).items():
         coords[name] = xr.Variable("z", values, {"long_name": label, "units": unit, _AXIS: name})
@@ -35,7 +35,7 @@ def with_loaded_coords(array: xr.DataArray) -> xr.DataArray:
     """The array with its coordinates along one axis in memory, although `chunk` makes them lazy too."""
     loaded = {}
     for name, each in array.coords.variables.items():
-        if each.ndim == 1 and each.chunks is not None:
+        if each.ndim == 1 and hasattr(each.data, "dask"):
             # These few numbers need no cluster, unless `persist` has left them on one, as futures.
             is_persisted = any(hasattr(task, "client") for task in each.data.dask.values())
             loaded[name] = each.compute(scheduler=None if is_persisted else "synchronous")
@@ -60,15 +60,25 @@ def pixel_coordinate(array: xr.DataArray, axis: str) -> xr.Variable:
     if PIXEL_COORDS[axis] in coords:
         return coords[PIXEL_COORDS[axis]]
     # Arithmetic drops the copy if the operands differ in it, as in `cube - cube[0]`.
-    own = [each for each in coords.values() if each.attrs.get(_AXIS) == axis]
+    own = [each for each in coords.values() if each.attrs.get(_AXIS) == axis and not _is_renumbered(each)]
     if not is_tracked(array) and axis in coords:  # as in a store of version 1
         own = [coords[axis]]
     if not own or own[0].dtype.kind not in "fiu" or "units" in own[0].attrs:
         raise CubeflowError(
             f"the cube has lost the coordinates {axis} and {PIXEL_COORDS[axis]}, which place its "
-            f"{_NAMES[axis]}s in the header: keep them, or give open_cube the header of the cube as it is"
+            f"{_NAMES[axis]}s in the header: keep them, bin with `coarsen`, or give open_cube the header "
+            "of the cube as it is"
         )
     return own[0]
+
+
+def _is_renumbered(pixels: xr.Variable) -> bool:
+    """Whether pixel numbers may have been computed from others, as by `groupby(cube.z // 2)`.
+
+    That keeps their attributes and loses their encoding. So does `coarsen`, whose steps exceed 1.
+    """
+    is_binned = pixels.dtype.kind == "f" and (abs(np.diff(pixels.values)) > 1).all()
+    return _AXIS not in pixels.encoding and not is_binned
 
 
 def corrections(cube: xr.DataArray, description: Description) -> tuple[dict[str, xr.Variable], list[str]]:
@@ -85,9 +95,7 @@ def corrections(cube: xr.DataArray, description: Description) -> tuple[dict[str,
         elif not _agree(own.values, right.values, is_pixels):
             changes[name] = right
             wrong.append(name)
-        elif own.isnull().any() or (
-            name in cube.dims and (name not in cube.xindexes or _AXIS not in own.attrs)
-        ):
+        elif np.isnan(own.values).any() or (name in cube.dims and not _is_as_made(cube, name)):
             changes[name] = right
     if spectral and set(spectral) <= set(wrong):
         raise CubeflowError(
@@ -95,6 +103,12 @@ def corrections(cube: xr.DataArray, description: Description) -> tuple[dict[str,
             "were joined, or it was edited: drop it, or change the header with open_cube(cube, cards=...)"
         )
     return changes, wrong
+
+
+def _is_as_made(cube: xr.DataArray, dim: str) -> bool:
+    """Whether a dimension's coordinate has its index, and both marks that `pixel_coordinate` looks for."""
+    own = cube.coords.variables[dim]
+    return dim in cube.xindexes and _AXIS in own.attrs and _AXIS in own.encoding
 
 
 def _continued(pixels: np.ndarray) -> np.ndarray:

@@ -140,6 +140,14 @@ def test_one_such_edit_is_never_refused(indices, name, axis):
     assert_placed([edited(each, [("slice", axis), (name, axis)]) for each in indices])
 
 
+def test_channels_that_groupby_has_renumbered_are_refused(indices):
+    cube = indices[0]
+    with pytest.raises(CubeflowError, match="bin with `coarsen`"):
+        Geometry.of(cube.groupby(cube.z // 2).mean())
+    for part in (cube[4:], cube.sel(freq=slice(1.303e9, None)) * 2, cube.coarsen(z=2).mean()):
+        assert (part - part[0]).cubeflow.header == part.cubeflow.header
+
+
 def test_shifting_moves_the_voxels_and_not_the_coordinates(indices):
     for moved in (indices[0].shift(z=3), indices[0].roll(x=3)):
         assert moved.cubeflow.header == indices[0].cubeflow.header
