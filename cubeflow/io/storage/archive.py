@@ -52,10 +52,8 @@ class Archive:
         arrays = {"format_version": FORMAT_VERSION, **dict(_flatten(self.content, ""))}
         with zipfile.ZipFile(path, "w", compresslevel=1) as archive:
             for name, value in arrays.items():
-                # Measured values hardly compress, and masks do.
-                archive.compression = (
-                    zipfile.ZIP_STORED if np.asarray(value).dtype.kind == "f" else zipfile.ZIP_DEFLATED
-                )
+                is_float = np.asarray(value).dtype.kind == "f"  # measured values hardly compress; masks do
+                archive.compression = zipfile.ZIP_STORED if is_float else zipfile.ZIP_DEFLATED
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     np.save(file, np.asarray(value), allow_pickle=False)
 

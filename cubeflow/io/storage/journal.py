@@ -38,10 +38,9 @@ class Journal:
             try:
                 data = (self.folder / file).read_bytes()
                 body = data[len(_MAGIC) + 32 :]
-                results = (
-                    dict(unpack(body)) if data.startswith(_MAGIC + hashlib.sha256(body).digest()) else {}
-                )
-                known = {name: unpack(each) for name, each in results.items() if name in wanted}
+                if not data.startswith(_MAGIC + hashlib.sha256(body).digest()):
+                    continue
+                known = {name: unpack(each) for name, each in dict(unpack(body)).items() if name in wanted}
             except (OSError, ValueError, TypeError, KeyError):
                 continue
             wanted -= known.keys()

@@ -2,38 +2,24 @@
 
 import errno
 import os
-import re
 import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self
 
 import fsspec
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.execute import seconds
-from cubeflow.io.storage.outage import Backoff, as_refusal, cannot, s3_code
+from cubeflow.io.storage.outage import cannot
+from cubeflow.io.storage.server import Server, s3_code
+from cubeflow.io.storage.urls import censor, check_write_url, public_name
 
 PARTIAL = ".partial"  # starts the name of whatever is still being written
-_SECRET = re.compile(r"(?<=://)(?:[^/]*|[^/@:]+:(?!\d+/)[^@]*)@|\?.*")
-_AMBIGUOUS_PASSWORD = re.compile(r"://[^/@:]+:(?!\d+/)[^@]*@[^/]*/[^?]*@")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
 _PAST_THE_END = ("InvalidRange", "416")
-_KEYS_ADVICE = "check the keys, on any workers too"
-_NO_RETRY = (FileNotFoundError, IsADirectoryError, NotADirectoryError, NotImplementedError)
-
-
-@dataclass
-class _Server:
-    """The state of a server, shared by a location and all that are derived from it."""
-
-    answered: bool = False
-    # For files that have no ETag or time. It is random, so a later run counts them as changed.
-    unknown_version: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Location(str):
@@ -45,7 +31,7 @@ class Location(str):
 
     url: str  # in full; absolute for a local path
     is_local: bool
-    _server: _Server
+    _server: Server
 
     def __new__(cls, path: str | os.PathLike[str]) -> Self:
         if isinstance(path, cls):
@@ -55,22 +41,11 @@ class Location(str):
             if ":/" in text and text.partition(":/")[0] in fsspec.available_protocols():
                 raise CubeflowError("give a URL as a string with both slashes: pathlib drops one")
             url = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on a loop of links)
-            return cls._make(text, url, True, _Server())
-        protocol, _, rest = text.partition("://")
-        is_s3 = protocol in ("s3", "s3a")
-        if not rest.strip("/") or (is_s3 and rest.startswith("/")):  # as a shell makes of an unset variable
-            raise CubeflowError(f"a URL needs a bucket or a host after {protocol}://")
-        if _AMBIGUOUS_PASSWORD.search(text):
-            raise CubeflowError("it is not clear where this URL's password ends: write any other @ as %40")
-        place = cls._make(_SECRET.sub("", text).rstrip("/"), text.rstrip("/"), False, _Server())
-        if is_s3 and _SECRET.match(text, len(text) - len(rest)):
-            raise CubeflowError(f"{place}: give the keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-        if is_s3 and "::" in text:
-            raise CubeflowError(f"{place}: a key cannot hold ::, which fsspec takes for a chain of URLs")
-        return place
+            return cls._make(text, url, True, Server())
+        return cls._make(public_name(text), text.rstrip("/"), False, Server())
 
     @classmethod
-    def _make(cls, text: str, url: str, is_local: bool, server: _Server) -> Self:
+    def _make(cls, text: str, url: str, is_local: bool, server: Server) -> Self:
         place = str.__new__(cls, text)
         place.url, place.is_local, place._server = url, is_local, server
         return place
@@ -102,59 +77,16 @@ class Location(str):
         """Run `request(filesystem, path)`, and repeat it through an outage."""
         if self.is_local:
             return request(fsspec.filesystem("file"), self.url)
-        backoff = Backoff("/".join(self.split("/")[:3]), seconds("storage-timeout", "2m"))
-        was_refused = False
-        while True:
-            try:
-                filesystem, path = fsspec.url_to_fs(self.url)
-                filesystem.invalidate_cache()  # other processes write here too
-                result = request(filesystem, path)
-            except CubeflowError:
-                raise
-            except ImportError as error:
-                raise CubeflowError(f"{self}: {error}; for s3://, install cubeflow's extra [s3]") from None
-            except Exception as error:  # the clients of object stores share no base class
-                if refusal := as_refusal(error):
-                    if was_refused:
-                        raise self._as_os_error(refusal) from None
-                    # A cached client keeps the keys that it started with, which may since have been renewed.
-                    protocol = self.partition("://")[0].rpartition("::")[2]
-                    fsspec.get_filesystem_class(protocol).clear_instance_cache()
-                    was_refused = True
-                    continue
-                failure = self._as_os_error(error)
-                if (
-                    isinstance(error, _NO_RETRY)
-                    or not self._server.answered
-                    or not backoff.wait(failure.strerror)
-                ):
-                    self._server.answered |= isinstance(error, FileNotFoundError)
-                    raise failure from None
-            else:
-                self._server.answered = True
-                backoff.answered()
-                return result
-
-    def _as_os_error(self, error: Exception) -> OSError:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
-        if isinstance(error, PermissionError):
-            return PermissionError(errno.EACCES, f"{self.censor(cause).rstrip('.')}; {_KEYS_ADVICE}")
-        # An unknown protocol, a bad bucket name or missing keys are mistakes, and not outages.
-        is_mistake = isinstance(error, ValueError) or type(error).__name__.endswith("CredentialsError")
-        code = errno.EINVAL if is_mistake or getattr(error, "errno", None) == errno.EINVAL else errno.EIO
-        return OSError(errno.ENOENT if isinstance(error, FileNotFoundError) else code, self.censor(cause))
+        return self._server.call(request, self.url, self)
 
     def censor(self, message: str) -> str:
         """A library's message without the secret parts of the URL."""
-        message = re.sub(r"\?\S*=\S*|(?<=://)[^/\s]*@", "", message)
-        for part in re.split("[?&:@]", "&".join([] if self.is_local else _SECRET.findall(self.url))):
-            message = message.replace(part, "***") if len(part) > 3 else message
-        return message
+        return censor(message, "" if self.is_local else self.url)
 
     def info(self) -> dict[str, Any] | None:
         """What fsspec knows of it, such as `type` and `size`; None if it does not exist."""
         try:
-            return dict(self.call(lambda filesystem, path: filesystem.info(path)))
+            return self.call(lambda filesystem, path: filesystem.info(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -189,14 +121,8 @@ class Location(str):
 
     def tree(self) -> dict[str, tuple[int, str]]:
         """The size and version of each file in a folder or below it, by its relative name."""
-
-        def find(filesystem: Any, path: str) -> dict[str, tuple[int, str]]:
-            found = filesystem.find(path, detail=True)
-            return {
-                name[len(path) + 1 :]: (info["size"], self._version(info)) for name, info in found.items()
-            }
-
-        return dict(self.call(find))
+        root, found = self.call(lambda filesystem, path: (path, filesystem.find(path, detail=True)))
+        return {name[len(root) + 1 :]: (info["size"], self._version(info)) for name, info in found.items()}
 
     def names(self) -> list[str]:
         """What a folder holds; nothing if it does not exist."""
@@ -206,7 +132,7 @@ class Location(str):
             return sorted(name.rpartition("/")[2] for name in names if name != path)
 
         try:
-            return list(self.call(children))
+            return self.call(children)
         except FileNotFoundError:
             return []
 
@@ -236,7 +162,7 @@ class Location(str):
         parts = self.call(fetch)
         if any(len(part) != stop - start for part, start, stop in zip(parts, starts, stops, strict=True)):
             raise EOFError("it is truncated, or its server does not serve ranges of bytes")
-        return list(parts)
+        return parts
 
     def check_writable(self) -> None:
         """Raise for what would stop a write within this folder, as far as that shows without one."""
@@ -252,7 +178,7 @@ class Location(str):
                 with suppress(PermissionError):  # keys may be good for a part of a bucket only
                     filesystem.info(path.partition("/")[0])
 
-        self._check_name()
+        check_write_url(self.url, self)
         try:
             self.call(visit_bucket)
         except FileNotFoundError:
@@ -267,16 +193,11 @@ class Location(str):
             (probe := self / f"{PARTIAL}-{uuid.uuid4().hex}").write_bytes(b"")
             probe.remove()
 
-    def _check_name(self) -> None:
-        if re.search(r"[*?\[]", self.url):  # fsspec would remove whatever the pattern matches
-            raise CubeflowError(f"{self}: a URL to write to cannot hold *, ? or [")
-        if re.match(r"s3a?://.*/\.{0,2}/", f"{self.url}/"):  # which one server keeps, and another tidies
-            raise CubeflowError(f"{self}: a key to write to cannot hold //, /./ or /../")
-
     def write_bytes(self, data: bytes) -> None:
         """Write a file, which on a disk or an object store appears whole or not at all."""
         if not self.is_local:
-            return self._upload(lambda filesystem, path: filesystem.pipe_file(path, data))
+            self._upload(lambda filesystem, path: filesystem.pipe_file(path, data))
+            return
         path = Path(self.url)
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = path.with_name(f"{PARTIAL}-{uuid.uuid4().hex}")
@@ -285,7 +206,6 @@ class Location(str):
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
-        return None
 
     def take(self, file: Path) -> None:
         """Move a file here from the same disk, or upload it."""
@@ -296,7 +216,7 @@ class Location(str):
             self._upload(lambda filesystem, path: filesystem.put_file(str(file), path))
 
     def _upload(self, send: Callable[[Any, str], Any]) -> None:
-        self._check_name()
+        check_write_url(self.url, self)
 
         def upload(filesystem: Any, path: str) -> None:
             if not filesystem.async_impl:  # object stores have no folders, and would make a bucket
@@ -333,7 +253,7 @@ class Location(str):
 
         with suppress(FileNotFoundError):
             if not self.is_local:
-                self._check_name()
+                check_write_url(self.url, self)
                 self.call(delete)
             elif (path := Path(self.url)).is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

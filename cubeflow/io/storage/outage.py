@@ -1,4 +1,4 @@
-"""Tell an outage from a refusal, and wait out an outage. All threads of a process wait as one."""
+"""Wait out an outage. All threads of a process wait as one."""
 
 import errno
 import logging
@@ -13,24 +13,6 @@ log = logging.getLogger("cubeflow")
 _LONGEST_PAUSE = 5.0  # seconds
 _OUTAGE_GAP = 2 * _LONGEST_PAUSE  # failures further apart than this belong to separate outages
 _TEMPORARY = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
-_BAD_TOKEN = {"InvalidToken", "TokenRefreshRequired"}  # S3's codes, which s3fs takes for invalid arguments
-
-
-def s3_code(error: BaseException) -> str | None:
-    """The code with which an S3 server answered, such as "InvalidRange", if s3fs raised this error."""
-    response = getattr(error.__cause__, "response", None)
-    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-
-
-def as_refusal(error: Exception) -> PermissionError | None:
-    """The error as a `PermissionError`, if it means that the server refused the keys."""
-    if {getattr(each, "status", None) for each in (error, error.__cause__)} & {401, 403}:
-        return PermissionError("Forbidden")  # over HTTP, which fsspec may report as not found
-    if s3_code(error) == "400":  # the answer to HEAD has no body to say more
-        return PermissionError("Bad Request, as for an expired token")
-    if s3_code(error) in _BAD_TOKEN:
-        return PermissionError(*error.args)
-    return error if isinstance(error, PermissionError) else None
 
 
 def cannot(place: object, action: str, error: OSError, advice: str = "") -> CubeflowError:
