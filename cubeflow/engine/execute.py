@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -49,13 +49,18 @@ def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 @contextmanager
-def progress_bars(show: bool) -> Iterator[None]:
-    """Within this context, every stage that takes a while shows a bar."""
-    token = _show_progress.set(show or _show_progress.get())
+def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Within this context, the variable has this value."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _show_progress.reset(token)
+        variable.reset(token)
+
+
+def progress_bars(show: bool) -> AbstractContextManager[None]:
+    """Within this context, every stage that takes a while shows a bar."""
+    return holding(_show_progress, show or _show_progress.get())
 
 
 def run_graph(label: str, graph: Any, keys: list[Any], keep: Callable[[Any, Any], None]) -> None:

@@ -56,7 +56,7 @@ class Voxels:
         if own and not any(voxels.is_foreign for voxels in own.values()):
             reader = edited_reader(data, lambda each: own[id(each)].reader if id(each) in own else None)
             if reader is not None:
-                return cls(reader).then(reader, *own.values())
+                return cls(reader, tuple(array for each in own.values() for array in each.arrays))
         return cls(DaskReader(data.name, data.chunks), (data,))
 
     @property
@@ -201,8 +201,8 @@ def _apply(setup: _Setup, pairs: list[tuple[Box, Any]], chunks: Chunks) -> list[
     return [setup.function(lambda part: setup.reader.read(part, chunks), *pair) for pair in pairs]
 
 
-def _merge(then: Callable[[list[Any]], Any], *results: list[Any]) -> list[Any]:
-    return [_finish(then, *results)]
+def _merge(combine: Callable[[list[Any]], Any], *groups: list[Any]) -> list[Any]:
+    return [_finish(combine, *groups)]
 
 
 def _finish(finish: Callable[[list[Any]], Any], *groups: list[Any]) -> Any:

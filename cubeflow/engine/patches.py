@@ -17,6 +17,12 @@ def sky_cells(size: int, count: int) -> list[Span]:
     return list(pairwise(at * size // count for at in range(count + 1)))
 
 
+def patch_spans(size: int, count: int, side: int) -> list[Span]:
+    """A patch in the middle of each of those parts."""
+    starts = ((2 * at + 1) * size // (2 * count) - side // 2 for at in range(count))
+    return [(start, start + side) for start in starts]
+
+
 def room_for(voxels: Voxels, patch: Box, cell: Box) -> Box:
     """Where a patch may move: within its cell of the sky. In a foreign array that would load the cell."""
     return patch if voxels.is_foreign else patch.union(cell)
@@ -27,12 +33,11 @@ def read_patch(read: ReadBox, room: Box, patch: Box, has_data: Callable[..., np.
     block = read(patch)
     if room == patch or (share := has_data(block[:: -(-len(block) // 8)]).any(0).mean()) >= _LEAST_SHARE:
         return block
-    depth, *size = patch.shape
-    planes, best = {patch.start[0] + depth * third // 3 for third in (1, 2)}, patch
-    for piece in room.pieces((depth, *size)):
+    planes, best = {patch.start[0] + patch.shape[0] * third // 3 for third in (1, 2)}, patch
+    for piece in room.pieces(patch.shape):
         start = np.minimum(piece.start, np.subtract(room.stop, patch.shape))
         other = Box.of(start, start + patch.shape)
-        seen = [has_data(read(Box((z, *other.start[1:]), (z + 1, *other.stop[1:])))) for z in planes]
+        seen = [has_data(read(other.planes(z, z + 1))) for z in planes]
         if (fill := np.any(seen, axis=0).mean()) > share:
             best, share = other, fill
         if share == 1:

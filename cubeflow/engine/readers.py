@@ -175,9 +175,8 @@ class Overlap(BlockReader):
         blocks = [reader.read(held, chunks) for reader in self.readers]
         if seen != held:
             padded = seen.union(held)
-            widths = np.transpose(
-                [np.subtract(held.start, padded.start), np.subtract(padded.stop, held.stop)]
-            )
+            before, after = np.subtract(held.start, padded.start), np.subtract(padded.stop, held.stop)
+            widths = np.transpose([before, after])
             named = isinstance(self.boundary, str)
             mode = {"mode": self.boundary} if named else {"constant_values": self.boundary}
             blocks = [np.ascontiguousarray(np.pad(b, widths, **mode)[seen.within(padded)]) for b in blocks]

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cubeflow.core.boxes import Box
 from cubeflow.engine.digest import Digester
-from cubeflow.engine.execute import run_graph
+from cubeflow.engine.execute import holding, run_graph
 
 
 class Journal(Protocol):
@@ -77,30 +77,23 @@ class Stage:
 
 
 class _Planned(Exception):
-    pass
+    """Carries the first stage out of a function that is only being planned."""
 
 
 _journal: ContextVar[Journal | None] = ContextVar("journal", default=None)
 _planning = ContextVar("planning", default=False)
 
 
-@contextmanager
-def resuming(journal: Journal | None) -> Iterator[None]:
+def resuming(journal: Journal | None) -> AbstractContextManager[None]:
     """Within this context, every stage records its finished tasks, and skips those already recorded."""
-    token = _journal.set(journal)
-    try:
-        yield
-    finally:
-        _journal.reset(token)
+    return holding(_journal, journal)
 
 
 def first_stage(function: Callable[..., Any], *arguments: Any, **options: Any) -> Stage | None:
     """The first pass that a function would make over a cube, built but not run."""
-    token = _planning.set(True)
     try:
-        function(*arguments, **options)
+        with holding(_planning, True):
+            function(*arguments, **options)
     except _Planned as planned:
         return planned.args[0]
-    finally:
-        _planning.reset(token)
     return None

@@ -23,36 +23,28 @@ def task_bytes() -> int:
     """The memory that one task may use: a third of a thread's share, or Dask's `cubeflow.task-memory`."""
     if chosen := dask.config.get("cubeflow.task-memory", None):
         return int(parse_bytes(chosen))
-    return int(min([MOST_BYTES, *(share / 3 for share in _shares() if share)]))
+    return int(min([MOST_BYTES, *(memory / threads / 3 for memory, threads in _workers() if memory)]))
 
 
 def worker_threads() -> int:
     """The threads of the largest worker, or of this process."""
-    if (client := current_client()) is not None:
-        return max((threads for _, threads in _workers(client)), default=1)
-    return len(_shares())
+    return max((threads for _, threads in _workers()), default=1)
 
 
 def total_threads() -> int:
     """Of all workers, or of this process."""
-    return max(len(_shares()), 1)
+    return max(sum(threads for _, threads in _workers()), 1)
 
 
-def _workers(client: Any) -> list[tuple[int, int]]:
-    """The memory limit and threads of each. A cluster that adapts may have none between two stages."""
+def _workers() -> list[tuple[int, int]]:
+    """The memory limit, or 0 for none, and the threads of each worker, or of this process."""
+    if (client := current_client()) is None:
+        from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
+
+        return [(MEMORY_LIMIT, dask.config.get("num_workers", None) or CPU_COUNT)]
     if workers := client.scheduler_info(n_workers=-1)["workers"].values():
         _last_seen[client] = [(each["memory_limit"], each["nthreads"]) for each in workers]
-    return _last_seen.get(client, [])
-
-
-def _shares() -> list[float]:
-    """The memory of each thread that will run tasks; 0 if it has no limit."""
-    if (client := current_client()) is not None:
-        return [limit / threads for limit, threads in _workers(client) for _ in range(threads)]
-    from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
-
-    threads = dask.config.get("num_workers", None) or CPU_COUNT
-    return [MEMORY_LIMIT / threads] * threads
+    return _last_seen.get(client, [])  # a cluster that adapts may have none between two stages
 
 
 def plan_tile(

@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from importlib import import_module, resources
 from typing import Any
 
+from distributed import Client
+
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.clusters.remote import count_range, memory_bytes, need, owning_client
 
@@ -22,7 +24,7 @@ def kubernetes_cluster(
     idle_timeout: int = 1800,
     timeout: float = 600,
     **options: Any,
-) -> Any:
+) -> Client:
     """Start a cluster on Kubernetes, and connect to it. Needs the extra `[kubernetes]` and the operator.
 
     The pods are those of `deploy/kubernetes/cluster.yaml`, behind its NetworkPolicy.
@@ -57,6 +59,7 @@ def kubernetes_cluster(
     cores = count_range(cores, "cores")[1]
     limits = {"cpu": str(cores), "memory": str(memory_bytes(memory or f"{2 * cores}Gi"))}
     operator, kr8s = need("dask_kubernetes.operator", "kubernetes"), need("kr8s", "kubernetes")
+    httpx = import_module("httpx")  # kr8s brings it, and lets its errors through
     rules, spec = _manifests(name, image, limits, secret)
     spec["spec"]["idleTimeout"], spec["spec"]["worker"]["replicas"] = idle_timeout, least
     kind = kr8s.objects.new_class("DaskCluster", spec["apiVersion"], asyncio=False)
@@ -78,13 +81,7 @@ def kubernetes_cluster(
             undo.pop_all()
     except CubeflowError:
         raise
-    except (
-        kr8s.ServerError,
-        kr8s.APITimeoutError,
-        OSError,
-        ValueError,
-        import_module("httpx").HTTPError,
-    ) as error:
+    except (kr8s.ServerError, kr8s.APITimeoutError, httpx.HTTPError, OSError, ValueError) as error:
         advice = "check the current context, and that the Dask operator is installed"
         if getattr(getattr(error, "response", None), "status_code", None) == 403:
             advice = "the account needs the rights in deploy/kubernetes/role.yaml"

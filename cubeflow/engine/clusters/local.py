@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask
 from dask.system import CPU_COUNT
@@ -12,6 +12,9 @@ from dask.system import CPU_COUNT
 from cubeflow.engine._dask import LOOPBACK, dashboard_on_demand, free_closed_servers, loopback_addresses
 from cubeflow.engine.clusters.remote import check_cluster, join
 from cubeflow.engine.execute import current_client, runs_elsewhere
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 log = logging.getLogger("cubeflow")
 # What Dask does many times a second, under the GIL, and one worker in this process does not need.
@@ -25,7 +28,7 @@ _LESS_MONITORING = {
 
 
 @contextmanager
-def local_cluster(workers: int | None = None) -> Iterator[Any]:
+def local_cluster(workers: int | None = None) -> Iterator["Client"]:
     """A Dask client on a cluster of threads in this process, with its dashboard on loopback only.
 
     Parameters

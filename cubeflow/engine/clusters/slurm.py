@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import dask
+from distributed import Client, Security
+from distributed.deploy.spec import ProcessInterface
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.clusters.remote import count_range, memory_bytes, need, owning_client
@@ -25,7 +27,7 @@ def slurm_cluster(
     memory: str | None = None,
     walltime: str = "02:00:00",
     **options: Any,
-) -> Any:
+) -> Client:
     """Submit workers to SLURM, and connect to them. Needs the extra `[slurm]`.
 
     Every connection uses TLS, with a key made for this cluster alone, since whoever reaches a scheduler
@@ -56,10 +58,9 @@ def slurm_cluster(
         raise CubeflowError("sbatch was not found: call slurm_cluster where jobs can be submitted")
     keys = None
     if options.setdefault("security", True) is True:
-        folder = options.get("shared_temp_directory") or dask.config.get(
-            "jobqueue.slurm.shared-temp-directory"
-        )
-        options["security"], keys = _new_keys(Path(os.path.expandvars(folder or _KEYS)).expanduser())
+        default = dask.config.get("jobqueue.slurm.shared-temp-directory") or _KEYS
+        folder = options.get("shared_temp_directory") or default
+        options["security"], keys = _new_keys(Path(os.path.expandvars(folder)).expanduser())
     options["security"] = options["security"] or None
     options.setdefault("processes", cores // max(n for n in range(1, 5) if cores % n == 0))
     scheduler, extra, prologue = (
@@ -95,7 +96,6 @@ def slurm_cluster(
 
 def _job_class(jobqueue: Any, refusals: list[str]) -> type:
     """Jobs that note a refusal. One that raised would leave a cluster that cannot be closed."""
-    from distributed.deploy.spec import ProcessInterface
 
     class Job(jobqueue.slurm.SLURMJob):
         async def start(self) -> None:
@@ -109,10 +109,8 @@ def _job_class(jobqueue: Any, refusals: list[str]) -> type:
     return Job
 
 
-def _new_keys(folder: Path) -> tuple[Any, tempfile.TemporaryDirectory[str]]:
+def _new_keys(folder: Path) -> tuple[Security, tempfile.TemporaryDirectory[str]]:
     """Dask's Security for one cluster, and the private folder of its files."""
-    from distributed.security import Security
-
     need("cryptography", "slurm")
     made = Security.temporary()
     try:
@@ -127,7 +125,6 @@ def _new_keys(folder: Path) -> tuple[Any, tempfile.TemporaryDirectory[str]]:
             f"{folder}: {error.strerror}; give shared_temp_directory for the TLS key"
         ) from None
     files = {"key": str(key), "cert": str(certificate)}
-    roles = {
-        f"tls_{role}_{kind}": files[kind] for role in ("client", "scheduler", "worker") for kind in files
-    }
-    return Security(require_encryption=True, tls_ca_file=files["cert"], **roles), keys
+    roles = ("client", "scheduler", "worker")
+    settings = {f"tls_{role}_{kind}": file for role in roles for kind, file in files.items()}
+    return Security(require_encryption=True, tls_ca_file=files["cert"], **settings), keys
