@@ -21,8 +21,8 @@ from cubeflow.io.cube import open_cube
 from cubeflow.io.tables.positions import sky_to_pixels, to_channels
 
 log = logging.getLogger("cubeflow")
-_LINK = 3  # voxels; a finder's linker joins pieces that do not touch
-_MISMATCH = 0.2  # of a voxel
+_LINK_DISTANCE = 3  # voxels; a finder's linker joins pieces that do not touch
+_GRID_TOLERANCE = 0.2  # of a voxel
 _MOST_SOURCES = 1_000_000
 
 
@@ -52,16 +52,16 @@ def read_masks(cube: Any, mask: Any, *, split: bool = True, cards: Any = None) -
 
 
 def _read(geometry: Geometry, mask: xr.DataArray, split: bool) -> Masks:
-    corner, direction = _placement(geometry, Geometry.of(mask))
+    (z, y, x), direction = _placement(geometry, Geometry.of(mask))
     tiles = Box.whole(mask.shape).split(plan_tile(mask.shape, bytes_per_voxel=48))
     runs, labels = map(np.concatenate, zip(*Voxels.of(mask.data).map("mask", _runs, tiles), strict=True))
     if split and len(runs) and labels.max() == 1:
-        runs, labels = link_runs(runs, _LINK)
+        runs, labels = link_runs(runs, _LINK_DISTANCE)
         labels += 1
     given = len(np.unique(labels))
     if given > _MOST_SOURCES:
         raise CubeflowError(f"it holds {given:,} sources, and the most is {_MOST_SOURCES:,}")
-    runs, labels = make_disjoint(runs * [direction, 1, 1, 1] + corner[[0, 1, 2, 2]], labels, geometry.shape)
+    runs, labels = make_disjoint(runs * [direction, 1, 1, 1] + [z, y, x, x], labels, geometry.shape)
     ids, source = np.unique(labels, return_inverse=True)
     if given and not len(ids):
         raise CubeflowError("none of its sources lies within the cube")
@@ -89,20 +89,18 @@ def _runs(read: ReadBox, box: Box, _: None) -> tuple[np.ndarray, np.ndarray]:
 
 def _placement(cube: Geometry, mask: Geometry) -> tuple[np.ndarray, int]:
     """The cube's (z, y, x) of the mask's first voxel, and whether their channels run the same way."""
+    # The two ends and the middle of each axis, and one more corner of the sky, which shows a rotation.
     z, y, x = np.outer(np.maximum(np.subtract(mask.shape, 1), 1), [0, 1, 0.5]).tolist()
     z, y, x = np.array(z), np.array([*y, y[0]]), np.array([*x, x[1]])
-    places, compared = [z, y, x], [False] * 3
+    places, aligned = [z, y, x], np.zeros(3, bool)  # whether coordinates gave the places, by axis
     if cube.wcs.has_celestial and mask.wcs.has_celestial:
         places[2], places[1] = sky_to_pixels(cube, mask.wcs.celestial.pixel_to_world(x, y))
-        compared[1:] = True, True
+        aligned[1:] = True
     if cube.spectral_type and mask.spectral_type:
         axis = "spectral" if cube.spectral_type == mask.spectral_type else "frequency"
         axis = axis if np.isfinite(getattr(mask, axis)(0) + getattr(cube, axis)(0)) else "frequency_ratio"
-        places[0], compared[0] = to_channels(getattr(cube, axis), getattr(mask, axis)(z), cube.shape[0]), True
-    if any(
-        ours != theirs and not known
-        for ours, theirs, known in zip(cube.shape, mask.shape, compared, strict=True)
-    ):
+        places[0], aligned[0] = to_channels(getattr(cube, axis), getattr(mask, axis)(z), cube.shape[0]), True
+    if (np.not_equal(cube.shape, mask.shape) & ~aligned).any():
         raise CubeflowError(
             f"it has shape {mask.shape}, the cube {cube.shape}, and no coordinates align them"
         )
@@ -110,7 +108,7 @@ def _placement(cube: Geometry, mask: Geometry) -> tuple[np.ndarray, int]:
     offsets = [place - own for place, own in zip(places, (direction * z, y, x), strict=True)]
     corner = np.round([offset[0] for offset in offsets])
     for axis, offset, start in zip("zyx", offsets, corner, strict=True):
-        if not (worst := abs(offset - start).max()) < _MISMATCH:
+        if not (worst := abs(offset - start).max()) < _GRID_TOLERANCE:
             raise CubeflowError(
                 f"its grid is up to {worst:.2g} voxels off the cube's along {axis}: regrid it"
             )

@@ -8,7 +8,7 @@ import xarray as xr
 
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.cube import VARIANCE, as_cube, like
-from cubeflow.core.mask_runs import paint
+from cubeflow.core.mask_runs import Z, paint
 from cubeflow.core.masks import Masks
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.readers import BlockReader, Chunks
@@ -25,12 +25,12 @@ def label_cube(cube: Any, masks: Masks, ids: Any = None) -> xr.DataArray:
     ids : sequence of int, optional
         Show only the masks with these labels.
     """
-    cube_ = as_cube(cube)
+    original, cube = cube, as_cube(cube)
     order = np.arange(len(masks.runs)) if ids is None else np.flatnonzero(np.isin(masks.source + 1, ids))
-    order = order[np.argsort(masks.runs[order, 0], kind="stable")]
-    source = _Labels(cube_.shape, masks.runs[order], (masks.source[order] + 1).astype("int32"))
-    data = Voxels(source).lazy("labels", plan_tile(cube_.shape, bytes_per_voxel=48))
-    labels = like(cube, cube_.copy(deep=False, data=data).assign_attrs(units=""))
+    order = order[np.argsort(masks.runs[order, Z], kind="stable")]
+    reader = _Labels(cube.shape, masks.runs[order], (masks.source[order] + 1).astype("int32"))
+    data = Voxels(reader).lazy("labels", plan_tile(cube.shape, bytes_per_voxel=48))
+    labels = like(original, cube.copy(deep=False, data=data).assign_attrs(units=""))
     return labels.drop_vars(VARIANCE, errors="ignore")
 
 
@@ -43,6 +43,6 @@ class _Labels(BlockReader):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block = np.zeros(box.shape, self.dtype)
-        near = slice(*np.searchsorted(self.runs[:, 0], [box.start[0], box.stop[0]]))
+        near = slice(*np.searchsorted(self.runs[:, Z], [box.start[0], box.stop[0]]))
         paint(self.runs[near], self.labels[near], box.start, block)
         return block

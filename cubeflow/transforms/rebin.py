@@ -35,20 +35,17 @@ def rebin(cube: Any, factors: PerAxis, *, tile: Any = None) -> xr.DataArray:
     if not all(shape):
         raise CubeflowError(f"factors {factors} exceed the cube's shape {cube.shape}")
     fine = Voxels.of(cube.data)
-    source = Reduced(partial(_mean, factors), fine.reader, factors, shape)
-    data = fine.then(source).lazy(
-        "rebin", plan_tile(shape, source.halo, 48) if tile is None else check_tile(tile)
-    )
-    coords = (
-        cube.coords.to_dataset().coarsen(dict(zip(DIMS, factors, strict=True)), boundary="trim").mean().coords
-    )
-    return xr.DataArray(data, coords, DIMS, cube.name, cube.attrs)
+    reader = Reduced(partial(_mean, factors), fine.reader, factors, shape)
+    tile = plan_tile(shape, reader.halo, 48) if tile is None else check_tile(tile)
+    cells = cube.coords.to_dataset().coarsen(dict(zip(DIMS, factors, strict=True)), boundary="trim")
+    data = fine.then(reader).lazy("rebin", tile)
+    return xr.DataArray(data, cells.mean().coords, DIMS, cube.name, cube.attrs)
 
 
 def _mean(factors: Triple, block: np.ndarray, origin: Triple, out: np.ndarray) -> None:
     ones, counts = np.ones(len(block), "float32"), np.full((1, 1, 1), math.prod(factors), "float32")
     bin_weighted(block.astype("float32", copy=False), ones, factors, out)
     if np.isnan(block.min()):
-        bin_weighted((block == block).astype("float32"), ones, factors, counts := np.empty_like(out))
+        bin_weighted((~np.isnan(block)).astype("float32"), ones, factors, counts := np.empty_like(out))
     with np.errstate(invalid="ignore"):
         out /= counts

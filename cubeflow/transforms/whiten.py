@@ -1,19 +1,21 @@
 """Bring each plane to a mean of 0 and a variance of 1."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from cubeflow.core.boxes import Box, even
+from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.checks import check_count
 from cubeflow.core.cube import as_cube, like
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.overlap import map_overlap
-from cubeflow.transforms.clipped_planes import clipped_planes, steady_planes
+from cubeflow.engine.patches import Span, patch_spans
+from cubeflow.transforms.clipped_planes import clipped_planes, smooth_levels
 
 _SLAB_VOXELS = 2**24
 _MOST_PLANES = 640
@@ -38,8 +40,7 @@ def measure_planes(cube: Any, *, clip: float = 3.0, patch: int = _PATCH) -> xr.D
     """
     cube = as_cube(cube)
     check_count(patch, "patch", 8, _PATCH)
-    arguments, then = _reduction(cube.shape, clip, patch)
-    mean, sigma = _finish(Voxels.of(cube.data).map(*arguments, then=then))
+    mean, sigma = _finish(_measure_slabs(Voxels.of(cube.data).map, cube.shape, clip, patch))
     return xr.Dataset({"mean": ("z", mean), "sigma": ("z", sigma)}, {"z": cube.z.values})
 
 
@@ -66,8 +67,7 @@ def whiten(
     """
     original, cube = cube, as_cube(cube)
     if planes is None:
-        arguments, then = _reduction(cube.shape, clip, _PATCH)
-        levels = Voxels.of(cube.data).defer(*arguments, then=then, finish=_finish)
+        levels = _measure_slabs(partial(Voxels.of(cube.data).defer, finish=_finish), cube.shape, clip, _PATCH)
     elif (
         isinstance(planes, xr.Dataset)
         and {"mean", "sigma"} <= set(planes)
@@ -79,7 +79,8 @@ def whiten(
     return like(original, map_overlap(_whiten, cube, with_origin=True, units="", tile=tile, levels=levels))
 
 
-def _reduction(shape: tuple[int, ...], clip: float, patch: int) -> tuple[tuple[Any, ...], Any]:
+def _measure_slabs(run: Callable[..., Any], shape: Triple, clip: float, patch: int) -> Any:
+    """`clipped_planes` of each slab of planes, through `run`, which is `Voxels.map` or `Voxels.defer`."""
     if not 2 <= clip < math.inf:
         raise CubeflowError(f"clip must be a number of at least 2, not {clip!r}")
     rows, columns = (_patches(size, patch) for size in shape[1:])
@@ -88,14 +89,12 @@ def _reduction(shape: tuple[int, ...], clip: float, patch: int) -> tuple[tuple[A
     slabs = Box.whole(shape).split((even(shape[0], min(_SLAB_VOXELS // area, _MOST_PLANES)), *shape[1:]))
     stride = math.ceil(math.sqrt(len(patches) * area / _SAMPLES))
     boxes = [slab.clip(patch) for slab in slabs for patch in patches]
-    return ("whiten", partial(_sample, stride), boxes), (partial(_pool, clip), len(patches))
+    return run("whiten", partial(_sample, stride), boxes, then=(partial(_pool, clip), len(patches)))
 
 
-def _patches(size: int, patch: int) -> list[tuple[int, int]]:
+def _patches(size: int, patch: int) -> list[Span]:
     count = min(-(-size // _PATCH), _MOST_PATCHES)
-    side = min(size // count, patch)
-    starts = ((2 * at + 1) * size // (2 * count) - side // 2 for at in range(count))
-    return [(start, start + side) for start in starts]
+    return patch_spans(size, count, min(size // count, patch))
 
 
 def _sample(stride: int, read: ReadBox, box: Box, _: None) -> np.ndarray:
@@ -107,10 +106,10 @@ def _pool(clip: float, samples: list[np.ndarray]) -> np.ndarray:
 
 
 def _finish(slabs: list[np.ndarray]) -> np.ndarray:
-    return steady_planes(np.concatenate(slabs, 1))
+    return smooth_levels(np.concatenate(slabs, 1))
 
 
-def _whiten(block: np.ndarray, levels: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
+def _whiten(block: np.ndarray, levels: np.ndarray, origin: Triple) -> np.ndarray:
     mean, sigma = levels[:, origin[0] : origin[0] + len(block), None, None].astype("float32")
     block -= mean
     block /= sigma

@@ -18,7 +18,7 @@ def transform_block(
     block: np.ndarray, scale: int, scales: int, levels: int, gains: np.ndarray, origin: tuple[int, ...]
 ) -> np.ndarray:
     """One sky scale, from 0 to `scales`, of every coefficient plane."""
-    _clear(block)
+    _zero_blanks(block)
     lift(block, levels)
     stack = new_stack(block, min(scale + 1, scales))
     for plane, gain in zip(block, gains[origin[0] :], strict=False):
@@ -38,11 +38,11 @@ def restore_block(
 
 
 def sample_block(block: np.ndarray, scales: int, levels: int, grid: tuple[slice, ...]) -> np.ndarray:
-    """The sizes of the lifted coefficients on a (z, y, x) grid, as (plane, scale, sample).
+    """The magnitudes of the lifted coefficients on a (z, y, x) grid, as (plane, scale, sample).
 
     The step along y is a power of two. A coefficient that is centred on a blank or zero voxel is NaN.
     """
-    flagged = _clear(block)[grid] != 0
+    flagged = _zero_blanks(block)[grid] != 0
     lift(block, levels)
     stack, sky = new_stack(block, scales), (slice(None), *grid[1:])
     samples = np.empty((len(flagged), scales + 1, *flagged.shape[1:]), "float32")
@@ -56,7 +56,7 @@ def sample_block(block: np.ndarray, scales: int, levels: int, grid: tuple[slice,
 
 
 @jit
-def _flag(planes: np.ndarray, flags: np.ndarray) -> None:
+def _flag_voxels(planes: np.ndarray, flags: np.ndarray) -> None:
     for z in range(len(planes)):
         values, marks, flagged = planes[z], flags[z], False
         for i in range(len(values)):
@@ -67,15 +67,15 @@ def _flag(planes: np.ndarray, flags: np.ndarray) -> None:
             values[i] = values[i] if finite else np.float32(0)
 
 
-def _clear(block: np.ndarray) -> np.ndarray:
+def _zero_blanks(block: np.ndarray) -> np.ndarray:
     """Replace NaN and infinity by zero, and give each voxel's flag."""
     flags = np.zeros(block.shape, "uint8")
-    _flag(block.reshape(len(block), -1), flags.reshape(len(block), -1))
+    _flag_voxels(block.reshape(len(block), -1), flags.reshape(len(block), -1))
     return flags
 
 
 @jit
-def _unflag(
+def _copy_core(
     block: np.ndarray, start: tuple[int, ...], flags: np.ndarray, floor: np.float32, out: np.ndarray
 ) -> None:
     """Copy the core that begins at `start`, no lower than `floor`, with its zeros and blanks put back.
@@ -103,14 +103,14 @@ def denoise_block(
     core: tuple[slice, ...],
 ) -> np.ndarray:
     """The denoised core of a block, with `limits[plane, scale]` on its lifted coefficients."""
-    flags = _clear(block)
+    flags = _zero_blanks(block)
     lift(block, levels)
     planes = planes_behind(len(block), levels, core[0])
     threshold_planes(block, flags, planes, limits, hard, iterations, core[1])
     unlift(block, levels, core[1])
     start, kept = tuple(part.start for part in core), block[core]
     # The result takes the block's place, unless a small one would then keep much memory alive.
-    room = block.reshape(-1) if 3 * kept.size > block.size else np.empty(kept.size, "float32")
-    out = room[: kept.size].reshape(kept.shape)
-    _unflag(block, start, flags, np.float32(0 if positive else -np.inf), out)
+    memory = block.reshape(-1) if 3 * kept.size > block.size else np.empty(kept.size, "float32")
+    out = memory[: kept.size].reshape(kept.shape)
+    _copy_core(block, start, flags, np.float32(0 if positive else -np.inf), out)
     return out

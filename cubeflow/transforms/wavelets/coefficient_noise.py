@@ -5,7 +5,6 @@ The cube's shape and blanks fix every sample, so the result does not depend on a
 
 import itertools
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,10 +15,10 @@ from cubeflow.core.boxes import Box, even
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.engine.patches import Span, read_patch, room_for, sky_cells
+from cubeflow.engine.patches import Span, patch_spans, read_patch, room_for, sky_cells
 from cubeflow.transforms.wavelets.blocks import sample_block
 from cubeflow.transforms.wavelets.lifting import plane_gains, spectral_reach
-from cubeflow.transforms.wavelets.pooled_sigma import pooled_sigma, steady_bands
+from cubeflow.transforms.wavelets.pooled_sigma import pooled_sigma, smooth_sigma
 from cubeflow.transforms.wavelets.transform import band_coords, check_bands
 
 NO_SAMPLE = (
@@ -51,29 +50,21 @@ def measure_wavelet_noise(cube: Any, *, scales: int = 4, levels: int = 4) -> xr.
     """
     cube = as_cube(cube)
     check_bands(scales, levels)
-    arguments, then, finish = _reduction(voxels := Voxels.of(cube.data), scales, levels)
-    sigma = finish(voxels.map(*arguments, then=then))
+    sigma = coefficient_sigma(cube, scales, levels, deferred=False)
     if np.isnan(sigma).any():
         raise CubeflowError(NO_SAMPLE)
     coords = {"z": cube.z.values, **band_coords(len(cube), scales, levels)}
     return xr.DataArray(sigma.T, coords, ("scale", "z"), "sigma", {"units": cube.attrs.get("units", "")})
 
 
-def deferred_wavelet_noise(cube: xr.DataArray, scales: int, levels: int) -> Any:
-    """The same values as a (z, scale) array for `map_overlap`, not yet computed. NaN without a sample."""
-    arguments, then, finish = _reduction(voxels := Voxels.of(cube.data), scales, levels)
-    return voxels.defer(*arguments, then=then, finish=finish)
-
-
-def _reduction(
-    voxels: Voxels, scales: int, levels: int
-) -> tuple[tuple[Any, ...], Any, Callable[..., np.ndarray]]:
-    """The arguments of a pass over the patches, and what makes one table of its results."""
+def coefficient_sigma(cube: xr.DataArray, scales: int, levels: int, *, deferred: bool) -> Any:
+    """σ as a (z, scale) array, NaN without a sample. If `deferred`, `map_overlap` computes it later."""
+    voxels = Voxels.of(cube.data)
     shape, whole, step = voxels.shape, Box.whole(voxels.shape), 2**levels
     rows, columns = (_patches(size, scales) for size in shape[1:])
     area = math.prod(sum(inner.stop - inner.start for *_, inner in side) for side in (rows, columns))
-    down = 2 ** math.ceil(math.log2(max(area / _SAMPLES, 1)) / 2)
-    across = max(round(area / _SAMPLES / down), 1)
+    step_y = 2 ** math.ceil(math.log2(max(area / _SAMPLES, 1)) / 2)
+    step_x = max(round(area / _SAMPLES / step_y), 1)
     boxes, grids = [], []
     for section in whole.split((even(shape[0], _SECTION, step), *shape[1:])):
         padded = section.grow((spectral_reach(levels), 0, 0)).align((step, 1, 1)).clip(whole)
@@ -81,14 +72,13 @@ def _reduction(
         for (cell_y, y, inner_y), (cell_x, x, inner_x) in itertools.product(rows, columns):
             patch = Box.of(*zip(z, y, x, strict=True))
             boxes.append(room_for(voxels, patch, Box.of(*zip(z, cell_y, cell_x, strict=True))))
-            sky = slice(inner_y.start, inner_y.stop, down), slice(inner_x.start, inner_x.stop, across)
+            sky = slice(inner_y.start, inner_y.stop, step_y), slice(inner_x.start, inner_x.stop, step_x)
             grids.append((patch, (section.within(padded)[0], *sky)))
-    arguments = ("wavelet noise", partial(_sample, scales, levels), boxes, grids)
-    return (
-        arguments,
-        (pooled_sigma, len(rows) * len(columns)),
-        partial(_finish, levels, math.sqrt(down * across)),
-    )
+    sample, then = partial(_sample, scales, levels), (pooled_sigma, len(rows) * len(columns))
+    finish = partial(_finish, levels, math.sqrt(step_y * step_x))
+    if deferred:
+        return voxels.defer("wavelet noise", sample, boxes, grids, then=then, finish=finish)
+    return finish(voxels.map("wavelet noise", sample, boxes, grids, then=then))
 
 
 def _patches(size: int, scales: int) -> list[tuple[Span, Span, slice]]:
@@ -96,9 +86,8 @@ def _patches(size: int, scales: int) -> list[tuple[Span, Span, slice]]:
     count = min(-(-size // _SPACING), _MOST_PATCHES)
     side = size if count == 1 else min(size // count, max(_PATCH, 4 * 2**scales))
     margin = min(3 * 2**scales // 4, side // 6)
-    starts = ((2 * at + 1) * size // (2 * count) - side // 2 for at in range(count))
-    cells, inner = sky_cells(size, count), slice(margin, side - margin)
-    return [(cell, (start, start + side), inner) for cell, start in zip(cells, starts, strict=True)]
+    spans = zip(sky_cells(size, count), patch_spans(size, count, side), strict=True)
+    return [(cell, patch, slice(margin, side - margin)) for cell, patch in spans]
 
 
 def _sample(scales: int, levels: int, read: ReadBox, room: Box, item: tuple[Box, Any]) -> np.ndarray:
@@ -109,4 +98,4 @@ def _sample(scales: int, levels: int, read: ReadBox, room: Box, item: tuple[Box,
 
 def _finish(levels: int, stride: float, sections: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     sigma, counts = (np.concatenate(column) for column in zip(*sections, strict=True))
-    return steady_bands(sigma * plane_gains(len(sigma), levels)[:, None], counts, levels, stride)
+    return smooth_sigma(sigma * plane_gains(len(sigma), levels)[:, None], counts, levels, stride)

@@ -13,7 +13,7 @@ from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.transforms.wavelets.blocks import denoise_block
-from cubeflow.transforms.wavelets.coefficient_noise import NO_SAMPLE, deferred_wavelet_noise
+from cubeflow.transforms.wavelets.coefficient_noise import NO_SAMPLE, coefficient_sigma
 from cubeflow.transforms.wavelets.lifting import plane_gains, plane_levels, round_trip_reach
 from cubeflow.transforms.wavelets.starlet import sky_reach, white_noise_levels
 from cubeflow.transforms.wavelets.transform import check_bands
@@ -80,10 +80,11 @@ def denoise(
     if threshold not in ("soft", "hard"):
         raise CubeflowError(f"threshold must be 'soft' or 'hard', not {threshold!r}")
     factors = _per_scale(k, scales) / plane_gains(len(cube), levels)[:, None]
-    factors[:: 2**levels, -1] = 0
-    sigma = (
-        deferred_wavelet_noise(cube, scales, levels) if noise is None else _table(noise, cube, scales, levels)
-    )
+    factors[:: 2**levels, -1] = 0  # the band that is smooth along every axis is kept whole
+    if noise is None:
+        sigma = coefficient_sigma(cube, scales, levels, deferred=True)
+    else:
+        sigma = _given_sigma(noise, cube, scales, levels)
     halo, align = (round_trip_reach(levels), *[iterations * sky_reach(scales)] * 2), (2**levels, 1, 1)
     if tile is None:
         summed = np.add(halo, Voxels.of(cube.data).reader.halo).tolist()
@@ -117,12 +118,10 @@ def _per_scale(k: Any, scales: int) -> np.ndarray:
     return np.append(values, values[-1])
 
 
-def _table(noise: Any, cube: xr.DataArray, scales: int, levels: int) -> np.ndarray:
+def _given_sigma(noise: Any, cube: xr.DataArray, scales: int, levels: int) -> np.ndarray:
     """A user's noise as a (z, scale) array."""
-    if (
-        not isinstance(noise, xr.DataArray)
-        or set(noise.dims) != {"scale", "z"}
-        or "level" not in noise.coords
+    if not (
+        isinstance(noise, xr.DataArray) and set(noise.dims) == {"scale", "z"} and "level" in noise.coords
     ):
         raise CubeflowError(f"noise must come from measure_wavelet_noise, not be this {type(noise).__name__}")
     found = (noise.sizes["z"], noise.sizes["scale"] - 1, int(noise.level.max()) - 1)

@@ -14,7 +14,7 @@ _MOST_EXCESS = 1.5  # of a coarse scale's share of the noise, over its share at 
 
 
 @jit
-def _select(rows: np.ndarray, rank: int) -> np.ndarray:
+def _order_statistic(rows: np.ndarray, rank: int) -> np.ndarray:
     """Each row's value of this rank, to one part in 4000, by bisection, which vectorises.
 
     The rows are the bits of floats without a sign, which sort as the floats do, with NaN last.
@@ -31,30 +31,31 @@ def _select(rows: np.ndarray, rank: int) -> np.ndarray:
 
 
 def pooled_sigma(patches: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """σ by (plane, scale) and the samples a plane, from sizes of shape (plane, scale, sample).
+    """σ by (plane, scale) and the samples a plane, from magnitudes of shape (plane, scale, sample).
 
-    Noise has coefficients of zero mean, so their median size is the MAD.
+    Noise has coefficients of zero mean, so their median magnitude is the MAD.
     """
     sigma, counts = np.empty(patches[0].shape[:2]), np.empty(len(patches[0]))
     for z in range(len(sigma)):
-        sizes = np.concatenate([patch[z] for patch in patches], axis=1)
-        counts[z] = count = np.count_nonzero(sizes[0] == sizes[0])
-        sigma[z] = _select(sizes.view("int32"), count // 2).view("float32") if count else np.nan
+        magnitudes = np.concatenate([patch[z] for patch in patches], axis=1)
+        counts[z] = count = np.count_nonzero(~np.isnan(magnitudes[0]))
+        sigma[z] = _order_statistic(magnitudes.view("int32"), count // 2).view("float32") if count else np.nan
     return MAD_TO_SIGMA * sigma, counts
 
 
-def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: float) -> np.ndarray:
+def smooth_sigma(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: float) -> np.ndarray:
     """Take the sampling error out of σ(plane, scale), keep what is significant, and fill the gaps.
 
-    A coarse scale has few independent samples, so it is steadied as a ratio to the finest, which has
+    A coarse scale has few independent samples, so it is smoothed as a ratio to the finest, which has
     many. With no sample at all, the result is NaN.
     """
     index, good = np.arange(len(sigma)), sigma.min(axis=1) > 0
     if not good.any():
         return np.full(sigma.shape, np.nan, "float32")
     logs = np.log(np.where(good[:, None], sigma, np.nan))
-    shared = np.maximum(2.0 ** np.arange(sigma.shape[1]) * 1.5 / stride, 1) ** 2  # samples that move as one
-    errors = _MAD_SCATTER * np.sqrt(shared / np.maximum(counts, 1)[:, None])
+    # The number of neighbouring samples that hold one independent value.
+    correlated = np.maximum(2.0 ** np.arange(sigma.shape[1]) * 1.5 / stride, 1) ** 2
+    errors = _MAD_SCATTER * np.sqrt(correlated / np.maximum(counts, 1)[:, None])
     level, result = plane_levels(len(sigma), levels), np.empty(sigma.shape)
     for band in (level == each for each in np.unique(level)):
         if not good[band].any():
@@ -64,15 +65,15 @@ def steady_bands(sigma: np.ndarray, counts: np.ndarray, levels: int, stride: flo
         for scale in range(1, sigma.shape[1]):
             result[band, scale] += steady(logs[band, scale] - logs[band, 0], errors[band, scale], _WINDOW)[0]
     if levels and good[level == 1].any():
-        _cap(result, level)
+        _cap_coarse_scales(result, level)
     return np.exp(result).astype("float32")
 
 
-def _cap(logs: np.ndarray, level: np.ndarray) -> None:
+def _cap_coarse_scales(logs: np.ndarray, level: np.ndarray) -> None:
     """Keep a galaxy that fills the sample from passing for noise.
 
-    Noise has much the same pattern on the sky at every level, and emission hardly reaches the finest. So
-    no scale may stand far higher above the first than it does in the nearby planes of level 1.
+    The ratio of a coarse scale's σ to the finest scale's is set by the beam, so it is alike at all spectral
+    levels. Emission hardly reaches level 1, so the ratio there, in nearby planes, limits that of the others.
     """
     ratios = (logs - logs[:, :1])[level == 1]
     for each in np.unique(level[level > 1]):

@@ -23,8 +23,8 @@ def _shrink(value: np.float32, limit: np.float32, hard: bool) -> np.float32:
 @jit
 def _sum_scales(
     stack: np.ndarray,
-    guide: np.ndarray | None,
-    steps: np.ndarray,
+    solution: np.ndarray | None,
+    edge: np.ndarray,
     limits: PerScale,
     rises: PerScale,
     hard: bool,
@@ -32,24 +32,24 @@ def _sum_scales(
     last: int,
     out: np.ndarray,
 ) -> None:
-    """Sum the thresholded scales. A limit λ falls to λ² / (λ + |g|) where the guide has a coefficient g."""
+    """Sum the thresholded scales. A coefficient g of the last solution lowers a limit λ to λ² / (λ + |g|)."""
     for y in range(max(first, 0), min(last, len(out))):
         for x in range(out.shape[1]):
             total = np.float32(0)
             for scale in range(len(limits)):
-                limit = limits[scale] + rises[scale] * steps[scale, y, x]
-                if guide is not None and limit > 0:
-                    limit *= limit / (limit + abs(guide[scale, y, x] - guide[scale + 1, y, x]))
+                limit = limits[scale] + rises[scale] * edge[scale, y, x]
+                if solution is not None and limit > 0:
+                    limit *= limit / (limit + abs(solution[scale, y, x] - solution[scale + 1, y, x]))
                 total += _shrink(stack[scale, y, x] - stack[scale + 1, y, x], limit, hard)
             out[y, x] = total
 
 
-def _steps(flags: np.ndarray, stack: np.ndarray) -> np.ndarray:
-    """The sizes of the coefficients of a plane that is 1 where there are data; none for the smooth sky."""
+def _edge_response(flags: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    """The |coefficients| of a plane that is 1 where there are data; 0 for the smooth sky."""
     smooth_planes((flags == 0).astype("float32"), 0, len(flags), stack)
-    steps = abs(stack[:-1] - stack[1:])
-    steps[-1] = 0
-    return steps
+    edge = abs(stack[:-1] - stack[1:])
+    edge[-1] = 0
+    return edge
 
 
 def threshold_planes(
@@ -67,15 +67,15 @@ def threshold_planes(
     """
     scales = limits.shape[1] - 1
     stack = new_stack(block, scales)
-    guide = new_stack(block, scales) if iterations > 1 else None
+    solution = new_stack(block, scales) if iterations > 1 else None
     rises = np.cumsum(limits[:, ::-1], axis=1)[:, ::-1]
     known = None
     for z in planes:
         if (pattern := flags[z].tobytes()) != known:
-            known, steps = pattern, _steps(flags[z], stack)
-        terms = (steps, tuple(limits[z]), tuple(rises[z]), hard)
+            known, edge = pattern, _edge_response(flags[z], stack)
+        terms = (edge, tuple(limits[z]), tuple(rises[z]), hard)
         for done in range(iterations):
             margin = (iterations - 1 - done) * sky_reach(scales)
             first, last = rows.start - margin, rows.stop + margin
-            smooth_planes(block[z], first, last, guide if done else stack)
-            _sum_scales(stack, guide if done else None, *terms, first, last, block[z])
+            smooth_planes(block[z], first, last, solution if done else stack)
+            _sum_scales(stack, solution if done else None, *terms, first, last, block[z])

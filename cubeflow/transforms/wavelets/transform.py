@@ -83,10 +83,9 @@ def inverse_wavelet_transform(coefficients: xr.DataArray, *, tile: Any = None) -
     if not np.array_equal(level, plane_levels(len(level), levels)):
         raise CubeflowError(f"coefficients must keep all their channels, but their levels begin {level[:8]}")
     bare = coefficients.drop_vars(["level", "blank"])
-    parts = bare.transpose("scale", ...) if "scale" in bare.dims else [bare]
-    parts = [part.drop_vars("scale", errors="ignore") for part in parts] or [
-        bare.sum("scale", keep_attrs=True)
-    ]
+    scales = bare.transpose("scale", ...) if "scale" in bare.dims else [bare]
+    parts = [each.drop_vars("scale", errors="ignore") for each in scales]
+    parts = parts or [bare.sum("scale", keep_attrs=True)]  # zeros, if every scale was left out
     summed = as_cube(xr.apply_ufunc(_total, *parts, dask="parallelized", keep_attrs=True))
     return map_overlap(
         restore_block,
