@@ -20,9 +20,8 @@ def write_simulation(
 ) -> tuple[Path, Table]:
     """Write `simulate_cube`, or for MUSE `simulate_field`. Gives the cube's path, and the truth."""
     if options.get("instrument") == "muse":
-        cube, truth = simulate_field(
-            **{name: value for name, value in options.items() if name != "instrument"}
-        )
+        del options["instrument"]
+        cube, truth = simulate_field(**options)
     else:
         cube, truth = simulate_cube(**options)
     path = output / f"simulated.{format}"

@@ -11,9 +11,8 @@ from typing import Any
 import click
 
 from cubeflow.cli.commands import commands
-from cubeflow.cli.followup import inject, measure
+from cubeflow.cli.followup import inject, measure, score
 from cubeflow.cli.outputs import export, products, report
-from cubeflow.cli.scoring import score
 from cubeflow.cli.training import simulate, train
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.memory import reuse_freed_memory

@@ -1,5 +1,6 @@
-"""The commands that follow a search: what it missed, and what lies at given places."""
+"""The commands that follow a search: what it missed, what lies at given places, and its score."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -66,9 +67,33 @@ def measure(cube: str, positions: str | None, output: str, **options: Any) -> No
     show(result.catalog, _SHOWN)
     if result.mean is not None:
         click.echo(f"\nStacked, as in {Location(output) / 'measure.png'}")
-        show(
-            result.mean,
-            dict.fromkeys(result.mean.colnames[:3], "") | dict.fromkeys(result.mean.colnames[3:], ".4g"),
-        )
+        names = result.mean.colnames
+        show(result.mean, dict.fromkeys(names[:3], "") | dict.fromkeys(names[3:], ".4g"))
     counts = "{measured} of {sources} measured, {detected} above {sigma:g}σ".format(**result.summary)
     click.echo(f"{counts}: {Location(output) / 'measure_catalog.ecsv'}")
+
+
+@click.command()
+@click.argument("catalog", metavar="RUN_OR_CATALOGUE", type=PLACE)
+@click.argument("truth", type=PLACE)
+@click.option("--beam", metavar="ARCSEC", help="The FWHM.  [default: the run's; 7 for a submission]")
+@click.option(
+    "--rest-frequency", metavar="FREQ", help="Such as 115.271GHz.  [default: the run's; HI for a submission]"
+)
+@click.option("--band", metavar="LOW,HIGH", help="Match only within it, such as 950MHz,1150MHz.")
+@click.option("--flux-edges", metavar="A,B,...", help="Between ranges, in Jy Hz.  [default: 1,2,5,10,...]")
+@click.option("-o", "--output", type=PLACE, help="A folder to save the tables in.")
+@click.option("--overwrite", is_flag=True, help="Replace earlier tables.")
+def score(catalog: str, truth: str, output: str | None, overwrite: bool, **options: Any) -> None:
+    """Score a run, a catalogue or a submission against TRUTH.
+
+    Gives the score of SKA Science Data Challenge 2, and completeness, purity and errors against flux.
+    For an optical field, gives true less false lines, and more against S/N.
+    """
+    from cubeflow.io.storage.location import Location
+
+    result = cubeflow.score(catalog, truth, **options)
+    saved = result.save(output, overwrite=overwrite) if output else []
+    click.echo(result)
+    if output:
+        click.echo(f"\nwrote {', '.join(Path(path).name for path in saved)} in {Location(output)}")

@@ -60,9 +60,8 @@ def products(run: str, with_report: bool, **options: Any) -> None:
     result, options = cubeflow.open_run(run, options.pop("cube")), _chosen(options)
     click.echo(f"wrote {cubeflow.write_products(result, **options)}")
     if with_report:
-        click.echo(
-            f"wrote {cubeflow.write_report(result, marks=options.get('marks'), progress=options['progress'])}"
-        )
+        page = cubeflow.write_report(result, marks=options.get("marks"), progress=options["progress"])
+        click.echo(f"wrote {page}")
 
 
 @click.command()

@@ -14,12 +14,14 @@ from astropy.io.votable import tree
 from astropy.table import Column, Table
 
 from cubeflow import __version__
+from cubeflow.core.catalog import SKY
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, sky_names, sky_positions
 from cubeflow.core.spectral_axis import unit_label
-from cubeflow.exports.ucds import ucd_of
 from cubeflow.io.fits import hdus
 from cubeflow.io.tables.challenge import SDC2_COLUMNS, sources_of
+from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
+from cubeflow.radio.measure.columns import COLUMNS
 from cubeflow.run.marks import as_text, places_of
 from cubeflow.run.result import Result
 
@@ -31,6 +33,18 @@ _CARDS = {
 }
 _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galactic"}
 _DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000"}
+_UCDS = {name: spec.ucd for name, spec in (SKY | COLUMNS | OBJECT_COLUMNS | LINE_COLUMNS).items()}
+_UCDS["mark"] = "meta.code"
+
+
+def ucd_of(name: str) -> str | None:
+    """The Unified Content Descriptor of a column of any of cubeflow's tables.
+
+    >>> ucd_of("ra_err")
+    'stat.error;pos.eq.ra'
+    """
+    ucd = _UCDS.get(name.removesuffix("_err"))
+    return f"stat.error;{ucd.removesuffix(';meta.main')}" if ucd and name.endswith("_err") else ucd
 
 
 def to_sdc2(result: Result) -> bytes:
@@ -47,7 +61,7 @@ def to_sdc2(result: Result) -> bytes:
     return text.getvalue().encode()
 
 
-def _stated(table: Table) -> dict[str, Any]:
+def _conventions(table: Table) -> dict[str, Any]:
     return {key: table.meta[key] for key in _CARDS if table.meta.get(key)}
 
 
@@ -61,7 +75,7 @@ def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
     document, resource = tree.VOTableFile(version="1.4"), tree.Resource()
     document.resources.append(resource)
     first = next(iter(tables.values()))
-    for key, value in {"creator": f"cubeflow {__version__}", **_stated(first)}.items():
+    for key, value in {"creator": f"cubeflow {__version__}", **_conventions(first)}.items():
         resource.infos.append(tree.Info(name=key, value=str(value)))
     if (positions := sky_positions(first)) is not None:
         equinox = None if positions.equinox is None else str(positions.equinox).removesuffix(".000")
@@ -96,7 +110,7 @@ def to_fits(result: Result) -> bytes:
     for name, table in result.tables.items():
         plain = Table({key: _for_fits(table[key]) for key in table.colnames})
         found.append(hdu := fits.table_to_hdu(plain, name=name.upper()))
-        cards = {_CARDS[key]: value for key, value in _stated(table).items()}
+        cards = {_CARDS[key]: value for key, value in _conventions(table).items()}
         for n, each in enumerate(table.itercols(), 1):
             description = (each.description or "").replace("σ", "-sigma").replace("×", "x")
             cards |= {f"TUNIT{n}": hdus.unit_text(each.unit), f"TUCD{n}": ucd_of(each.name)}

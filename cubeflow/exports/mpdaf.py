@@ -39,29 +39,13 @@ def to_mpdaf(result: Result, path: Location, overwrite: bool, whole_band: bool =
                 with (scratch / source_file(number)).open("wb") as file:
                     sources.begin(file, row)
         else:
-            _WRITE_ALL[result.domain](result, sources, scratch, whole_band)
+            maker = result.product_maker(whole_band=whole_band)
+            if result.domain == "radio":
+                write = partial(_write_radio, sources, maker.calibration, scratch)
+            else:
+                write = partial(_write_optical, sources, maker.writer(), scratch)
+            maker.map("mpdaf", write, result.catalog)
     return path
-
-
-@dataclass(frozen=True)
-class _Profiles:
-    """SELFI's Sérsic ellipses: their parameters, and their images through the seeing."""
-
-    objects: hdus.Columns
-    images: np.ndarray
-
-    @classmethod
-    def of(cls, result: Result) -> Self | None:
-        fit = result.selfi
-        return None if fit is None else cls(hdus.columns_of(fit.objects), fit.profiles)
-
-    def write(self, file: IO[bytes], number: int, headers: hdus.Headers) -> None:
-        for row in np.flatnonzero(self.objects["id"][0] == number):
-            start = (0, *(int(self.objects[f"{axis}_first"][0][row]) for axis in "yx"))
-            hdus.write_table(file, hdus.rows_of(self.objects, [row]), hdus.cards({"EXTNAME": "TAB_SELFI"}))
-            hdus.write_image(
-                file, self.images[row], headers.of((1, 2), start, EXTNAME="IMA_SERSIC_DATA", BUNIT="")
-            )
 
 
 @dataclass(frozen=True)
@@ -74,6 +58,8 @@ class _Sources:
     dec: np.ndarray
     redshift: np.ndarray  # (source, 3): the value and its 1σ bounds
     cards: dict[str, Any]
+    ellipses: hdus.Columns  # SELFI's Sérsic parameters; empty for any other finder
+    profiles: Any  # the image of each ellipse through the seeing
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -83,16 +69,16 @@ class _Sources:
         ra, dec = (column(catalog, "ra"), column(catalog, "dec")) if own else icrs_degrees(catalog)
         if not np.isfinite(ra + dec).all():
             raise CubeflowError("the mpdaf format needs positions on the sky")
-        redshift = column(catalog, "redshift")[:, None] + np.outer(
-            column(catalog, "redshift_err"), [0, -1, 1]
-        )
-        redshift[:, 0] = column(catalog, "redshift")
+        z, error = column(catalog, "redshift"), column(catalog, "redshift_err")
+        redshift = np.column_stack([z, z - error, z + error])
         cards = {"FROM": "cubeflow", "FROM_V": __version__, "FORMAT": "0.6", "SRC_V": "1"}
         cards |= {"CUBE": Path(result.record.get("input", {}).get("path", "")).name, "CUBE_V": ""}
         cards |= {"METHOD": result.record.get("settings", {}).get("method")}
         lines = hdus.columns_of(result.tables.get("lines", Table()))
         lines = {_LINE_NAMES.get(name, name.upper()): values for name, values in lines.items()}
-        return cls(hdus.columns_of(catalog), lines, ra, dec, redshift, cards)
+        fit = result.selfi
+        ellipses, profiles = ({}, ()) if fit is None else (hdus.columns_of(fit.objects), fit.profiles)
+        return cls(hdus.columns_of(catalog), lines, ra, dec, redshift, cards, ellipses, profiles)
 
     def begin(self, file: IO[bytes], row: int, **more: Any) -> None:
         """The primary header and the tables."""
@@ -105,55 +91,39 @@ class _Sources:
         if self.lines and len(lines := np.flatnonzero(self.lines["SOURCE"][0] == first["id"])):
             hdus.write_table(file, hdus.rows_of(self.lines, lines), hdus.cards({"EXTNAME": "LINES"}))
         if np.isfinite(self.redshift[row, 0]):
-            values = {
-                name: ([z], None, "f8")
-                for name, z in zip(("Z", "Z_MIN", "Z_MAX"), self.redshift[row], strict=True)
-            }
+            bounds = zip(("Z", "Z_MIN", "Z_MAX"), self.redshift[row], strict=True)
+            values = {name: ([z], None, "f8") for name, z in bounds}
             hdus.write_table(file, values | {"Z_DESC": (["EMI"], None, "S20")}, hdus.cards({"EXTNAME": "Z"}))
 
-
-def _write_all_radio(result: Result, sources: _Sources, folder: Path, whole_band: bool) -> None:
-    maker = result.product_maker(whole_band=whole_band)
-    maker.map("mpdaf", partial(_write_radio, sources, maker.calibration, folder), result.catalog)
-
-
-def _write_all_optical(result: Result, sources: _Sources, folder: Path, whole_band: bool) -> None:
-    maker = result.product_maker(whole_band=whole_band)
-    write = partial(_write_optical, sources, maker.writer(), _Profiles.of(result), folder)
-    maker.map("mpdaf", write, result.catalog)
-
-
-_WRITE_ALL = {"radio": _write_all_radio, "optical": _write_all_optical}
+    def write_ellipses(self, file: IO[bytes], number: int, headers: hdus.Headers) -> None:
+        """SELFI's fit to the source with this id."""
+        for row in np.flatnonzero(self.ellipses["id"][0] == number):
+            start = (0, *(int(self.ellipses[f"{axis}_first"][0][row]) for axis in "yx"))
+            hdus.write_table(file, hdus.rows_of(self.ellipses, [row]), hdus.cards({"EXTNAME": "TAB_SELFI"}))
+            header = headers.of((1, 2), start, EXTNAME="IMA_SERSIC_DATA", BUNIT="")
+            hdus.write_image(file, self.profiles[row], header)
 
 
 def _write_radio(
     sources: _Sources, calibration: Calibration, folder: Path, products: Products, slabs: Iterator[np.ndarray]
 ) -> None:
     place, headers, spectrum = products.place, calibration.headers, calibration.spectrum(products)
+    start = place.box.start
     with (folder / source_file(place.id)).open("wb") as file:
         sources.begin(file, place.row, REFSPEC="APERTURE")
         for name, key in (("APERTURE", "aperture"), ("MASK", "flux_density")):
             (values, unit, _), (errors, _, _) = spectrum[key], spectrum[f"{key}_err"]
-            hdus.write_image(
-                file, values, headers.of((3,), place.box.start, EXTNAME=f"SPE_{name}_DATA", BUNIT=unit)
-            )
-            hdus.write_image(file, errors**2, headers.of((3,), place.box.start, EXTNAME=f"SPE_{name}_STAT"))
+            hdus.write_image(file, values, headers.of((3,), start, EXTNAME=f"SPE_{name}_DATA", BUNIT=unit))
+            hdus.write_image(file, errors**2, headers.of((3,), start, EXTNAME=f"SPE_{name}_STAT"))
         for name, image in calibration.maps(products).items():
             cards = {"EXTNAME": f"IMA_{name.upper()}_DATA", "BUNIT": calibration.map_units[name]}
-            hdus.write_image(
-                file, image, headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(name, "f4")
-            )
+            hdus.write_image(file, image, headers.of((1, 2), start, **cards), MAP_TYPES.get(name, "f4"))
         calibration.write_cubelet(file, place, slabs, EXTNAME="CUB_CUBE_DATA")
         calibration.write_mask(file, place, EXTNAME="CUB_MASK_DATA", BUNIT="")
 
 
 def _write_optical(
-    sources: _Sources,
-    writer: OpticalWriter,
-    profiles: _Profiles | None,
-    folder: Path,
-    products: OpticalProducts,
-    slabs: Slabs,
+    sources: _Sources, writer: OpticalWriter, folder: Path, products: OpticalProducts, slabs: Slabs
 ) -> None:
     headers, start, unit = writer.headers, products.box.start, {"BUNIT": writer.headers.unit}
     seeing = {} if headers.geometry.seeing is None else headers.geometry.seeing.cards()
@@ -169,5 +139,5 @@ def _write_optical(
             # In a unit such as erg/s/cm2/Angstrom, the squares would underflow float32.
             hdus.write_image(file, errors.astype(float) ** 2, headers.of(*axes, EXTNAME=f"{name}_STAT"), "f8")
         writer.write_cubelet(file, products.box, slabs, ("CUB_MUSE_CUBE_DATA", "CUB_MUSE_CUBE_STAT"))
-        if profiles is not None:
-            profiles.write(file, number, headers)
+        if sources.ellipses:
+            sources.write_ellipses(file, number, headers)

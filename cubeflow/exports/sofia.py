@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,7 @@ from cubeflow.core.catalog import Flag
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column, need_columns, sky_names
-from cubeflow.exports.catalog_files import write_votable
-from cubeflow.exports.ucds import ucd_of
+from cubeflow.exports.catalog_files import ucd_of, write_votable
 from cubeflow.io.fits import hdus
 from cubeflow.io.storage.location import Location
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
@@ -32,16 +31,12 @@ _SPEED, _MARGIN = u.m / u.s, 10  # SoFiA's unit, and its default margin in chann
 _SPECTRAL = {"FREQ": "freq", "VRAD": "v_rad", "VOPT": "v_opt", "VELO": "v_app"}
 _STATISTICS = [(name, float) for name in ("f_min", "f_max", "rms", "kin_pa")]  # measured on the cubelets
 _BOUNDS = [f"{axis}_{end}" for axis in "xyz" for end in ("min", "max")]
+# SoFiA's name for a column, and cubeflow's.
 _OURS = {"n_pix": "n_voxels", "f_sum": "flux", "err_f_sum": "flux_err", "rel": "reliability", "kin_pa": "pa"}
-_OURS |= {f"err_{axis}": f"{axis}_err" for axis in "xyz"} | dict.fromkeys(
-    ("v_rad", "v_opt", "v_app"), "velocity"
-)
-_UCDS = {
-    "f_min": "phot.flux.density;stat.min",
-    "f_max": "phot.flux.density;stat.max",
-    "rms": "instr.det.noise",
-}
-_UCDS |= {"v_rad": "spect.dopplerVeloc.radio", "v_app": "spect.dopplerVeloc"}
+_OURS |= {f"err_{axis}": f"{axis}_err" for axis in "xyz"}
+_OURS |= dict.fromkeys(("v_rad", "v_opt", "v_app"), "velocity")
+_UCDS = {"f_min": "phot.flux.density;stat.min", "f_max": "phot.flux.density;stat.max"}
+_UCDS |= {"rms": "instr.det.noise", "v_rad": "spect.dopplerVeloc.radio", "v_app": "spect.dopplerVeloc"}
 
 
 def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
@@ -64,17 +59,14 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
             if radio.calibration.axis.kind not in _SPECTRAL:
                 raise CubeflowError("the sofia format needs a frequency or velocity axis")
             (cubelets := scratch / f"{base}_cubelets").mkdir()
-            writer = _Writer(
-                radio.calibration, cubelets / base, [str(name) for name in result.catalog["name"]]
-            )
+            writer = _Writer(radio.calibration, cubelets / base, list(map(str, result.catalog["name"])))
             # SoFiA's slices and its kin_pa point to the side with the higher channels.
             turned = result.catalog.copy()
             turned["pa"] = column(turned, "pa", u.deg) + 180 * (result.geometry.channel_kms(0) < 0)
             written = radio.map("sofia", writer.write, turned, _MARGIN)
             writer.write_field(result, radio, scratch / base, [patch for patch, _ in written])
-            catalog = _catalog(
-                result.catalog, radio.calibration, np.array([row for _, row in written], _STATISTICS)
-            )
+            statistics = np.array([row for _, row in written], _STATISTICS)
+            catalog = _catalog(result.catalog, radio.calibration, statistics)
         xml = write_votable({"catalog": catalog}, lambda n: _UCDS.get(n) or ucd_of(_OURS.get(n) or n))
         (scratch / f"{base}_cat.xml").write_bytes(xml)
         text = _text("Source catalogue", {c.name: (c.value, c.unit) for c in catalog.itercols()}, 18)
@@ -95,25 +87,21 @@ def _catalog(ours: Table, calibration: Calibration | None, statistics: np.ndarra
         centre, after, before = (geometry.spectral(z + step) if len(z) else z for step in (0, 0.5, -0.5))
         per_kms = abs((after - before) / geometry.channel_kms(z)) if len(z) else z
 
-    def own(name: str, unit: Any = None) -> Column:
+    def own(name: str) -> Column:
         name = _OURS.get(name, name)
-        return Column(
-            column(ours, name), unit=ours[name].unit if name in ours.colnames and not unit else unit
-        )
+        return Column(column(ours, name), unit=ours[name].unit if name in ours.colnames else None)
 
     shared = Flag.SKY_EDGE | Flag.BAND_EDGE | Flag.BLANKS  # the bits that mean the same to SoFiA
     columns = {"name": np.array([str(name) for name in ours["name"]], str), "id": np.array(ours["id"])}
-    columns |= {axis: own(axis, u.pix) for axis in "xyz"}
+    columns |= {axis: Column(column(ours, axis), unit=u.pix) for axis in "xyz"}
     columns |= {name: Column(np.array(ours[name]), unit=u.pix) for name in _BOUNDS}
     columns |= {"n_pix": np.array(ours["n_voxels"])}
     columns |= {name: Column(statistics[name], unit=voxel_unit) for name in ("f_min", "f_max")}
     columns |= {"f_sum": own("f_sum"), "rel": own("rel"), "flag": np.array(ours["flag"]) & int(shared)}
     columns |= {"rms": Column(statistics["rms"], unit=voxel_unit)}
     columns |= {name: Column(column(ours, name, u.km / u.s) * per_kms, unit=unit) for name in ("w20", "w50")}
-    columns |= {
-        "kin_pa": Column(statistics["kin_pa"], unit=u.deg),
-        **{f"err_{axis}": own(f"err_{axis}", u.pix) for axis in "xyz"},
-    }
+    columns |= {"kin_pa": Column(statistics["kin_pa"], unit=u.deg)}
+    columns |= {f"err_{axis}": Column(column(ours, f"{axis}_err"), unit=u.pix) for axis in "xyz"}
     columns |= {name: own(name) for name in ("err_f_sum", "snr", *sky_names(ours))}
     return Table(columns | {_SPECTRAL[kind]: Column(centre, unit=unit)}, meta=ours.meta)
 
@@ -139,9 +127,8 @@ def _text(title: str, columns: dict[str, tuple[Any, Any]], names_line: int = 4) 
 
 @lru_cache
 def _unit(unit: Any) -> str:
-    return (
-        "" if unit is None else str(u.Unit(unit, parse_strict="silent")).replace(" / ", "/").replace(" ", "*")
-    )
+    text = "" if unit is None else str(u.Unit(unit, parse_strict="silent"))
+    return text.replace(" / ", "/").replace(" ", "*")
 
 
 @dataclass(frozen=True)
@@ -153,10 +140,9 @@ class _Writer:
     def _maps(self, maps: dict[str, np.ndarray]) -> dict[str, tuple[np.ndarray, str | None]]:
         """Moment 0 is zero outside the masks, and its unit is spelt as a product."""
         unit, along = self.calibration.headers.geometry.unit, _unit(self.calibration.axis.unit)
-        per_beam = unit is not None and unit.is_equivalent(u.Jy / u.beam)
-        scale, name = (
-            (unit.to(u.Jy / u.beam), "Jy/beam") if unit is not None and per_beam else (1, _unit(unit))
-        )
+        scale, name = 1, _unit(unit)
+        if unit is not None and unit.is_equivalent(u.Jy / u.beam):
+            scale, name = unit.to(u.Jy / u.beam), "Jy/beam"
         return {
             "mom0": (scale * np.nan_to_num(maps["moment0"]), f"{name}*{along}" if name else along),
             "mom1": (maps["moment1"], along),
@@ -173,30 +159,19 @@ class _Writer:
         with Path(f"{stem}_mask.fits").open("wb") as file:
             calibration.write_mask(file, place, place.id, OBJECT=name)
         maps = calibration.maps(products) | {"channels": products.sums[0]}
-        for key, (image, unit) in (
-            self._maps(maps) | {"snr": (maps["moment0"] / maps["moment0_err"], None)}
-        ).items():
-            _write(
-                f"{stem}_{key}.fits",
-                image,
-                calibration.headers.of((1, 2), place.box.start, BUNIT=unit, OBJECT=name),
-            )
+        images = self._maps(maps) | {"snr": (maps["moment0"] / maps["moment0_err"], None)}
+        for key, (image, unit) in images.items():
+            header = calibration.headers.of((1, 2), place.box.start, BUNIT=unit, OBJECT=name)
+            _write(f"{stem}_{key}.fits", image, header)
         angle = {"CTYPE1": "ANGLE", "CUNIT1": "deg", "CDELT1": place.step_arcsec / 3600}
-        for minor, (image, mask) in enumerate(products.slices):
-            cards = {"OBJECT": name} | (angle if np.isfinite(place.step_arcsec) else {})
-            end = "pv_min" if minor else "pv"
-            _write(f"{stem}_{end}.fits", image, calibration.slice_header(place, bool(minor), **cards))
-            _write(
-                f"{stem}_{end}_mask.fits",
-                mask,
-                calibration.slice_header(place, bool(minor), **cards, BUNIT=None),
-            )
+        cards = {"OBJECT": name} | (angle if np.isfinite(place.step_arcsec) else {})
+        for end, (image, mask) in zip(("pv", "pv_min"), products.slices, strict=True):
+            slice_header = partial(calibration.slice_header, place, end == "pv_min", **cards)
+            _write(f"{stem}_{end}.fits", image, slice_header())
+            _write(f"{stem}_{end}_mask.fits", mask, slice_header(BUNIT=None))
         spectrum = calibration.spectrum(products)
-        outline = np.full(place.box.shape[0], place.outline.sum())
-        for end, key, pixels in (
-            ("", "flux_density", spectrum["n_pixels"][0]),
-            ("_aperture", "aperture", outline),
-        ):
+        in_mask, in_outline = spectrum["n_pixels"][0], np.full(place.box.shape[0], place.outline.sum())
+        for end, key, pixels in (("", "flux_density", in_mask), ("_aperture", "aperture", in_outline)):
             columns = {"chan": spectrum["z"][:2], _SPECTRAL[calibration.axis.kind]: spectrum["spectral"][:2]}
             columns |= {"f_sum": spectrum[key][:2], "n_pix": (pixels, None)}
             text = _text("Integrated source spectrum", columns)

@@ -28,10 +28,8 @@ def as_html(item: Any) -> str:
         heading = f"{count:,} source{'s' * (count != 1)}"
         if "lines" in item.tables:
             heading += f", {len(item.tables['lines']):,} emission lines"
-        more = max(count - _MOST_ROWS, 0)
-        return template.render(
-            heading=heading, facts=overview.facts(item), more=more, **_table(item.catalog[:_MOST_ROWS])
-        )
+        table, more = _table(item.catalog[:_MOST_ROWS]), max(count - _MOST_ROWS, 0)
+        return template.render(heading=heading, facts=overview.facts(item), more=more, **table)
     if hasattr(item, "row"):
         image = base64.b64encode(plot_source(item)._repr_png_()).decode()
         return template.render(image=image, **_table(item.row.table))
@@ -40,13 +38,9 @@ def as_html(item: Any) -> str:
 
 def _table(catalog: Any) -> dict[str, Any]:
     shown, flags = overview.shown_columns(catalog), column(catalog, "flag")
-    rows = [
-        [
-            row["id"],
-            row["name"],
-            *(each.text(at) for each in shown),
-            ", ".join(overview.flag_words(flags[at])),
-        ]
-        for at, row in enumerate(catalog)
-    ]
-    return {"columns": [("id", ""), ("name", ""), *(each[:2] for each in shown), ("flags", "")], "rows": rows}
+    rows = []
+    for at, row in enumerate(catalog):
+        texts = [each.text(at) for each in shown]
+        rows.append([row["id"], row["name"], *texts, ", ".join(overview.flag_words(flags[at]))])
+    headings = [(each.label, each.unit) for each in shown]
+    return {"columns": [("id", ""), ("name", ""), *headings, ("flags", "")], "rows": rows}

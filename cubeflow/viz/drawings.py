@@ -9,11 +9,10 @@ from cubeflow.io.figure import Plot
 from cubeflow.optical.products.detection import OpticalDetection
 from cubeflow.radio.products.detection import Detection
 from cubeflow.run.result import Result
-from cubeflow.viz.completeness_plot import plot_completeness
 from cubeflow.viz.display import as_html
+from cubeflow.viz.followup_plots import plot_completeness, plot_stack
 from cubeflow.viz.result_plot import plot_result
 from cubeflow.viz.source_plots import plot_source
-from cubeflow.viz.stack_plot import plot_stack
 
 __all__ = ["as_html", "draw"]
 _FIGURES: dict[type, Callable[[Any], Plot]] = {

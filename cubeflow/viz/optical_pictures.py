@@ -110,16 +110,11 @@ def draw_source(figure: Figure, source: OpticalDetection) -> None:
     spectrum, images, shown = source.spectrum, source.images, min(len(lines), _MOST_LINES)
     x, flux, error = spectrum["wavelength"].value, spectrum["flux_density"], spectrum["flux_density_err"]
     figure.set_size_inches(11.5, 8.5 if shown else 6)
-    grid, near = (
-        figure.add_gridspec(2 + bool(shown), _MOST_LINES + 1),
-        _around(products, source.row, noise),
-    )
+    grid = figure.add_gridspec(2 + bool(shown), _MOST_LINES + 1)
+    near = _around(products, source.row, noise)
     titles = ["White light", *map(_line_label, lines[:shown])]
     for at, (title, image) in enumerate(zip(titles, [images["white"], *images["narrow_band"]], strict=False)):
-        panel, smooth = (
-            sky_panel(figure, grid[0, at], source.wcs, title),
-            _smoothed(image.values, noise),
-        )
+        panel, smooth = sky_panel(figure, grid[0, at], source.wcs, title), _smoothed(image.values, noise)
         panel.imshow(smooth, "inferno", clim=display_range(smooth, near), origin="lower")
         draw_outline(panel, near, *map(np.arange, near.shape[::-1]))
         if at and hasattr(panel, "coords"):
@@ -148,10 +143,7 @@ def draw_source(figure: Figure, source: OpticalDetection) -> None:
             panel.axvspan(*ends, color=TEAL, alpha=0.15, zorder=0)
             panel.set_ylabel("")
     if shown:
-        facts = [
-            f"{each.label} {each.text(0)}"
-            for each in overview.shown_columns(source.row.table)
-            if not each.unit
-        ]
+        columns = overview.shown_columns(source.row.table)
+        facts = [f"{each.label} {each.text(0)}" for each in columns if not each.unit]
         (note := figure.add_subplot(grid[1, 0])).set_axis_off()
         note.text(0, 1, "\n".join(facts), va="top", linespacing=1.6)

@@ -41,14 +41,10 @@ class Shown(NamedTuple):
 
     def text(self, row: int) -> str:
         """Without the unit; empty if unknown."""
-        value = self.values[row]
-        return (
-            ""
-            if np.isnan(value)
-            else f"{float(format(value, self.format)):g}"
-            if "g" in self.format
-            else format(value, self.format)
-        )
+        if np.isnan(value := self.values[row]):
+            return ""
+        text = format(value, self.format)
+        return f"{float(text):g}" if "g" in self.format else text  # 1230, and not 1.23e+03
 
 
 def shown_columns(catalog: Any) -> list[Shown]:
@@ -83,9 +79,8 @@ def facts(result: Result) -> list[tuple[str, str]]:
     """The cube, the search, and the conventions of the catalogue."""
     settings, meta = result.record.get("settings", {}), result.catalog.meta
     found = [("cube", f"not shown: {result.absent}")] if result.cube is None else cube_facts(result.cube)
-    found += [
-        ("assumed", note) for note in result.record.get("notes", ()) if note not in {t for _, t in found}
-    ]
+    stated = {text for _, text in found}
+    found += [("assumed", note) for note in result.record.get("notes", ()) if note not in stated]
     if settings:
         search = f"{settings.get('method')}, reliability at least {settings.get('min_reliability')}"
         found.append(("search", ", finished ".join(filter(None, [search, result.record.get("finished")]))))

@@ -101,8 +101,8 @@ def draw_source(figure: Figure, source: Detection) -> None:
 
     panel = sky_panel(figure, grid[0, 0], source.wcs, "Moment 0, in the mask's channels")
     image = products.image * own.widths[place.core.slices[0]].mean()
-    limits = dict(zip(("vmin", "vmax"), display_range(image, place.outline), strict=True))
-    _show(panel, image, unit_label(calibration.map_units["moment0"]), cmap="inferno", **limits)
+    low, high = display_range(image, place.outline)
+    _show(panel, image, unit_label(calibration.map_units["moment0"]), cmap="inferno", vmin=low, vmax=high)
     draw_outline(panel, place.outline, *map(np.arange, image.shape[::-1]))
     if geometry.beam_covariance is not None:
         variances, directions = np.linalg.eigh(geometry.beam_covariance)

@@ -24,10 +24,8 @@ def plot_result(result: Result, path: Any = None) -> Plot:
         Where to save the figure; its suffix gives the format.
     """
     figure, catalog = Plot((12, 5.6), layout="constrained"), result.catalog
-    grid, title = (
-        figure.add_gridspec(2, 2, width_ratios=(1.25, 1)),
-        f"{len(catalog):,} source{'s' * (len(catalog) != 1)}",
-    )
+    grid = figure.add_gridspec(2, 2, width_ratios=(1.25, 1))
+    title = f"{len(catalog):,} source{'s' * (len(catalog) != 1)}"
     sky = sky_panel(figure, grid[:, 0], None if result.cube is None else result.geometry.wcs, title)
     if result.cube is not None:
         _, rows, columns = shape = result.cube.shape
@@ -38,7 +36,8 @@ def plot_result(result: Result, path: Any = None) -> Plot:
         sky.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
     x, y, size = column(catalog, "x"), column(catalog, "y"), np.clip(6000 / max(len(catalog), 1), 2, 120)
     sky.scatter(x, y, size, "none", edgecolors=_BLUE, linewidths=1 if size > 10 else 0.5)
-    for at, number in enumerate(catalog["id"][: _MOST_LABELS * (len(catalog) <= 5 * _MOST_LABELS)]):
+    labelled = _MOST_LABELS if len(catalog) <= 5 * _MOST_LABELS else 0
+    for at, number in enumerate(catalog["id"][:labelled]):
         sky.annotate(number, (x[at], y[at]), (5, 5), textcoords="offset points", color=_BLUE, size="small")
     if (curve := noise_curve(result)) is not None:
         panel = figure.add_subplot(

@@ -16,7 +16,7 @@ from cubeflow.optical.selfi.sampler.moves import MOVES
 from cubeflow.optical.selfi.saved_fit import SelfiFit
 
 PathLike = str | os.PathLike[str]
-_SEEN = 1.5  # pixels added to each drawn semi-axis, so that a point shows
+_PADDING = 1.5  # pixels added to each drawn semi-axis, so that a point shows
 
 
 def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
@@ -38,21 +38,17 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
     brightest = max(float(np.nanmax(fit.maximum)), 10)
     lines = np.interp(fit.argmax, np.arange(len(fit.wavelength)), fit.wavelength)
     classes = {"cmap": ListedColormap(["white", "silver", "black"]), "vmin": -0.5, "vmax": 2.5}
+    white_norm = AsinhNorm(4 * spread, -3 * spread, 300 * spread)
+    snr_norm = LogNorm(max(fit.threshold / 2, 1), brightest)
     maps: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
-        "white light": (
-            fit.white,
-            {"cmap": "Greys", "norm": AsinhNorm(4 * spread, -3 * spread, 300 * spread)},
-        ),
-        "greatest S/N": (
-            fit.maximum,
-            {"cmap": "Greys", "norm": LogNorm(max(fit.threshold / 2, 1), brightest)},
-        ),
+        "white light": (fit.white, {"cmap": "Greys", "norm": white_norm}),
+        "greatest S/N": (fit.maximum, {"cmap": "Greys", "norm": snr_norm}),
         "its wavelength (Å)": (np.where(fit.proposition > 0, lines, np.nan), {"cmap": "viridis"}),
         f"proposition map, above {fit.threshold:.2f}": (fit.proposition, classes),
     }
     rows = fit.objects
     pixel = rows.meta["PIXEL"]
-    widths, heights = (2 * np.hypot(np.asarray(rows[name]) / pixel, _SEEN) for name in ("major", "minor"))
+    widths, heights = (2 * np.hypot(np.asarray(rows[name]) / pixel, _PADDING) for name in ("major", "minor"))
     for panel, (title, (image, style)) in zip(panels, maps.items(), strict=True):
         shown = panel.imshow(image, origin="lower", interpolation="nearest", **style)
         ticks = [0, 10 * spread, 100 * spread] if image is fit.white else None

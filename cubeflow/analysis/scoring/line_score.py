@@ -21,6 +21,7 @@ from cubeflow.io.tables.read import all_columns
 from cubeflow.run.folder.files import CATALOG, LINES
 
 _SNR_EDGES = np.array([0, 3, 4, 5, 6, 7, 8, 10, 15, 30, np.inf])
+_ERROR_EDGES = np.array([0, 5, 7, 10, 30, np.inf])  # in S/N too; a scatter needs more lines than a share
 _RELIABILITY_EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.95, 1])
 _LEAST_SNR = 1  # a row on a fainter line is there by chance
 _STRONG_SNR = 10
@@ -83,12 +84,9 @@ def score_lines(run: Any, truth: Table) -> LineScore:
     true = _values(truth, "the truth", "x y wavelength flux snr", "fwhm source redshift")
     visible = np.flatnonzero(true["snr"] >= _LEAST_SNR)
     ours, theirs = (np.c_[each["wavelength"], each["y"], each["x"]] for each in (found, true))
-    partner, near = pair(
-        ours,
-        theirs[visible],
-        REACH_ARCSEC / truth.meta.get("pixel", 0.2),
-        np.fmax(true["fwhm"][visible], REACH_ANGSTROM),
-    )
+    reach_pixels = REACH_ARCSEC / truth.meta.get("pixel", 0.2)
+    reach_angstrom = np.fmax(true["fwhm"], REACH_ANGSTROM)
+    partner, near = pair(ours, theirs[visible], reach_pixels, reach_angstrom[visible])
     real = partner >= 0
     rows, true_rows = np.flatnonzero(real), visible[partner[real]]
     matches = Table()
@@ -101,6 +99,14 @@ def score_lines(run: Any, truth: Table) -> LineScore:
     excess = found["flux"][rows] - true["flux"][true_rows]
     bias, covered = excess / true["flux"][true_rows], abs(excess) <= found["flux_err"][rows]
     rated = np.isfinite(found["reliability"])
+    reliability, rated_real = found["reliability"][rated], real[rated]
+
+    def calibration(at: np.ndarray) -> tuple[Any, ...]:
+        return *_share(rated_real[at]), reliability[at].mean()
+
+    def errors(at: np.ndarray) -> tuple[Any, ...]:
+        return at.sum(), *spread(bias[at]), covered[at].mean()
+
     return LineScore(
         dict(summary),
         matches,
@@ -108,20 +114,8 @@ def score_lines(run: Any, truth: Table) -> LineScore:
         _binned(
             "significance", found["significance"], _SNR_EDGES, "rows true purity", lambda at: _share(real[at])
         ),
-        _binned(
-            "reliability",
-            found["reliability"][rated],
-            _RELIABILITY_EDGES,
-            "rows true purity expected",
-            lambda at: (*_share(real[rated][at]), found["reliability"][rated][at].mean()),
-        ),
-        _binned(
-            "snr",
-            true["snr"][true_rows],
-            _SNR_EDGES[[0, 3, 5, 7, 9, 10]],
-            "found bias scatter within_error",
-            lambda at: (at.sum(), *spread(bias[at]), covered[at].mean()),
-        ),
+        _binned("reliability", reliability, _RELIABILITY_EDGES, "rows true purity expected", calibration),
+        _binned("snr", true["snr"][true_rows], _ERROR_EDGES, "found bias scatter within_error", errors),
         _redshifts(catalog, found["source"][rows], true, true_rows),
     )
 
@@ -151,6 +145,7 @@ def _share(chosen: np.ndarray) -> tuple[int, int, float]:
 
 
 def _binned(name: str, values: np.ndarray, edges: np.ndarray, columns: str, row: Any) -> Table:
+    """For each range of `values` that is not empty, its ends and the `columns` that `row(members)` gives."""
     rows = [(*span, *row(at)) for span, at in ranges(values, edges)]
     table = Table(rows=rows or None, names=[f"{name}_min", f"{name}_max", *columns.split()])
     for key in columns.split():

@@ -99,10 +99,9 @@ def roc_curves(
     reach = scale * [reach_kms, reach_beams, reach_beams]
     clear = reach + scale * [_CLEAR_KMS, _CLEAR_BEAMS, _CLEAR_BEAMS]
     places = np.concatenate([sources, source_free(cube.shape, sources, clear, positions, seed)])
+    likelihoods = likelihoods or _default_likelihoods(cube, noise, only(LisaOptions, settings))
     rows = []
-    for name, likelihood in (
-        likelihoods or _default_likelihoods(cube, noise, only(LisaOptions, settings))
-    ).items():
+    for name, likelihood in likelihoods.items():
         peaks = _window_peaks(as_cube(likelihood), cube, places, reach, settings["tile"])
         rows += _rows(name, peaks[: len(table)], peaks[len(table) :], np.asarray(table["flux"]), edges.value)
     curves = Table(rows=rows, names=list(_COLUMNS), dtype=list(_COLUMNS.values()))

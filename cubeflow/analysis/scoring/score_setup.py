@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import astropy.units as u
 import numpy as np
@@ -36,7 +36,7 @@ class Comparison:
         rest_frequency: Any,
         band: Any,
         true_table: Table | None = None,
-    ) -> "Comparison":
+    ) -> Self:
         """Read both. An option comes before the catalogue's `meta`, and that before the challenge's value."""
         table, found = _read(catalog, "catalog")
         known = {key: table.meta[key] for key in _SDC2_META if table.meta.get(key) is not None}
@@ -98,5 +98,5 @@ def _band(band: Any) -> tuple[float, float]:
 def listed(values: Any) -> list[Any]:
     """The items of a sequence or of text with commas; anything else is one item."""
     if isinstance(values, str):
-        return list(values.split(","))
+        return values.split(",")
     return list(values) if np.iterable(values) else [values]

@@ -124,19 +124,12 @@ def _sky(result: Result) -> dict[str, Any]:
         digits = max(int(np.ceil(-np.log10(step))) + 1, 0)
         texts = [[f"{value:.{digits}f}" if np.isfinite(value) else "" for value in each] for each in world]
     ticks = [list(zip(at.tolist(), words, strict=True)) for at, words in zip(places, texts, strict=True)]
-    return {
-        "width": columns,
-        "height": rows,
-        "x": _numbers(x, 6),
-        "y": _numbers(y, 6),
-        "ticks": ticks,
-        "labels": labels,
-    }
+    sources = {"x": _numbers(x, 6), "y": _numbers(y, 6)}
+    return {"width": columns, "height": rows, **sources, "ticks": ticks, "labels": labels}
 
 
-def _is_report(path: Any) -> bool:
+def _is_report(place: Location) -> bool:
     """Whether cubeflow wrote the page, which can then be made again."""
-    place = Location(path)
     return place.is_file() and b'name="generator" content="cubeflow' in place.read_bytes()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.radio.products.moment_maps import shrink
 
 _LEVELS, _IN_MASK = 127, 128  # a byte of 0 is a blank
@@ -29,11 +30,11 @@ def short(*values: float) -> list[float]:
     return [float(f"{value:.6g}") for value in np.nan_to_num(values)]
 
 
-def display_range(image: np.ndarray, near: np.ndarray | None = None) -> tuple[float, float]:
-    """From below the noise to the peak, or to the peak where `near` is true."""
+def display_range(image: np.ndarray, near: np.ndarray) -> tuple[float, float]:
+    """From below the noise to the peak where `near` is true."""
     values = image[np.isfinite(image)]
-    negative, peak = values[values < 0], image[np.isfinite(image) & (True if near is None else near)]
-    sigma = 1.4826 * float(np.median(-negative)) if len(negative) else 0.0
+    negative, peak = values[values < 0], image[np.isfinite(image) & near]
+    sigma = MAD_TO_SIGMA * float(np.median(-negative)) if len(negative) else 0.0
     return -2.5 * sigma, max(float(peak.max(initial=0)), 4.5 * sigma)
 
 

@@ -1,4 +1,4 @@
-"""Draw completeness and bias."""
+"""The figures of what follows a search: completeness and bias, and a stacked spectrum."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from astropy.table import Table
 from matplotlib.ticker import LogFormatter, PercentFormatter
 
 from cubeflow.analysis.completeness.recovery import PROPERTIES, Completeness, binned
+from cubeflow.analysis.forced_photometry.measurement import Measurement
+from cubeflow.core.errors import CubeflowError
 from cubeflow.core.spectral_axis import unit_label
 from cubeflow.io.figure import Plot
 
@@ -31,10 +33,8 @@ def plot_completeness(result: Completeness) -> Plot:
         bias, error = (table[f"{name}_bias{end}"].data.filled(np.nan) for end in ("", "_err"))
         below.errorbar(table[name].data, bias, error, fmt="o", color="black", markersize=4)
         below.axhline(0, color="grey", linewidth=1)
-        span = sources[name].min() / 1.2, sources[name].max() * 1.2
-        below.set(
-            xlim=span, xscale="log", ylim=(-1, 1), xlabel=f"true {name} ({unit_label(sources[name].unit)})"
-        )
+        below.set(xlim=(sources[name].min() / 1.2, sources[name].max() * 1.2), xscale="log", ylim=(-1, 1))
+        below.set_xlabel(f"true {name} ({unit_label(sources[name].unit)})")
         if not np.ma.count(ratio):
             below.text(0.5, 0.6, "not measured", ha="center", transform=below.transAxes)
         for panel in (above, below):
@@ -47,9 +47,23 @@ def plot_completeness(result: Completeness) -> Plot:
     return figure
 
 
-def _points(panel: Any, table: Table, **style: Any) -> None:
+def _points(panel: Any, table: Table, linestyle: str = "", **style: Any) -> None:
     share = table["completeness"].data
     errors = np.maximum([share - table["lower"].data, table["upper"].data - share], 0)
-    panel.errorbar(
-        table["flux"].data, share, errors, **{"marker": "o", "markersize": 4, "linestyle": ""} | style
-    )
+    panel.errorbar(table["flux"].data, share, errors, marker="o", markersize=4, linestyle=linestyle, **style)
+
+
+def plot_stack(result: Measurement) -> Plot:
+    """Draw the mean spectrum of `measure`, with its 1σ error and the typical window."""
+    if (stack := result.stack) is None:
+        raise CubeflowError("only a stack is drawn: give stack=True")
+    velocity, flux, error = (np.ma.filled(stack[name].data, np.nan) for name in stack.colnames[:3])
+    figure, half = Plot((7, 3.8), layout="constrained"), stack.meta["window_kms"] / 2
+    panel = figure.subplots()
+    panel.axvspan(-half, half, color="C0", alpha=0.1, label="window")
+    panel.fill_between(velocity, -error, error, step="mid", color="silver", label="±1σ")
+    panel.step(velocity, flux, where="mid", color="black", label=f"mean of {stack['sources'].max()} sources")
+    unit = unit_label(stack.columns[1].unit) or "the cube's unit"
+    panel.set(xlabel="rest-frame velocity (km/s)", ylabel=f"flux in each bin ({unit})", xmargin=0)
+    panel.legend(fontsize="small")
+    return figure
