@@ -13,6 +13,7 @@ from cubeflow.core.options import only
 from cubeflow.detection.finder import Finder
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
+from cubeflow.io.formats import format_of
 from cubeflow.io.storage.journal import cannot_write
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.convert import check_store
@@ -63,8 +64,9 @@ class Job:
         except CubeflowError as error:
             raise error.of_input(source) from None
         finder_options = finder.checked(geometry, only(finder.options, settings))
-        is_small, is_file = 4 * cube.nbytes <= task_bytes(), isinstance(source, Location) and source.is_file()
-        if run is not None and place is None and is_file and not is_small:
+        is_small = 4 * cube.nbytes <= task_bytes()
+        needs_conversion = isinstance(source, Location) and format_of(source).needs_conversion
+        if run is not None and place is None and needs_conversion and not is_small:
             place = run / folder.STORE
         return cls(
             source, cube, geometry, settings, finder, finder_options, is_small, run, place, store is None

@@ -39,7 +39,8 @@ def lines_of(content: bytes) -> list[str]:
     """
     if is_workbook(content):
         raise CubeflowError("it is a spreadsheet or a document, and must be plain text")
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup  # a BOM comes first
+    # A byte-order mark outranks these encodings. Of no bytes at all, it would log a warning.
+    text = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text[:4]:
         raise CubeflowError("it is not text, or has an unusual encoding: save it as UTF-8")
     return re.split(r"\r*\n|\r", text.replace("\0", ""))

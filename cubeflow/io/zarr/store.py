@@ -19,6 +19,7 @@ from cubeflow.core.boxes import Box, Part, Triple
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.storage.ranges import IN_FLIGHT, byte_range, strides_of
 
 FORMAT_VERSION = 1
@@ -96,7 +97,7 @@ class StoreReader(BlockReader):
         except (FileNotFoundError, EOFError) as error:
             raise self._damaged([f"/{self.file(part.index)}" for part in batch], error) from None
         except OSError as error:
-            raise CubeflowError(f"{self.path}: cannot read it ({error.strerror})") from None
+            raise cannot(self.path, "read it", error) from None
         return block
 
     def _fetch(self, parts: list[Part], block: np.ndarray) -> None:

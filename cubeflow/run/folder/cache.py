@@ -20,6 +20,7 @@ from cubeflow.engine.graph import Voxels
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.zarr.convert import convert, has_every_chunk
 from cubeflow.io.zarr.store import read_mark
 from cubeflow.run.finders import FindOptions
@@ -55,7 +56,7 @@ def store_status(source: Any, store: Location, settings: FindOptions, is_own: bo
     try:
         mark = read_mark(store) or {}
     except OSError as error:
-        raise CubeflowError(f"{store}: cannot read it ({error.strerror})") from None
+        raise cannot(store, "read it", error) from None
     made_from = _without_none(mark.get("origin"))
     is_current = bool(mark.get("complete")) and "path" in origin and made_from == _without_none(origin)
     return origin, is_current, is_own and made_from.get("path") == origin.get("path")

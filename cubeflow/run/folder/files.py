@@ -20,6 +20,7 @@ from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.io.storage.journal import cannot_write, discard
 from cubeflow.io.storage.location import PARTIAL, Location
 from cubeflow.io.storage.lock import locked
+from cubeflow.io.storage.outage import cannot
 from cubeflow.io.tables.ecsv import ecsv_bytes
 from cubeflow.io.tables.positions import CATALOG
 from cubeflow.io.zarr.store import ROOT
@@ -48,7 +49,7 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
             folder.try_writing()
         names = folder.names()
     except OSError as error:
-        raise CubeflowError(f"{folder}: cannot write the run there ({error.strerror})") from None
+        raise cannot(folder, "write the run there", error) from None
     # A record with no catalogue is what a kill leaves while a result is being moved into place.
     if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
         raise OutputExistsError(f"{folder} already holds a result: give --overwrite to replace it")
@@ -85,7 +86,7 @@ def identify(source: Any) -> dict[str, Any]:
     except FileNotFoundError:
         raise CubeflowError(f"{path}: no such file") from None
     except OSError as error:
-        raise CubeflowError(f"{path}: cannot read it ({error.strerror})") from None
+        raise cannot(path, "read it", error) from None
 
 
 def as_json(value: Any) -> Any:

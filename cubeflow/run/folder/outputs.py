@@ -16,6 +16,7 @@ from cubeflow.core.sky_positions import need_columns
 from cubeflow.engine.execute import writing_to
 from cubeflow.io.fits.writer import whole_file
 from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.outage import cannot
 from cubeflow.run.folder import derived
 from cubeflow.run.folder.files import CATALOG, RECORD
 from cubeflow.run.folder.origin import Origin
@@ -104,9 +105,10 @@ def protect(result: Result, place: Location, *others: Any) -> None:
 def _writing(place: Location) -> Iterator[None]:
     try:
         yield
+    except FileExistsError:
+        raise CubeflowError(f"{place}: cannot write there (it is a file)") from None
     except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror or error
-        raise CubeflowError(f"{place}: cannot write there ({cause})") from None
+        raise cannot(place, "write there", error) from None
 
 
 def check_file(result: Result, place: Location, overwrite: bool, *inputs: Any) -> None:
