@@ -8,11 +8,14 @@ from astropy.table import Table
 from cubeflow.core.errors import OutputExistsError
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.fits.writer import write_fits
+from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.challenge import TRUTH
 from cubeflow.io.zarr.convert import convert
+from cubeflow.io.zarr.store import read_mark
 from cubeflow.optical.simulate.field import simulate_field
 from cubeflow.radio.simulate.hi_cube import simulate_cube
 from cubeflow.run.folder import files as folder
+from cubeflow.run.folder import ledger
 
 
 def write_simulation(
@@ -28,10 +31,13 @@ def write_simulation(
     folder.prepare(output, overwrite=True)
     if not overwrite and (path.exists() or (output / TRUTH).exists()):
         raise OutputExistsError(f"{output} already holds a simulation: give --overwrite to replace it")
+    is_unfinished = (read_mark(path) or {}).get("complete") is False  # so `convert` continues it
+    ledger.keep_edited(place := Location(output), [TRUTH] if is_unfinished else [path.name, TRUTH])
     with progress_bars(True):
         if format == "zarr":
             convert(cube, path, overwrite=overwrite)
         else:
             write_fits(cube, path, overwrite=True, ORIGIN="cubeflow simulation")
     truth.write(output / TRUTH, overwrite=True)
+    ledger.update(place, [path.name, TRUTH])
     return path, truth

@@ -86,7 +86,7 @@ def export(
     except CubeflowError as error:
         raise error.about(result.folder or catalog) from None
     put(place, [content])
-    derived.note(result.folder, {place: len(content)})
+    derived.note(result.folder, place)
     return written(place)
 
 

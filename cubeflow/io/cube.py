@@ -15,6 +15,7 @@ from cubeflow.io.overrides import Overrides, override_cards
 from cubeflow.io.spectral_cube import from_spectral_cube
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
+from cubeflow.io.zarr.dataset import is_served
 from cubeflow.io.zarr.open_store import lazy_array
 
 
@@ -72,7 +73,7 @@ def open_cube(
         return overrides.applied_to(cube)
     path = Location(source)
     try:
-        if (info := path.info()) is None:
+        if (info := {"type": "directory"} if is_served(path) else path.info()) is None:
             raise CubeflowError("no such file")
         if header is not None:
             raise CubeflowError("header describes an array: override a file's with cards")

@@ -10,6 +10,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.io.fits.reader import FitsReader
 from cubeflow.io.overrides import Overrides
 from cubeflow.io.storage.location import Location
+from cubeflow.io.zarr.dataset import is_served
 from cubeflow.io.zarr.open_store import lazy_array, open_store
 
 
@@ -39,6 +40,7 @@ def _open_zarr(place: Location, overrides: Overrides) -> xr.DataArray:
 
 # The first that recognises a place opens it. FITS takes any file and Zarr the rest, so others go above them.
 FORMATS = {
+    "zarr over http": CubeFormat(is_served, _open_zarr, needs_conversion=False),
     "fits": CubeFormat(Location.is_file, _open_fits, needs_conversion=True),
     "zarr": CubeFormat(lambda place: True, _open_zarr, needs_conversion=False),
 }

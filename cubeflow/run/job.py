@@ -14,12 +14,10 @@ from cubeflow.detection.finder import Finder
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.formats import format_of
-from cubeflow.io.storage.journal import cannot_write
 from cubeflow.io.storage.location import Location
-from cubeflow.io.zarr.convert import check_store
 from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import files as folder
-from cubeflow.run.folder.cache import cached_cube, store_status
+from cubeflow.run.folder.cache import Cache
 from cubeflow.run.marks import marks_for
 from cubeflow.run.settings import choose_finder, read_settings, reading
 
@@ -38,8 +36,7 @@ class Job:
     finder_options: Any
     is_small: bool  # it fits one tile
     run: Location | None
-    store: Location | None
-    owns_store: bool  # its place was not given
+    cache: Cache | None
 
     @classmethod
     def of(
@@ -66,27 +63,26 @@ class Job:
         finder_options = finder.checked(geometry, only(finder.options, settings))
         is_small = 4 * cube.nbytes <= task_bytes()
         needs_conversion = isinstance(source, Location) and format_of(source).needs_conversion
-        if run is not None and place is None and needs_conversion and not is_small:
-            place = run / folder.STORE
-        return cls(
-            source, cube, geometry, settings, finder, finder_options, is_small, run, place, store is None
-        )
+        cache = None
+        if place is None and run is not None and needs_conversion and not is_small:
+            cache = Cache(run / folder.STORE, cube, source, settings, run)
+        elif place is not None and not (isinstance(source, Location) and source.url == place.url):
+            cache = Cache(place, cube, source, settings, None)
+        return cls(source, cube, geometry, settings, finder, finder_options, is_small, run, cache)
+
+    @property
+    def store(self) -> Location | None:
+        """Where the cube is converted to."""
+        return None if self.cache is None else self.cache.place
 
     def check(self, overwrite: bool, marks: Any) -> Any:
         """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""
         if self.run is not None:
             folder.prepare(self.run, overwrite, make=False)
-        if self.store is not None:
-            _, is_current, is_outdated = store_status(self.source, self.store, self.settings, self.owns_store)
-            try:
-                if not is_current:
-                    check_store(self.store, overwrite or is_outdated)
-            except OSError as error:
-                raise cannot_write(self.store, "the store", error) from None
+        if self.cache is not None:
+            self.cache.check(overwrite)
         return marks_for(self.run, marks)
 
     def cube_to_search(self, overwrite: bool) -> xr.DataArray:
         """The cube, from its store if it is to have one. This may convert it."""
-        if self.store is None:
-            return self.cube
-        return cached_cube(self.cube, self.source, self.store, self.settings, overwrite, self.owns_store)
+        return self.cube if self.cache is None else self.cache.open(overwrite)

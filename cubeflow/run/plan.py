@@ -13,6 +13,7 @@ from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.graph import MOST_TASKS, Voxels
 from cubeflow.engine.stages import Stage, first_stage
 from cubeflow.engine.tiling import check_tile, plan_tile, task_bytes, worker_threads
+from cubeflow.io.zarr.checksums import CRC_BYTES
 from cubeflow.io.zarr.convert import chunk_shape, conversion_tiles
 from cubeflow.io.zarr.store import StoreReader
 from cubeflow.run.finders import FindOptions, domain_named
@@ -109,14 +110,15 @@ def plan(
         stages = {label: _summary(stage, job.cube.shape) for label, stage in planned_stages(job).items()}
         threads, each_task = worker_threads(), min(task_bytes(), 4 * job.cube.nbytes)
     copies = (job.store is not None) * (1 + (variance_of(job.cube) is not None))
-    padded = Box.whole(job.cube.shape).align(chunk_shape(job.cube.shape)).size
+    chunk = chunk_shape(job.cube.shape)
+    chunks = Box.whole(job.cube.shape).coarsen(chunk).size
     return Plan(
         job.cube.shape,
         stages,
         threads,
         int(_IDLE_BYTES + threads * each_task),
         job.store,
-        4 * padded * copies,
+        (4 * math.prod(chunk) + CRC_BYTES) * chunks * copies,
         (job.finder.core_seconds + copies * CONVERT_SECONDS) * job.cube.size / 1e9 / 3600,
     )
 

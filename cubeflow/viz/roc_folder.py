@@ -8,7 +8,9 @@ from astropy.table import Table
 from cubeflow.analysis.scoring.roc import roc_curves
 from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.engine.execute import progress_bars
+from cubeflow.io.storage.location import Location
 from cubeflow.run.folder import files as folder
+from cubeflow.run.folder.ledger import replacing
 from cubeflow.viz.roc_plots import plot_roc
 
 
@@ -23,6 +25,7 @@ def save_roc(cube: str, truth: Path, output: Path, overwrite: bool, **options: A
             curves = roc_curves(cube, truth, **options)
         except CubeflowError as error:
             raise error if str(error).startswith(f"{truth}: ") else error.about(cube) from None
-    plot_roc(curves, plot)
-    curves.write(table, overwrite=True)
+    with replacing(Location(output), [table.name, plot.name]):
+        plot_roc(curves, plot)
+        curves.write(table, overwrite=True)
     return curves

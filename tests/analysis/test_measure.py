@@ -122,7 +122,7 @@ def test_a_stack_finds_what_no_source_shows(cli):
     assert Path("out/measure.png").read_bytes()[1:4] == b"PNG"
     assert "--overwrite" in cli("measure cube.fits optical.csv -o out")[2]
     assert cli("measure cube.fits optical.csv -o out --overwrite")[0] == 0
-    assert [path.name for path in Path("out").iterdir()] == ["measure_catalog.ecsv"]
+    assert [path.name for path in Path("out").glob("[!.]*")] == ["measure_catalog.ecsv"]
 
 
 def test_blanks_and_the_ends_of_the_band_are_flagged(galaxy):

@@ -124,6 +124,7 @@ STORES = [
     ("fits_header", shutil.rmtree, "has lost fits_header"),
     ("fits_header/zarr.json", lambda path: edit(path, lambda m: m["attributes"].clear()), "lost its cards"),
     ("z/c/0", Path.unlink, "the values of z"),
+    ("fits_y/c/0", Path.unlink, "the values of fits_y"),
     ("z/c/0", lambda path: path.write_text("junk"), "damaged"),
 ]
 

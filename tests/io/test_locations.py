@@ -125,7 +125,7 @@ def test_a_dry_run_refuses_what_the_search_would(cli, hdu):
     cube = upload("cube.fits", hdu)
     (ROOT / "done/catalog.ecsv").write_bytes(b"")
     Path("file").touch()
-    cubeflow.convert(hdu, "other.zarr")
+    cubeflow.convert(hdu, "other.zarr", beam=9)
     for options, message in (
         (f"-o {cube}", "it is a file"),
         ("-o file/run", "Not a directory"),
@@ -133,7 +133,7 @@ def test_a_dry_run_refuses_what_the_search_would(cli, hdu):
         (f"-o {ROOT}/done", "already holds a result"),
         (f"-o run --store {ROOT}/done", "is not a cubeflow store"),
         ("-o run --store file/cube.zarr", "cannot write the store"),
-        ("-o run --store other.zarr", "give --overwrite"),
+        ("-o run --store other.zarr", "holds another cube"),
         ("-o run --weights none.fits", "no such file"),
         ("-o run --marks none.csv", "none.csv"),
         ("-o run --method selfi", "for optical cubes"),

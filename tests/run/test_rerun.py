@@ -37,20 +37,22 @@ def test_a_new_search_sets_aside_what_was_made_from_the_old(saved_run, tmp_path,
     cubeflow.write_products(run, ids=[2]), cubeflow.write_report(run)
     assert str(cubeflow.score(run, result.catalog).save(run)[0]) == f"{run}/score_matches.ecsv"
     if where == "without a ledger":
-        (run / "derived.json").remove()
+        (run / ".cubeflow.json").remove()
     else:
         cubeflow.export(run, run / "a.vot"), cubeflow.export(run, run / "deep/mpdaf", format="mpdaf", ids=[1])
     mine = {"notes.txt": b"mine", "products/sources/notes.txt": b"mine", "marks.csv": b"mark,x,y"}
     mine["edited.csv"] = b"" if where != "disk" else cubeflow.export(run, run / "edited.csv").read_bytes() * 2
     for name, content in mine.items():
         (run / name).write_bytes(content)
-    old = {name: content for name, content in contents(run).items() if name not in (*mine, "derived.json")}
+    old = {name: content for name, content in contents(run).items() if name not in (*mine, ".cubeflow.json")}
 
     search(cube, run, overwrite=True)
     assert contents(run / "earlier-1") == old
     assert len(cubeflow.open_run(run / "earlier-1").catalog) == 3
     now = {name: content for name, content in contents(run).items() if not name.startswith("earlier-1/")}
-    assert set(now) == {*own, *mine, "applied_marks.ecsv"} and mine.items() <= now.items()
+    assert (
+        set(now) - {".cubeflow.json"} == {*own, *mine, "applied_marks.ecsv"} and mine.items() <= now.items()
+    )
     assert "deep" not in run.names()
 
 

@@ -12,8 +12,8 @@ from cubeflow.core.errors import OutputExistsError
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
 from cubeflow.io.tables.ecsv import ecsv_bytes
-from cubeflow.run.folder import derived
 from cubeflow.run.folder.files import RECORD, prepare
+from cubeflow.run.folder.ledger import replacing
 from cubeflow.run.folder.outputs import written
 
 FORMAT_VERSION = 1
@@ -49,19 +49,23 @@ class SavedTables:
             It may be a run's own.
         overwrite : bool
         """
-        saved = {}
-        for name, file in self.prepare(folder, overwrite).items():
-            try:
-                if getattr(self, name) is not None and (name != "plot" or self.has_plot):
-                    file.write_bytes(data := self._bytes(getattr(self, name)))
-                    saved[file] = len(data)
-                elif file.is_file():
-                    file.remove()  # an earlier result's would pass for this one's
-            except OSError as error:
-                raise cannot(file, "write there", error) from None
-        if ((place := Location(folder)) / RECORD).is_file():
-            derived.note(place, saved)
-        return [written(file) for file in saved]
+        place, files = Location(folder), self.prepare(folder, overwrite)
+        contents = {
+            file: self._bytes(getattr(self, name))
+            for name, file in files.items()
+            if getattr(self, name) is not None and (name != "plot" or self.has_plot)
+        }
+        names = [file.rpartition("/")[2] for file in files.values()]
+        try:
+            with replacing(place, names, is_derived=(place / RECORD).is_file()):
+                for file in files.values():
+                    if file in contents:
+                        file.write_bytes(contents[file])
+                    else:
+                        file.remove()  # an earlier result's would pass for this one's
+        except OSError as error:
+            raise cannot(place, "write there", error) from None
+        return [written(file) for file in contents]
 
     def _bytes(self, content: Any) -> bytes:
         if callable(content):

@@ -116,8 +116,13 @@ class Location(str):
         return str([info[key] for key in _VERSIONS if info.get(key)] or self._server.unknown_version)
 
     def identity(self) -> Any:
-        """A file's `stamp`, or for a folder the size and version of all that is in it."""
-        return self.stamp() if self.is_file() else (self.absolute, sorted(self.tree().items()))
+        """A file's `stamp`, or for a folder the size and version of all that is in it.
+
+        On a disk it has the time of the inode's last change too, which a program cannot set back.
+        """
+        if not self.is_file():
+            return self.absolute, sorted(self.tree().items())
+        return self.stamp(), self.is_local and Path(self.url).stat().st_ctime_ns
 
     def tree(self) -> dict[str, tuple[int, str]]:
         """The size and version of each file in a folder or below it, by its relative name."""

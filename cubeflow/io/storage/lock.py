@@ -70,7 +70,9 @@ def _remove_if_lapsed(folder: Location, name: str, lease: float) -> None:
     try:
         owner = json.loads(claim.read_bytes())
         host, pid, started = str(owner["host"]), int(owner["pid"]), float(owner["started"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError):
+        if not re.fullmatch(r"[0-9a-f]{32}", name.removeprefix(LOCK)):
+            return  # a user's file
         is_alive = False
     else:
         start = _start_time(pid) if host == socket.gethostname() else None

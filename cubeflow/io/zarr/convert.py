@@ -1,8 +1,6 @@
 """Write a cube as a Zarr store."""
 
-import json
 import logging
-import math
 import os
 import uuid
 from collections.abc import Callable
@@ -12,19 +10,29 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.codecs import Crc32cCodec
 
 from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.cube import DIMS, VARIANCE, variance_of
-from cubeflow.core.errors import CubeflowError, OutputExistsError
+from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.digest import Digester
 from cubeflow.engine.execute import progress_bars
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import plan_tile, task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.journal import cannot_write
-from cubeflow.io.storage.location import PARTIAL, Location
-from cubeflow.io.storage.lock import LOCK, locked
-from cubeflow.io.zarr.store import CHUNK, FORMAT_VERSION, ROOT, VARIABLE, StoreReader, out_of_sight, read_mark
+from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.lock import locked
+from cubeflow.io.zarr.checksums import crc_of, pack_flags, write_manifest
+from cubeflow.io.zarr.place import (
+    check_replaceable,
+    check_store,
+    clear,
+    is_replacement,
+    replacement_of,
+    set_mark,
+)
+from cubeflow.io.zarr.store import CHUNK, ROOT, VARIABLE, StoreReader, out_of_sight, read_mark
 
 log = logging.getLogger("cubeflow")
 
@@ -67,16 +75,21 @@ def convert(
         check_store(path, overwrite)
         with locked(path) as check, progress_bars(progress):
             # The old store stays until the new one is whole, since it may be what the new one is made from.
-            beside = (Location(path.url) if path.is_local else path).with_ending(PARTIAL)
-            if _check_place(path, overwrite):
-                _check_place(beside, True)
+            beside = replacement_of(path)
+            if check_replaceable(path, overwrite):
+                if read_mark(beside) is not None and not is_replacement(beside):
+                    raise CubeflowError(f"{beside} is in the way of the store that replaces {path}: move it")
+                check_replaceable(beside, True)
                 path.try_writing()  # fail before converting if the old one cannot be removed
-                _write(cube, beside, origin, check)
-                _replace(path, beside)
+                set_mark(beside, **(mark := _write(cube, beside, origin, check)), is_replacement=True)
+                clear(path, mark["arrays"])
+                for name in mark["arrays"]:
+                    (beside / name).move(path / name)
             else:
-                _write(cube, path, origin, check)
-            if read_mark(beside) is not None:
-                _clear(beside)
+                mark = _write(cube, path, origin, check)
+            set_mark(path, **mark)
+            if is_replacement(beside):
+                clear(beside, [])
                 beside.remove()
     except OSError as error:
         raise cannot_write(path, "the store", error) from None
@@ -97,82 +110,44 @@ def conversion_tiles(voxels: Voxels) -> list[Box]:
     return Box.whole(voxels.shape).split(plan_tile(voxels.shape, halo, 16 if any(halo) else 64, (z, y, x)))
 
 
-def check_store(path: Location, overwrite: bool) -> None:
-    """Raise, without writing, if a store could not go there."""
-    _check_place(path, overwrite)
-    if path.parent is None:  # its replacement is made beside it, which would be another bucket
-        raise CubeflowError(f"{path}: a store needs a folder of its own, such as {path / 'cube.zarr'}")
-    path.check_writable()
+def arrays_of(cube: xr.DataArray) -> dict[str, xr.DataArray]:
+    """The voxels and any variance, by their names in a store."""
+    return {VARIABLE: cube} | ({} if (variance := variance_of(cube)) is None else {VARIANCE: variance})
 
 
-def _check_place(path: Location, overwrite: bool) -> bool:
-    """Whether a whole store is there. Raises unless what is there may be replaced."""
-    mark = read_mark(path)
-    if mark is None and (path.is_file() or any(not n.startswith((LOCK, PARTIAL)) for n in path.names())):
-        raise CubeflowError(f"{path} exists and is not a cubeflow store: choose another path, or delete it")
-    if mark is not None and mark.get("complete") and not overwrite:
-        raise OutputExistsError(f"{path} exists: give --overwrite to replace it")
-    is_whole = bool(mark and mark.get("complete"))
-    for name in path.names() if is_whole else ():
-        if name != ROOT and not name.startswith(".") and not (path / name / ROOT).is_file():
-            raise CubeflowError(f"{path / name} is no part of the store, and would be lost with it: move it")
-    return is_whole
-
-
-def _set_mark(path: Location, **mark: Any) -> None:
-    attributes = {"cubeflow": {"format_version": FORMAT_VERSION, **mark}}
-    group = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
-    (path / ROOT).write_bytes(json.dumps(group, indent=2).encode())
-
-
-def _clear(path: Location) -> None:
-    """Empty a store. At every moment it is marked as ours, and as incomplete."""
-    _set_mark(path, complete=False)
-    for name in path.names():
-        if name != ROOT and not name.startswith(LOCK):
-            (path / name).remove()
-
-
-def _replace(path: Location, new: Location) -> None:
-    _clear(path)
-    for name in sorted(new.names(), key=ROOT.__eq__):
-        (new / name).move(path / name)
-    new.remove()
-
-
-def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], None]) -> None:
-    cubes = {VARIABLE: cube} | ({} if (variance := variance_of(cube)) is None else {VARIANCE: variance})
+def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], None]) -> dict[str, Any]:
+    """Write the arrays, and give the mark that declares them complete."""
+    cubes = arrays_of(cube)
     parts = {name: Voxels.of(each.data) for name, each in cubes.items()}
-    recipe = _recipe(parts)
-    job = recipe or uuid.uuid4().hex
-    if (read_mark(path) or {}).get("job") != job:
-        _clear(path)
-    _set_mark(path, complete=False, origin=origin, job=job)
-    for name, data in _metadata_files(cubes).items():
+    recipe, files = _recipe(parts), _metadata_files(cubes)
+    job, arrays = recipe or uuid.uuid4().hex, sorted({name.partition("/")[0] for name in files})
+    earlier = read_mark(path) or {}
+    if (earlier.get("job"), earlier.get("arrays")) != (job, arrays):
+        clear(path, arrays)
+    mark = {"origin": origin, "job": job, "arrays": arrays}
+    set_mark(path, complete=False, **mark)
+    for name, data in files.items():
         (path / name).write_bytes(data)
     chunk = chunk_shape(cube.shape)
-    whole = _whole_chunks(path, chunk)
+    stores = {name: StoreReader(path, cube.shape, chunk, name) for name in parts}
+    chunk_bytes = stores[VARIABLE].chunk_bytes
+    whole = {name for name, (size, _) in path.tree().items() if size == chunk_bytes}
     for name, voxels in parts.items():
-        store, tiles = StoreReader(path, cube.shape, chunk, name), conversion_tiles(voxels)
+        store, tiles = stores[name], conversion_tiles(voxels)
         left = [box for box in tiles if any(store.file(at) not in whole for at, _ in box.cells(chunk))]
         if len(left) < len(tiles):
             log.info("resuming convert: %d of %d tiles are done", len(tiles) - len(left), len(tiles))
         voxels.map("convert", partial(_write_tile, store, job), left)
     if recipe != _recipe(parts):
         raise CubeflowError(f"{path}: the cube changed while it was being converted: convert again")
+    checksums, of_blank = write_manifest(path, chunk_bytes), crc_of(np.full(chunk, np.nan, "<f4")).hex()
+    grid = [at for at, _ in Box.whole(cube.shape).cells(chunk)]
+    blank = {
+        name: pack_flags([checksums.get(store.file(at)) == of_blank for at in grid])
+        for name, store in stores.items()
+    }
     check()
-    _set_mark(path, complete=True, origin=origin, job=job)
-
-
-def _whole_chunks(path: Location, chunk: Triple) -> set[str]:
-    return {name for name, (size, _) in path.tree().items() if size == 4 * math.prod(chunk)}
-
-
-def has_every_chunk(path: Location, cube: xr.DataArray) -> bool:
-    """Whether the store of a cube holds all of its voxels."""
-    chunk, names = chunk_shape(cube.shape), [VARIABLE, *{VARIANCE} & set(map(str, cube.coords))]
-    stores, whole = [StoreReader(path, cube.shape, chunk, name) for name in names], _whole_chunks(path, chunk)
-    return all(store.file(at) in whole for store in stores for at, _ in Box.whole(cube.shape).cells(chunk))
+    return {"complete": True, **mark, "shape": cube.shape, "chunks": chunk, "blank": blank}
 
 
 def _recipe(parts: dict[str, Voxels]) -> str | None:
@@ -187,7 +162,9 @@ def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
     cube, files = cubes[VARIABLE], dict[str, Any]()
     memory = zarr.storage.MemoryStore(files)
     coords = xr.Dataset(coords=cube.drop_vars(VARIANCE, errors="ignore").coords).compute()
-    coords.to_zarr(memory, consolidated=False, zarr_format=3)
+    checked = {"compressors": [Crc32cCodec()]}
+    encoding = {name: checked | {"chunks": each.shape} for name, each in coords.coords.items()}
+    coords.drop_encoding().to_zarr(memory, consolidated=False, zarr_format=3, encoding=encoding)
     extra: dict[str, Any] = {"coordinates": " ".join(str(name) for name in cube.coords if name not in DIMS)}
     for name, each in cubes.items():
         attributes = {
@@ -198,7 +175,7 @@ def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
             shape=cube.shape,
             chunks=chunk_shape(cube.shape),
             dtype="<f4",
-            compressors=None,
+            compressors=checked["compressors"],
             fill_value=np.nan,
             dimension_names=DIMS,
             attributes=attributes | (extra if name == VARIABLE else {}),

@@ -8,19 +8,25 @@ import numpy as np
 import xarray as xr
 from xarray.core import indexing
 
+from cubeflow.core.coordinates import PIXEL_COORDS
 from cubeflow.core.cube import BEAM_COORDS, DIMS, HEADER, VARIANCE, as_cube, check_shape
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.readers import BlockReader
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.storage.location import Location
-from cubeflow.io.zarr.store import ROOT, VARIABLE, StoreReader, check_mark, open_dataset, read_mark
+from cubeflow.io.zarr.checksums import crc_of, read_manifest
+from cubeflow.io.zarr.dataset import open_dataset
+from cubeflow.io.zarr.store import ROOT, VARIABLE, StoreReader, check_mark, read_mark
 
-_PLAIN_CHUNKS = {
+_LAYOUT = {
     "data_type": "float32",
-    "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+    "fill_value": "NaN",
+    "dimension_names": list(DIMS),
     "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
 }
+_BYTES, _CRC = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
+_RESCALING = {"scale_factor", "add_offset", "missing_value"}  # attributes by which xarray changes values
 _OTHER_FOLDERS = {
     "table.dat": "it is a CASA image: save it with exportfits",
     "image": "it is a Miriad image: save it with fits op=xyout",
@@ -50,8 +56,8 @@ def open_store(path: Location) -> xr.DataArray:
             check_shape(variable.shape)
         if mark is not None and not any(each.ndim >= 3 for each in dataset.data_vars.values()):
             raise CubeflowError(f"the store is damaged, and has lost {VARIABLE}: convert again")
-        if mark is not None and VARIABLE in dataset and _is_as_written(path, dataset):
-            return _own(path, dataset, mark.get("job"))
+        if readers := _readers(path, dataset, mark or {}):
+            return _own(dataset, readers)
         return _foreign(path, dataset)
     except (CubeflowError, MemoryError):
         raise
@@ -65,35 +71,63 @@ def _cause(path: Location, error: Exception) -> str:
     return path.censor(str(error).partition("\n")[0]) or type(error).__name__
 
 
-def _is_as_written(path: Location, dataset: xr.Dataset) -> bool:
-    """xarray copies the mark along with a store that it compresses or shards."""
-    arrays = [
-        json.loads((path / name / ROOT).read_bytes()) for name in (VARIABLE, VARIANCE) if name in dataset
-    ]
-    return all(array.get(key) == value for array in arrays for key, value in _PLAIN_CHUNKS.items())
+def _readers(path: Location, dataset: xr.Dataset, mark: dict[str, Any]) -> dict[str, StoreReader]:
+    """Of the voxels and any variance; none unless both are laid out as `convert` writes them.
 
-
-def _own(path: Location, dataset: xr.Dataset, job: str | None) -> xr.DataArray:
-    stored = dataset[VARIABLE]
-    listed = json.loads((path / VARIABLE / ROOT).read_bytes())["attributes"].get("coordinates", "").split()
-    if lost := [name for name in (*DIMS, HEADER, *listed) if name not in dataset.variables]:
-        raise CubeflowError(f"the store is damaged, and has lost {lost[0]}: convert again")
-
-    def lazy(name: str) -> Any:
-        if not all(dataset[name].encoding["chunks"]):
+    xarray may copy the mark to a store that it has rearranged, and may erase it from one that it has not.
+    So each array's own metadata decide.
+    """
+    readers = {}
+    for name in (VARIABLE, VARIANCE) if VARIABLE in dataset else ():
+        if name not in dataset:
+            continue
+        if not (path / name / ROOT).exists():  # Zarr 2
+            return {}
+        array, variable = json.loads(text := (path / name / ROOT).read_bytes()), dataset[name]
+        shape, chunk, has_crc = variable.shape, variable.encoding["chunks"], _CRC in array["codecs"]
+        if tuple(array["shape"]) != shape:
+            raise CubeflowError("its consolidated metadata are out of date: run zarr.consolidate_metadata")
+        if not all(chunk):
             raise CubeflowError(f"the store is damaged, and {name} has empty chunks: convert again")
-        source = StoreReader(path, stored.shape, dataset[name].encoding["chunks"], name, job)
-        return lazy_array(source, "read-zarr")
+        is_plain = (
+            all(array.get(key) == value for key, value in _LAYOUT.items())
+            and array["codecs"] in ([_BYTES], [_BYTES, _CRC])
+            and not _RESCALING & array["attributes"].keys()
+            and np.isnan(variable.encoding.get("_FillValue", np.nan))
+        )
+        # `convert` writes every chunk, and xarray leaves out blank ones. A missing chunk is known to be
+        # lost if the mark lists the blank ones of this grid, or if the array is as `convert` wrote it.
+        is_untouched = "_FillValue" not in array["attributes"]
+        if "blank" in mark:
+            knows_lost = (mark["shape"], mark["chunks"]) == (list(shape), list(chunk))
+        elif mark:  # version 1
+            knows_lost = is_untouched
+        else:
+            knows_lost = read_manifest(path)[0].get(f"{name}/{ROOT}") == crc_of(text).hex()
+        if not (is_plain and knows_lost):
+            return {}
+        listed = [*DIMS, HEADER, *array["attributes"].get("coordinates", "").split()]
+        if is_untouched and (lost := [each for each in listed if each not in dataset.variables]):
+            raise CubeflowError(f"the store is damaged, and has lost {lost[0]}: convert again")
+        blank = mark.get("blank", {}).get(name, "")
+        readers[name] = StoreReader(path, shape, chunk, name, mark.get("job"), has_crc, blank)
+    return readers
 
+
+def _own(dataset: xr.Dataset, readers: dict[str, StoreReader]) -> xr.DataArray:
+    stored = dataset[VARIABLE]
     coords = stored.coords.to_dataset().drop_vars(VARIANCE, errors="ignore").load().coords
     # Zarr fills a lost chunk with 0 or NaN.
-    for name in (*DIMS, *(name for name in BEAM_COORDS if name in coords)):
+    pixels = (*DIMS, *PIXEL_COORDS.values())
+    for name in (name for name in (*pixels, *BEAM_COORDS) if name in coords):
         values = coords[name].values
-        if np.isnan(values).all() or (name in DIMS and len(values) > 1 and not values.any()):
+        if np.isnan(values).all() or (name in pixels and len(values) > 1 and not values.any()):
             raise CubeflowError(f"the store is damaged, and has lost the values of {name}: convert again")
-    cube = xr.DataArray(lazy(VARIABLE), coords, stored.dims, VARIABLE, stored.attrs)
+    cube = xr.DataArray(
+        lazy_array(readers[VARIABLE], "read-zarr"), coords, stored.dims, VARIABLE, stored.attrs
+    )
     if VARIANCE in dataset:
-        cube.coords[VARIANCE] = DIMS, lazy(VARIANCE), dataset[VARIANCE].attrs
+        cube.coords[VARIANCE] = DIMS, lazy_array(readers[VARIANCE], "read-zarr"), dataset[VARIANCE].attrs
     return as_cube(cube)
 
 
@@ -102,7 +136,11 @@ def _foreign(path: Location, dataset: xr.Dataset) -> xr.DataArray:
         if variable.ndim >= 3:
             guarded = indexing.LazilyIndexedArray(_Guarded(path, variable))
             dataset[name] = xr.Variable(variable.dims, guarded, variable.attrs, variable.encoding)
-    return as_cube(dataset.chunk("auto"))
+    dataset = dataset.chunk("auto")
+    if VARIABLE in dataset and HEADER in dataset:  # one of ours, beside which a user may have put others
+        known = [name for name in (HEADER, VARIANCE, *BEAM_COORDS, *PIXEL_COORDS.values()) if name in dataset]
+        dataset = dataset.set_coords(known)[[VARIABLE]]
+    return as_cube(dataset).transpose(*DIMS)  # the variance may have an order of its own
 
 
 class _Guarded(xr.backends.BackendArray):

@@ -1,7 +1,8 @@
 """The Zarr store: its layout, and reading and writing its chunks.
 
 Chunks are uncompressed, because noise does not compress. A task can therefore read only the
-rows that it needs of a chunk, where zarr-python would read all of it.
+rows that it needs of a chunk, where zarr-python would read all of it. Since version 2, each
+chunk ends in a checksum.
 """
 
 import errno
@@ -9,11 +10,11 @@ import json
 import math
 import os
 import socket
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from cubeflow.core.boxes import Box, Part, Triple
 from cubeflow.core.errors import CubeflowError
@@ -21,8 +22,9 @@ from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
 from cubeflow.io.storage.ranges import IN_FLIGHT, byte_range, strides_of
+from cubeflow.io.zarr.checksums import CRC_BYTES, crc_of, is_intact, is_intact_file, unpack_flags
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHUNK = (64, 128, 128)
 VARIABLE, ROOT = "data", "zarr.json"
 
@@ -37,27 +39,10 @@ def read_mark(path: str | os.PathLike[str]) -> dict[str, Any] | None:
 
 def check_mark(mark: dict[str, Any]) -> None:
     """Refuse a store that cannot be read whole."""
-    if mark.get("format_version") != FORMAT_VERSION:
+    if mark.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise CubeflowError(f"the store has format version {mark.get('format_version')}: upgrade cubeflow")
     if not mark.get("complete"):
         raise CubeflowError("the store is incomplete, because its conversion was interrupted: convert again")
-
-
-def open_dataset(path: Location) -> xr.Dataset:
-    """Any Zarr group, with nothing read but its coordinates."""
-
-    import zarr  # slow to import, and FITS files need none
-
-    store = zarr.storage.LocalStore(path.url, read_only=True) if path.is_local else path.url  # :: is no chain
-
-    def read(*_: Any) -> xr.Dataset:
-        try:
-            return xr.open_zarr(store, chunks=None, consolidated=False)
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            cause = path.censor(str(error).splitlines()[0])
-            raise CubeflowError(f"not a Zarr store that xarray can open ({cause})") from None
-
-    return path.call(read)
 
 
 def out_of_sight(path: Location) -> CubeflowError:
@@ -68,13 +53,22 @@ def out_of_sight(path: Location) -> CubeflowError:
     )
 
 
+@dataclass(eq=False)
 class StoreReader(BlockReader):
-    """The voxels of a store that `convert` wrote, in the conversion `job` if that is known."""
+    """The voxels of one array, laid out as `convert` writes it."""
 
-    def __init__(
-        self, path: Location, shape: Triple, chunk: Triple, name: str = VARIABLE, job: str | None = None
-    ) -> None:
-        self.path, self.shape, self.chunk, self.name, self.job = path, shape, tuple(chunk), name, job
+    path: Location
+    shape: Triple
+    chunk: Triple
+    name: str = VARIABLE
+    job: str | None = None  # the conversion that wrote it, if known
+    has_crc: bool = True
+    blank: str = ""  # the chunks that hold only NaN, from `pack_flags`; a copy by zarr-python lacks them
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of a chunk's file."""
+        return 4 * math.prod(self.chunk) + CRC_BYTES * self.has_crc
 
     def changed(self) -> str | None:
         mark = read_mark(self.path) if self.job else None
@@ -93,40 +87,65 @@ class StoreReader(BlockReader):
         try:
             for at in range(0, len(parts), IN_FLIGHT):
                 batch = parts[at : at + IN_FLIGHT]
-                (self._fetch if self.is_remote else self._copy)(batch, block)
-        except (FileNotFoundError, EOFError) as error:
-            raise self._damaged([f"/{self.file(part.index)}" for part in batch], error) from None
+                try:
+                    (self._fetch if self.is_remote else self._copy)(batch, block)
+                except (FileNotFoundError, EOFError):  # blank, damaged, or on a server that has no ranges
+                    for part in batch:
+                        block[part.in_box] = self._whole_chunk(part.index)[part.in_cell]
         except OSError as error:
             raise cannot(self.path, "read it", error) from None
         return block
 
     def _fetch(self, parts: list[Part], block: np.ndarray) -> None:
-        strides = strides_of(self.chunk, 4)
-        ranges = [(f"/{self.file(part.index)}", *byte_range(part.in_cell, strides)) for part in parts]
-        for part, data in zip(parts, self.path.read_ranges(ranges), strict=True):
-            block[part.in_box] = np.ndarray(part.shape, "<f4", data, 0, strides)
+        """A part that holds its chunk's middle plane is fetched with all of that chunk, which is checked."""
+        strides, whole = strides_of(self.chunk, 4), (0, self.chunk_bytes)
+        spans = [byte_range(part.in_cell, strides) for part in parts]
+        ranges = [
+            whole if self.has_crc and 0 <= self.chunk[0] // 2 - part.cell_start[0] < part.shape[0] else span
+            for part, span in zip(parts, spans, strict=True)
+        ]
+        names = [f"/{self.file(part.index)}" for part in parts]
+        fetched = self.path.read_ranges([(name, *each) for name, each in zip(names, ranges, strict=True)])
+        for part, (first, _), (start, stop), data in zip(parts, spans, ranges, fetched, strict=True):
+            if self.has_crc and (start, stop) == whole and not is_intact(data):
+                raise EOFError
+            block[part.in_box] = np.ndarray(part.shape, "<f4", data, first - start, strides)
 
     def _copy(self, parts: list[Part], block: np.ndarray) -> None:
+        """A process checks all of a chunk when it first reads a part of it."""
         from cubeflow.io.zarr.chunk_file import read_box  # numba is slow to import, and headers need none
 
         for part in parts:
-            file = os.open(f"{self.path.url}/{self.file(part.index)}", os.O_RDONLY)
+            file = os.open(name := f"{self.path.url}/{self.file(part.index)}", os.O_RDONLY)
             try:
-                if os.fstat(file).st_size != 4 * math.prod(self.chunk):
+                status = os.fstat(file)
+                if status.st_size != self.chunk_bytes or (
+                    self.has_crc and not is_intact_file(name, status.st_ino, status.st_ctime_ns)
+                ):
                     raise EOFError
                 if not read_box(file, self.chunk, part.cell_start, part.shape, block, part.box_start):
                     raise OSError(errno.EIO, os.strerror(errno.EIO))
             finally:
                 os.close(file)
 
-    def _damaged(self, names: list[str], error: Exception) -> CubeflowError:
-        if read_mark(self.path) is None:
-            return out_of_sight(self.path)
-        size = 4 * math.prod(self.chunk)
-        name = next((n for n in names if (self.path.with_ending(n).info() or {}).get("size") != size), "")
-        cause = "truncated or overwritten" if isinstance(error, EOFError) else "missing"
-        index = ", ".join(name.split("/")[-3:])
-        return CubeflowError(f"{self.path}: chunk ({index}) is {cause}: delete the store, and make it again")
+    def _whole_chunk(self, index: Triple) -> np.ndarray:
+        """Its voxels, or an error that says what is wrong with it."""
+        chunk = f"{self.path}: chunk {index} of {self.name}"
+        try:
+            data = (self.path / self.file(index)).read_bytes()
+        except FileNotFoundError:
+            if not (self.path / self.name / ROOT).exists():
+                raise out_of_sight(self.path) from None
+            grid = Box.whole(self.shape).coarsen(self.chunk).shape
+            if self.blank and unpack_flags(self.blank)[np.ravel_multi_index(index, grid)]:
+                return np.broadcast_to(np.float32("nan"), self.chunk)
+            raise CubeflowError(
+                f"{chunk} is missing: restore it, or make the store again. If you blanked it with xarray "
+                "or zarr, write it with write_empty_chunks=True"
+            ) from None
+        if len(data) != self.chunk_bytes or (self.has_crc and not is_intact(data)):
+            raise CubeflowError(f"{chunk} is truncated or overwritten: restore it, or make the store again")
+        return np.ndarray(self.chunk, "<f4", data)
 
     def write(self, box: Box, block: np.ndarray) -> None:
         """Write a box of whole chunks, blank ones too. A chunk has its full size only once it is whole."""
@@ -135,11 +154,13 @@ class StoreReader(BlockReader):
             if part.shape != buffer.shape:
                 buffer.fill(np.nan)
             buffer[part.in_cell] = block[part.in_box]
+            if np.isnan(buffer[0, 0, 0]) and np.isnan(buffer).all():
+                buffer.fill(np.nan)  # NaN has many bit patterns, and a blank chunk is known by its checksum
             if self.is_remote:
-                (self.path / self.file(part.index)).write_bytes(buffer.tobytes())
+                (self.path / self.file(part.index)).write_bytes(b"".join([buffer.data, crc_of(buffer)]))
                 continue
             file = Path(self.path.url, self.file(part.index))
             file.parent.mkdir(parents=True, exist_ok=True)
             # Without truncating: a task that was given up for lost may still write the same bytes.
             with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
-                stream.write(buffer.data)
+                stream.writelines([buffer.data, crc_of(buffer)])

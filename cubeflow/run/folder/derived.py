@@ -1,19 +1,14 @@
 """What was made from a run's catalogue, in its folder. A new search renumbers the sources, so it must go."""
 
 import json
-import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from contextlib import suppress
-from itertools import count
-from pathlib import PurePosixPath
-from typing import Any
 
 from cubeflow.io.storage.location import Location
+from cubeflow.run.folder import ledger
 
-log = logging.getLogger("cubeflow")
-FORMAT_VERSION = 1
-LEDGER = "derived.json"
+_OLD_LEDGER = "derived.json"  # version 1, which holds only sizes
 # These are known by name, in a run that has no ledger too.
 _USUAL = re.compile(
     r"report\.html|products/(mask|moment[012]|moment0_err|white|sources/source-\d+)\.fits"
@@ -22,55 +17,36 @@ _USUAL = re.compile(
 )
 
 
-def note(run: Location | None, sizes: Mapping[Location, int]) -> None:
-    """Enter in the run's ledger those of these new files that lie within its folder."""
-    if run is None:
-        return
-    inside = f"{run.url}/"
-    if new := {
-        file.url.removeprefix(inside): size for file, size in sizes.items() if file.url.startswith(inside)
-    }:
-        with suppress(OSError):  # the files are written, and a user may own no more than a subfolder
-            ledger = {"format_version": FORMAT_VERSION, "bytes": _ledger(run) | new}
-            (run / LEDGER).write_bytes(json.dumps(ledger, indent=0).encode())
+def name_within(run: Location | None, place: Location) -> str | None:
+    """The name of a place relative to the run's folder, if it lies within that."""
+    if run is None or not place.url.startswith(inside := f"{run.url}/"):
+        return None
+    return place.url.removeprefix(inside)
 
 
-def outdated(run: Location, inputs: Collection[str]) -> list[str]:
+def note(run: Location | None, file: Location) -> None:
+    """Enter a new file in the run's ledger, if it lies within its folder."""
+    if run is not None and (name := name_within(run, file)):
+        ledger.update(run, [name], is_derived=True)
+
+
+def outdated(run: Location, inputs: Collection[str], had_result: bool) -> list[str]:
     """The derived files by relative name, but for the new search's `inputs` and exports that were edited."""
     names = run.names()
     if "products" in names and not (run / "products").is_file():
         names += [f"products/{name}" for name in (run / "products").tree()]
-    found = set(filter(_USUAL.fullmatch, names))
-    for name, size in _ledger(run).items():
-        if name not in found and ((run / name).info() or {}).get("size") == size:
+    found = set(filter(_USUAL.fullmatch, names if had_result else ()))
+    for name, entry in (ledger.read_ledger(run) or {}).items():
+        if entry.is_derived and name not in found and ledger.is_unedited(run / name, entry.checksum):
             found.add(name)
+    if sizes := _old_ledger(run):
+        found |= {name for name, size in sizes.items() if ((run / name).info() or {}).get("size") == size}
+        found.add(_OLD_LEDGER)
     return sorted(name for name in found if (run / name).absolute not in inputs)
 
 
-def set_aside(run: Location, names: Sequence[str]) -> None:
-    """Move files, in this order, to a new folder `earlier-N`. Any of them may hold a user's work."""
-    taken = run.names()
-    earlier = run / next(name for n in count(1) if (name := f"earlier-{n}") not in taken)
-    folders = sorted({str(each) for name in names for each in PurePosixPath(name).parents} - {"."})
-
-    def make(filesystem: Any, path: str) -> None:
-        for folder in [] if filesystem.async_impl else ["", *folders]:  # an object store has no folders
-            filesystem.makedirs(f"{path}/{folder}".rstrip("/"), exist_ok=True)
-
-    def prune(filesystem: Any, path: str) -> None:
-        for folder in [] if filesystem.async_impl else reversed(folders):
-            with suppress(OSError):
-                filesystem.rmdir(f"{path}/{folder}")
-
-    earlier.call(make)
-    for name in names:
-        (run / name).move(earlier / name)
-    run.call(prune)
-    log.warning("the earlier result, and what was made from it, is now in %s", earlier)
-
-
-def _ledger(run: Location) -> dict[str, int]:
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-        sizes = json.loads((run / LEDGER).read_bytes())["bytes"]
-        return {name: size for name, size in sizes.items() if ".." not in name.split("/")}
+def _old_ledger(run: Location) -> dict[str, int]:
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        if (old := json.loads((run / _OLD_LEDGER).read_bytes()))["format_version"] == 1:
+            return {name: size for name, size in old["bytes"].items() if ledger.is_inside(name)}
     return {}

@@ -1,12 +1,13 @@
 """A run's folder: its catalogue, its record, and the files that go with them."""
 
 import json
+import logging
 import os
 import platform
-import re
 import tempfile
+import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -23,15 +24,18 @@ from cubeflow.io.storage.lock import locked
 from cubeflow.io.storage.outage import cannot
 from cubeflow.io.tables.ecsv import ecsv_bytes
 from cubeflow.io.tables.positions import CATALOG
+from cubeflow.io.zarr.dataset import is_served
+from cubeflow.io.zarr.place import STAGED
 from cubeflow.io.zarr.store import ROOT
 from cubeflow.optical.selfi.saved_fit import FILE as SELFI
 from cubeflow.run.finders import FindOptions
-from cubeflow.run.folder import derived
+from cubeflow.run.folder import derived, ledger
 from cubeflow.run.settings import method_of, science
 
-FORMAT_VERSION = 1
+log = logging.getLogger("cubeflow")
+FORMAT_VERSION = 2
 RECORD, STORE = "run.json", "cube.zarr"
-CHECKPOINTS, SCRATCH = ".checkpoints", ".scratch.zarr"
+CHECKPOINTS = ".checkpoints"
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 APPLIED, ORIGIN = "applied_marks.ecsv", "cube.json"
 _RESULT_FILES = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # beside the catalogue
@@ -51,7 +55,7 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
     except OSError as error:
         raise cannot(folder, "write the run there", error) from None
     # A record with no catalogue is what a kill leaves while a result is being moved into place.
-    if not overwrite and (CATALOG in names or (RECORD in names and PARTIAL not in names)):
+    if not overwrite and (CATALOG in names or (RECORD in names and not any(map(STAGED.fullmatch, names)))):
         raise OutputExistsError(f"{folder} already holds a result: give --overwrite to replace it")
     if not overwrite and RECORD not in names and (taken := _RESULT_FILES.intersection(names)):
         raise OutputExistsError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
@@ -76,7 +80,7 @@ def identify(source: Any) -> dict[str, Any]:
         return {"type": type(source).__name__, "shape": list(np.shape(source))}
     path = Location(source)
     try:
-        if path.is_file():
+        if not is_served(path) and path.is_file():
             return path.stamp()
         if (path / ROOT).exists():
             return (path / ROOT).stamp() | {"path": path.absolute}
@@ -113,25 +117,28 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
         "files": sorted(files),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
     }
-    staged = folder / PARTIAL
+    staged = folder / f"{PARTIAL}-{uuid.uuid4().hex}"
     named = [record.get("input"), *record.get("settings", {}).values()]
+    inputs = [each["path"] for each in named if isinstance(each, dict) and "path" in each]
     try:
         check()
         (staged / RECORD).write_bytes(b"")  # makes the folder
+        record["crc32"] = {}
         with tempfile.TemporaryDirectory(dir=staged.url if folder.is_local else None) as scratch:
             for name, content in files.items():
                 (staged / name).write_bytes(data := _bytes(content, Path(scratch, name)))
-                if name == CATALOG:
-                    record["catalog_crc32"] = zlib.crc32(data)
-        (staged / RECORD).write_bytes(f"{json.dumps(as_json(record), indent=2)}\n".encode())
+                record["crc32"][name] = zlib.crc32(data)
+        record = as_json(record | {"catalog_crc32": record["crc32"][CATALOG]})
+        record["crc32"][RECORD] = _record_crc(record)
+        (staged / RECORD).write_bytes(f"{json.dumps(record, indent=2)}\n".encode())
         check()
-        _clear(folder, [each["path"] for each in named if isinstance(each, dict) and "path" in each])
+        _clear(folder, files, inputs)
         for name in sorted([RECORD, *files], key=CATALOG.__eq__):
             (staged / name).move(folder / name)
-        for name in folder.names():
-            if re.fullmatch(rf"\{PARTIAL}(-[0-9a-f]{{32}})?", name):
-                (folder / name).remove()
-        discard(folder / CHECKPOINTS)
+        for name in filter(STAGED.fullmatch, folder.names()):
+            (folder / name).remove()
+        if not (folder / CHECKPOINTS).is_file():
+            discard(folder / CHECKPOINTS)
     except OSError as error:
         raise cannot_write(folder, "the result", error) from None
 
@@ -145,16 +152,39 @@ def _bytes(content: Any, scratch: Path) -> bytes:
     return data
 
 
-def _clear(folder: Location, inputs: list[str]) -> None:
-    """Remove an earlier result, its catalogue first; or set it aside, if it was edited or has products."""
-    names, listed, is_edited = folder.names(), [], False
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+def read_record(folder: Location) -> dict[str, Any]:
+    """The content of `run.json`; nothing if `find` wrote no such file there."""
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError):
         record = json.loads((folder / RECORD).read_bytes())
-        listed = [name for name in names if name in list(record["files"]) and (folder / name).is_file()]
-        is_edited = record["catalog_crc32"] != zlib.crc32((folder / CATALOG).read_bytes())
-    made = derived.outdated(folder, inputs) if {CATALOG, RECORD, derived.LEDGER} & set(names) else []
-    own = [name for name in dict.fromkeys([CATALOG, *listed]) if name in names]
-    if made or is_edited:
-        derived.set_aside(folder, [*dict.fromkeys(own + made), *{RECORD} & set(names)])
-    for name in [*own, derived.LEDGER]:
-        (folder / name).remove()
+        kinds = {"input": dict, "files": list, "crc32": dict}
+        if "cubeflow" in record["versions"]:
+            return dict(record) | {k: kind() for k, kind in kinds.items() if type(record.get(k)) is not kind}
+    return {}
+
+
+def _record_crc(record: dict[str, Any]) -> int:
+    """Of all that a record holds, except this number itself."""
+    others = {name: crc for name, crc in record["crc32"].items() if name != RECORD}
+    return zlib.crc32(json.dumps(record | {"crc32": others}).encode())
+
+
+def _clear(folder: Location, coming: Collection[str], inputs: list[str]) -> None:
+    """Make room for a result. The earlier one is deleted only if it is unedited, and has no products."""
+    record, names = read_record(folder), folder.names()
+    listed = [name for name in names if name in coming or name in record.get("files", ())]
+    old = [name for name in dict.fromkeys([CATALOG, *listed, RECORD]) if name in names]
+
+    def is_unedited(name: str) -> bool:
+        if name not in record.get("crc32", ()) or not (folder / name).is_file():
+            return False
+        crc = _record_crc(record) if name == RECORD else zlib.crc32((folder / name).read_bytes())
+        return bool(crc == record["crc32"][name])
+
+    made = derived.outdated(folder, inputs, had_result=bool(record) or CATALOG in names)
+    if made or not all(map(is_unedited, old)):
+        earlier = ledger.set_aside(folder, sorted(dict.fromkeys(old + made), key=RECORD.__eq__))
+        ledger.update(folder, made)
+        log.warning("the earlier result, and what was made from it, is now in %s", earlier)
+    else:
+        for name in old:
+            (folder / name).remove()

@@ -18,6 +18,13 @@ from cubeflow.run.folder import files as folder
 FORMAT_VERSION = 1
 
 
+def header_settings(cube: xr.DataArray) -> dict[str, Any]:
+    """The overrides that give a file this cube's header."""
+    header = parse_header(cards_of(cube))
+    cards = {key: v for key in filter(is_read, header) if isinstance(v := header[key], str | int | float)}
+    return {"cards": cards | {"BUNIT": cube.attrs.get("units", "")}, "seeing": header.get(OVERRIDE)}
+
+
 @dataclass(frozen=True)
 class Origin:
     """An `input` and the `settings` that open it, as in a run's record."""
@@ -29,9 +36,7 @@ class Origin:
         """None unless the cube's voxels are a file's or a store's, all of them and unchanged."""
         if not isinstance(source := Voxels.of(cube.data).reader, FitsReader | StoreReader):
             return None
-        header = parse_header(cards_of(cube))
-        cards = {key: v for key in filter(is_read, header) if isinstance(v := header[key], str | int | float)}
-        settings = {"cards": cards | {"BUNIT": cube.attrs.get("units", "")}, "seeing": header.get(OVERRIDE)}
+        settings = header_settings(cube)
         if isinstance(source, FitsReader):
             settings |= {"hdu": source.index, "stokes": max(source.plane)}
         return cls(

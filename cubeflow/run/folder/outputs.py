@@ -17,7 +17,7 @@ from cubeflow.engine.execute import writing_to
 from cubeflow.io.fits.writer import whole_file
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
-from cubeflow.run.folder import derived
+from cubeflow.run.folder import derived, ledger
 from cubeflow.run.folder.files import CATALOG, RECORD
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.folder.reopen import locate_input, open_run
@@ -132,7 +132,8 @@ def put(place: Location, parts: Iterable[bytes]) -> None:
 def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) -> Iterator[Path]:
     """A local scratch folder, whose files then replace those in `place` whose relative names match `ours`.
 
-    Other files in `place` stay as they are, and so does everything if writing fails.
+    Of those, any that cubeflow did not write, or that was edited, is set aside. Other files in `place` stay
+    as they are, and so does everything if writing fails.
     """
     with _writing(place):
         if place.is_local:
@@ -152,10 +153,17 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
         ) as scratch:
             with writing_to(scratch):
                 yield Path(scratch)
-            for name in earlier:
-                (place / name).remove()
-            sizes = {}
-            for each in (each for each in Path(scratch).rglob("*") if each.is_file()):
-                sizes[target := place / each.relative_to(scratch).as_posix()] = each.stat().st_size
-                target.take(each)
-            derived.note(result.folder, sizes)
+            _move_in(Path(scratch), place, earlier, result.folder)
+
+
+def _move_in(scratch: Path, place: Location, earlier: list[str], run: Location | None) -> None:
+    """Within the run's folder, its ledger lists the files. Elsewhere, `place` gets a ledger of its own."""
+    within = derived.name_within(run, place / "")
+    folder, prefix = (place, "") if run is None or within is None else (run, within)
+    new = [each.relative_to(scratch).as_posix() for each in scratch.rglob("*") if each.is_file()]
+    names = sorted({prefix + name for name in earlier + new})
+    for name in ledger.keep_edited(folder, names):
+        (folder / name).remove()
+    for name in new:
+        (place / name).take(scratch / name)
+    ledger.update(folder, names, is_derived=within is not None)

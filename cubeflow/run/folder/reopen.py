@@ -21,6 +21,7 @@ from cubeflow.core.sky_positions import column
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.archive import read_archive
 from cubeflow.io.storage.location import Location
+from cubeflow.io.zarr.dataset import is_served
 from cubeflow.io.zarr.store import read_mark
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
 from cubeflow.optical.selfi.saved_fit import SelfiFit
@@ -29,7 +30,7 @@ from cubeflow.radio.noise.weights import correct_primary_beam, noise_pattern, re
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.files import MASKS, NOISE, ORIGIN, PEAKS, SELFI
 from cubeflow.run.folder.landmarks import check_landmarks
-from cubeflow.run.folder.run_tables import open_tables, parse_record, read_part
+from cubeflow.run.folder.run_tables import open_tables, parse_record, read_listed
 from cubeflow.run.result import Result
 from cubeflow.run.settings import READING
 
@@ -61,7 +62,8 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     result = open_tables(run)
     path, record = Location(run), result.record
     masks, noise, peaks = (
-        read_part(path / name, partial(read_archive, kinds=_ARCHIVED)) for name in (MASKS, NOISE, PEAKS)
+        read_listed(path, record, name, partial(read_archive, kinds=_ARCHIVED))
+        for name in (MASKS, NOISE, PEAKS)
     )
     if masks is not None and not _masks_match(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
@@ -71,7 +73,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     )
     if SELFI in record.get("files", ()):
         result = replace(result, selfi=_selfi_fit(path / SELFI))
-    if "path" not in record.get("input", {}) and (origin := read_part(path / ORIGIN, parse_record)):
+    if "path" not in record.get("input", {}) and (origin := read_listed(path, record, ORIGIN, parse_record)):
         record = record | {
             "input": origin["input"],
             "settings": record.get("settings", {}) | origin["settings"],
@@ -113,7 +115,7 @@ def locate_input(run: Location, path: str) -> Location:
     name, causes = path.rpartition("/")[2], []
     for place in (Location(path), *(each / name for each in (run, run.parent) if each is not None)):
         try:
-            if place.exists():
+            if is_served(place) or place.exists():
                 return place
         except CubeflowError as error:  # a run may be shared without the credentials for its input
             causes.append(str(error))
@@ -150,9 +152,8 @@ def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
     reading = {name: settings.get(name) for name in READING}
     if isinstance(beam := reading["beam"], str) and beam.startswith(("Beam", "[")):  # an object, as text
         reading["beam"] = re.findall(r"-?\d[\d.e+-]*(?: (?:arcsec|deg))?", beam)
-    return open_cube(
-        source, **reading | ({} if Location(source).is_file() else {"hdu": None, "stokes": None})
-    )
+    is_file = not is_served(place := Location(source)) and place.is_file()
+    return open_cube(source, **reading | ({} if is_file else {"hdu": None, "stokes": None}))
 
 
 def _check(cube: xr.DataArray, result: Result) -> None:

@@ -37,11 +37,16 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
         raise CubeflowError(f"{path} is not a run from `find`: {cause}")
     record = read_part(path / folder.RECORD, parse_record) or {}
     kind = kind_of(catalog)
-    lines = read_part(path / LINES, _table) if kind is OpticalResult else None
+    lines = read_listed(path, record, LINES, _table) if kind is OpticalResult else None
     if lines is not None and _are_renumbered(catalog, lines):
         raise CubeflowError(f"{path / folder.CATALOG}: its ids were changed, and {LINES} goes by them")
-    marks = read_part(path / APPLIED, _table)
+    marks = read_listed(path, record, APPLIED, _table)
     return kind(catalog, None, None, None, lines, path, record, marks=marks).select(slice(None))
+
+
+def read_listed(run: Location, record: dict[str, Any], name: str, read: Any) -> Any:
+    """As `read_part`. A file that the run's record does not list is someone else's, and gives None."""
+    return read_part(run / name, read) if name in record.get("files", [name]) else None
 
 
 def read_part(path: Location, read: Any) -> Any:
