@@ -41,6 +41,11 @@ class Sums(NamedTuple):
         columns = list(zip(*slabs, strict=True))
         return cls._make([*map(np.concatenate, columns[:3]), *map(sum, columns[3:])])
 
+    def scaled(self, factors: np.ndarray) -> "Sums":
+        """With each channel's sums multiplied by its factor."""
+        spectrum, centres = self.spectrum * factors, self.centres * factors[:, None]
+        return self._replace(spectrum=spectrum, variance=self.variance * factors**2, centres=centres)
+
 
 def noise_grid(shape: tuple[int, ...], sky: np.ndarray) -> tuple[int, ...]:
     """A periodic grid on which the correlation does not wrap within `shape`."""

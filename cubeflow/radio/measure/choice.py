@@ -1,92 +1,108 @@
-"""Choose, for each source, between the regressor's measurements and the mask's."""
+"""Choose, for each source, between the regressor's measurements and the mask's.
+
+The two measure the same source, so they must agree within their errors. If they do not, the source
+is unlike the regressor's training, and the mask, which assumes nothing, stands. If they do, each
+value is that with the smaller error. For both purposes the mask's errors include what it may have
+missed beyond an edge, in blanks or below the clip.
+"""
 
 import numpy as np
 from astropy.table import Table
+from scipy import special
 
 from cubeflow.core.catalog import Flag
 from cubeflow.core.geometry import Geometry
-from cubeflow.radio.noise.model import beam_pixels
+from cubeflow.radio.networks.interface import COARSE, FINE
 
-_BRIGHT = 20  # in signal-to-noise ratio; from here a mask gives the better flux, position and width
-_SECURE = 8  # from here a mask holds the whole source, and can check the regressor
-_BRIGHTEST = 80
-_LARGEST_BEAMS, _LARGEST_FWHM_BEAMS = 9, 6
-_NARROWEST_KMS, _WIDEST_KMS = 45, 900
-_DISAGREEMENT = 4  # errors between the two measurements, beyond which the source is no lone disc
-# An error above these is over 0.7 of the training population's own scatter.
+Values = dict[str, np.ndarray]
+
+# Both are checked by tests/benchmarks/accuracy.py.
+_CLIPPED_SNR = 5.0  # a mask may miss or gain a share of (this / snr)² of its source
+_CONTRADICTION = 1e-3  # the chance of so large a χ² between two honest measurements
+# A value is mostly prior if its error exceeds 0.7 of the training population's scatter.
 _PRIOR_WIDTH, _PRIOR_INCLINATION, _PRIOR_PA = 0.3, 15, 60
 _SHAPE = ("hi_size", "inclination", "pa")
-_REST = ("x", "y", "z", "flux", "w20")
+_SHARED = ("x", "y", "z", "flux", "w20")
 
 
-def choose_measurements(
-    values: dict[str, np.ndarray], peaks: Table, geometry: Geometry
-) -> dict[str, np.ndarray]:
-    """The columns that change, given the mask's `values` and any that `regress_peaks` added to `peaks`."""
-    chosen = {"flux_mask": values["flux"], "flux_mask_err": values["flux_err"]}
-    chosen["measured_by"], flag = np.full(len(peaks), "mask"), values["flag"].astype(int)
-    if "flux_net" not in peaks.colnames:
-        return chosen | {"flag": flag | Flag.OUT_OF_RANGE * bool(peaks.meta.get("out_of_range"))}
+def choose_measurements(values: Values, peaks: Table, geometry: Geometry) -> Values:
+    """The columns that change, given the mask's `values` and any that earlier stages added to `peaks`."""
+    chosen = {"flux": values["flux"], "flux_err": values["flux_err"], "flag": values["flag"].astype(int)}
+    chosen |= {"flux_mask": values["flux"], "flux_mask_err": values["flux_err"]}
+    chosen["measured_by"] = np.full(len(peaks), "mask")
+    if "flux_net" in peaks.colnames:
+        chosen |= _with_regressor(values, peaks, geometry)
+    elif peaks.meta.get("out_of_range"):
+        chosen["flag"] |= Flag.OUT_OF_RANGE
+    if "beam_response" in peaks.colnames:
+        response, error = (np.asarray(peaks[f"beam_response{end}"]) for end in ("", "_err"))
+        # The regressor follows the peak of a point source, which a dirty beam keeps, as much as its sum.
+        response = np.where(chosen["measured_by"] == "net", np.sqrt(response), response)
+        chosen["flux"] = chosen["flux"] / response
+        chosen["flux_err"] = np.hypot(chosen["flux_err"], chosen["flux"] * error) / response
+    return chosen
+
+
+def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
     net = {
         f"{name}{end}": np.asarray(peaks[f"{name}_net{end}"], float)
-        for name in (*_SHAPE, *_REST)
+        for name in (*_SHAPE, *_SHARED)
         for end in ("", "_err")
     }
-    # The regressor allows for what lies beyond an edge, and the mask does not.
-    cut = flag & (Flag.SKY_EDGE | Flag.BAND_EDGE) > 0
-    known = _in_range(values, net, cut, geometry)
-    precise = cut | (values["snr"] < _SECURE) | ~(values["flux_err"] < net["flux_err"])
-    faint = known & precise & (values["snr"] < _BRIGHT)
-    for name in net:
-        use = known if name.removesuffix("_err") in _SHAPE else faint
-        if name.startswith("hi_size"):  # it is set by a surface density
-            use = use & geometry.is_hi & np.isfinite(values["flux"])
-        chosen[name] = np.where(use, net[name], values[name])
-    for name in ("w50", "w50_err"):  # the mask gives the line's shape, and the regressor its scale
-        chosen[name] = values[name] * np.where(faint, net["w20"] / values["w20"], 1)
-    sky = (
-        geometry.sky_matrices(values["x"], values["y"]) ** 2
-        @ np.stack([net["x_err"], net["y_err"]], 1)[..., None] ** 2
-    )
-    for name, variance in zip(("east_err", "north_err"), sky[..., 0].T, strict=True):
-        chosen[name] = np.where(faint, np.sqrt(variance), values[name])
+    errors = _whole_errors(mask, np.asarray(peaks["unseen"]))
+    known = _in_view(mask, net, geometry) & _agree(mask, errors, net)
+    taken = {name: known & ~(errors[name] < net[f"{name}_err"]) for name in _SHARED}
+    taken |= dict.fromkeys(_SHAPE, known)
+    taken["y"] = taken["x"]
+    taken["hi_size"] = known & geometry.is_hi & np.isfinite(mask["flux"])  # a surface density defines it
+    chosen = {name: np.where(taken[name.removesuffix("_err")], net[name], mask[name]) for name in net}
+    for name in ("w50", "w50_err"):  # the mask gives the line's shape
+        chosen[name] = mask[name] * np.where(taken["w20"], net["w20"] / mask["w20"], 1)
+    variances = np.column_stack([net["x_err"], net["y_err"]])[..., None] ** 2
+    on_sky = np.sqrt(geometry.sky_matrices(mask["x"], mask["y"]) ** 2 @ variances)[..., 0]
+    for name, error in zip(("east_err", "north_err"), on_sky.T, strict=True):
+        chosen[name] = np.where(taken["x"], error, mask[name])
+    flag = mask["flag"].astype(int)
     raised = {
         Flag.OUT_OF_RANGE: ~known,
         Flag.PRIOR_SIZE: known & (flag & Flag.UNRESOLVED > 0) & geometry.is_hi,
-        Flag.PRIOR_WIDTH: faint & (net["w20_err"] > _PRIOR_WIDTH * net["w20"]),
+        Flag.PRIOR_WIDTH: taken["w20"] & (net["w20_err"] > _PRIOR_WIDTH * net["w20"]),
         Flag.PRIOR_INCLINATION: known & (net["inclination_err"] > _PRIOR_INCLINATION),
         Flag.PRIOR_PA: known & (net["pa_err"] > _PRIOR_PA),
     }
     return chosen | {
         "flag": flag + sum(bit * where for bit, where in raised.items()),
-        "measured_by": np.where(faint, "net", "mask"),
+        "measured_by": np.where(taken["flux"], "net", "mask"),
         **{f"flux_net{end}": np.where(known, net[f"flux{end}"], np.nan) for end in ("", "_err")},
     }
 
 
-def _in_range(
-    values: dict[str, np.ndarray], net: dict[str, np.ndarray], cut: np.ndarray, geometry: Geometry
-) -> np.ndarray:
-    beam = beam_pixels(np.asarray(geometry.beam_covariance))
-    arcsec = beam * np.sqrt(abs(np.linalg.det(np.asarray(geometry.arcsec_per_pixel))))
-    surplus = {
-        name: (values[name] - net[name]) / np.hypot(values[f"{name}_err"], net[f"{name}_err"])
-        for name in _REST
-    }
-    differs = np.any([abs(each) > _DISAGREEMENT for each in surplus.values()], axis=0)
-    secure, large = (
-        values["snr"] > _SECURE,
-        values["major"] - values["major_err"] > _LARGEST_FWHM_BEAMS * arcsec,
-    )
-    outside = [
-        values["snr"] > _BRIGHTEST,
-        (net["hi_size"] > _LARGEST_BEAMS * arcsec) | (secure & large),
-        (net["w20"] > _WIDEST_KMS) | ((values["w20"] < _NARROWEST_KMS) & (net["w20"] < 2 * _NARROWEST_KMS)),
-        (surplus["flux"] > _DISAGREEMENT - secure) | (secure & differs & ~cut),
-        ~np.isfinite(net["x"]),
-        *(
-            (net[axis] < -0.5) | (net[axis] > size - 0.5)
-            for axis, size in zip("zyx", geometry.shape, strict=True)
-        ),
+def _whole_errors(mask: Values, unseen: np.ndarray) -> Values:
+    """The mask's errors from the noise, and from the share of the source that it may not hold."""
+    share = np.hypot(unseen, (_CLIPPED_SNR / mask["snr"]) ** 2)
+    # A uniform source that loses a share of its length moves by half as much.
+    scales = {axis: (mask[f"{axis}_max"] - mask[f"{axis}_min"] + 1) / 2 for axis in "xyz"}
+    scales |= {name: mask[name] for name in ("flux", "w20")}
+    return {name: np.hypot(mask[f"{name}_err"], share * scale) for name, scale in scales.items()}
+
+
+def _in_view(mask: Values, net: Values, geometry: Geometry) -> np.ndarray:
+    """Whether the source is centred in the cube, and may be of a size that the regressor's cutouts show."""
+    beam = np.sqrt(np.median(np.asarray(geometry.beams)[:, :2].prod(1)))
+    views = {"major": beam * COARSE.beams * COARSE.shape[1] / 2, "w20": COARSE.kms * COARSE.shape[0]}
+    outside = [mask[name] - 2 * mask[f"{name}_err"] > view for name, view in views.items()]
+    outside.append(np.maximum(mask["w20"], net["w20"] / 2) < np.sqrt(2) * FINE.kms)  # within one plane
+    outside += [
+        ~(abs(net[axis] - (n - 1) / 2) <= n / 2) for axis, n in zip("zyx", geometry.shape, strict=True)
     ]
     return ~np.any(outside, axis=0)
+
+
+def _agree(mask: Values, errors: Values, net: Values) -> np.ndarray:
+    squares = []
+    for name in _SHARED:
+        error = net[f"{name}_err"]
+        if name in ("flux", "w20"):  # these errors are relative, so a wild value must not excuse itself
+            error = error * np.minimum(abs(mask[name]) / net[name], 1)
+        squares.append((net[name] - mask[name]) ** 2 / (errors[name] ** 2 + error**2))
+    return np.nansum(squares, axis=0) < special.chdtri(len(_SHARED), _CONTRADICTION)

@@ -65,9 +65,12 @@ def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
         (masks.runs[span], masks.margin[span], to_sky[at])
         for at, span in enumerate(map(masks.span, range(len(masks))))
     ]
-    return build_catalog(
-        voxels.map("measure", photometer.measure, boxes, items), masks.peaks, geometry, scale
-    )
+    rows, peaks = voxels.map("measure", photometer.measure, boxes, items), masks.peaks.copy()
+    peaks["unseen"] = [row["unseen"] for row in rows]
+    catalog = build_catalog(rows, peaks, geometry, scale)
+    if "uncleaned" in peaks.meta:
+        catalog.meta["uncleaned"] = peaks.meta["uncleaned"]
+    return catalog
 
 
 def with_relative_noise(cube: xr.DataArray, noise: Noise) -> Voxels:
@@ -117,7 +120,8 @@ class Photometer:
             )
         with np.errstate(invalid="ignore", divide="ignore"):
             row = self._fluxes(whole, box, to_sky)
-            row |= self._parameters(sums, box, to_sky, row["flux"])
+            row |= self._parameters(sums.scaled(self._relative_scale(box)), box, to_sky, row["flux"])
+            row["unseen"] = _unseen(sums, box, self.noise.shape)
         start, stop = bounds(runs[~margin], np.zeros((~margin).sum(), int))[0]
         touches = (start == 0) | (stop == self.noise.shape)
         _, y, x = self.noise.continuum.inside(box.start, box.shape)
@@ -170,6 +174,11 @@ class Photometer:
             row[f"{name}_err"] = self.typical * np.sqrt(self.total_variance(np.sqrt(sums.variance) * scale))
         return row
 
+    def _relative_scale(self, box: Box) -> np.ndarray:
+        """The flux per voxel of each channel, which follows its beam, over that of the middle one."""
+        scale = self.scale[box.slices[0]]
+        return np.nan_to_num(scale / scale[len(scale) // 2], nan=1)
+
     def total_variance(self, sigma: np.ndarray) -> float:
         """Of the sum of channels with these errors."""
         return float(
@@ -218,6 +227,20 @@ class Photometer:
             shifts = (shifts + 180) % 360 - 180 if name == "pa" else shifts
             row[name], row[f"{name}_err"] = values[0], _OUTLINE * _scatter(shifts)
         return row
+
+
+def _unseen(sums: Sums, box: Box, shape: tuple[int, ...]) -> float:
+    """The flux that may lie in blanks or beyond the cube, over the flux that was seen.
+
+    A source that an edge cuts at its peak has as much beyond it as within.
+    """
+    share = sums.blanks / max(sums.voxels - sums.blanks, 1)
+    for profile, start, stop, size in zip(
+        (sums.spectrum, sums.image.sum(1), sums.image.sum(0)), *box, shape, strict=True
+    ):
+        if profile.max() > 0:
+            share += profile[[0, -1]].clip(0) @ [start == 0, stop == size] / profile.max()
+    return float(share)
 
 
 def _scatter(shifts: np.ndarray) -> float:

@@ -182,7 +182,8 @@ class CutoutSampler:
             first, bins, gains, neighbours[at] = spectral_bins(
                 z, width, count, grid.factors[0], grid.weights, grid.spectral_correlation
             )
-            responses[at] = max(gains[count // 2 - 3 : count // 2 + 3].max(), 1e-9)
+            # The centre may lie in flagged channels, and must not make the unit of flux infinite.
+            responses[at] = max(gains[count // 2 - 3 : count // 2 + 3].max(), gains.max() / 4, 1e-9)
             rows, columns = (offsets + np.array([[y], [x]]) + 0.5) / grid.factors[1] - 0.5
             rows, columns, sensitivity = rows - box.start[1], columns - box.start[2], gains / responses[at]
             resample(
