@@ -9,6 +9,7 @@ import cubeflow
 from cubeflow.cli.commands import find
 from cubeflow.cli.options import PLACE, WithSettings, given, overwrite_option
 from cubeflow.cli.show import show
+from cubeflow.radio.measure.options import BeamOptions
 from cubeflow.radio.options import NoiseOptions
 from cubeflow.run.finders import ClusterOptions, FindOptions, ReadingOptions
 
@@ -43,13 +44,13 @@ def inject(cube: str, output: str, **options: Any) -> None:
 inject.params += [option for option in find.params if option.name not in _ONLY_FIND]
 
 
-@click.command(cls=WithSettings, settings=[NoiseOptions, ReadingOptions, ClusterOptions])
+@click.command(cls=WithSettings, settings=[NoiseOptions, BeamOptions, ReadingOptions, ClusterOptions])
 @click.argument("cube")
 @click.argument("positions", metavar="[LIST]", type=PLACE, required=False)
 @click.option("-o", "--output", type=PLACE, required=True, help="The folder for measure_catalog.ecsv.")
 @click.option("--mask", type=PLACE, help="Measure through this mask or run, in place of a list.")
 @click.option("--split/--no-split", default=None, help="Part a mask of 0 and 1 into sources.  [default: on]")
-@click.option("--radius", metavar="ARCSEC", help="Of a radio aperture.  [default: each row's, or one beam]")
+@click.option("--radius", metavar="ARCSEC", help="Of a radio aperture.  [default: each row's, or to fit]")
 @click.option(
     "--size", metavar="ARCSEC", help="Of an optical source, FWHM.  [default: each row's, or a point]"
 )

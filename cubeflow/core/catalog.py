@@ -23,6 +23,8 @@ class Flag(IntFlag):
     PRIOR_INCLINATION = 128
     PRIOR_PA = 256
     OUT_OF_RANGE = 512  # the cube or the source is unlike the regressor's training, so the mask measured it
+    BLENDED = 1024  # its emission touches another source's, and deblending divided the two
+    ABSORPTION = 2048  # an absorption line lies against it, and lowers its flux
 
 
 class ColumnSpec(NamedTuple):

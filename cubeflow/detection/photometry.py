@@ -1,7 +1,7 @@
 """Fluxes at given places or in given masks. Each domain measures them in its `forced_photometry.py`."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import astropy.units as u
 import numpy as np
@@ -13,7 +13,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
 from cubeflow.core.sky_columns import sky_names
 from cubeflow.core.sky_positions import column
-from cubeflow.detection.stacking import Spectrum
+from cubeflow.detection.stacking import Spectrum, sum_window
 
 
 class Photometry(ABC):
@@ -28,6 +28,29 @@ class Photometry(ABC):
 
     def __init__(self, cube: xr.DataArray, noise: Any) -> None:
         self.cube, self.noise, self.geometry = cube, noise, Geometry.of(cube)
+
+    @classmethod
+    def of(cls, cube: xr.DataArray, noise: Any, options: Any) -> Self:
+        """With those of `measure`'s options that the domain uses."""
+        return cls(cube, noise)
+
+    def grown(
+        self, places: np.ndarray, sizes: np.ndarray, free: np.ndarray, flux: np.ndarray, error: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's (aperture, window), with the `free` ones grown; and whether a neighbour forbade it."""
+        return sizes, np.zeros(len(sizes), bool)
+
+    def window_sums(
+        self, places: np.ndarray, sizes: np.ndarray, widths: np.ndarray, span: float = 0
+    ) -> tuple[list[Spectrum], np.ndarray]:
+        """Spectra of at least `span` km/s, and the flux, error, coverage and flags within `widths` km/s."""
+        typical = self.geometry.typical_channel_kms
+        steps = np.nan_to_num(abs(self.geometry.channel_kms(places[:, 0])), nan=typical)
+        spectra, flags = self.spectra(places, sizes, np.maximum(widths, span) / steps / 2 + 0.5)
+        windows = zip(spectra, places[:, 0], widths / steps / 2, strict=True)
+        sums = np.reshape([sum_window(*window, self.lags) for window in windows], (-1, 4)).T
+        sums[-1] = sums[-1].astype(int) | np.asarray(flags, int)
+        return spectra, sums
 
     @abstractmethod
     def sizes(self, listed: Table) -> np.ndarray:

@@ -19,7 +19,7 @@ class ProfilePhotometry(Photometry):
 
     columns = LINE_COLUMNS
     size_columns = ("size",)
-    foreign_options = ("radius", "primary_beam", "continuum")
+    foreign_options = ("radius", "primary_beam", "continuum", "psf")
     default_width_kms = 600.0
 
     def __init__(self, cube: xr.DataArray, noise: OpticalNoise) -> None:

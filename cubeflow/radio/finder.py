@@ -28,9 +28,12 @@ class RadioFinder(Finder):
         """The peaks of both signs, in a table like that of `find_peaks`."""
 
     def checked(self, geometry: Geometry, options: RadioOptions) -> RadioOptions:
+        from cubeflow.radio.measure.dirty_beam import read_psf
         from cubeflow.radio.networks.interface import OUTPUTS
         from cubeflow.radio.networks.model_files import load_model
 
+        if options["psf"] is not None:
+            read_psf(options["psf"], geometry)
         if (folder := options["models"]) is None:
             return options
         if not isinstance(folder, str | os.PathLike):

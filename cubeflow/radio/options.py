@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from cubeflow.core.options import Option
 from cubeflow.detection.finder import TemplateOptions
+from cubeflow.radio.measure.options import BeamOptions
 
 
 class NoiseOptions(TypedDict, total=False):
@@ -19,7 +20,7 @@ class NoiseOptions(TypedDict, total=False):
     continuum: Annotated[bool, Option(True, "Correct continuum residuals.")]
 
 
-class RadioOptions(TemplateOptions, NoiseOptions, total=False):
+class RadioOptions(TemplateOptions, NoiseOptions, BeamOptions, total=False):
     """Searches of radio cubes"""
 
     min_width: Annotated[

@@ -12,8 +12,9 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.detection.probes import Light, Probes, Ranges, Sources, log_uniform, values_at
 from cubeflow.radio.noise.model import beam_pixels
+from cubeflow.radio.simulate.beams import beam_response
 from cubeflow.radio.simulate.discs import DiscLight, disc_reach
-from cubeflow.radio.simulate.instrument import beam_response, flux_limit
+from cubeflow.radio.simulate.instrument import flux_limit
 from cubeflow.radio.simulate.population import Population, as_columns, draw_galaxies, redshift_of
 
 _THERMAL_W20 = 40  # km/s, of a disc that does not rotate
@@ -48,6 +49,7 @@ class Discs(Probes):
         self.geometry = geometry = Geometry.of(run.cube)
         count, (fluxes, widths, sizes) = len(places), ranges
         beam, pixel = beam_pixels(np.asarray(geometry.beam_covariance)), _pixel(geometry)
+        self.excess = run.masks.peaks.meta.get("beam_excess")
         correlation = run.noise.spectral_correlation
         neighbours = float(np.clip(correlation[min(1, len(correlation) - 1)] - correlation[-1], 0, 0.95))
         if not geometry.is_hi:  # the relations of size and speed with mass are those of HI
@@ -72,7 +74,7 @@ class Discs(Probes):
         self.reach_channels, self.reach_pixels = channels / 2 + 2, np.hypot(self.discs["radius"], beam)
 
     def light(self, rows: np.ndarray) -> Light:
-        return _through_beam(self.geometry, self.discs[rows])
+        return _through_beam(self.geometry, self.discs[rows], self.excess)
 
     @staticmethod
     def detections(run: Any) -> Table:
@@ -98,8 +100,8 @@ def _check_header(geometry: Geometry) -> None:
         raise CubeflowError(f"sources cannot be added, since the header has {'; '.join(geometry.gaps)}")
 
 
-def _through_beam(geometry: Geometry, discs: np.ndarray) -> Light:
-    return DiscLight(discs, beam_response(np.asarray(geometry.beam_covariance)))
+def _through_beam(geometry: Geometry, discs: np.ndarray, excess: np.ndarray | None = None) -> Light:
+    return DiscLight(discs, beam_response(np.asarray(geometry.beam_covariance), excess=excess))
 
 
 def _pixel(geometry: Geometry) -> float:

@@ -55,10 +55,9 @@ def _mass_per_flux(catalog: Table) -> np.ndarray:
 
 
 def _stacked(catalog: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with enough data, and the inverse variance of their fluxes."""
+    """The rows with enough data, and their weights."""
     used = np.flatnonzero(catalog["coverage"] >= _STACK_COVERAGE)
-    errors = column(catalog, f"{_flux_name(catalog)}_err")[used]
-    return used, (errors / errors.max(initial=0)) ** -2
+    return used, column(catalog, "weight")[used]
 
 
 def displaced(catalog: Table, geometry: Geometry) -> Table:

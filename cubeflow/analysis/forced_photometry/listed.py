@@ -7,13 +7,14 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
+from cubeflow.core.catalog import Flag
 from cubeflow.core.column_names import columns_of, numbers_in
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column
 from cubeflow.detection.photometry import Photometry, first_known, if_positive
-from cubeflow.detection.stacking import Spectrum, sum_window
+from cubeflow.detection.stacking import Spectrum
 from cubeflow.io.tables.positions import KMS, as_table, locate_sources
 from cubeflow.optical.forced_photometry import ProfilePhotometry
 from cubeflow.radio.forced_photometry import AperturePhotometry
@@ -98,23 +99,26 @@ def measure_list(photometry: Photometry, listed: Table, widths: float) -> tuple[
     """A row for each of `read_list`'s, and by row the spectra, which span `widths` typical windows."""
     geometry, places = photometry.geometry, np.column_stack([column(listed, axis) for axis in "zyx"])
     inside = np.flatnonzero(((places >= -0.5) & (places < np.subtract(geometry.shape, 0.5))).all(1))
-    width = first_known(
-        column(listed, "width"),
-        1.2 * if_positive(listed, "w20") + 2 * geometry.typical_channel_kms,
-        photometry.default_width_kms,
-    )
-    steps = np.nan_to_num(abs(geometry.channel_kms(places[inside, 0])), nan=geometry.typical_channel_kms)
-    half = width[inside] / steps / 2
-    reach = np.maximum(half, widths * np.median(width) / steps / 2 if len(width) else 0) + 0.5
-    size = photometry.sizes(listed)
-    spectra, flags = photometry.spectra(places[inside], size[inside], reach)
-    (flux, error), coverage = np.full((2, len(listed)), np.nan), np.zeros(len(listed))
-    flag = np.zeros(len(listed), int)
-    for at, spectrum, channels in zip(inside, spectra, half, strict=True):
-        flux[at], error[at], coverage[at], flag[at] = sum_window(
-            spectrum, places[at, 0], channels, photometry.lags
-        )
-    flag[inside] |= np.asarray(flags, int)
-    measured = {photometry.size_columns[0]: size * (u.arcsec if geometry.wcs.has_celestial else u.pix)}
-    measured |= {"width": width * KMS, "flux": flux, "flux_err": error, "coverage": coverage, "flag": flag}
-    return photometry.catalog(listed, measured), dict(zip(inside.tolist(), spectra, strict=True))
+    window = 1.2 * if_positive(listed, "w20") + 2 * geometry.typical_channel_kms
+    stated = first_known(column(listed, "width"), window, np.nan)
+    sizes = np.c_[photometry.sizes(listed), np.nan_to_num(stated, nan=photometry.default_width_kms)]
+    free = np.isnan([np.fmax.reduce([column(listed, name) for name in (*_ANGLES, "extent")]), stated]).T
+    span = widths * np.median(sizes[:, 1]) if len(listed) else 0
+    spectra: dict[int, Spectrum] = {}
+    sums = np.tile([[np.nan], [np.nan], [0], [0]], len(listed))
+
+    def measure(rows: np.ndarray) -> None:
+        found, sums[:, rows] = photometry.window_sums(places[rows], sizes[rows, 0], sizes[rows, 1], span)
+        spectra.update(zip(rows.tolist(), found, strict=True))
+
+    measure(inside)
+    flux, error, coverage, flag = sums
+    # Only bright sources grow, so weights from the grown apertures would make a stack too faint.
+    weight = (np.nanmax(error, initial=0) / error) ** 2
+    first, (sizes, blended) = sizes, photometry.grown(places, sizes, free, flux, error)
+    if len(grown := np.flatnonzero((sizes != first).any(1))):
+        measure(grown)
+    measured = {photometry.size_columns[0]: sizes[:, 0] * (u.arcsec if geometry.wcs.has_celestial else u.pix)}
+    measured |= {"width": sizes[:, 1] * KMS, "flux": flux, "flux_err": error, "coverage": coverage}
+    measured["flag"] = flag.astype(int) | Flag.BLENDED * blended
+    return photometry.catalog(listed, measured | ({"weight": weight} if widths else {})), spectra

@@ -28,6 +28,7 @@ from cubeflow.engine.execute import progress_bars
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.positions import KMS
+from cubeflow.radio.measure.options import BeamOptions
 from cubeflow.radio.measure.table import build_catalog
 from cubeflow.radio.options import NoiseOptions
 from cubeflow.run.finders import ClusterOptions, FindOptions, ReadingOptions, domain_named
@@ -41,7 +42,7 @@ from cubeflow.transforms.wavelets.undo import before_denoising
 _CUBES = {"radio": "a radio cube", "optical": "an optical cube"}
 
 
-class MeasureOptions(NoiseOptions, ReadingOptions, ClusterOptions, total=False):
+class MeasureOptions(NoiseOptions, BeamOptions, ReadingOptions, ClusterOptions, total=False):
     """Those options of `find` that `measure` takes."""
 
 
@@ -108,12 +109,13 @@ def measure(
     mask : path, cube, array or Result
         In place of `positions`; as for `read_masks`, or a run.
     radius : Quantity, str or float, optional
-        Of a radio aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam.
+        Of a radio aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam,
+        which grows to hold a detected source.
     size : Quantity, str or float, optional
         An optical source's FWHM with the seeing, in arcsec. By default a row's `size`, or that of a point.
     width : Quantity, str or float, optional
-        Of the window, in rest-frame km/s. By default a row's `width`, or what holds its `w20`, or 300;
-        600 in an optical cube.
+        Of the window, in rest-frame km/s. By default a row's `width`, or what holds its `w20`, or 300,
+        which grows likewise; 600 in an optical cube.
     line : str, optional
         The line that a redshift places in an optical cube, such as "Halpha", or its vacuum wavelength in Å.
     sigma : float
@@ -122,7 +124,7 @@ def measure(
         Also average the spectra and fluxes at the positions.
     split : bool
         As for `read_masks`.
-    overwrite, progress, weights, gain, primary_beam, continuum, workers, scheduler
+    overwrite, progress, weights, gain, primary_beam, continuum, psf, workers, scheduler
         As for `find`.
     hdu, stokes, beam, seeing, rest_frequency, unit, cards
         As for `open_cube`.
@@ -172,7 +174,8 @@ def measure(
             geometry.check()
             geometry.announce()
             domain = domain_named(geometry.domain)
-            photometry = kind(cube := domain.prepared(cube, settings), domain.noise_of(cube, settings))
+            cube = domain.prepared(cube, settings)
+            photometry = kind.of(cube, domain.noise_of(cube, settings), settings)
         except CubeflowError as error:
             raise error.about(source) from None
         if mask is not None:
@@ -184,7 +187,7 @@ def measure(
         if stack:
             stacked.append(mean_spectrum(catalog, spectra, geometry, photometry.lags))
             stacked.append(
-                means(catalog, measure_list(photometry, displaced(catalog, geometry), 0)[0], sigma)
+                means(catalog, measure_list(photometry, displaced(catalog, geometry), 1)[0], sigma)
             )
     add_limits(catalog, sigma)
     summary = {"sources": len(catalog), "measured": int(catalog["snr"].count()), "sigma": sigma}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.catalog import Flag
@@ -19,7 +20,7 @@ from cubeflow.radio.measure.sources import Photometer, with_relative_noise
 from cubeflow.radio.noise.model import Noise
 
 _LEAST_SHARE = 0.3  # of what a channel's aperture would hold of a point source, were none of it blank
-_PIXELS = (0.71, 500)  # the least radius holds a pixel wherever it lies
+_LEAST_PIXELS, LARGEST_PIXELS = np.sqrt(0.5), 500  # of a radius; the least holds a pixel wherever it lies
 
 
 class _Aperture(NamedTuple):
@@ -29,12 +30,17 @@ class _Aperture(NamedTuple):
 
 
 def aperture_spectra(
-    cube: xr.DataArray, noise: Noise, places: np.ndarray, radius: np.ndarray, reach: np.ndarray
+    cube: xr.DataArray,
+    noise: Noise,
+    places: np.ndarray,
+    radius: np.ndarray,
+    reach: np.ndarray,
+    excess: np.ndarray | None,
 ) -> tuple[list[Spectrum], np.ndarray]:
     """Sum within `radius` arcsec of each (z, y, x), out to `reach` channels. Gives spectra and flags.
 
-    Sums are divided by the share of a point source that the aperture holds. They are in the unit of
-    `flux_scale`, or without one in the cube's.
+    Sums are divided by the share of a point source that the aperture holds, with the `excess` of any
+    dirty beam. They are in the unit of `flux_scale`, or without one in the cube's.
     """
     geometry = Geometry.of(cube)
     central = np.eye(2) if geometry.arcsec_per_pixel is None else geometry.arcsec_per_pixel
@@ -44,10 +50,10 @@ def aperture_spectra(
     to_unit = to_sky[..., ::-1] / radius[:, None, None]
     outlines = np.linalg.inv(to_unit.swapaxes(1, 2) @ to_unit)
     across = np.sqrt(np.diagonal(outlines, axis1=1, axis2=2))
-    if len(wrong := np.flatnonzero((across.min(1) < _PIXELS[0]) | (across.max(1) > _PIXELS[1]))):
+    if len(wrong := np.flatnonzero((across.min(1) < _LEAST_PIXELS) | (across.max(1) > LARGEST_PIXELS))):
         raise CubeflowError(
             f"a radius of {radius[wrong[0]]:g} arcsec is {across[wrong[0]].max():.2g} pixels: "
-            f"it must be from {_PIXELS[0]} to {_PIXELS[1]}"
+            f"it must be from {_LEAST_PIXELS:.2f} to {LARGEST_PIXELS}"
         )
     reach = np.c_[reach, across]
     starts, stops = np.ceil(places - reach), np.floor(places + reach) + 1
@@ -58,7 +64,7 @@ def aperture_spectra(
     sizes = np.ones(len(cube)) if geometry.beams is None else geometry.beams[:, :2].prod(1)
     scale = flux_scale(geometry)
     photometer = _AperturePhotometer(
-        Photometer.of(geometry, noise, scale), scale is not None, sizes / np.median(sizes)
+        Photometer.of(geometry, noise, scale), scale is not None, sizes / np.median(sizes), excess
     )
     results = with_relative_noise(cube, noise).map("measure", photometer.measure, boxes, apertures)
     edge = Flag.SKY_EDGE * ((starts < 0) | (stops > cube.shape))[:, 1:].any(1)
@@ -70,6 +76,7 @@ class _AperturePhotometer:
     photometer: Photometer
     has_flux: bool
     beam_areas: np.ndarray  # of each channel, over the median
+    excess: np.ndarray | None
 
     def measure(self, read: ReadBox, box: Box, aperture: _Aperture) -> tuple[Spectrum, int]:
         photometer, noise = self.photometer, self.photometer.noise
@@ -77,14 +84,20 @@ class _AperturePhotometer:
         circle = squared_distances(aperture.outline, *offsets) <= 1
         spread = squared_distances(noise.beam_covariance, *offsets)[circle]
         pixels, parts = 2 * np.pi * np.sqrt(np.linalg.det(noise.beam_covariance)), []
+        sidelobes = np.zeros(len(spread))
+        if self.excess is not None:
+            where = np.array(np.meshgrid(*offsets, indexing="ij"))[:, circle] + len(self.excess) // 2
+            sidelobes = ndimage.map_coordinates(self.excess, where) / pixels
         for slab in photometer.slabs(box):
             values, sigma = photometer.read(read, slab)
             sums = Sums.of(values, sigma, np.broadcast_to(circle, slab.shape), noise.sky_correlation)
             areas, good = self.beam_areas[slab.slices[0], None], np.isfinite(values + sigma)[:, circle]
             beam = np.exp(-0.5 * spread / areas) / (pixels * areas)
-            parts.append([sums.spectrum, np.sqrt(sums.variance), (beam * good).sum(1), beam.sum(1)])
-        flux, sigma, share, most = np.concatenate(parts, axis=1)
-        scale = photometer.typical / np.where(share > _LEAST_SHARE * most, np.minimum(share, 1), np.nan)
+            shares = (beam * good).sum(1), beam.sum(1), good @ sidelobes
+            parts.append([sums.spectrum, np.sqrt(sums.variance), *shares])
+        flux, sigma, share, most, dirty = np.concatenate(parts, axis=1)
+        held = np.minimum(share, 1) + dirty
+        scale = photometer.typical / np.where(held > _LEAST_SHARE * most, held, np.nan)
         if self.has_flux:
             scale *= photometer.scale[box.slices[0]] * (aperture.area if photometer.per_solid_angle else 1)
         _, rows, columns = noise.continuum.inside(box.start, box.shape)

@@ -9,6 +9,7 @@ from astropy.table import Table
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
 from cubeflow.detection.finder import Accepted
+from cubeflow.radio.measure.sidelobes import beam_responses
 from cubeflow.radio.measure.sources import measure_sources
 from cubeflow.radio.networks.cutouts import unsuitable
 from cubeflow.radio.networks.predict import regress_peaks
@@ -20,6 +21,7 @@ def listed_sources(
     cube: xr.DataArray, masks: Masks, noise: Noise, options: RadioOptions, accepted: Accepted | None
 ) -> tuple[Table, Masks]:
     """The catalogue and masks of the sources that reach `min_reliability`, or were accepted by eye."""
+    masks = replace(masks, peaks=beam_responses(cube, masks, noise, options["psf"]))
     if accepted is None:  # so the weaker ones need no measuring
         masks = masks.select(masks.peaks["reliability"] >= options["min_reliability"])
     if options["networks"] and not unsuitable(Geometry.of(cube)):
