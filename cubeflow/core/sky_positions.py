@@ -7,6 +7,7 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.sky_frames import sky_frame_named
 
 
 def column(catalog: Table, name: str, unit: Any = None) -> np.ndarray:
@@ -32,16 +33,11 @@ def sky_positions(catalog: Table) -> Any:
 
     names = sky_names(catalog)
     lon, lat = (column(catalog, name, u.deg) * u.deg for name in names)
-    if names[0] == "lon" or np.isnan(lon).all():
+    stated = str(catalog.meta.get("sky_frame") or "")
+    frame = sky_frame_named("GLON" if names[0] == "l" else stated)
+    if frame is None or np.isnan(lon).all() or (names[0] == "lon" and not stated):
         return None
-    match ["GLON"] if names[0] == "l" else str(catalog.meta.get("sky_frame") or "ICRS").split():
-        case ["GLON"]:
-            return SkyCoord(lon, lat, frame="galactic")
-        case ["ICRS" | "FK5" | "FK4" as name] | ["ICRS" as name, _]:
-            return SkyCoord(lon, lat, frame=name.lower())
-        case ["FK5" | "FK4" as name, year] if year.replace(".", "", 1).isdigit():
-            return SkyCoord(lon, lat, frame=name.lower(), equinox=f"{'J' if name == 'FK5' else 'B'}{year}")
-    return None
+    return SkyCoord(lon, lat, frame=frame)
 
 
 def icrs_degrees(catalog: Table) -> tuple[np.ndarray, np.ndarray]:

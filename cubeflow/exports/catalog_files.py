@@ -32,7 +32,7 @@ _CARDS = {
     **{"rest_hz": "RESTFRQ", "beam_arcsec": "BEAMFWHM", "cosmology": "COSMOLOG", "redshift_frame": "ZFRAME"},
 }
 _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galactic"}
-_DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000"}
+_DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000", "galactic": "None"}
 _UCDS = {name: spec.ucd for name, spec in (SKY | COLUMNS | OBJECT_COLUMNS | LINE_COLUMNS).items()}
 _UCDS["mark"] = "meta.code"
 
@@ -77,7 +77,8 @@ def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
     first = next(iter(tables.values()))
     for key, value in {"creator": f"cubeflow {__version__}", **_conventions(first)}.items():
         resource.infos.append(tree.Info(name=key, value=str(value)))
-    if (positions := sky_positions(first)) is not None:
+    positions = sky_positions(first)
+    if has_system := positions is not None and positions.frame.name in _COOSYS:
         equinox = None if positions.equinox is None else str(positions.equinox).removesuffix(".000")
         system = tree.CooSys(ID="sky", system=_COOSYS[positions.frame.name], equinox=equinox)
         resource.coordinate_systems.append(system)
@@ -87,7 +88,7 @@ def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
             element.name, element.ID = name, None
             for field in element.fields:
                 field.ucd, field.ID = ucds(field.name), None
-                field.ref = "sky" if positions is not None and field.name in sky_names(first) else None
+                field.ref = "sky" if has_system and field.name in sky_names(first) else None
             resource.tables.append(element)
         document.to_xml(buffer := BytesIO())
     return buffer.getvalue()
@@ -152,7 +153,7 @@ def to_ds9(result: Result) -> bytes:
             raise CubeflowError("regions need a position for each source: ra and dec, l and b, or x and y")
         major = minor = np.fmax((column(catalog, "x_max") - column(catalog, "x_min")) / 2, 3)
     else:
-        if str(positions.equinox) != _DS9_EQUINOX.get(positions.frame.name, "None"):
+        if str(positions.equinox) != _DS9_EQUINOX.get(positions.frame.name):
             positions = positions.icrs
         frame, unit = positions.frame.name, '"'
         lon, lat = positions.spherical.lon.deg, positions.spherical.lat.deg

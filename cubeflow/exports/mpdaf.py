@@ -39,6 +39,7 @@ def to_mpdaf(result: Result, path: Location, overwrite: bool, whole_band: bool =
                 with (scratch / source_file(number)).open("wb") as file:
                     sources.begin(file, row)
         else:
+            result.geometry.refuse_table("MPDAF")
             maker = result.product_maker(whole_band=whole_band)
             if result.domain == "radio":
                 write = partial(_write_radio, sources, maker.calibration, scratch)

@@ -58,6 +58,7 @@ def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
             radio = replace(radio, calibration=Calibration.of(radio.cube, speed=_SPEED))
             if radio.calibration.axis.kind not in _SPECTRAL:
                 raise CubeflowError("the sofia format needs a frequency or velocity axis")
+            result.geometry.refuse_table("SoFiA")
             (cubelets := scratch / f"{base}_cubelets").mkdir()
             writer = _Writer(radio.calibration, cubelets / base, list(map(str, result.catalog["name"])))
             # SoFiA's slices and its kin_pa point to the side with the higher channels.

@@ -31,6 +31,7 @@ def to_spectral_cube(cube: Any) -> Any:
     geometry = headers.geometry
     if not geometry.wcs.has_celestial or not geometry.spectral_type:
         raise CubeflowError("spectral-cube needs sky and spectral coordinates, and this cube lacks them")
+    geometry.refuse_table("spectral-cube")
     unit = None if geometry.unit is None else headers.unit
     header = fits.Header.fromstring(
         headers.of((1, 2, 3), BUNIT=unit, **headers.beam_table | {"CASAMBM": None})

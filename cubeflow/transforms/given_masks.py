@@ -15,10 +15,11 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.mask_links import link_runs
 from cubeflow.core.mask_runs import bounds, make_disjoint
 from cubeflow.core.masks import Masks
+from cubeflow.core.sky_columns import pixels_to_sky, sky_to_pixels
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.tiling import plan_tile
 from cubeflow.io.cube import open_cube
-from cubeflow.io.tables.positions import sky_to_pixels, to_channels
+from cubeflow.io.tables.positions import to_channels
 
 log = logging.getLogger("cubeflow")
 _LINK_DISTANCE = 3  # voxels; a finder's linker joins pieces that do not touch
@@ -94,7 +95,7 @@ def _placement(cube: Geometry, mask: Geometry) -> tuple[np.ndarray, int]:
     z, y, x = np.array(z), np.array([*y, y[0]]), np.array([*x, x[1]])
     places, aligned = [z, y, x], np.zeros(3, bool)  # whether coordinates gave the places, by axis
     if cube.wcs.has_celestial and mask.wcs.has_celestial:
-        places[2], places[1] = sky_to_pixels(cube, mask.wcs.celestial.pixel_to_world(x, y))
+        places[2], places[1] = sky_to_pixels(cube, pixels_to_sky(mask, x, y))
         aligned[1:] = True
     if cube.spectral_type and mask.spectral_type:
         axis = "spectral" if cube.spectral_type == mask.spectral_type else "frequency"

@@ -198,6 +198,10 @@ def test_a_dataset_stands_for_its_cube(indices):
         assert opened.cubeflow.header == cube.cubeflow.header and "variance" in opened.coords
 
 
+def test_a_dataset_is_searched(galaxy, row):
+    assert cubeflow.find(galaxy[0].to_dataset()).catalog[0]["flux"] == row["flux"]
+
+
 def test_a_result_combines_with_the_edited_cube(indices):
     cube = indices[0].swap_dims(z="freq").rename(x="ra").transpose("y", "ra", "freq")
     xr.testing.assert_equal(cubeflow.map_overlap(np.negative, cube).compute(), -cube.astype("float32"))

@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 from astropy.coordinates import FK4, FK5, BarycentricMeanEcliptic, FK4NoETerms, SkyCoord, Supergalactic
 from astropy.io import fits
+from astropy.table import Table
 
 import cubeflow
 from cubeflow import Geometry
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_columns import sky_values
+from cubeflow.core.sky_positions import sky_names
+from cubeflow.exports.catalog_files import to_ds9
+from cubeflow.io.tables.positions import locate_sources
 
 SKY = {"CTYPE1": "RA---SIN", "CRVAL1": 150.0, "CRPIX1": 1.0, "CDELT1": -2e-3}
 SKY |= {"CTYPE2": "DEC--SIN", "CRVAL2": -25.5, "CRPIX2": 1.0, "CDELT2": 2e-3}
@@ -117,6 +121,40 @@ def test_a_position_in_any_other_frame_is_named_in_j2000(cards, frame):
         name_at_reference(cards | {"CRVAL1": place.lon.deg, "CRVAL2": place.lat.deg})
         == "CF J123456.78-012345.6"
     )
+
+
+@pytest.mark.parametrize(("cards", "frame"), OTHER_FRAMES)
+def test_lists_and_exports_follow_any_frame(tmp_path, hdu, cards, frame):
+    del hdu.header["RADESYS"]
+    hdu.header.update(cards)
+    result = cubeflow.find(cube := cubeflow.open_cube(hdu))
+    row = result.catalog[:1]
+    place = SkyCoord(*(row[name] for name in sky_names(row)), frame=frame).icrs
+    listed = locate_sources(Table({"ra": place.ra, "dec": place.dec, "channel": [1]}), Geometry.of(cube))
+    np.testing.assert_allclose([listed["x"], listed["y"]], [row["x"], row["y"]], atol=1e-4)
+    assert f"icrs\nellipse({place.ra.deg[0]:.7f},{place.dec.deg[0]:.7f}" in to_ds9(result).decode()
+    cubeflow.export(result, tmp_path / "catalog.xml")
+    assert Table.read(tmp_path / "catalog.xml")["name"][0] == row["name"][0]
+
+
+@pytest.mark.parametrize(
+    ("frame", "kms"),  # the Sun's motion toward l = 90°, b = 0
+    [("HELIOCEN", 0), ("LSRD", 12), ("GALACTOC", 232), ("LOCALGRP", 300), ("CMBDIPOL", -244.9)],
+)
+def test_redshifts_from_each_frame_of_rest(frame, kms):
+    columns = {"l": [90] * u.deg, "b": [0] * u.deg, "velocity": [0] * u.km / u.s, "flux": [1] * u.Jy * u.Hz}
+    catalog = cubeflow.hi_mass(Table(columns, meta={"spectral_frame": frame}), frame="BARYCENT")
+    assert C_KMS * catalog["redshift"][0] == pytest.approx(-kms, abs=0.5)
+
+
+def test_a_run_that_kept_topocentric_frequencies_opens_with_them(tmp_path, hdu):
+    del hdu.header["SPECSYS"]
+    hdu.header.update(VELREF=258, ALTRPIX=hdu.header["CRPIX3"])
+    hdu.header["ALTRVAL"] = 1e3 * (C_KMS * (1 - hdu.header["CRVAL3"] / hdu.header["RESTFRQ"]) + 20)
+    searched = cubeflow.open_cube(hdu, cards={"SPECSYS": "TOPOCENT"})
+    cubeflow.find(searched, output=tmp_path / "run")
+    assert cubeflow.open_cube(hdu).freq[0] != searched.freq[0]
+    assert cubeflow.open_run(tmp_path / "run", cubeflow.open_cube(hdu)).cube.freq[0] == searched.freq[0]
 
 
 @pytest.fixture(scope="module")

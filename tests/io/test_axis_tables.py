@@ -83,3 +83,18 @@ def test_a_table_survives_slicing_stores_and_files(tmp_path):
 def test_a_table_that_would_mislead_is_refused(tmp_path, arguments, cause):
     with pytest.raises(CubeflowError, match=cause):
         Geometry.of(cubeflow.open_cube(written(tmp_path / "s3d.fits", **arguments))).check()
+
+
+def test_a_run_and_its_products_keep_the_table(tmp_path):
+    y, x = np.indices((24, 24)) - 12
+    line = np.exp(-0.5 * ((MICRONS - 0.852) / 3e-4) ** 2)[:, None, None] * np.exp(-(x**2 + y**2) / 5)
+    data = np.float32(30 * line + np.random.default_rng(0).normal(size=line.shape))
+    cube = cubeflow.open_cube(written(tmp_path / "s3d.fits", data=data), seeing=0.7)
+    cubeflow.find(cube, output=tmp_path / "run")
+    result = cubeflow.open_run(tmp_path / "run")
+    assert result.lines["wavelength"][0] == pytest.approx(8520, abs=0.3)
+    cubelet = cubeflow.write_products(result) / "sources/source-00001.fits"
+    peak = np.argmax(fits.getdata(cubelet, "DATA").sum((1, 2)))
+    assert by_wcslib(cubelet, "DATA")[peak] == pytest.approx(8520, abs=2)
+    with pytest.raises(CubeflowError, match="MPDAF cannot read"):
+        cubeflow.export(result, tmp_path / "sources", format="mpdaf")

@@ -18,6 +18,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.quantities import C_KMS
+from cubeflow.core.sky_columns import sky_to_pixels
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.frames import frame_of
 from cubeflow.io.tables.mpdaf_sources import read_sources
@@ -76,14 +77,6 @@ def locate_sources(table: Table, geometry: Geometry, line: str | None = None) ->
     if not table.meta.get("placed"):  # a list that has been through here has no more to say
         log.info("placed by %s", ", ".join([*(sky or "xy"), *used]))
     return Table({"x": x, "y": y, "z": z}, meta={"placed": True})
-
-
-def sky_to_pixels(geometry: Geometry, place: SkyCoord) -> tuple[np.ndarray, np.ndarray]:
-    """In whichever frame the cube is."""
-    try:
-        return geometry.wcs.celestial.world_to_pixel(place)
-    except ValueError:
-        raise CubeflowError(f"the cube's frame, {geometry.sky_frame}, is not known: give x and y") from None
 
 
 def to_channels(axis: Callable[[np.ndarray], np.ndarray], values: np.ndarray, channels: int) -> np.ndarray:

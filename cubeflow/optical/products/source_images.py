@@ -193,6 +193,7 @@ class OpticalWriter:
         hdus.write_table(file, self.spectrum(products), hdus.cards({"EXTNAME": "SPECTRUM"}))
         if len(products.lines):
             hdus.write_table(file, hdus.rows_of(self.lines, products.lines), hdus.cards({"EXTNAME": "LINES"}))
+        headers.write_axis_table(file)
 
     def spectrum(self, products: OpticalProducts) -> hdus.Columns:
         """With the continuum."""

@@ -18,7 +18,9 @@ _MOTIONS = {
     **dict.fromkeys(("BARYCENT", "HELIOCEN"), (0.0, 0.0, 0.0)),
     "LSRK": (20.0, 56.16, 22.77),
     "LSRD": (16.55, 53.13, 25.02),
-    "CMB": (369.82, 264.021, 48.253),  # Planck 2018
+    "GALACTOC": (232.28, 87.78, 1.73),  # LSRD's, plus the Galaxy's rotation of 220 km/s
+    "LOCALGRP": (300.0, 90.0, 0.0),
+    **dict.fromkeys(("CMB", "CMBDIPOL"), (369.82, 264.021, 48.253)),  # Planck 2018
 }
 
 
@@ -35,7 +37,7 @@ def hi_mass(
     catalog : astropy.table.Table
     cosmology : astropy cosmology, its name, or (H0, Ωm), optional
         Such as "Planck18", or "70,0.3" for a flat universe. By default H0 = 67 and Ωm = 0.32.
-    frame : {"CMB", "BARYCENT", "LSRK", "LSRD"}, optional
+    frame : {"CMB", "BARYCENT", "LSRK", "LSRD", "GALACTOC", "LOCALGRP"}, optional
         The frame of rest for redshifts; by default the cube's.
     distance : Quantity, optional
         Luminosity distances, one or one for each row, in Mpc if bare. NaN leaves a row to its redshift.

@@ -115,3 +115,4 @@ class Calibration:
         )
         if self.headers.beam_table:
             self.headers.write_beams(file, place.box.slices[0])
+        self.headers.write_axis_table(file)

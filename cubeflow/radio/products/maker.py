@@ -89,6 +89,7 @@ class RadioProductMaker:
             append_cube(
                 file, labels, self.calibration.headers.of((1, 2, 3)), dtype, [core for core, _ in patches]
             )
+            self.calibration.headers.write_axis_table(file)
 
     def field_maps(self, patches: Iterable[Patch]) -> dict[str, np.ndarray]:
         """The moments, and the count of `channels`. Sources along one line of sight add up."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError, OutputExistsError
@@ -77,7 +78,8 @@ def locked_folder(folder: Location, overwrite: bool) -> Iterator[Callable[[], No
 def identify(source: Any) -> dict[str, Any]:
     """Enough of an input to tell later whether it has changed."""
     if not isinstance(source, str | os.PathLike):
-        return {"type": type(source).__name__, "shape": list(np.shape(source))}
+        shape = source.sizes.values() if isinstance(source, xr.Dataset) else np.shape(source)
+        return {"type": type(source).__name__, "shape": list(shape)}
     path = Location(source)
     try:
         if not is_served(path) and path.is_file():

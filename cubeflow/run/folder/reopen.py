@@ -82,8 +82,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     settings = record.get("settings", {}) | {name: v for name, v in moved.items() if v is not None}
     try:
         opened = _searched_cube(path, record) if cube is None else _open(cube, settings)
-        _check(opened, result)
-        return _with_companions(path, result, opened, settings)
+        return _with_companions(path, result, _as_searched(opened, result), settings)
     except (CubeflowError, OSError) as error:
         if cube is not None:
             raise CubeflowError(str(error)).about(cube) from None
@@ -154,6 +153,15 @@ def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
         reading["beam"] = re.findall(r"-?\d[\d.e+-]*(?: (?:arcsec|deg))?", beam)
     is_file = not is_served(place := Location(source)) and place.is_file()
     return open_cube(source, **reading | ({} if is_file else {"hdu": None, "stokes": None}))
+
+
+def _as_searched(cube: xr.DataArray, result: Result) -> xr.DataArray:
+    """The cube, with the frequencies that the run had. An older run did not apply ALTRVAL or DRVAL."""
+    try:
+        _check(cube, result)
+    except CubeflowError:
+        _check(cube := open_cube(cube, cards={"SPECSYS": "TOPOCENT"}), result)
+    return cube
 
 
 def _check(cube: xr.DataArray, result: Result) -> None:
