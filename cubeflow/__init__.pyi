@@ -51,6 +51,8 @@ from .optical.simulate.bodies import Body as Body
 from .optical.simulate.field import field_objects as field_objects
 from .optical.simulate.field import simulate_field as simulate_field
 from .optical.simulate.spectrograph import Spectrograph as Spectrograph
+from .radio.background.cubes import background as background
+from .radio.background.cubes import subtract_background as subtract_background
 from .radio.lisa.candidates import rate_candidates as rate_candidates
 from .radio.lisa.islands import find_islands as find_islands
 from .radio.lisa.likelihood import NullHypothesis as NullHypothesis

@@ -59,6 +59,7 @@ OPERATIONS = {
     "map_overlap": (as_is(lambda cube, **options: smooth(zero_blanks(cube), **options)), "Jy/beam"),
     "rebin": (as_is(cubeflow.rebin, factors=(3, 2, 2)), "Jy/beam"),
     "normalize": (with_noise(cubeflow.normalize), ""),
+    "subtract_background": (with_noise(cubeflow.subtract_background), "Jy/beam"),
     "matched_filter": (with_noise(cubeflow.matched_filter, size=1.5, width=60), ""),
     "denoise": (with_wavelet_noise(k=2, scales=2, levels=2), "Jy/beam"),
     "whiten": (with_planes, ""),

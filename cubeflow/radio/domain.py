@@ -1,5 +1,6 @@
 """What shared code needs of a radio cube: see `Domain`."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.stages import Stage, first_stage
-from cubeflow.radio.baseline.continuum import find_continuum
+from cubeflow.radio.background.baselines import find_baselines
 from cubeflow.radio.matched.matched_filter import matched_filter
 from cubeflow.radio.noise.estimate import measure_radio_noise, nominal_noise
 from cubeflow.radio.noise.levels import measure_levels
@@ -40,15 +41,17 @@ def noise_of(cube: xr.DataArray, options: NoiseOptions) -> Noise:
     for name, given in (pattern := noise_pattern(options)).items():
         if given is not None and (_middle_plane(cube, given, name) < 0).mean() > 0.25:
             raise CubeflowError(f"much of {name} is negative, so it is probably the wrong file")
-    return measure_radio_noise(cube, **pattern, continuum=options["continuum"])
+    noise = measure_radio_noise(cube, **pattern, continuum=options["continuum"])
+    if noise.notes:
+        logging.getLogger("cubeflow").info("removed before the search: %s", "; ".join(noise.notes))
+    return noise
 
 
 def planned_noise(cube: xr.DataArray, voxels: Voxels, options: NoiseOptions) -> dict[str, Stage | None]:
     """The passes over the whole cube that `noise_of` would make."""
     noise, stages = nominal_noise(cube), {}
     if options["continuum"]:
-        kms = Geometry.of(cube).typical_channel_kms
-        stages["continuum"] = first_stage(find_continuum, voxels, kms, noise.beam_pixels, 0.0)
+        stages["continuum"] = first_stage(find_baselines, voxels, Geometry.of(cube), noise.beam_pixels, None)
     return stages | {"noise": first_stage(measure_levels, voxels, noise, noise.beam_pixels, 0.0)}
 
 

@@ -17,7 +17,7 @@ class NoiseOptions(TypedDict, total=False):
     primary_beam: Annotated[
         Any, Option(None, "The primary beam, if the cube is not yet divided by it.", is_path=True)
     ]
-    continuum: Annotated[bool, Option(True, "Correct continuum residuals.")]
+    continuum: Annotated[bool, Option(True, "Remove continuum, baselines, stripes and interference.")]
 
 
 class RadioOptions(TemplateOptions, NoiseOptions, BeamOptions, total=False):

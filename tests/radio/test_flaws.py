@@ -8,6 +8,7 @@ from scipy import ndimage, signal
 
 import cubeflow
 from cubeflow import CubeflowError
+from cubeflow.core.boxes import Box
 from tests.conftest import GALAXY
 from tests.radio.test_matched import RMS, find, point, simulate
 
@@ -81,7 +82,7 @@ def test_a_wild_channel_at_an_end(galaxy, clean, channel, scale, level):
 def test_a_noisy_end_channel_bends_no_baseline(seed, channel, scale):
     cube = simulate((96, 52, 60), [GALAXY], seed=seed)
     cube[channel] *= scale
-    assert abs(cubeflow.measure_noise(cube).continuum.levels).max(initial=0) < 0.5 * RMS
+    assert abs(cubeflow.measure_noise(cube).background(Box.whole(cube.shape))[1:-1]).max() < 0.5 * RMS
 
 
 @pytest.mark.parametrize("factor", [30, 1000])

@@ -81,6 +81,6 @@ def test_a_galaxy_that_fills_the_field_is_no_ripple(flux):
     assert cubeflow.measure_noise(simulate((120, 64, 64), [large])).ripple is None
 
 
-def test_the_bowl_around_a_galaxy_is_no_ripple():
+def test_the_bowl_around_a_galaxy_costs_it_no_flux():
     cube = simulate((120, 64, 64), [GALAXY | {"flux": 20_000, "hi_size": 30}])
-    assert cubeflow.measure_noise(cube - cube.mean(("y", "x"))).ripple is None
+    assert find(cube - cube.mean(("y", "x")))["flux"][0] == pytest.approx(find(cube)["flux"][0], rel=0.02)

@@ -25,7 +25,7 @@ from cubeflow.io.storage.archive import pack, unpack
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.lock import locked
 from cubeflow.io.zarr.store import StoreReader
-from cubeflow.radio.noise.model import Continuum
+from cubeflow.radio.background.model import Continuum
 
 
 class Killed(BaseException):

@@ -12,9 +12,9 @@ from cubeflow.core.numerics.filters import FWHM
 from cubeflow.detection.scan import nearby_dips, strongest, template_sums
 from cubeflow.detection.sky_filters import SIZES, SkyFilters
 from cubeflow.radio.matched.grid import Grid, search_factors
+from cubeflow.radio.matched.widths import widest_line_kms
 from cubeflow.radio.noise.model import Noise
 
-MAX_WIDTH_KMS = 650
 PLAIN_SHARE = 0.5  # of a peak's strength that plain smoothing must confirm; the filter's ringing fails
 _DIP_BEAMS = 12
 # The columns of a row of peaks: the template's first cell, its width's index, its S/N, its size's index.
@@ -38,7 +38,7 @@ class Bank:
     @classmethod
     def of(cls, geometry: Geometry, noise: Noise, threshold: float, min_width: float | None) -> Self:
         grid, kms = Grid.of(noise, search_factors(geometry, noise, min_width)), geometry.typical_channel_kms
-        most = min(max(MAX_WIDTH_KMS / kms / grid.factors[0], 3), grid.shape[0])
+        most = min(max(widest_line_kms(geometry) / kms / grid.factors[0], 3), grid.shape[0])
         widths = np.array([w for w in (1, *(n << k for k in range(20) for n in (2, 3))) if w <= most])
         strides = 2 ** np.log2(np.maximum(widths // 4, 1)).astype(int)
         gains, filters = (

@@ -1,4 +1,4 @@
-"""The zero level, the variance and the correlations of a cube's noise, from a sample of blocks."""
+"""The variance and the correlations of a cube's noise, from a sample of blocks."""
 
 import math
 from functools import partial
@@ -10,7 +10,6 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.numerics.correlation import lag_sums, source_free, spectral_correlation
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.radio.baseline.zero_level import band_drift, band_floor, band_parts, band_position
 from cubeflow.radio.noise.clouds import cloudy_channels, roughness
 
 CORRELATION_BEAMS = 8
@@ -19,8 +18,8 @@ _SAMPLE_VOXELS = 2**22
 
 def measure_correlations(
     normalized: Voxels, filled: list[Box], beam: float
-) -> tuple[float, float, float, np.ndarray, np.ndarray]:
-    """The mean, its drift, the variance, and the sky and spectral correlations of a source-free sample."""
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The variance, and the sky and spectral correlations of a source-free sample."""
     whole = Box.whole(normalized.shape)
     radius = max(min(math.ceil(CORRELATION_BEAMS * beam), max(whole.shape[1:]) // 3), 2)
     side = max(4 * radius, 160)
@@ -42,31 +41,21 @@ def measure_correlations(
         return [np.concatenate(planes, axis=1), *(np.sum(column, axis=0) for column in columns)]
 
     sums = measure(np.zeros(whole.shape[0], bool))
-    z, _, _, rough, regions = sums[0]
+    z, rough, regions = sums[0]
     if (cloudy := cloudy_channels(z, rough, regions, whole.shape[0])).any():
         sums = measure(cloudy)
-    (z, totals, counts, _, _), everything, good, sky, spectral = sums
+    _, sky, spectral = sums
     if not spectral[0, 0] > 0:
         raise CubeflowError("the cube has too few good voxels to measure its noise")
-    mean, variance = totals.sum() / spectral[1, 0], spectral[0, 0] / spectral[1, 0]
+    variance = spectral[0, 0] / spectral[1, 0]
     sky = sky[0] / np.maximum(sky[1], 0.05 * sky[1].max()) / variance
-    along = spectral_correlation(spectral[0], spectral[1], beam)
-    error = 1.5 * beam * np.sqrt((2 * along[:-1].sum() - 1 + along[-1] * whole.shape[0]) / spectral[1, 0])
-    wings = 0.3 * (1 - spectral[1, 0] / good)  # what a galaxy that fills the sample leaves outside its mask
-    positions, levels, errors = band_parts(band_position(z, whole.shape[0]), totals, counts, error)
-    drift = band_drift(positions, levels, errors, wings)
-    if mean < 0:  # an interferometer's negative bowl only cancels the emission, and is no offset
-        mean = max(mean, min(everything / good, 0))
-    else:
-        mean, error = band_floor(levels, errors)
-    return mean * (abs(mean) > 3 * error + wings), drift, variance, sky, along
+    return variance, sky, spectral_correlation(spectral[0], spectral[1], beam)
 
 
 def _block_lags(beam: float, radius: int, read: ReadBox, box: Box, cloudy: np.ndarray) -> tuple[Any, ...]:
     block = read(box)
     block[cloudy] = np.nan
     free = source_free(block, beam)
-    totals, counts = np.where(free, block, 0).sum((1, 2), dtype=float), free.sum((1, 2))
-    lags = lag_sums(block - np.float32(totals.sum() / max(counts.sum(), 1)), free, radius)
-    planes = np.array([np.arange(box.start[0], box.stop[0]), totals, counts, *roughness(block, beam)])
-    return planes, np.nansum(block, dtype=float), np.isfinite(block).sum(), *lags
+    mean = np.where(free, block, 0).sum(dtype=float) / max(free.sum(), 1)
+    planes = np.array([np.arange(box.start[0], box.stop[0]), *roughness(block, beam)])
+    return planes, *lag_sums(block - np.float32(mean), free, radius)

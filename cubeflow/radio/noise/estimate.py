@@ -1,4 +1,4 @@
-"""Measure a cube's noise.
+"""Measure a cube's noise and its background.
 
 Every sample lies on a grid that the cube's shape fixes, so the model does not depend on any tiling.
 """
@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.correlation import correlation_fwhm, taper
 from cubeflow.core.numerics.filters import FWHM, gaussian_image
 from cubeflow.detection.fill_value import fill_value
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
-from cubeflow.radio.baseline.continuum import find_continuum, gross_offset
-from cubeflow.radio.baseline.ripple import find_ripple
-from cubeflow.radio.baseline.zero_level import band_position
+from cubeflow.radio.background.baselines import find_baselines
+from cubeflow.radio.background.interference import find_interference
 from cubeflow.radio.noise.correlations import CORRELATION_BEAMS, measure_correlations
-from cubeflow.radio.noise.levels import Levels, measure_levels
+from cubeflow.radio.noise.levels import measure_levels
 from cubeflow.radio.noise.model import Noise, beam_pixels
 from cubeflow.radio.noise.normalize import normalized_voxels
 from cubeflow.radio.noise.weights import relative_noise
@@ -37,46 +37,47 @@ def measure_radio_noise(
     beam = _GUESSED_BEAM if covariance is None else max(beam_pixels(covariance), 1)
     relative = relative_noise(cube, weights, gain)
     flat = Voxels.of((cube if relative is None else map_overlap(np.divide, cube, relative)).data)
-    fill = fill_value(flat)
-    gross = gross_offset(flat, fill) if continuum else 0.0
-    blank = Noise(
-        cube.shape,
-        np.ones(cube.shape[0]),
-        relative=relative,
-        offset=gross,
-        quantised=geometry.quantised,
-        fill=fill,
+    noise = Noise(
+        cube.shape, np.ones(len(cube)), relative=relative, quantised=geometry.quantised, fill=fill_value(flat)
     )
+    baseline_error = 0.0
+    if continuum:
+        level, pixels, sources, baselines, baseline_error = find_baselines(flat, geometry, beam, noise.fill)
+        offset = float(np.median(level))
+        ripple = level - offset if np.ptp(level) else None
+        noise = replace(
+            noise, offset=offset, ripple=ripple, continuum=pixels, sources=sources, baselines=baselines
+        )
     # A source is as wide as the beam, so its neighbours hold at least this share of its peak.
     sharpest = 0.02 if covariance is None else min(0.5 ** (1 + 0.72 / np.linalg.eigvalsh(covariance)[1]), 0.3)
+    noise, filled = measure_levels(flat, noise, beam, sharpest)
+    noise = _with_correlations(cube, noise, filled, beam, covariance)
+    if continuum:
+        bursts, stripes = find_interference(normalized_voxels(cube, noise), noise, covariance is not None)
+        noise = replace(noise, bursts=bursts, stripes=stripes)
+        if len(bursts) or len(stripes):
+            noise = _with_correlations(cube, noise, filled, noise.beam_pixels, covariance)
+    # The error of a baseline is common to the channels of a line, as a correlation at all lags is.
+    shared = baseline_error * (2 * noise.spectral_correlation[:-1].sum() - 1)
+    return replace(noise, spectral_correlation=(noise.spectral_correlation + shared) / (1 + shared))
 
-    def levels(noise: Noise) -> Levels:
-        if continuum:
-            baselines = find_continuum(flat, geometry.typical_channel_kms, beam, noise.zero_level)
-            noise = replace(noise, continuum=baselines)
-        return measure_levels(flat, noise, beam, sharpest)
 
-    noise, filled, may_ripple = levels(blank)
-    if continuum and may_ripple and (ripple := find_ripple(flat, noise, filled, beam)) is not None:
-        noise, filled, _ = levels(replace(blank, ripple=ripple))
+def _with_correlations(
+    cube: xr.DataArray, noise: Noise, filled: list[Box], beam: float, covariance: np.ndarray | None
+) -> Noise:
+    """Without the beam's `covariance`, `beam` is a first guess."""
     normalized = normalized_voxels(cube, noise)
-    offset, drift, variance, sky, spectral = measure_correlations(normalized, filled, beam)
-    if drift and noise.ripple is None:  # left in, it passes for a correlation between all channels
-        line = band_position(np.arange(cube.shape[0]), cube.shape[0])
-        noise = replace(noise, ripple=drift * np.nanmedian(noise.channel) * line)
-        normalized = normalized_voxels(cube, noise)
-        offset, _, variance, sky, spectral = measure_correlations(normalized, filled, beam)
+    variance, sky, spectral = measure_correlations(normalized, filled, beam)
     if covariance is None:
         # Noise correlates over one beam with natural weighting, and over √2 beams after smoothing.
-        beam = max(correlation_fwhm(sky) / 1.2, 1)
-        if beam > 1.5 * _GUESSED_BEAM:
-            offset, _, variance, sky, spectral = measure_correlations(normalized, filled, beam)
+        guess, beam = beam, max(correlation_fwhm(sky) / 1.2, 1)
+        if beam > 1.5 * guess:
+            variance, sky, spectral = measure_correlations(normalized, filled, beam)
         covariance = np.eye(2) * (beam / FWHM) ** 2
     widths, axes = np.linalg.eigh(covariance)
     return replace(
         noise,
         channel=noise.channel * np.sqrt(variance),
-        offset=gross + offset * float(np.nanmedian(noise.channel)),
         sky_correlation=sky * taper(len(sky) // 2, min(len(sky) // 2, CORRELATION_BEAMS * beam) + 1),
         spectral_correlation=spectral,
         beam_covariance=axes * np.maximum(widths, FWHM**-2) @ axes.T,  # no source is smaller than a pixel

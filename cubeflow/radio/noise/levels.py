@@ -20,9 +20,9 @@ from cubeflow.detection.bad_voxels import (
     without_constant_planes,
 )
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.radio.baseline.ripple_fit import may_ripple
+from cubeflow.radio.background.model import Continuum
 from cubeflow.radio.noise.block_statistics import block_levels
-from cubeflow.radio.noise.model import Continuum, Noise
+from cubeflow.radio.noise.model import Noise
 
 _BLOCK = (64, 256, 256)
 _MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in one map
@@ -37,7 +37,6 @@ class Levels(NamedTuple):
 
     noise: Noise  # with its `channel`, `field` and `spikes`
     filled: list[Box]  # the blocks that hold the most data
-    may_ripple: bool
 
 
 class _Sums(NamedTuple):
@@ -71,8 +70,7 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
             break
     share = np.array([each.planes[2].sum() / box.size for box, each in zip(boxes, sums, strict=True)])
     filled = [boxes[at] for at in np.flatnonzero(share >= share.max() / 2)]
-    negatives, good = _by_channel(boxes, sums)[1:3].sum(-1)
-    return Levels(replace(noise, channel=channel), filled, may_ripple(negatives, good, beam))
+    return Levels(replace(noise, channel=channel), filled)
 
 
 def _block_sums(

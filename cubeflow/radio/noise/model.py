@@ -1,49 +1,22 @@
 """The noise model."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 
+from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.numerics.smoothing import sample_grid
-from cubeflow.radio.baseline.continuum_fit import knot_basis, pixels_inside, subtract_baselines
+from cubeflow.radio.background.model import Continuum, Spots, Waves
 from cubeflow.radio.noise.block_statistics import scale_block
 
-
-@dataclass(frozen=True)
-class Continuum:
-    """The pixels whose spectra hold continuum, in row order, with a baseline for each."""
-
-    y: np.ndarray
-    x: np.ndarray
-    levels: np.ndarray  # (pixel, knot), joined by straight lines
-    inflation: np.ndarray  # multiplies the pixel's noise, to cover what the baseline leaves
-    knots: np.ndarray  # channels
-
-    @classmethod
-    def none(cls) -> "Continuum":
-        return cls(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 1)), np.zeros(0), np.zeros(1))
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def inside(self, origin: tuple[int, ...], shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
-        """The (entries, rows, columns) of the pixels in a block."""
-        return pixels_inside(self.y, self.x, int(origin[1]), int(origin[2]), int(shape[1]), int(shape[2]))
-
-    def subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
-        """Take the baselines from a block, in place. Flagged zeros stay zero."""
-        entries, y, x = self.inside(origin, block.shape)
-        if len(entries):
-            basis = knot_basis(origin[0] + np.arange(len(block)), self.knots)
-            subtract_baselines(block, y, x, basis @ self.levels[entries].T)
-        return block
+_PARTS = ("sources", "bursts", "baselines", "stripes")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +32,7 @@ class Noise:
     field : (section, y, x) array
         The relative σ on a coarse grid, whose cells span `cell` voxels; NaN if dead.
     continuum : Continuum
+        The pixels of continuum sources, whose noise is raised by the error of their baselines.
     sky_correlation : (2r + 1, 2r + 1) array
         By lag in pixels, 1 at the centre.
     spectral_correlation : (lags,) array
@@ -77,6 +51,10 @@ class Noise:
         Whether the cube was stored as integers, so that a zero is data and not a flag.
     fill : float or None
         A value that stands for a blank, though the header does not say so.
+    sources, bursts : Spots
+        The continuum sources, and the streaks of interference.
+    baselines, stripes : Waves
+        What covers the field: smooth along the band, and within a few channels.
     """
 
     domain: ClassVar[str] = "radio"
@@ -94,6 +72,10 @@ class Noise:
     quantised: bool = False
     fill: float | None = None
     ripple: np.ndarray | None = None
+    sources: Spots = dataclasses.field(default_factory=Spots)
+    bursts: Spots = dataclasses.field(default_factory=Spots)
+    baselines: Waves = dataclasses.field(default_factory=Waves)
+    stripes: Waves = dataclasses.field(default_factory=Waves)
 
     def __repr__(self) -> str:
         low, typical, high = np.nanpercentile(self.channel, [0, 50, 100])
@@ -124,20 +106,59 @@ class Noise:
         return (1 / self.field).astype("float32")
 
     def clean(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
-        """Blank the spikes, and take the offset and the continuum from a block, in place."""
+        """Blank the spikes, and take the background from a block, in place."""
         if self.fill is not None:
             block[block == np.float32(self.fill)] = np.nan
         if self.quantised:
             block[block == 0] = 1e-30
-        if (level := self.zero_level[origin[0] : origin[0] + len(block)]).any():
-            np.subtract(block, level.astype("float32")[:, None, None], out=block, where=block != 0)
         if len(self.spikes):
             spikes = (
                 self.spikes[slice(*np.searchsorted(self.spikes[:, 0], [origin[0], origin[0] + len(block)]))]
                 - origin
             )
             block[*spikes[((spikes >= 0) & (spikes < block.shape)).all(1)].T] = np.nan
-        return self.continuum.subtract(block, origin)
+        return self._subtract(block, origin)
+
+    def _subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
+        if (level := self.zero_level[origin[0] : origin[0] + len(block)]).any():
+            np.subtract(block, level.astype("float32")[:, None, None], out=block, where=block != 0)
+        for name in ("continuum", *_PARTS):
+            getattr(self, name).subtract(block, origin)
+        return block
+
+    def background(self, box: Box) -> np.ndarray:
+        """What `clean` takes from a box of voxels, in the cube's unit, leaving out `relative`."""
+        tiny = np.finfo("float32").tiny  # since zeros count as flagged
+        return tiny - self._subtract(np.full(box.shape, tiny), box.start)
+
+    def with_background(self, factor: float) -> Self:
+        """The same noise with a multiple of its background: 0 for none, and -1 for the negated cube."""
+        return replace(
+            self,
+            offset=factor * self.offset,
+            ripple=None if self.ripple is None else factor * self.ripple,
+            continuum=replace(self.continuum, levels=factor * self.continuum.levels),
+            **{name: getattr(self, name).times(factor) for name in _PARTS},
+        )
+
+    @property
+    def has_wide_background(self) -> bool:
+        """Whether any is subtracted beyond the pixels of continuum sources."""
+        return bool(self.zero_level.any() or len(self.baselines) or len(self.stripes) or len(self.bursts))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the background holds, in a few words for each part."""
+        level = self.zero_level / np.nanmedian(self.channel)
+        parts = {
+            f"a zero level of {level.min():.2g} to {level.max():.2g}σ": level.any(),
+            f"continuum in {len(self.continuum)} pixels": len(self.continuum),
+            f"baselines across the field in {self.baselines.channels} channels": len(self.baselines),
+            f"stripes or fringes in {self.stripes.channels} channels": len(self.stripes),
+            f"{len(self.bursts)} streaks of interference": len(self.bursts),
+            f"{len(self.spikes)} bad voxels": len(self.spikes),
+        }
+        return [text for text, is_there in parts.items() if is_there]
 
     def divide(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
         """Divide a float32 block by σ in place, leaving out `relative`. Flagged voxels become NaN."""

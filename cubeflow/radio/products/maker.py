@@ -42,8 +42,7 @@ class RadioProductMaker:
         """Without `subtract`, the voxels keep their zero level, their continuum and their spikes."""
         if subtract:
             return cls(cube, masks, noise, Calibration.of(cube, velocity))
-        continuum = replace(noise.continuum, levels=0 * noise.continuum.levels)
-        plain = replace(noise, offset=0.0, ripple=None, spikes=noise.spikes[:0], continuum=continuum)
+        plain = replace(noise.with_background(0), spikes=noise.spikes[:0])
         return cls(cube, masks, plain, Calibration.of(cube, velocity), noise)
 
     def map(self, label: str, finish: Finish, catalog: Table, channels: int | None = None) -> list[Any]:
@@ -64,7 +63,7 @@ class RadioProductMaker:
         """Write a file for each source into `folder/sources`, and the field's maps and mask beside that."""
         if self.kept_baseline is not None:
             flagged = np.count_nonzero(np.asarray(catalog["flag"]) & Flag.CONTINUUM)
-            if count := len(catalog) if self.kept_baseline.zero_level.any() else flagged:
+            if count := len(catalog) if self.kept_baseline.has_wide_background else flagged:
                 log.info(
                     "%d of the catalogue's fluxes lack a baseline that the products keep "
                     "(--subtract removes it)",

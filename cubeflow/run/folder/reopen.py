@@ -25,7 +25,8 @@ from cubeflow.io.zarr.dataset import is_served
 from cubeflow.io.zarr.store import read_mark
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
 from cubeflow.optical.selfi.saved_fit import SelfiFit
-from cubeflow.radio.noise.model import Continuum, Noise
+from cubeflow.radio.background.model import Continuum, Spots, Waves
+from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.noise.weights import correct_primary_beam, noise_pattern, relative_noise
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.files import MASKS, NOISE, ORIGIN, PEAKS, SELFI
@@ -36,7 +37,7 @@ from cubeflow.run.settings import READING
 
 log = logging.getLogger("cubeflow")
 # Saved runs name these classes and their fields, so renaming one takes a migration.
-_ARCHIVED = (Masks, Noise, Continuum, OpticalNoise, Sampling, Sky, Seeing)
+_ARCHIVED = (Masks, Noise, Continuum, Spots, Waves, OpticalNoise, Sampling, Sky, Seeing)
 _COMPANIONS = ("weights", "gain", "primary_beam")
 
 

@@ -130,8 +130,7 @@ def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
     if rng.random() < 0.2:
         empty[rng.integers(0, shape[0], 4)] = np.nan
     noise = measure_radio_noise(empty)
-    baselines = replace(noise.continuum, levels=-noise.continuum.levels)
-    negated = replace(noise, continuum=baselines, offset=0.0, ripple=-noise.zero_level)
+    negated = noise.with_background(-1)
     count = int(empty.size * kms * (instrument.pixel / instrument.beam) ** 2 / _BEAMS_KMS_PER_GALAXY)
     redshift = HI_HZ / instrument.frequency - 1
     faintest_beams = typical_size(instrument.flux_limit * mass_per_flux(redshift), redshift) / instrument.beam

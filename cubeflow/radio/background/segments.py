@@ -1,0 +1,123 @@
+"""Reduce a patch of the cube to the means of segments of its band, and to the means of regions of its sky."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.robust import first_axis_median
+from cubeflow.detection.bad_voxels import without_constant_planes
+from cubeflow.engine.graph import ReadBox
+from cubeflow.radio.background.model import SCALE_CELLS
+from cubeflow.radio.background.tuning import WILD
+
+REGIONS = 8  # along a side of the patch, at most
+_SLAB_VOXELS = 2**21
+
+
+class Reduced(NamedTuple):
+    """Some channels of a patch."""
+
+    box: Box
+    steps: np.ndarray  # (2, y, x): the summed size of the steps between channels, and their number
+    means: np.ndarray  # (segment, y, x); NaN where most of the segment is blank
+    weights: np.ndarray  # (channel,), in those means
+    sigma: np.ndarray  # (channel,), in proportion to the noise
+    regions: np.ndarray  # (channel, region), the means; NaN where most of the region is blank
+
+    @classmethod
+    def join(cls, parts: list["Reduced"]) -> "Reduced":
+        """From consecutive channels."""
+        boxes, steps, means, weights, sigma, regions = zip(*parts, strict=True)
+        along = [np.concatenate(each) for each in (means, weights, sigma, regions)]
+        return cls(boxes[0].union(boxes[-1]), np.sum(steps, 0), *along)
+
+
+def reduce_patch(fill: float | None, beam: float, read: ReadBox, box: Box, edges: np.ndarray) -> Reduced:
+    """`edges` are the channels at which the box's segments start and stop."""
+    count, (_, ny, nx) = len(edges) - 1, box.shape
+    sides = tuple(max(-(-size // REGIONS), round(2 * beam)) for size in (ny, nx))
+    stride = int(np.clip(box.shape[0] // 128, 2, 8))
+    means, steps, parts = np.empty((count, ny, nx), "float32"), np.zeros((2, ny, nx), "float32"), []
+    for group in np.array_split(np.arange(count), min(-(-box.size // _SLAB_VOXELS), -(-count // 2))):
+        own = edges[group[0] : group[-1] + 2]
+        block = without_constant_planes(read(box.planes(own[0], own[-1])))
+        if fill is not None:
+            block[block == np.float32(fill)] = np.nan
+        sigma = _channel_sigma(block)
+        with np.errstate(all="ignore"):
+            weights = np.nan_to_num(np.minimum(WILD * first_axis_median(sigma) / sigma, 1) ** 4)
+        regions = _reduce(block, own - own[0], weights, sides, stride, means[group[0] : group[-1] + 1], steps)
+        parts.append((weights, sigma, regions.reshape(len(block), -1)))
+    weights, sigma, regions = map(np.concatenate, zip(*parts, strict=True))
+    return Reduced(box, steps, means, weights, sigma, regions)
+
+
+def _channel_sigma(block: np.ndarray) -> np.ndarray:
+    """The smaller spread of a channel's differences from its two neighbours; NaN if it has none."""
+    sample = block[:, :: 1 + block.shape[1] // 16, :: 1 + block.shape[2] // 16].reshape(len(block), -1).T
+    sample = np.where(np.isfinite(sample) & (sample != 0), sample, np.float32(np.nan))
+    known, sigma = np.isfinite(sample).any(0), np.full(len(block), np.nan, "float32")
+    steps = np.diff(sample[:, known])
+    spread = first_axis_median(abs(steps - first_axis_median(steps)))
+    sigma[known] = np.fmin(np.r_[spread, np.nan], np.r_[np.nan, spread])[: known.sum()]
+    return np.where(sigma > 0, sigma, np.float32(np.nan))
+
+
+@jit
+def _reduce(
+    block: np.ndarray,
+    edges: np.ndarray,
+    weights: np.ndarray,
+    sides: tuple[int, int],
+    stride: int,
+    means: np.ndarray,
+    steps: np.ndarray,
+) -> np.ndarray:
+    """Fill `means`, add a step every `stride` channels to `steps`, and give the means of the regions."""
+    (nz, ny, nx), zero, one, most = block.shape, np.float32(0), np.float32(1), np.float32(np.inf)
+    regions = np.empty((nz, -(-ny // sides[0]), -(-nx // sides[1])))
+    total, weight = np.empty(nx, np.float32), np.empty(nx, np.float32)
+    for top in range(0, ny, sides[0]):
+        sums, counts = np.zeros((nz, nx), np.float32), np.zeros((nz, nx), np.float32)
+        for y in range(top, min(top + sides[0], ny)):
+            sizes, pairs = steps[0, y], steps[1, y]
+            for segment in range(len(means)):
+                total[:], weight[:] = 0, 0
+                for z in range(edges[segment], edges[segment + 1]):
+                    row, own, column, count = block[z, y], weights[z], sums[z], counts[z]
+                    for x in range(nx):
+                        value = row[x] if abs(row[x]) < most else zero
+                        is_good = one if value != 0 else zero
+                        total[x] += own * value
+                        weight[x] += own * is_good
+                        column[x] += value
+                        count[x] += is_good
+                    before = block[z - 1, y]
+                    for x in range(nx if z % stride == 1 and own == weights[z - 1] == 1 else 0):
+                        step = abs(row[x] - before[x])
+                        used = (step < most) & (row[x] != 0) & (before[x] != 0)
+                        sizes[x] += step if used else zero
+                        pairs[x] += one if used else zero
+                least, mean = weights[edges[segment] : edges[segment + 1]].sum() / 2, means[segment, y]
+                for x in range(nx):
+                    mean[x] = total[x] / weight[x] if weight[x] > least else np.float32(np.nan)
+        for z in range(nz):
+            for left in range(0, nx, sides[1]):
+                number = counts[z, left : left + sides[1]].sum()
+                level = sums[z, left : left + sides[1]].sum() / number
+                is_filled = 2 * number > min(sides[0], ny - top) * min(sides[1], nx - left)
+                regions[z, top // sides[0], left // sides[1]] = level if is_filled else np.nan
+    return regions
+
+
+def coarse_scale(sigma: np.ndarray) -> np.ndarray:
+    """The median of a map of the noise in each cell of a coarse grid. Blank cells take the nearest."""
+    cell = -(-np.array(sigma.shape) // SCALE_CELLS)
+    padding = [(0, extra) for extra in cell * SCALE_CELLS - sigma.shape]
+    cells = np.pad(sigma, padding, constant_values=np.nan).reshape(SCALE_CELLS, cell[0], SCALE_CELLS, cell[1])
+    scale = first_axis_median(cells.transpose(1, 3, 0, 2).reshape(-1, SCALE_CELLS, SCALE_CELLS))
+    nearest = ndimage.distance_transform_edt(np.isnan(scale), return_distances=False, return_indices=True)
+    return ndimage.median_filter(scale[*nearest], 3, mode="nearest").astype("float32")

@@ -1,1 +1,0 @@
-"""The continuum and the zero level of a radio cube."""
