@@ -1,7 +1,6 @@
 """The spectral axis of moments, spectra and plots."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import astropy.units as u
@@ -56,16 +55,6 @@ class SpectralAxis:
     def label(self) -> str:
         """The name with its unit."""
         return f"{self.name} ({unit_label(self.unit)})" if self.unit != u.one else self.name
-
-    @property
-    def origin(self) -> float:
-        """The middle of the band, from which sums are taken to keep their precision."""
-        return float(self.values[len(self.values) // 2])
-
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        """From `origin`."""
-        return self.values - self.origin
 
     def span(self, channels: slice = slice(None)) -> tuple[float, float]:
         """The lowest and the highest value that some channels cover."""

@@ -7,7 +7,7 @@ from typing import Any
 from cubeflow.engine.execute import progress_bars
 from cubeflow.run.folder.outputs import chosen, destination, result_of, whole_folder, written
 
-_OURS = r"(mask|moment[012]|moment0_err|white|sources/source-\d+)\.fits"
+_OURS = r"(mask|moment[012](_err)?|peak|snr|column_density|white|sources/source-\d+)\.fits"
 
 
 def write_products(

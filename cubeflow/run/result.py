@@ -172,7 +172,7 @@ class Result(Displayed):
         return self._detection(catalog[0], maker, maker.cut(catalog))
 
     def moments(self, *, velocity: bool = False, subtract: bool = False) -> xr.Dataset:
-        """Maps of the whole field through the masks: `moment0`, its error, `moment1` and `moment2`.
+        """Maps of the whole field through the masks: the moments, their errors, and more.
 
         The options are as for `write_products`.
         """

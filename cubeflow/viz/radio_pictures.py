@@ -16,7 +16,7 @@ from cubeflow.core.spectral_axis import SpectralAxis, unit_label
 from cubeflow.radio.products.calibration import Calibration
 from cubeflow.radio.products.detection import Detection
 from cubeflow.radio.products.maker import Patch, RadioProductMaker, patch_of
-from cubeflow.radio.products.moment_maps import shrink
+from cubeflow.radio.products.moment_maps import FLUX, VARIANCE, shrink
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
@@ -44,7 +44,8 @@ def _emission_map(patches: list[Patch], shape: tuple[int, ...]) -> np.ndarray:
     """The square root of the highest S/N of any source's moment 0, binned by `sky_factor`."""
     factor = overview.sky_factor(shape)
     image = np.zeros([-(-size // factor) for size in shape[1:]], "float32")
-    for core, (_, moment0, _, _, variance) in patches:
+    for core, sums in patches:
+        moment0, variance = sums[FLUX], sums[VARIANCE]
         y, x = np.nonzero(variance > 0)
         at = (y + core.start[1]) // factor, (x + core.start[2]) // factor
         np.maximum.at(image, at, moment0[y, x] / np.sqrt(variance[y, x]))

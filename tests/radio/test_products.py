@@ -30,38 +30,46 @@ pytestmark = pytest.mark.filterwarnings("ignore::spectral_cube.utils.SpectralCub
 STORED = Path(__file__).parents[1] / "formats"
 
 
-def assert_moments_match(ours, theirs):
+def assert_moments_match(ours, wide, tight):
     """`ours` maps a name to an HDU."""
     with np.errstate(invalid="ignore"):
-        expected = theirs.moment0(), theirs.moment1(), np.sqrt(theirs.moment2())
+        expected = wide.moment0(), tight.moment1(), np.sqrt(tight.moment2())
     for name, wanted in zip(("moment0", "moment1", "moment2"), expected, strict=True):
         values = wanted.to_value(ours(name).header["BUNIT"])
         known = np.isfinite(ours(name).data)
         scale = np.nanmedian(abs(values)) if name == "moment0" else np.nanmedian(expected[2].value)
         np.testing.assert_allclose(ours(name).data[known], values[known], rtol=1e-10, atol=1e-4 * scale)
-        bright = ours("moment0").data > 8 * ours("moment0_err").data
-        assert known[bright & np.isfinite(values)].all()
+        bright = ours("snr").data > 8
+        assert bright.any() and known[bright & np.isfinite(values)].all()
     np.testing.assert_array_equal(np.isnan(ours("moment0").data), np.isnan(expected[0]))
 
 
 @pytest.mark.parametrize("velocity", [False, True])
 def test_moments_match_spectral_cube(run, saved_run, velocity):
-    folder = cubeflow.write_products(run, velocity=velocity)
+    folder, result = cubeflow.write_products(run, velocity=velocity), cubeflow.open_run(run)
 
-    def masked(data, header, mask):
+    def masked(data, header, *masks):
         cube = SpectralCube.read(fits.PrimaryHDU(data.astype(float), header))
         if velocity:  # spectral-cube gives every channel the width of the reference one
             cube = cube.with_spectral_unit(u.km / u.s, "optical")
             widths = np.gradient(cube.spectral_axis.to_value(u.m / u.s), edge_order=2) / cube.wcs.wcs.cdelt[2]
             cube = cube * widths[:, None, None]
-        return cube.with_mask(mask > 0)
+        return [cube.with_mask(mask > 0) for mask in masks]
 
-    whole = masked(*fits.getdata(saved_run / "cube.fits", header=True), fits.getdata(folder / "mask.fits"))
+    tight = np.zeros(result.cube.shape, bool)
+    for source in map(result.source, result.catalog["id"]):
+        tight[source.products.place.box.slices] |= source.velocity_mask.values
+    whole = masked(
+        *fits.getdata(saved_run / "cube.fits", header=True), fits.getdata(folder / "mask.fits"), tight
+    )
     assert_moments_match(
-        lambda name: fits.ImageHDU(*fits.getdata(folder / f"{name}.fits", header=True)), whole
+        lambda name: fits.ImageHDU(*fits.getdata(folder / f"{name}.fits", header=True)), *whole
     )
     with fits.open(folder / "sources/source-00001.fits") as hdus:
-        assert_moments_match(hdus.__getitem__, masked(hdus[0].data, hdus[0].header, hdus["MASK"].data))
+        masks = hdus["MASK"].data, hdus["VELOCITY_MASK"].data
+        assert_moments_match(hdus.__getitem__, *masked(hdus[0].data, hdus[0].header, *masks))
+        peak = np.where(masks[0], hdus[0].data, -np.inf).max(0)
+        np.testing.assert_allclose(hdus["PEAK"].data, np.where(masks[0].any(0), peak, np.nan), rtol=1e-6)
 
 
 def test_files_agree_with_the_catalogue_and_the_cube(run, saved_run):

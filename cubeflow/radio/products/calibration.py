@@ -1,22 +1,24 @@
 """From a radio source's sums to maps, spectra and slices with their units, and to FITS."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, Self
 
 import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from cubeflow.core.flux import flux_scale
+from cubeflow.core.flux import SURFACE_DENSITY, flux_scale
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.io.fits import hdus
 from cubeflow.io.fits.hdus import PRODUCTS_VERSION
 from cubeflow.radio.products.moment_maps import moment_maps
-from cubeflow.radio.products.source_sums import Place, Products
+from cubeflow.radio.products.place import Place
+from cubeflow.radio.products.source_sums import Products
 
 MAP_TYPES = {"moment1": "f8"}  # float32 would round 345 GHz to 30 kHz
+_ATOMS = (u.Msun / u.pc**2 / (1.007825 * u.u)).to(u.cm**-2)  # in 1 M☉/pc² of hydrogen
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Calibration:
     axis: SpectralAxis
     density: np.ndarray  # the flux density of a voxel of value 1, by channel
     density_unit: str | None
+    column: np.ndarray | None = None  # likewise the HI column density in cm⁻², if it is known
 
     @classmethod
     def of(cls, cube: xr.DataArray, velocity: bool = False, speed: u.UnitBase = u.km / u.s) -> Self:
@@ -38,18 +41,33 @@ class Calibration:
         width = abs(geometry.channel_kms(z)) * u.km / u.s
         if scale.unit.is_equivalent(u.Jy * u.Hz):
             width = width.value * geometry.frequency(z) / C_KMS * u.Hz
-        return cls(headers, axis, (scale / width).value, hdus.unit_text((scale / width).unit))
+        column = None
+        if geometry.is_hi and geometry.arcsec_per_pixel is not None:
+            brightness = scale.value / abs(np.linalg.det(geometry.arcsec_per_pixel))
+            column = brightness * SURFACE_DENSITY / geometry.frequency_ratio(z) ** 4 * _ATOMS
+        return cls(headers, axis, (scale / width).value, hdus.unit_text((scale / width).unit), column)
 
     @property
     def map_units(self) -> dict[str, str | None]:
         """Of each map that `maps` gives."""
         unit, along = self.headers.geometry.unit, hdus.unit_text(self.axis.unit)
         total = None if unit is None else hdus.unit_text(unit * self.axis.unit)
-        return {"moment0": total, "moment0_err": total, "moment1": along, "moment2": along}
+        units = dict.fromkeys(("moment0", "moment0_err"), total)
+        units |= dict.fromkeys(("moment1", "moment1_err", "moment2", "moment2_err"), along)
+        units |= {"peak": self.headers.unit, "snr": None}
+        return units if self.column is None else units | {"column_density": "cm-2"}
+
+    @property
+    def channels(self) -> np.ndarray:
+        """Rows of v, Δv and the column density, for `add_voxels`."""
+        return np.array(
+            [self.axis.values, self.axis.widths, 0 * self.density if self.column is None else self.column]
+        )
 
     def maps(self, products: Products) -> dict[str, np.ndarray]:
-        """The moments through a source's mask."""
-        return moment_maps(products.sums, self.axis.origin, self.axis.span(products.place.core.slices[0]))
+        """The maps through a source's masks."""
+        maps = moment_maps(products.sums)
+        return {name: maps[name] for name in self.map_units}
 
     def spectrum(self, products: Products) -> hdus.Columns:
         """In the mask, and through its outline on the sky, which shows the noise beside the line."""
@@ -107,6 +125,7 @@ class Calibration:
             hdus.write_image(
                 file, image, self.headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(key, "f4")
             )
+        self.write_mask(file, replace(place, runs=products.tight), EXTNAME="VELOCITY_MASK", OBJECT=name)
         for minor, (image, _) in enumerate(products.slices):
             text = self.slice_header(place, bool(minor), EXTNAME="PV" + "_MINOR" * minor, OBJECT=name)
             hdus.write_image(file, image, text)

@@ -1,7 +1,7 @@
 """One source of a radio search."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,13 +49,19 @@ class Detection(Displayed):
         return label_cube(self.radio.cube, self.radio.masks, [place.id])[place.box.slices] > 0
 
     @property
+    def velocity_mask(self) -> xr.DataArray:
+        """True in the part of `mask` in which moments 1 and 2 are taken."""
+        place = replace(self.products.place, runs=self.products.tight)
+        return self.mask.copy(data=place.mask(place.box) > 0)
+
+    @property
     def wcs(self) -> WCS:
         """Of the maps."""
         return Geometry.of(self.cubelet).wcs.sub(2)
 
     @property
     def moments(self) -> xr.Dataset:
-        """The maps `moment0`, `moment0_err`, `moment1` and `moment2`, which is the dispersion."""
+        """Moments 0, 1 and 2 with their errors, `peak`, `snr` and, for HI, `column_density`."""
         return self.radio.dataset(self.radio.calibration.maps(self.products), self.cubelet)
 
     @property

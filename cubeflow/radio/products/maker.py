@@ -19,12 +19,12 @@ from cubeflow.io.fits.hdus import source_file, write_image
 from cubeflow.io.fits.writer import append_cube
 from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
-from cubeflow.radio.products.moment_maps import moment_maps
+from cubeflow.radio.products.moment_maps import CHANNELS, add_sums, empty_sums, moment_maps
 from cubeflow.radio.products.source_sums import Finish, Products, map_products
 from cubeflow.transforms.labels import label_cube
 
 log = logging.getLogger("cubeflow")
-Patch = tuple[Box, np.ndarray]  # a mask's bounds, and the `moment_sums` within them
+Patch = tuple[Box, np.ndarray]  # a mask's bounds, and its source's sums within them
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class RadioProductMaker:
     def map(self, label: str, finish: Finish, catalog: Table, channels: int | None = None) -> list[Any]:
         """As `map_products`."""
         return map_products(
-            label, finish, self.cube, self.masks, self.noise, catalog, self.calibration.axis, channels
+            label, finish, self.cube, self.masks, self.noise, catalog, self.calibration.channels, channels
         )
 
     def cut(self, catalog: Table) -> Products:
@@ -92,19 +92,20 @@ class RadioProductMaker:
 
     def field_maps(self, patches: Iterable[Patch]) -> dict[str, np.ndarray]:
         """The moments, and the count of `channels`. Sources along one line of sight add up."""
-        shape, pixels, values = self.cube.shape[1:], [np.zeros(0, int)], [np.zeros((5, 0))]
+        shape, pixels, values = self.cube.shape[1:], [], []
         for core, sums in patches:
-            y, x = np.nonzero(sums[0])
+            y, x = np.nonzero(sums[CHANNELS])
             pixels.append((y + core.start[1]) * shape[1] + x + core.start[2])
             values.append(sums[:, y, x])
-        covered, places = np.unique(np.concatenate(pixels), return_inverse=True)
-        sums = np.array(
-            [np.bincount(places, each, len(covered)) for each in np.concatenate(values, axis=1)], float
-        )
-        axis, maps = self.calibration.axis, {}
-        for name, known in (moment_maps(sums, axis.origin, axis.span()) | {"channels": sums[0]}).items():
+        covered, maps = np.unique(np.concatenate([np.zeros(0, int), *pixels])), {}
+        total = empty_sums(covered.shape)
+        for at, sums in zip(map(covered.searchsorted, pixels), values, strict=True):
+            add_sums(part := total[:, at], sums)
+            total[:, at] = part
+        known = moment_maps(total) | {"channels": total[CHANNELS]}
+        for name in (*self.calibration.map_units, "channels"):
             maps[name] = np.full(shape, 0 if name == "channels" else np.nan, MAP_TYPES.get(name, "f4"))
-            maps[name].flat[covered] = known
+            maps[name].flat[covered] = known[name]
         return maps
 
     def dataset(self, maps: dict[str, np.ndarray], cube: xr.DataArray) -> xr.Dataset:

@@ -5,72 +5,31 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import astropy.units as u
 import numpy as np
 import xarray as xr
 from astropy.table import Table
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
-from cubeflow.core.mask_runs import paint
+from cubeflow.core.mask_runs import LEFT, RIGHT, to_runs
 from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.moments import Sums
-from cubeflow.core.sky_positions import column
-from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.engine.graph import ReadBox
-from cubeflow.engine.tiling import task_bytes
 from cubeflow.radio.measure.sources import Photometer, with_relative_noise
 from cubeflow.radio.noise.model import Noise
-from cubeflow.radio.products.moment_maps import moment_sums, sample_track
-
-_MARGIN_BEAMS, _LEAST_MARGIN = 1.5, 10
-_BYTES_PER_VOXEL = 64
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a source's products are cut."""
-
-    row: int  # of the catalogue
-    id: int
-    runs: np.ndarray
-    core: Box  # the mask's bounds
-    box: Box  # the cubelet's
-    centre: np.ndarray  # (y, x) in the cubelet
-    angle: float  # of the major axis, in degrees from north through east
-    steps: np.ndarray  # (y, x) of one step along the major axis, and along the minor
-    step_arcsec: float  # NaN without sky coordinates
-    slab_voxels: int
-
-    @property
-    def slabs(self) -> list[Box]:
-        """The cubelet in pieces that fit in memory."""
-        _, rows, columns = self.box.shape
-        return self.box.pieces((max(self.slab_voxels // (rows * columns), 1), rows, columns))
-
-    def mask(self, slab: Box) -> np.ndarray:
-        """1 in the source's own mask, and 0 elsewhere."""
-        mask = np.zeros(slab.shape, "int32")
-        paint(self.runs, np.ones(len(self.runs), "int32"), slab.start, mask)
-        return mask
-
-    @property
-    def outline(self) -> np.ndarray:
-        """The cubelet's pixels that the mask covers in any channel."""
-        outline, flat = (
-            np.zeros((1, *self.box.shape[1:]), "int32"),
-            self.runs * np.array([0, 1, 1, 1], "int32"),
-        )
-        paint(flat, np.ones(len(flat), "int32"), (0, *self.box.start[1:]), outline)
-        return outline[0] > 0
-
-    @property
-    def offsets(self) -> np.ndarray:
-        """The steps from the centre at which slices are sampled."""
-        room = (np.array(self.box.shape[1:]) - 1) / 2
-        most = max(int(np.min(room / np.maximum(abs(self.steps[0]), 1e-9))), 1)
-        return np.arange(-most, most + 1)
+from cubeflow.radio.products.moment_maps import (
+    CHANNELS,
+    TIGHT_CHANNELS,
+    VARIANCE,
+    VARIANCE_POWERS,
+    add_voxels,
+    empty_sums,
+    sample_track,
+    tight_mask,
+    tight_widths,
+)
+from cubeflow.radio.products.place import Place, places_of
 
 
 @dataclass(frozen=True)
@@ -78,7 +37,8 @@ class Products:
     """A source's sums, in the cube's unit."""
 
     place: Place
-    sums: np.ndarray  # from `moment_sums`
+    sums: np.ndarray  # see `moment_maps`
+    tight: np.ndarray  # the runs of the mask in which velocities are taken
     image: np.ndarray  # the sum over the mask's channels, inside the mask and out
     spectrum: np.ndarray  # (5, z): in the mask, its error, its pixels; in the mask's outline, its error
     slices: np.ndarray  # (major or minor, values or mask, z, offset)
@@ -96,50 +56,29 @@ def map_products(
     masks: Masks,
     noise: Noise,
     catalog: Table,
-    axis: SpectralAxis,
+    spectral: np.ndarray,
     channels: int | None = None,
 ) -> list[Any]:
     """`finish(products, slabs)` for each row, in the task that cuts it. `slabs` reads the cubelet again.
 
     A cubelet reaches `channels` beyond the mask; by default half the mask's length, and at least 10.
+    `spectral` is `Calibration.channels`.
     """
     if not len(catalog):
         return []
-    places = _places(geometry := Geometry.of(cube), masks, noise, catalog, channels)
-    cut = partial(_cut, finish, Photometer.of(geometry, noise, None), axis)
+    places = places_of(geometry := Geometry.of(cube), masks, noise, catalog, channels)
+    cut = partial(_cut, finish, Photometer.of(geometry, noise, None), spectral)
     return with_relative_noise(cube, noise).map(label, cut, [place.box for place in places], places)
 
 
-def _places(
-    geometry: Geometry, masks: Masks, noise: Noise, catalog: Table, channels: int | None
-) -> list[Place]:
-    x, y, angles = (
-        column(catalog, "x"),
-        column(catalog, "y"),
-        np.nan_to_num(column(catalog, "pa", u.deg), nan=90),
-    )
-    on_sky, whole = geometry.wcs.has_celestial, Box.whole(geometry.shape)
-    to_sky = geometry.sky_matrices(x, y) if on_sky else np.tile(np.diag([-1.0, 1]), (len(x), 1, 1))
-    size, turns = np.sqrt(abs(np.linalg.det(to_sky))), np.radians(angles[:, None] + [0, 90])
-    steps = np.linalg.inv(to_sky) @ np.stack([np.sin(turns), np.cos(turns)], 1) * size[:, None, None]
-    margin, places = max(round(_MARGIN_BEAMS * noise.beam_pixels), _LEAST_MARGIN), []
-    slab_voxels = task_bytes() // _BYTES_PER_VOXEL
-    for row, number in enumerate(catalog["id"].tolist()):
-        runs = masks.runs[masks.span(number - 1)]
-        core = Box.of(runs[:, :3].min(0), runs[:, [0, 1, 3]].max(0) + np.array([1, 1, 0]))
-        square = [margin + (max(core.shape[1:]) - side) // 2 for side in core.shape[1:]]
-        box = core.grow([channels or max(core.shape[0] // 2, _LEAST_MARGIN), *square]).clip(whole)
-        centre = np.array([y[row], x[row]]) - box.start[1:]
-        track = centre, float(angles[row]), steps[row, ::-1].T, float(size[row]) if on_sky else np.nan
-        places.append(Place(row, number, runs, core, box, *track, slab_voxels))
-    return places
-
-
 def _cut(
-    finish: Finish, photometer: Photometer, axis: SpectralAxis, read: ReadBox, box: Box, place: Place
+    finish: Finish, photometer: Photometer, spectral: np.ndarray, read: ReadBox, box: Box, place: Place
 ) -> Any:
     noise, typical, outline = photometer.noise, photometer.typical, place.outline
-    total, spectra, planes, extremes = np.zeros((8, *box.shape[1:])), [], [], []
+    widths = tight_widths((place.runs[:, RIGHT] - place.runs[:, LEFT]).sum() / outline.sum())
+    origin = spectral[0, place.core.slices[0]].mean()  # near the line, so that powers of v stay precise
+    sums, (image, seen) = empty_sums(outline.shape, origin), np.zeros((2, *outline.shape))
+    spectra, planes, extremes, tight_runs, squares = [], [], [], [], 0.0
     for slab in place.slabs:
         (values, sigma), mask = photometer.read(read, slab), place.mask(slab) > 0
         blank = ~np.isfinite(values + sigma)
@@ -151,34 +90,60 @@ def _cut(
         spectrum[3:, spectrum[4] == 0] = np.nan
         if (core := place.core.clip(slab)).size:
             z, y, x = at = core.within(slab)
-            own, channels = Sums.of(values[at], sigma[at], mask[at], noise.sky_correlation), core.slices[0]
+            own = Sums.of(values[at], sigma[at], mask[at], noise.sky_correlation)
             spectrum[:3, z] = own.spectrum, np.sqrt(own.variance), mask[at].sum((1, 2))
-            total[:5, y, x] += moment_sums(
-                values[at], sigma[at], mask[at], axis.offsets[channels], axis.widths[channels]
-            )
-            total[5, y, x] += own.image_variance
-            total[6:] += values[z].sum(0, dtype=float), (~blank[z]).sum(0)
+            tight = mask[at] & _significant(photometer, read, place, slab, _snr(values, sigma), widths)[at]
+            tight_runs.append(to_runs(tight, core.start))
+            own_values, own_sigma = (typical * each[at].astype(float) for each in (values, sigma))
+            add_voxels(sums[:, y, x], own_values, own_sigma, mask[at], tight, spectral[:, core.slices[0]])
+            squares += own.image_variance.sum()
+            image += values[z].sum(0, dtype=float)
+            seen += (~blank[z]).sum(0)
             extremes += [inside.min(), inside.max()] if len(inside := values[at][mask[at]]) else []
-    sums, (squares, image, seen), count = total[:5], total[5:], total[0].astype(int)
     spectrum, slices = np.concatenate(spectra, axis=1), np.concatenate(planes, axis=2)
     # Noise is correlated from channel to channel, and from pixel to pixel.
-    along = window_variance(np.ones(count.max() + 1), noise.spectral_correlation, 0 * count, count)
-    sums[4] *= typical * along / np.maximum(count, 1)
-    tight = outline[place.core.within(box)[1:]][None]
+    sums[VARIANCE] *= _correlated(sums[CHANNELS], noise)
+    sums[VARIANCE_POWERS] *= _correlated(sums[TIGHT_CHANNELS], noise)
+    aperture = outline[place.core.within(box)[1:]][None]
     spectrum[4] *= np.sqrt(
-        Sums.of(1.0 * tight, 1.0 * tight, tight, noise.sky_correlation).variance / tight.sum()
+        Sums.of(1.0 * aperture, 1.0 * aperture, aperture, noise.sky_correlation).variance / aperture.sum()
     )
-    sums[1:] *= typical
     spectrum[[0, 1, 3, 4]] *= typical
     slices[:, 0] *= typical
     limits = typical * min(extremes, default=np.nan), typical * max(extremes, default=np.nan)
     rms, image = (
-        typical * np.sqrt(squares.sum() / max(count.sum(), 1)),
+        typical * np.sqrt(squares / max(sums[CHANNELS].sum(), 1)),
         np.where(seen, typical * image, np.nan),
     )
-    return finish(
-        Products(place, sums, image, spectrum, slices, limits, rms), (read(s)[0] for s in place.slabs)
+    products = Products(place, sums, np.concatenate(tight_runs), image, spectrum, slices, limits, rms)
+    return finish(products, (read(slab)[0] for slab in place.slabs))
+
+
+def _snr(values: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    return np.divide(
+        values, sigma, out=np.zeros(values.shape, "float32"), where=(sigma > 0) & np.isfinite(values)
     )
+
+
+def _significant(
+    photometer: Photometer, read: ReadBox, place: Place, slab: Box, snr: np.ndarray, widths: tuple[int, int]
+) -> np.ndarray:
+    """`tight_mask` in a slab, whose smoothing needs the channels on each side."""
+    deeper = slab.grow((sum(widths) // 2 - 1, 0, 0)).clip(place.box)
+    block = np.empty(deeper.shape, "float32")
+    block[slab.within(deeper)] = snr
+    for side in (deeper.planes(deeper.start[0], slab.start[0]), deeper.planes(slab.stop[0], deeper.stop[0])):
+        for part in side.pieces(slab.shape) if side.size else ():
+            block[part.within(deeper)] = _snr(*photometer.read(read, part))
+    return tight_mask(block, photometer.noise, widths)[slab.within(deeper)]
+
+
+def _correlated(channels: np.ndarray, noise: Noise) -> np.ndarray:
+    """The variance of a sum of so many channels, over that of independent ones."""
+    count = channels.astype(int)
+    return window_variance(
+        np.ones(count.max() + 1), noise.spectral_correlation, 0 * count, count
+    ) / count.clip(1)
 
 
 def _slices(values: np.ndarray, mask: np.ndarray, place: Place) -> np.ndarray:

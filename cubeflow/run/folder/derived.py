@@ -11,7 +11,7 @@ from cubeflow.run.folder import ledger
 _OLD_LEDGER = "derived.json"  # version 1, which holds only sizes
 # These are known by name, in a run that has no ledger too.
 _USUAL = re.compile(
-    r"report\.html|products/(mask|moment[012]|moment0_err|white|sources/source-\d+)\.fits"
+    r"report\.html|products/(mask|moment[012](_err)?|peak|snr|column_density|white|sources/source-\d+)\.fits"
     r"|score_(matches|completeness|purity|calibration|errors|redshifts)\.ecsv"
     r"|inject(\.png|_(sources|by_flux|by_width|by_size)\.ecsv)"
 )
