@@ -51,6 +51,7 @@ from .optical.simulate.bodies import Body as Body
 from .optical.simulate.field import field_objects as field_objects
 from .optical.simulate.field import simulate_field as simulate_field
 from .optical.simulate.spectrograph import Spectrograph as Spectrograph
+from .radio.absorption.search import find_absorption as find_absorption
 from .radio.background.cubes import background as background
 from .radio.background.cubes import subtract_background as subtract_background
 from .radio.lisa.candidates import rate_candidates as rate_candidates

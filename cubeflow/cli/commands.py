@@ -86,6 +86,9 @@ def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool,
     for name, table in result.tables.items():
         noun = _NOUNS[name] + "s" * (len(table) != 1)
         click.echo(f"{len(table)} {noun}: {Location(output) / f'{name}.ecsv'}")
+    if result.absorption:
+        count = len(result.absorption)
+        click.echo(f"{count} absorption line{'s' * (count != 1)}: {Location(output) / 'absorption.ecsv'}")
     return None
 
 

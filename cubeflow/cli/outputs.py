@@ -52,7 +52,8 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
 @_run
 @click.option("-o", "--output", type=PLACE, help="The folder to write.  [default: DIR/products]")
 @click.option("--velocity", is_flag=True, help="Radio: use velocities, in place of the cube's spectral axis.")
-@click.option("--subtract", is_flag=True, help="Radio: remove the continuum, as the catalogue does.")
+@click.option("--subtract", is_flag=True, help="Radio: remove the background, as the catalogue does.")
+@click.option("--cleaned", is_flag=True, help="Radio: also write the cleaned cube and its background.")
 @click.option("--report", "with_report", is_flag=True, help="Also write DIR/report.html.")
 @_choosing
 def products(run: str, with_report: bool, **options: Any) -> None:

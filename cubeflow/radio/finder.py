@@ -34,6 +34,10 @@ class RadioFinder(Finder):
 
         if options["psf"] is not None:
             read_psf(options["psf"], geometry)
+        if (image := options["continuum_image"]) is not None:
+            from cubeflow.radio.absorption.optical_depth import continuum_at
+
+            continuum_at(image, geometry, [0], [0])
         if (folder := options["models"]) is None:
             return options
         if not isinstance(folder, str | os.PathLike):
@@ -45,9 +49,21 @@ class RadioFinder(Finder):
     def search(
         self, cube: xr.DataArray, noise: Noise, options: RadioOptions, accepted: Accepted | None
     ) -> dict[str, Any]:
+        from cubeflow.radio.absorption.galaxies import link_to_galaxies
+        from cubeflow.radio.absorption.search import find_absorption
         from cubeflow.radio.masking.from_peaks import masks_of
         from cubeflow.radio.measure.listing import listed_sources
 
-        masks = masks_of(cube, self.peaks(cube, noise, options), noise, options)
+        peaks = self.peaks(cube, noise, options)
+        masks = masks_of(cube, peaks, noise, options)
         catalog, masks = listed_sources(cube, masks, noise, options, accepted)
-        return {"catalog": catalog, "masks": masks}
+        absorption = find_absorption(
+            cube,
+            peaks,
+            noise,
+            galaxies=catalog,
+            continuum_image=options["continuum_image"],
+            min_reliability=options["min_reliability"],
+        )
+        link_to_galaxies(absorption, catalog)
+        return {"catalog": catalog, "masks": masks, "absorption": absorption}

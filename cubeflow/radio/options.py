@@ -27,5 +27,9 @@ class RadioOptions(TemplateOptions, NoiseOptions, BeamOptions, total=False):
         float | None, Option(None, "The narrowest template.", "KM/S", "4 channels, 8 to 34", {"gt": 0})
     ]
     mask_clip: Annotated[float, Option(3.5, "The level down to which masks grow.", "SNR", limits={"ge": 3})]
+    continuum_image: Annotated[
+        Any,
+        Option(None, "The subtracted continuum, for the optical depths of absorption lines.", is_path=True),
+    ]
     networks: Annotated[bool, Option(True, "Use the trained networks.")]
     models: Annotated[Any, Option(None, "A folder from `train`.", shown="the shipped networks", is_path=True)]

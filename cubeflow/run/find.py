@@ -72,6 +72,8 @@ def find(
         Let the trained networks judge and measure the sources.
     models : path
         A folder from `train_networks`, in place of the shipped networks.
+    continuum_image : path or (y, x) array
+        As for `find_absorption`.
     denoise_k : float, default 5
         For "lisa": the `k` of `denoise`, or 0 to test the raw data.
     null_model : str or object
@@ -143,6 +145,7 @@ def find(
                 "settings": recorded,
                 "landmarks": landmarks(job.geometry),
                 "notes": [*job.geometry.notes, *job.geometry.gaps],
+                "noise": list(result.noise.notes),
                 "sources": len(result.catalog),
                 "seconds": round(time.monotonic() - started, 2),
             }

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from cubeflow.engine.execute import progress_bars
+from cubeflow.io.fits.writer import write_fits
 from cubeflow.run.folder.outputs import chosen, destination, result_of, whole_folder, written
 
-_OURS = r"(mask|moment[012](_err)?|peak|snr|column_density|white|sources/source-\d+)\.fits"
+_OURS = r"(mask|moment[012](_err)?|peak|snr|column_density|white|cleaned|background|sources/source-\d+)\.fits"
 
 
 def write_products(
@@ -17,6 +18,7 @@ def write_products(
     velocity: bool = False,
     subtract: bool = False,
     whole_band: bool = False,
+    cleaned: bool = False,
     ids: Sequence[int | str] | None = None,
     marks: Any = None,
     only_accepted: bool = False,
@@ -40,6 +42,9 @@ def write_products(
         the search found, as the catalogue's fluxes are.
     whole_band : bool
         Give an optical source a cubelet of every plane, and not only of those around its strongest line.
+    cleaned : bool
+        Also write a radio cube without its background, as `cleaned.fits`, and that background. Each is as
+        large as the cube.
     ids : sequence of int or str, optional
         Only the sources with these ids or names.
     marks : path or False, optional
@@ -61,7 +66,10 @@ def write_products(
     result = chosen(result_of(run, cube), marks, only_accepted, ids)
     path = destination(result, output, "products")
     maker = result.product_maker(velocity=velocity, subtract=subtract, whole_band=whole_band)
+    cubes = result.separated() if cleaned else {}
     with whole_folder(result, path, _OURS, overwrite) as scratch, progress_bars(progress):
         (scratch / "sources").mkdir()
         maker.write(scratch, result.catalog)
+        for name, part in cubes.items():
+            write_fits(part, scratch / f"{name}.fits", progress=progress)
     return written(path)

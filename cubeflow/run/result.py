@@ -19,7 +19,7 @@ from cubeflow.optical.products.source_images import OpticalProductMaker
 from cubeflow.optical.selfi.saved_fit import SelfiFit
 from cubeflow.radio.products.detection import Detection
 from cubeflow.radio.products.maker import RadioProductMaker
-from cubeflow.run.folder.files import APPLIED, CATALOG, LINES, MASKS, NOISE, ORIGIN, PEAKS, SELFI
+from cubeflow.run.folder.files import ABSORPTION, APPLIED, CATALOG, LINES, MASKS, NOISE, ORIGIN, PEAKS, SELFI
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.marks import apply_marks
 from cubeflow.transforms.labels import label_cube
@@ -44,6 +44,8 @@ class Result(Displayed):
         Of a radio cube. The source with `id` n has the n-th mask, also after `select`.
     lines : astropy.table.Table or None
         Of an optical cube: one row for each emission line.
+    absorption : astropy.table.Table or None
+        Of a radio cube: one row for each absorption line.
     folder, record
         Of a saved run: where it is, and its `run.json`.
     absent : str
@@ -69,6 +71,7 @@ class Result(Displayed):
     peak_snr: np.ndarray | None = None
     marks: Table | None = None
     selfi: SelfiFit | None = None
+    absorption: Table | None = None
 
     def __repr__(self) -> str:
         where = "" if self.cube is None else f" in a cube of {self.cube.shape}"
@@ -85,6 +88,7 @@ class Result(Displayed):
         files = {
             CATALOG: self.catalog,
             LINES: self.lines,
+            ABSORPTION: self.absorption,
             APPLIED: self.marks,
             SELFI: self.selfi,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
@@ -150,6 +154,13 @@ class Result(Displayed):
     ) -> Any:
         """What cuts the sources' products from the cube. The options are as for `write_products`."""
         raise NotImplementedError
+
+    def separated(self) -> dict[str, xr.DataArray]:
+        """Of a radio search: the `cleaned` cube that it saw, and the `background` that it took out, lazy."""
+        from cubeflow.radio.background.cubes import background, subtract_background
+
+        cube = self.need_cube()
+        return {"cleaned": subtract_background(cube, self.noise), "background": background(cube, self.noise)}
 
     def source(self, source: int | str, *, velocity: bool = False, subtract: bool = False) -> Any:
         """One source's cubelet, maps and spectrum. This reads its part of the cube.

@@ -81,6 +81,7 @@ def facts(result: Result) -> list[tuple[str, str]]:
     found = [("cube", f"not shown: {result.absent}")] if result.cube is None else cube_facts(result.cube)
     stated = {text for _, text in found}
     found += [("assumed", note) for note in result.record.get("notes", ()) if note not in stated]
+    found += [("noise", note) for note in result.record.get("noise", ())]
     if settings:
         search = f"{settings.get('method')}, reliability at least {settings.get('min_reliability')}"
         found.append(("search", ", finished ".join(filter(None, [search, result.record.get("finished")]))))

@@ -9,8 +9,11 @@ import pytest
 from astropy.table import Table
 
 import cubeflow
+from cubeflow.core.boxes import Box
+from cubeflow.io.storage.archive import read_archive
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.checksums import compare_with_manifest
+from cubeflow.run.folder.reopen import _ARCHIVED
 
 STORED = Path(__file__).parents[1] / "formats"
 
@@ -47,3 +50,11 @@ def test_a_run_of_version_2_and_its_ledger_vouch_for_their_files(galaxy, tmp_pat
         (run / "sources.csv").unlink()
     cubeflow.find(galaxy[0], run, overwrite=True, networks=False)
     assert ((run / "earlier-1").exists(), (run / "sources.csv").exists()) == (has_export, False)
+
+
+def test_a_noise_model_of_version_2_keeps_its_background():
+    with (STORED / "noise-2.npz").open("rb") as file:
+        noise = read_archive(file, _ARCHIVED)
+    z, y, _ = np.indices(noise.shape)
+    stripes = 6e-5 * np.sin(y / 2 + z / 30)
+    assert np.std(noise.background(Box.whole(noise.shape)) - stripes) < 0.2 * stripes.std()

@@ -211,8 +211,8 @@ class FitsReader(BlockReader):
                 out[raw == self.blank] = np.nan
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
-    """The data of a FITS file whose first image is a single plane; None for anything else."""
+def read_image(path: str | os.PathLike[str]) -> tuple[np.ndarray, fits.Header] | None:
+    """The data and header of a FITS file whose first image is a single plane; None for anything else."""
     if not (file := Location(path)).is_file():
         return None
     try:
@@ -221,7 +221,7 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray | None:
             if image is None or len(image.shape) < 2 or math.prod(image.shape[:-2]) > 1:
                 return None
             data_end(image)
-            return image.data.astype("float32").reshape(image.shape[-2:])
+            return image.data.astype("float32").reshape(image.shape[-2:]), image.header
     except OSError as error:
         raise cannot(file, "read it", error) from None
     except CubeflowError as error:

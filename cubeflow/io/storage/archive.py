@@ -21,7 +21,7 @@ from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ARRAY, _SCALAR, _RECORD = range(3)  # msgpack's extension codes
 
 

@@ -31,7 +31,7 @@ def build_catalog(
     values |= choose_measurements(values, peaks, geometry)
     values |= sky_values(values, geometry)
     if rows:
-        values |= _spectral_values(values, geometry)
+        values |= spectral_values(values, geometry)
     units = dict.fromkeys(("flux", "flux_mask", "flux_net"), u.Jy * u.Hz if scale is None else scale.unit)
     units["voxel_sum"] = geometry.unit
     beam = None if geometry.beams is None else float(np.sqrt(np.median(geometry.beams[:, :2].prod(1))))
@@ -41,7 +41,8 @@ def build_catalog(
     return hi_mass(build_table(values, COLUMNS, meta, units, sky_names(geometry)))
 
 
-def _spectral_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+def spectral_values(values: dict[str, np.ndarray], geometry: Geometry) -> dict[str, np.ndarray]:
+    """`freq` and `velocity` with their errors, from `z` and its error."""
     world, z, z_err = {}, values["z"], values["z_err"]
     for name, at in (
         ("freq", geometry.frequency),

@@ -23,7 +23,8 @@ def companion(cube: xr.DataArray, source: Any, name: str) -> xr.DataArray:
     """
     is_path = isinstance(source, str | os.PathLike)
     label = f"{name} {source}" if is_path else name
-    plane = read_image(source) if is_path else np.asarray(source) if np.ndim(source) == 2 else None
+    image = read_image(source) if is_path else None
+    plane = image[0] if image else np.asarray(source) if np.ndim(source) == 2 else None
     if plane is None:
         other = open_cube(source)
     else:

@@ -38,8 +38,8 @@ FORMAT_VERSION = 2
 RECORD, STORE = "run.json", "cube.zarr"
 CHECKPOINTS = ".checkpoints"
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
-APPLIED, ORIGIN = "applied_marks.ecsv", "cube.json"
-_RESULT_FILES = {LINES, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # beside the catalogue
+ABSORPTION, APPLIED, ORIGIN = "absorption.ecsv", "applied_marks.ecsv", "cube.json"
+_RESULT_FILES = {LINES, ABSORPTION, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # beside the catalogue
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 

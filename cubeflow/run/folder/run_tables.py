@@ -17,7 +17,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.ecsv import read_ecsv
 from cubeflow.io.tables.text import lines_of
 from cubeflow.run.folder import files as folder
-from cubeflow.run.folder.files import APPLIED, LINES
+from cubeflow.run.folder.files import ABSORPTION, APPLIED, LINES
 from cubeflow.run.result import OpticalResult, Result, kind_of
 
 
@@ -40,8 +40,10 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
     lines = read_listed(path, record, LINES, _table) if kind is OpticalResult else None
     if lines is not None and _are_renumbered(catalog, lines):
         raise CubeflowError(f"{path / folder.CATALOG}: its ids were changed, and {LINES} goes by them")
-    marks = read_listed(path, record, APPLIED, _table)
-    return kind(catalog, None, None, None, lines, path, record, marks=marks).select(slice(None))
+    marks, absorption = (read_listed(path, record, name, _table) for name in (APPLIED, ABSORPTION))
+    return kind(catalog, None, None, None, lines, path, record, marks=marks, absorption=absorption).select(
+        slice(None)
+    )
 
 
 def read_listed(run: Location, record: dict[str, Any], name: str, read: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Absorption lines against continuum sources."""
