@@ -27,7 +27,7 @@ from cubeflow.io.tables.read import read_table
 log = logging.getLogger("cubeflow")
 CATALOG = "catalog.ecsv"  # in a run's folder
 KMS = u.km / u.s
-_USUAL = {"oii": "oii3727", "oiii": "oiii5007", "nii": "nii6583"}
+_USUAL = {"oii": "oii3727", "oiii": "oiii5007", "nii": "nii6583", "nev": "nev3426", "neiii": "neiii3869"}
 _SPECTRAL = ("freq", "wavelength", "channel", "velocity", "v_rad", "redshift")  # the most direct first
 
 

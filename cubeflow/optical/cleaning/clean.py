@@ -148,14 +148,6 @@ class _Cleaned(BlockReader):
         # Most of the reach is only summed, which costs about a quarter of the rest.
         return tuple(np.add(self.data.halo, (self.length * self.reach // 4, 0, 0)))
 
-    @property
-    def in_memory(self) -> bool:
-        return self.data.in_memory
-
-    @property
-    def is_remote(self) -> bool:
-        return self.data.is_remote
-
     def _knots(self, box: Box) -> tuple[np.ndarray, Box, Box]:
         """Where the planes lie among the knots, the knots needed, and the blocks that those need."""
         places = (np.arange(box.start[0], box.stop[0]) + 0.5) / self.length - 0.5

@@ -23,7 +23,7 @@ from cubeflow.optical.psf.moffat import moffat
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
 
 _LEAST_SCATTER = 2.0  # the scatter at a star's core, over that of blank sky
-_COMPACT = 1.35  # seeing discs; a galaxy has no one spectrum
+COMPACT = 1.35  # seeing discs; a galaxy has no one spectrum
 _CORE, _OWN = 0.8, 0.5  # seeing discs: where the spectrum is read, and where a line may be the star's own
 _WINGS = 1.6  # light beyond this multiple of the seeing's profile is a neighbour's
 _MOST_PIXELS = 40
@@ -38,7 +38,7 @@ def without_stars(cube: xr.DataArray, noise: OpticalNoise) -> StarlessNoise:
         return noise
     scatter, sources = Scatter.of(noise, [1.0]), find_continuum_sources(cube, noise)
     fwhm, whole = scatter.filters.fwhm, Box.whole(noise.shape)
-    sources = sources[sources["size"] < _COMPACT * fwhm]
+    sources = sources[sources["size"] < COMPACT * fwhm]
     places = np.column_stack([sources["y"], sources["x"]]).clip(0, np.subtract(noise.shape[1:], 1))
     brightness = np.sqrt((scatter.brightness[0] ** 2).mean(0)) / np.median(scatter.level)
     core_scatter = (noise.roughness * brightness)[*places.round().astype(int).T]

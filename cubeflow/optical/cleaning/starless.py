@@ -25,6 +25,11 @@ class Star:
         """The rows and columns of the images."""
         return tuple(slice(at, at + n) for at, n in zip(self.corner, self.core.shape, strict=True))
 
+    def covers(self, y: float, x: float) -> bool:
+        """Whether a place lies in its core."""
+        at = np.round([y, x]).astype(int) - self.corner
+        return bool(((at >= 0) & (at < self.core.shape)).all() and self.core[*at])
+
     def subtract(self, noise: OpticalNoise, block: np.ndarray, origin: Triple) -> None:
         """Take the features from a block, in place."""
         planes = slice(origin[0], origin[0] + len(block))

@@ -29,6 +29,7 @@ LINE_COLUMNS = {
         "Angstrom",
         True,
     ),
+    "equivalent_width": ColumnSpec("Observed; positive for emission", "spect.line.eqWidth", "Angstrom", True),
     "snr": SNR.described("Signal-to-noise ratio of the line alone"),
     "significance": SNR.described(
         "snr for a sure line; else the snr at which a lone line is about as reliable"
@@ -53,11 +54,19 @@ OBJECT_COLUMNS = {
     "reliability": RELIABILITY,
     "flag": FLAG,
     "redshift": REDSHIFT.described("From vacuum wavelengths, in the cube's frame of rest"),
-    "redshift_probability": ColumnSpec("That the lines are named rightly", "stat.probability"),
+    "redshift_probability": ColumnSpec(
+        "That the redshift is right, to 500 km/s or a quasar's 3,000", "stat.probability"
+    ),
     "n_lines": ColumnSpec("Rows in the table of lines", "meta.number", dtype=int),
     "continuum": ColumnSpec("Whether the white-light image shows the source", "meta.code", dtype=bool),
     "continuum_snr": SNR.described("In the white-light image"),
     "size": ColumnSpec(
         "FWHM with the seeing, in the strongest line or else in white light", "phys.angSize", "arcsec"
     ),
+    "kind": ColumnSpec("star, galaxy or quasar; empty if unknown", "src.class", dtype=str),
+    "magnitude": ColumnSpec("AB, of the whole source over the whole band", "phot.mag", "mag", True),
+    "redshift_2": ColumnSpec("The likeliest redshift but the listed one", "src.redshift"),
+    "redshift_2_probability": ColumnSpec("That redshift_2 is right", "stat.probability"),
+    "redshift_3": ColumnSpec("The next likeliest", "src.redshift"),
+    "redshift_3_probability": ColumnSpec("That redshift_3 is right", "stat.probability"),
 }

@@ -13,11 +13,14 @@ from cubeflow.optical.cleaning.clean import check_noise
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources, line_rate
 from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.measure.host_columns import continuum_rows
+from cubeflow.optical.measure.hosts import fit_hosts
 from cubeflow.optical.measure.photometry import measure_emitters
 from cubeflow.optical.measure.spectra import spectra_of
 from cubeflow.optical.measure.tables import build_tables
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
+from cubeflow.optical.redshift.host import with_hosts
 
 _BRIGHT_SNR = 300  # in white light
 _LEAST_RELIABILITY = 0.04  # other lines seldom lift a less reliable peak
@@ -58,6 +61,9 @@ def measure_lines(
     if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():
         raise CubeflowError(f"lines must lie in the band, of {cube.shape[0]} planes")
     continuum = find_continuum_sources(cube, noise) if continuum is None else continuum
+    continuum = continuum.copy()
+    for axis, length in zip("yx", noise.shape[1:], strict=True):
+        continuum[axis] = np.clip(continuum[axis], -0.5, length - 0.5)
     peaks = lines[np.argsort(-np.asarray(lines["snr"]), kind="stable")]
     seeing = noise.moffat(peaks["z"])[0]
     peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
@@ -68,25 +74,28 @@ def measure_lines(
     rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
     peaks["host_odds"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
     worth = peaks["reliability"] * np.exp(peaks["host_odds"]) >= min(_LEAST_RELIABILITY, min_reliability)
-    peaks, seeing = peaks[worth], seeing[worth]
+    scatter = Scatter.of(noise := without_stars(cube, noise))
+    hosts, magnitudes = fit_hosts(cube, noise, scatter, continuum, peaks)
+    peaks = with_hosts(peaks[worth], continuum, hosts, noise)
+    seeing = noise.moffat(peaks["z"])[0]
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
     middle = noise.moffat(cube.shape[0] // 2)[0]
     sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
-    noise = without_stars(cube, noise)
-    scatter = Scatter.of(noise)
     places = np.column_stack([peaks[axis] for axis in "zyx"]).round().astype(int)
     peaks["continuum_scatter"] = scatter.from_continuum(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
-    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise)
+    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise, hosts)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
-    measured = measure_emitters(cube, noise, scatter, kept, [grouper.spectrum(e.peak) for e in kept], refine)
+    spectra = [hosts[e.host].spectrum if e.host >= 0 else (*grouper.spectrum(e.peak), None) for e in kept]
+    measured = measure_emitters(cube, noise, scatter, kept, spectra, refine)
     distinct = _distinct(measured, noise) if refine else range(len(kept))
     listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(
         [kept[at] for at in listed],
         [measured[at] for at in listed],
-        continuum,
+        continuum_rows(continuum, hosts, magnitudes, noise),
+        hosts,
         noise,
         Geometry.of(cube),
         min_reliability,

@@ -12,12 +12,13 @@ from cubeflow.core.catalog import Flag
 from cubeflow.core.numerics.fitting import fit_shape
 from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
-from cubeflow.optical.cleaning.starless import stars_in
+from cubeflow.optical.cleaning.starless import Star, stars_in
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.spectra import FWHM_PER_RADIUS, half_light_radius, sky_scatter
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw, line_map
+from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.grouping import INSEPARABLE, Emitter, Line
 from cubeflow.optical.redshift.line_profiles import Fit, Form, line_profile, observed_fwhm
 
@@ -36,6 +37,7 @@ class _Job:
     emitter: Emitter
     flux: np.ndarray
     weights: np.ndarray
+    baseline: np.ndarray | None  # the shape of a host's continuum, which its voxels then keep
     scatter: list[float]  # `sky_scatter` at each line
     rivals: list[np.ndarray]  # for each line, the (y, x) of other emitters' lines in the same planes
 
@@ -45,7 +47,7 @@ def measure_emitters(
     noise: OpticalNoise,
     scatter: Scatter,
     emitters: list[Emitter],
-    spectra: list[tuple[np.ndarray, np.ndarray]],
+    spectra: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]],
     refine: bool,
 ) -> list[list[dict[str, float]]]:
     """For each line of each emitter: `x y z fwhm voxel_sum` with errors, `size` and `flag`."""
@@ -63,7 +65,13 @@ def measure_emitters(
         rivals = [tree.data[near[abs(sure_z[near] - z) < _RIVAL_PLANES]] for z in planes]
         jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
         boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, *radii)).clip(whole))
-    return cleaned(cube, noise, "pair").map("measure", partial(_measure, noise, refine), boxes, jobs)
+    measured, measure = dict[int, list](), partial(_measure, noise, refine)
+    for on_host in (False, True):
+        rows = [at for at, job in enumerate(jobs) if (job.baseline is not None) == on_host]
+        voxels = cleaned(cube, noise, "sky pair" if on_host else "pair")
+        parts = [boxes[at] for at in rows], [jobs[at] for at in rows]
+        measured |= dict(zip(rows, voxels.map("measure", measure, *parts), strict=True))
+    return [measured[at] for at in range(len(jobs))]
 
 
 def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
@@ -80,7 +88,7 @@ def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _J
         while True:
             fits[at], row, planes, shares, weights = _along_spectrum(noise, own, line, at, fits)
             stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
-            block, inverse = voxels = read(stamp) if voxels is None else voxels
+            block, inverse = voxels = voxels or _read(noise, read, stamp, job, shares)
             image, variance = line_map(block, inverse, weights / unit, shares * unit)
             variance *= job.scatter[at] ** 2 * row.pop("inflation")
             row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
@@ -96,6 +104,27 @@ def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _J
         row["flag"] += Flag.BLANKS * bool((core == 0).any())
         rows.append(row)
     return rows
+
+
+def _other_stars(noise: OpticalNoise, stamp: Box, job: _Job) -> list[Star]:
+    """The stars whose features the voxels lose. A host keeps its own."""
+    return [
+        s
+        for s in stars_in(noise, stamp)
+        if job.baseline is None or not s.covers(job.emitter.y, job.emitter.x)
+    ]
+
+
+def _read(noise: OpticalNoise, read: ReadBox, stamp: Box, job: _Job, shares: np.ndarray) -> tuple:
+    """The voxels around a line, without their continuum, and their inverse errors."""
+    block, inverse = read(stamp)
+    if job.baseline is not None:
+        for star in _other_stars(noise, stamp, job):
+            star.subtract(noise, block, stamp.start)
+        shape = job.baseline[stamp.slices[0], None, None] * (inverse > 0)
+        beside = shape * (shares < 0.1 * shares.max())[:, None, None]
+        block = (block - shape * (block * beside).sum(0) / ((shape * beside).sum(0) + 1e-30)) * (inverse > 0)
+    return block.astype("float32", copy=False), inverse
 
 
 def _flatness(line: Line) -> float:
@@ -124,14 +153,15 @@ def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: l
         for k, f in enumerate(fits)
         if k != at and planes[0] < f.z < planes[-1]
     ]
-    others = np.array(
-        [np.ones(len(planes)), *(b for b in blends if (b @ p) ** 2 < INSEPARABLE * (b @ b) * (p @ p))]
-    )
+    baseline = np.ones(len(planes)) if job.baseline is None else job.baseline[planes] / job.baseline[middle]
+    others = np.array([baseline, *(b for b in blends if (b @ p) ** 2 < INSEPARABLE * (b @ b) * (p @ p))])
     start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
-    spreads = np.array([3, 0.5]) if at == 0 else np.array([35 / abs(kms), 0.15])
+    # A broad line has a centre and a width of its own, whichever line leads.
+    slack = max(fit.width / BROAD, 1)
+    spreads = np.array([3 * slack, 0.5] if at == 0 or slack > 1 else [35 / abs(kms), 0.15])
 
     def intrinsic(log: float) -> float:
-        return float(np.sqrt(max(np.exp(2 * min(log, 9)) - (0.3 * lsf) ** 2, 1)))
+        return float(np.sqrt(max(np.exp(2 * min(log, 10)) - (0.3 * lsf) ** 2, 1)))
 
     inflation = float(noise.variance_of_sum(p, (0,)) / (p @ p))
     scaled = root / np.sqrt(inflation)
@@ -140,7 +170,7 @@ def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: l
         job.flux[planes] * scaled,
         start,
         (start, spreads),
-        np.array([0.7, 0.3]),
+        np.array([0.7 * slack, 0.3]),
         others * scaled,
     )
     z = float(np.clip(z, planes[0], planes[-1]))
@@ -185,7 +215,7 @@ def _on_sky(
     root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
     data, soft = np.where(good, image, 0), _SOFTENING * fwhm
     plane = int(np.clip(line.fit.z, 0, noise.shape[0] - 1))
-    stars = [star for star in stars_in(noise, stamp) if star.features[plane]]
+    stars = [star for star in _other_stars(noise, stamp, job) if star.features[plane]]
 
     def model(p: np.ndarray) -> np.ndarray:
         radius = max(np.exp(min(p[2], largest)) - soft, 0)

@@ -12,18 +12,21 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import Product, check_noise, cleaned
 from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.measure.deblend import overlaps, unmix
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw, weighted_spectra
 
 _CELL = (960, 128, 128)
-_SITE = np.dtype([("centre", float, 2), ("radius", float), ("reach", float, 2)])  # pairs are (y, x)
+_SITE = np.dtype([("centre", float, 2), ("size", float), ("radius", float), ("reach", float, 2)])
 _REACH = 1.4  # of a source's FWHM
 _WIDEST = 6  # seeing discs
 FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
 
 
-def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum: bool = False) -> xr.Dataset:
+def extract_spectra(
+    cube: Any, noise: OpticalNoise, positions: Any, *, continuum: bool = False, deblend: bool = False
+) -> xr.Dataset:
     """The spectra of sources, weighted by their profile at each wavelength and by the inverse variance.
 
     Parameters
@@ -35,6 +38,9 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
         Without it, sources are points. An oblong pixel counts as a square of its area.
     continuum : bool
         Keep the continuum. Sky residuals are always removed.
+    deblend : bool
+        Fit overlapping sources together, so that none holds another's light. Their errors rise. Places
+        within 0.4 seeing discs count as one source.
 
     Returns
     -------
@@ -44,28 +50,20 @@ def extract_spectra(cube: Any, noise: OpticalNoise, positions: Any, *, continuum
     """
     cube = as_cube(cube)
     check_noise(cube, noise)
-    return spectra_of(cube, noise, Scatter.of(noise), positions, "sky pair" if continuum else "pair")
+    return spectra_of(cube, noise, Scatter.of(noise), positions, "sky pair" if continuum else "pair", deblend)
 
 
 def spectra_of(
-    cube: xr.DataArray, noise: OpticalNoise, scatter: Scatter, positions: Any, product: Product = "pair"
+    cube: xr.DataArray,
+    noise: OpticalNoise,
+    scatter: Scatter,
+    positions: Any,
+    product: Product = "pair",
+    deblend: bool = False,
 ) -> xr.Dataset:
     """`extract_spectra`, for a caller that has the `scatter`."""
-    voxels, filters = cleaned(cube, noise, product), scatter.filters
-    if not {"x", "y"} <= set(positions.keys()):
-        raise CubeflowError("positions need x and y, in pixels: cube.cubeflow.wcs converts sky coordinates")
-    x, y = (np.atleast_1d(np.asarray(positions[axis], float)) for axis in "xy")
-    if not (
-        (abs(2 * x + 1 - cube.shape[2]) <= cube.shape[2]) & (abs(2 * y + 1 - cube.shape[1]) <= cube.shape[1])
-    ).all():
-        raise CubeflowError(f"positions must lie in the field, of {cube.shape[2]} x {cube.shape[1]} pixels")
-    size = np.asarray(positions["size"], float) if "size" in positions.keys() else filters.fwhm  # noqa: SIM118
-    size = np.clip(np.nan_to_num(size) + 0 * x, filters.fwhm, _WIDEST * filters.fwhm)
-    pixel = np.minimum(np.column_stack([y, x]).round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
-    reach = np.ceil(_REACH * size[:, None] / noise.stretch)
-    sites = np.empty(len(x), _SITE)
-    sites["centre"], sites["reach"] = np.c_[y, x], reach
-    sites["radius"] = half_light_radius(size, filters.fwhm)
+    voxels, filters, sites = cleaned(cube, noise, product), scatter.filters, sites_of(noise, positions)
+    pixel = np.minimum(sites["centre"].round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
     cell = [even(n, most) for n, most in zip(cube.shape, _CELL, strict=True)]
     patches = np.unique(pixel // cell[1:], axis=0, return_inverse=True)[1]
     jobs = [
@@ -76,13 +74,15 @@ def spectra_of(
     ]
     moffats = np.transpose(noise.moffat((filters.starts[:-1] + filters.starts[1:]) // 2))
     extract = partial(_extract, noise.sampling, filters.starts, moffats, float(np.median(noise.sigma)))
-    spectra = np.empty((2, len(x), cube.shape[0]), "float32")
+    spectra = np.empty((2, len(sites), cube.shape[0]), "float32")
     parts = voxels.map("spectra", extract, [box for box, _ in jobs], [sites[rows] for _, rows in jobs])
     for (box, rows), part in zip(jobs, parts, strict=True):
         spectra[:, rows, box.slices[0]] = part
+    for run, moffat in enumerate(moffats if deblend and len(sites) > 1 else ()):
+        unmix(spectra[..., slice(*filters.starts[run : run + 2])], overlaps(noise, sites, *moffat))
     planes = np.arange(cube.shape[0])
     fwhm, stepped = noise.moffat(planes)[0], np.repeat(moffats[:, 0], np.diff(filters.starts))
-    for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, size, strict=True):
+    for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, sites["size"], strict=True):
         # A run of planes shares one image, and the flux that it gives goes as 1 / the true width.
         spectrum *= np.sqrt((own**2 - filters.fwhm**2 + fwhm**2) / (own**2 - filters.fwhm**2 + stepped**2))
         index = filters.nearest_size(own)
@@ -93,6 +93,21 @@ def spectra_of(
     return xr.Dataset(
         variables, {"z": cube.z.values, "wavelength": ("z", noise.sampling.wavelength, {"units": "Angstrom"})}
     )
+
+
+def sites_of(noise: OpticalNoise, positions: Any) -> np.ndarray:
+    """Check `positions`, and give each its profile and the `reach` of its stamp. Pairs are (y, x)."""
+    if not {"x", "y"} <= set(positions.keys()):
+        raise CubeflowError("positions need x and y, in pixels: cube.cubeflow.wcs converts sky coordinates")
+    centres, (planes, *field) = np.c_[positions["y"], positions["x"]].astype(float), noise.shape
+    if not (abs(2 * centres + 1 - field) <= field).all():
+        raise CubeflowError(f"positions must lie in the field, of {field[1]} x {field[0]} pixels")
+    sites, seeing = np.empty(len(centres), _SITE), float(noise.moffat(planes // 2)[0])
+    size = np.asarray(positions["size"], float) if "size" in positions.keys() else seeing  # noqa: SIM118
+    sites["centre"], sites["size"] = centres, np.clip(np.nan_to_num(size), seeing, _WIDEST * seeing)
+    sites["radius"] = half_light_radius(sites["size"], seeing)
+    sites["reach"] = np.ceil(_REACH * sites["size"][:, None] / noise.stretch)
+    return sites
 
 
 def half_light_radius(size: Any, seeing: Any) -> Any:

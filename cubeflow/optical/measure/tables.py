@@ -11,13 +11,17 @@ from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_columns import frames_of, sky_names, sky_values
 from cubeflow.optical.matched.continuum_sources import hosts_of
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
-from cubeflow.optical.measure.photometry import edge_flag
+from cubeflow.optical.measure.host_columns import alternatives, equivalent_width, merged
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
+from cubeflow.optical.redshift.blend import BROAD
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
 from cubeflow.optical.redshift.grouping import Emitter
+from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
 
-_EVEN_ODDS_SNR = 5.0
 _SURE_ODDS = 8.0
+_MILKY_WAY = 1e-3  # the greatest redshift of its gas
+_BROAD_SHIFT = 0.3  # of a broad line's width, by which its centre may miss the galaxy's
 # By which a line's centre may miss the galaxy's.
 _SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
 
@@ -25,7 +29,8 @@ _SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
 def build_tables(
     emitters: list[Emitter],
     measured: list[list[dict]],
-    continuum: Table,
+    continuum: list[dict],
+    hosts: dict[int, Host],
     noise: OpticalNoise,
     geometry: Geometry,
     least: float,
@@ -33,18 +38,21 @@ def build_tables(
     """The catalogue and the lines, down to a reliability of `least`."""
     sources, lines = list[dict](), list[dict]()
     scales = line_flux_scale(geometry, noise.sampling.wavelength) * abs(noise.sampling.step)
-    described = [
-        _lines(emitter, rows, noise, scales) for emitter, rows in zip(emitters, measured, strict=True)
-    ]
-    for emitter, rows in sorted(
-        zip(emitters, described, strict=True), key=lambda pair: -_strongest(pair[1])["snr"]
-    ):
+    described = [(e, _lines(e, rows, noise, scales)) for e, rows in zip(emitters, measured, strict=True)]
+    described = sorted((pair for pair in described if pair[1]), key=lambda pair: -_strongest(pair[1])["snr"])
+    free = {at: row for at, row in enumerate(continuum) if row["reliability"] >= least}
+    for (emitter, rows), at in zip(described, _hosts_of(described, free, hosts, noise), strict=True):
         listed = [row | {"source": len(sources) + 1} for row in rows if row["reliability"] >= least]
-        source = _strongest(rows) | _redshift(rows, noise) | {"reliability": rows[0]["reliability"]}
-        source |= {"redshift_probability": emitter.redshift_probability, "n_lines": len(listed)}
-        sources.append(source | {"line": source["name"], "continuum": False})
+        source = _strongest(rows) | {"reliability": rows[0]["reliability"], "continuum": False, "kind": ""}
+        source |= {"line": source["name"], "n_lines": len(listed)} | _redshift(emitter, rows, noise)
+        if at in free:
+            source = merged(source, free.pop(at), emitter.host >= 0)
+        if at in hosts:
+            source |= alternatives(source, hosts[at])
+            listed = [row | equivalent_width(row, hosts[at], noise) for row in listed]
+        sources.append(source)
         lines += sorted(listed, key=lambda row: -row["significance"])
-    sources += _add_continuum(sources, continuum[continuum["reliability"] >= least], noise)
+    sources += [row | (alternatives(row, hosts[at]) if at in hosts else {}) for at, row in free.items()]
     sources = [source | {"id": number} for number, source in enumerate(sources, 1)]
     meta = frames_of(geometry) | {"pixel_arcsec": noise.sampling.pixel}
     meta |= {"medium": "air" if geometry.spectral_type == "AWAV" else "vacuum"}
@@ -57,36 +65,34 @@ def build_tables(
 
 
 def _strongest(rows: list[dict]) -> dict:
-    return max((row for row in rows if not row["guided"]), key=lambda row: row["snr"])
+    return max(rows, key=lambda row: (not row["guided"], row["snr"]))
 
 
-def _add_continuum(sources: list[dict], continuum: Table, noise: OpticalNoise) -> list[dict]:
-    """Give each continuum source to the strongest emitter on it, and make rows of the others."""
-    x, y, size = (np.array([source[name] for source in sources]) for name in ("x", "y", "size"))
-    free = dict(enumerate(continuum))
-    for source, host in zip(sources, hosts_of(noise, continuum, x, y, size)[0], strict=True):
-        if (row := free.pop(host, None)) is not None:
-            source |= {"continuum": True, "continuum_snr": row["snr"]}
-            source["reliability"] = max(source["reliability"], row["reliability"])
-    return [
-        {name: row[name] for name in ("x", "y", "size", "reliability")}
-        | {
-            "x_err": row["xy_err"] / noise.stretch[1],
-            "y_err": row["xy_err"] / noise.stretch[0],
-            "flag": edge_flag(row["y"], row["x"], row["size"], noise),
-        }
-        | {"line": "", "n_lines": 0, "continuum": True, "continuum_snr": row["snr"]}
-        for row in free.values()
-    ]
+def _hosts_of(
+    described: list[tuple[Emitter, list[dict]]],
+    continuum: dict[int, dict],
+    hosts: dict[int, Host],
+    noise: OpticalNoise,
+) -> list[int]:
+    """Each emitter's white-light source, or -1. One with no redshift goes to the strongest emitter on it."""
+    rows, names = [*continuum, -1], ("x", "y", "size")
+    sources = Table({name: [row[name] for row in continuum.values()] for name in names})
+    places = (np.array([_strongest(lines)[name] for _, lines in described]) for name in names)
+    taken = {emitter.host for emitter, _ in described} | {at for at, host in hosts.items() if host.is_named}
+    found = []
+    for (emitter, _), under in zip(described, hosts_of(noise, sources, *places)[0], strict=True):
+        found.append(emitter.host if emitter.host >= 0 or rows[under] in taken else rows[under])
+        taken.add(found[-1])
+    return found
 
 
 def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.ndarray) -> list[dict]:
     sampling, result = noise.sampling, list[dict]()
     for line, row in zip(emitter.lines, rows, strict=True):
-        if result and not row["voxel_sum"] > row["voxel_sum_err"]:
+        if (result or emitter.host >= 0) and not row["voxel_sum"] > row["voxel_sum_err"]:
             continue  # beside its blends and its own baseline, it is not there
         step, scale = abs(sampling.at(sampling.step, row["z"])), sampling.at(scales, row["z"])
-        equivalent = np.sqrt(max(_EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
+        equivalent = np.sqrt(max(EVEN_ODDS_SNR**2 + 2 * min(line.odds, _SURE_ODDS), 0))
         row = row | {"name": line.name, "snr": line.snr, "guided": line.guided}
         row["reliability"] = 1 / (1 + np.exp(-max(line.odds, -40)))
         row["significance"] = max(equivalent, line.snr * (line.odds >= _SURE_ODDS))
@@ -97,7 +103,7 @@ def _lines(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.n
     return result
 
 
-def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
+def _redshift(emitter: Emitter, rows: list[dict], noise: OpticalNoise) -> dict:
     """From the line that gives it best. A faint line's centre leans on the leader's, so it does not count."""
     if not rows[0]["name"]:
         return {}
@@ -106,11 +112,21 @@ def _redshift(rows: list[dict], noise: OpticalNoise) -> dict[str, float]:
         shift = _SHIFT_KMS[
             "Lyalpha" if row["name"] == "Lyalpha" else "doublet" * (len(REST[row["name"]]) > 1)
         ]
+        shift = max(shift, _BROAD_SHIFT * (C_KMS * row["fwhm"] / row["wavelength"] - BROAD))
         return float(np.hypot(row["wavelength_err"] / row["wavelength"], shift / C_KMS))
 
     row = min([rows[0], *(row for row in rows if row["snr"] > 7 and row["name"])], key=error)
     stretch = noise.sampling.at(noise.sampling.vacuum, row["z"]) / centroid_of(row["name"])
-    return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
+    # Lines alone cannot tell a nebula in the Milky Way from a star.
+    kind = (
+        ""
+        if abs(stretch - 1) < _MILKY_WAY
+        else "quasar"
+        if emitter.lines[0].fit.width > 1.5 * BROAD
+        else "galaxy"
+    )
+    found = {"redshift": stretch - 1, "redshift_err": stretch * error(row), "kind": kind}
+    return found | {"redshift_probability": emitter.redshift_probability}
 
 
 def _on_sky(sources: list[dict], sampling: Sampling, geometry: Geometry) -> list[dict]:

@@ -1,11 +1,10 @@
 """Voxels of an optical cube that hold a number but no data: fill values, and cosmic rays."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from cubeflow.core.boxes import Box, Triple
+from cubeflow.core.boxes import Box
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.optical.noise.model import OpticalNoise
@@ -40,21 +39,6 @@ class _Blanked(BlockReader):
 
     def __post_init__(self) -> None:
         self.shape = self.data.shape
-
-    @property
-    def halo(self) -> Triple:
-        return self.data.halo
-
-    @property
-    def in_memory(self) -> bool:
-        return self.data.in_memory
-
-    @property
-    def is_remote(self) -> bool:
-        return self.data.is_remote
-
-    def keys(self, box: Box) -> set[Any]:
-        return self.data.keys(box)
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block = self.data.read(box, chunks).astype(self.dtype, copy=False)

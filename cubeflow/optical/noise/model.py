@@ -222,6 +222,11 @@ class OpticalNoise:
         return float(self.filled.sum() * self.field.size)
 
     @property
+    def correlated_planes(self) -> float:
+        """How many planes hold one independent sample of a smooth spectrum."""
+        return max(float(2 * self.correlation[0].sum() - 1), 1)
+
+    @property
     def white(self) -> np.ndarray:
         """The white-light image: the continuum's mean over the band, weighted by the inverse variance."""
         weights = self.segment_weights[:, None, None] * np.isfinite(self.continuum)
@@ -233,7 +238,7 @@ class OpticalNoise:
         """The noise of a pixel of `white`."""
         weights = np.tensordot(self.segment_weights, np.isfinite(self.continuum), 1)
         with np.errstate(divide="ignore"):
-            return self.field * np.sqrt(max(2 * self.correlation[0].sum() - 1, 1) / weights)
+            return self.field * np.sqrt(self.correlated_planes / weights)
 
     def moffat(self, z: Any) -> tuple[np.ndarray, np.ndarray]:
         """The seeing's FWHM in pixels, and its β, at planes."""

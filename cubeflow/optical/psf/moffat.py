@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -47,3 +48,8 @@ def galaxy_profile(fwhm: float, beta: float, radius: float) -> tuple[np.ndarray,
     place = min(math.asinh(radius / fwhm / _RADIUS_SCALE) / _RADIUS_STEP, len(_RADII) - 1.001)
     low, high = table[int(place) : int(place) + 2]
     return _DISTANCES * fwhm, (low + place % 1 * (high - low)) / fwhm**2
+
+
+def shared_light(distance: Any, size: Any, other: Any) -> Any:
+    """About the share of a source's S/N that a filter on another sees. The sizes are their FWHMs."""
+    return (1 + 1.3 * distance**2 / (size**2 + other**2)) ** -2.2

@@ -33,7 +33,7 @@ def fit_blend(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, single
     )
     reach = max(_REACH_KMS, 3 * single.width) / abs(kms)
     planes = np.arange(max(round(single.z - reach), 0), min(round(single.z + reach) + 1, len(flux)))
-    root = np.sqrt(weights[planes] / (2 * noise.correlation[0].sum() - 1))
+    root = np.sqrt(weights[planes] / noise.correlated_planes)
     velocity, data = (planes - single.z) * kms, flux[planes] * root
 
     def profile(centre: float, log_width: float, form: Form = PLAIN) -> np.ndarray:

@@ -11,13 +11,14 @@ from scipy import spatial, special
 from cubeflow.core.line_list import form_of
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.psf.moffat import shared_light
 from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.evidence import MEASURABLE
-from cubeflow.optical.redshift.identify import Identifier, Identity
+from cubeflow.optical.redshift.host import Host
+from cubeflow.optical.redshift.identify import NAMED, Identifier, Identity
 from cubeflow.optical.redshift.line_profiles import PLAIN, Fit
-from cubeflow.optical.redshift.ratios import NAMES
+from cubeflow.optical.redshift.ratios import LEADERS, NAMES
 
-NAMED = 0.75  # the probability from which a redshift holds
 INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
 _SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
@@ -52,6 +53,7 @@ class Emitter:
     lines: list[Line]
     redshift_probability: float = np.nan
     unlisted: list[Line] = field(default_factory=list)  # too faint to list, but not to blend
+    host: int = -1  # the white-light source whose own spectrum gave the lines
 
 
 class _Around(NamedTuple):
@@ -64,9 +66,11 @@ class _Around(NamedTuple):
 
 
 class Grouper:
-    """Peaks in falling S/N, with their spectra."""
+    """Peaks in falling S/N, with their spectra. The columns are those of `with_hosts`."""
 
-    def __init__(self, peaks: Table, spectra: xr.Dataset, noise: OpticalNoise) -> None:
+    def __init__(
+        self, peaks: Table, spectra: xr.Dataset, noise: OpticalNoise, fitted: dict[int, Host]
+    ) -> None:
         self.x, self.y, self.z, self.snr, self.size, real, self.host_odds = (
             np.asarray(peaks[name], float)
             for name in ("x", "y", "z", "snr", "size", "reliability", "host_odds")
@@ -81,7 +85,14 @@ class Grouper:
         )
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
         self.distance = noise.distance
-        self.hosts, self.taken = np.asarray(peaks["host"]), set[int]()
+        self.hosts, self.taken = np.asarray(peaks["host"]), {row for row in fitted if fitted[row].is_named}
+        self.fitted, self.is_own, self.is_part = (
+            fitted,
+            np.asarray(peaks["is_own"]),
+            np.asarray(peaks["is_part"]),
+        )
+        self.on_hosts: dict[int, Emitter] = {}
+        self.most_odds = np.asarray(peaks["most_odds"])
         self.continuum_scatter = np.asarray(peaks["continuum_scatter"])
         self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
@@ -109,24 +120,51 @@ class Grouper:
         return float(np.hypot(fit.width, lsf) + (1 if skew else 0.5) * separation) / self._kms(fit)
 
     def _lead(self, at: int) -> Emitter | None:
-        self.free[at] = False
+        self.free[at], host = False, self.hosts[at]
+        if self.is_own[at]:
+            return self._lead_host(at)
         if (identity := self.identifier.identify(*self.spectrum(at), self.z[at], self.snr[at])) is None:
             return None
-        host, host_odds = self.hosts[at], self.host_odds[at] * (self.hosts[at] not in self.taken)
+        host_odds = self.host_odds[at] * (host not in self.taken)
         odds = self.odds[at] + (identity.evidence + host_odds if self.updates_odds else 0)
-        leader = Line("", identity.best_fit, self.snr[at], odds)
+        leader = Line("", identity.best_fit, self.snr[at], odds := min(odds, self.most_odds[at]))
         emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
         if odds < _LEAST_ODDS:
             return emitter
         around = self._around(at, identity.fit)
+        # In a spectrum that is spoken for, only further peaks can show a second redshift.
+        is_second = self.is_part[at] and self.fitted[host].is_explained
         if identity.probability >= NAMED:
-            self._name(emitter, identity, around)
+            self._name(emitter, identity, around, is_second)
+        if odds > 0 and self.is_part[at] and not (is_second and leader.name):
+            if self.on_hosts.setdefault(host, emitter) is not emitter:
+                self.owners[at] = self.on_hosts[host]
+            elif is_second:
+                emitter.host = host
         if odds > 0 and not leader.name and at in self.owners:
             self.owners[at].lines.append(leader)
+            self._exclude(emitter, around)
             return None
         if odds > 0:
             self._exclude(emitter, around)
             self.taken.add(host if host_odds > 0.1 else -1)
+        return emitter
+
+    def _lead_host(self, at: int) -> Emitter:
+        """A host's lines are known from its spectrum, and the peaks that they made are claimed."""
+        host, identity = self.hosts[at], self.fitted[self.hosts[at]].own.identity
+        assert identity is not None
+        same = (self.hosts == host) & ~self.is_own & (abs(self.z - self.z[at]) < self._planes(identity.fit))
+        alone = self.odds[same].max(initial=-np.inf)
+        guided = alone < special.logit(_FOUND) and self.snr[at] < _OBVIOUS
+        leader = Line("", identity.fit, self.fitted[host].own.snr, max(self.odds[at], alone), guided)
+        emitter = self.on_hosts[host] = Emitter(
+            at, self.x[at], self.y[at], self.size[at], [leader], host=host
+        )
+        around = self._around(at, identity.fit)
+        if identity.name:
+            self._name(emitter, identity, around)
+        self._exclude(emitter, around)
         return emitter
 
     def _around(self, at: int, fit: Fit) -> _Around:
@@ -145,15 +183,18 @@ class Grouper:
         planes = slice(max(round(fit.z - reach), 0), round(fit.z + reach) + 1)
         seen = np.nansum(self.flux[peaks, planes] / self.error[peaks, planes], axis=1)
         least, most = (
-            (1 + 1.3 * distance**2 / (self.size[peaks] ** 2 + each**2)) ** -2.2
+            shared_light(distance, self.size[peaks], each)
             for each in (self.size[at], max(extent, self.size[at]))
         )
         share = np.clip(2 * nearest * seen / max(seen[peaks == at][0], 1), least, most)
         return _Around(peaks, distance, share, nearest & (distance <= extent) & (share > _PART))
 
-    def _name(self, emitter: Emitter, identity: Identity, around: _Around) -> None:
+    def _name(self, emitter: Emitter, identity: Identity, around: _Around, by_peaks: bool = False) -> None:
         """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
         leader, mine = emitter.lines[0], around.peaks[around.within & self.free[around.peaks]]
+        if emitter.host >= 0:  # the leading line's own peaks are still free
+            nearest = np.nanmin(abs(identity.planes[:, None] - self.z[mine]), 0, initial=np.inf)
+            mine = mine[~self.is_own[mine] & (nearest < abs(self.z[mine] - identity.fit.z))]
         trust, claimed = special.expit(leader.odds) * identity.probability, []
         central = self.distance(self.y[mine] - emitter.y, self.x[mine] - emitter.x) < 0.5 * emitter.size
         sought = np.flatnonzero(np.isfinite(identity.snr))
@@ -169,9 +210,7 @@ class Grouper:
             odds = max(special.logit(min(trust * identity.measurable[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
             # The peak of a blend lies at neither of its lines.
-            is_single = (
-                form_of(name) == PLAIN and (abs(identity.planes[sought] - fit.z) < within / 0.7).sum() == 1
-            )
+            is_single = form_of(name) == PLAIN and (abs(identity.planes - fit.z) < within / 0.7).sum() == 1
             if alone > 0 and is_single and abs(self.z[peaks[0]] - fit.z) > 0.3 * within:
                 fit = fit._replace(z=self.z[peaks[0]])
             line = Line(name, fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
@@ -185,7 +224,13 @@ class Grouper:
         resolved &= not skew or self.continuum_scatter[emitter.peak] < _MOST_CONTINUUM_SCATTER
         resolved |= any(fit.width < BROAD for fit in identity.merged.values())
         by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
-        if not by_shape and not any(line.odds > 0 for line in emitter.lines[1:]):
+        others = [line for line in emitter.lines[1:] if line.odds > 0]
+        if by_peaks:
+            by_shape, others = (
+                False,
+                [line for line in others if line.name in LEADERS and line.snr > _OBVIOUS],
+            )
+        if emitter.host < 0 and not by_shape and not others:
             del emitter.lines[1:], emitter.unlisted[:]
             return
         leader.name, leader.fit = identity.name, identity.fit
@@ -207,7 +252,8 @@ class Grouper:
     def _exclude(self, emitter: Emitter, around: _Around) -> None:
         """Drop the peaks that are parts of an emitter's lines. In the others' spectra, its light is noise."""
         leader, (peaks, distance, shares, within) = emitter.lines[0], around
-        core = distance < 0.5 * emitter.size
+        core = (distance < 0.5 * emitter.size) & ~self.is_own[peaks]
+        within = within & ~self.is_own[peaks]
         for line in (line for line in emitter.lines if line.odds > 0):
             same = _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""] / self._kms(
                 line.fit

@@ -21,6 +21,8 @@ from cubeflow.optical.redshift.ratios import (
     scatter_dex,
 )
 
+NAMED = 0.75  # the probability from which a redshift holds
+_UNKNOWN = 0.004  # the abundance of lines that the list lacks, or that have no usual ratios
 _OII = form_of("[OII]3727")
 _FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1908")]
 _FORMS += [(separation, 0.68, SKEWED[2]) for separation in (300.0, 400.0, 520.0, 660.0, 820.0)]
@@ -41,10 +43,9 @@ _FAINT_SNR, _SURE_SNR = 5.5, 8
 _BLEND = 1.3  # FWHM; a nearer line is part of the peak
 _BLEND_ODDS = 100  # a blend fits many shapes, so it needs these further odds over any one line
 _NAMES = np.array(NAMES)
-_RESTS = np.array([centroid_of(name) for name in NAMES])
+RESTS = np.array([centroid_of(name) for name in NAMES])
 _FORBIDDEN = np.char.startswith(_NAMES, "[")
-_OWN_FORMS = np.array([form_of(name) for name in NAMES])
-_SCATTERS = {name: scatter_dex(name) for name in LEADERS}
+OWN_FORMS = np.array([form_of(name) for name in NAMES])
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,10 @@ class Identifier:
         trials = [each for each in tried if each is not None]
         if not trials:
             return None
-        priors, posteriors = np.array([each[:2] for each in trials]).T
-        winner, total = int(np.argmax(posteriors)), np.logaddexp.reduce(posteriors)
+        priors, posteriors = np.array(
+            [*(each[:2] for each in trials), [np.log(_UNKNOWN * shapes[""][1])] * 2]
+        ).T
+        winner, total = int(np.argmax(posteriors[:-1])), np.logaddexp.reduce(posteriors)
         name, *found = trials[winner][2:]
         fit, weight = shapes.get(name, shapes[""])
         evidence, probability = total - np.logaddexp.reduce(priors), np.exp(posteriors[winner] - total)
@@ -165,27 +168,37 @@ class Identifier:
         shares = abundance(name, stretch - 1)
         if not shares.any():
             return None
-        planes, broad = self.sampling.plane(_RESTS * stretch), fit.width > BROAD
+        planes, broad = self.sampling.plane(RESTS * stretch), fit.width > BROAD
         narrow = next((each.width for each in merged.values()), NARROW)
         widths = np.where(
             _FORBIDDEN & broad, narrow, min(fit.width, 150) if lyman and not broad else fit.width
         )
-        apart = C_KMS * abs(np.log(_RESTS * stretch / observed))
+        apart = C_KMS * abs(np.log(RESTS * stretch / observed))
         sought = np.where(
             (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])) & (name != _NAMES),
             planes,
             np.nan,
         )
         fluxes, errors = forced_fluxes(
-            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, _OWN_FORMS, widths
+            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, OWN_FORMS, widths
         )
         if snr < _SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
             fluxes[fluxes / errors > 1.2 * snr + 1] = np.nan
-        kinds = np.flatnonzero(shares)
-        expected = fit.flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
-        dex = np.hypot(_SCATTERS[name], 0.434 / snr)
-        evidence, measurable = ratio_evidence(fluxes / errors, expected, dex)
-        evidence += np.log(shares[kinds] * weight)
-        total = np.logaddexp.reduce(evidence)
-        measurable = np.exp(evidence - total) @ measurable
-        return np.log(shares.sum() * weight), total, name, widths, planes, fluxes, fluxes / errors, measurable
+        total, measurable = weigh_ratios(name, fit.flux, snr, fluxes / errors, errors, shares)
+        prior, total = np.log(shares.sum()) + np.log(weight), total + np.log(weight)
+        return prior, total, name, widths, planes, fluxes, fluxes / errors, measurable
+
+
+def weigh_ratios(
+    name: str, flux: float, snr: float, others: np.ndarray, errors: np.ndarray, shares: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Weigh the S/N of the `others` against a leading line's, over kinds of galaxy with these prior `shares`.
+
+    Gives the log of the summed weight, and the probability that each other line is measurable.
+    """
+    kinds = np.flatnonzero(shares)
+    expected = flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
+    evidence, measurable = ratio_evidence(others, expected, np.hypot(scatter_dex(name), 0.434 / snr))
+    evidence += np.log(shares[kinds])
+    total = np.logaddexp.reduce(evidence)
+    return total, np.exp(evidence - total) @ measurable

@@ -40,7 +40,10 @@ def describe_objects(
     """
     geometry, both = Geometry.of(cube), _joined(white, lines)
     has_line, is_white = ~np.ma.getmaskarray(catalog["z"]), np.asarray(catalog["continuum"])
-    in_white, in_lines = _nearest(catalog, white), len(white.objects) + _nearest(catalog, lines)
+    (_, in_white), (distance, in_lines) = _nearest(catalog, white), _nearest(catalog, lines)
+    in_lines += len(white.objects)
+    # A white-light object's own spectrum may show lines that the sampler never proposed.
+    has_line &= ~is_white | (distance < noise.moffat(noise.shape[0] // 2)[0])
     pair = np.where([is_white, has_line], [in_white, in_lines], [in_lines, in_white])
     pair = np.where(both.objects["group"][pair] < 0, in_white, pair)  # a frozen object's line has no chain
     chosen = np.where(both.objects["snr"][pair[0]] >= both.objects["snr"][pair[1]], pair[0], pair[1])
@@ -122,11 +125,11 @@ def _joined(first: Sampled, second: Sampled) -> Sampled:
     return Sampled(**tables)
 
 
-def _nearest(catalog: Table, stage: Sampled) -> np.ndarray:
+def _nearest(catalog: Table, stage: Sampled) -> tuple[np.ndarray, np.ndarray]:
     places, wanted = (
         np.column_stack([np.asarray(t["x"]), np.asarray(t["y"])]) for t in (stage.objects, catalog)
     )
-    return spatial.KDTree(places).query(wanted)[1]
+    return spatial.KDTree(places).query(wanted)
 
 
 def _profiles(

@@ -1,0 +1,79 @@
+"""What the catalogue takes from an object's white light and its own spectrum."""
+
+import numpy as np
+from astropy.table import Table
+
+from cubeflow.optical.measure.photometry import edge_flag
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.host import Host
+
+_LISTED = 0.5  # the probability from which a host's redshift is listed, though it names no line
+_CONTINUUM_KMS = 4000  # on either side of a line
+
+
+def continuum_rows(
+    sources: Table, hosts: dict[int, Host], magnitudes: np.ndarray, noise: OpticalNoise
+) -> list[dict]:
+    """Each white-light source as a row of the catalogue, before it is given any line."""
+    rows = []
+    for at, (source, (magnitude, error)) in enumerate(zip(sources, magnitudes, strict=True)):
+        row = {name: source[name] for name in ("x", "y", "size", "reliability")}
+        row["y_err"], row["x_err"] = source["xy_err"] / noise.stretch
+        row |= {
+            "flag": edge_flag(row["y"], row["x"], row["size"], noise),
+            "line": "",
+            "n_lines": 0,
+            "kind": "",
+        }
+        row |= {
+            "continuum": True,
+            "continuum_snr": source["snr"],
+            "magnitude": magnitude,
+            "magnitude_err": error,
+        }
+        if at in hosts and (best := hosts[at].solutions[0]).probability >= _LISTED:
+            row |= {"redshift": best.redshift, "redshift_err": best.error, "kind": best.kind}
+            row["redshift_probability"] = best.probability
+        rows.append(row)
+    return rows
+
+
+def merged(emitter: dict, host: dict, is_own: bool) -> dict:
+    """One row for an emitter and its continuum. Lines that are the host's own take its place."""
+    kept = ["continuum", "continuum_snr", "magnitude", "magnitude_err"]
+    if "redshift" in host and (is_own or "redshift" not in emitter):
+        kept += ["kind", "redshift_probability"]
+        if not emitter.get("redshift_err", np.inf) < host["redshift_err"]:
+            kept += ["redshift", "redshift_err"]
+    if is_own:
+        kept += ["x", "y", "x_err", "y_err"]
+    return (
+        emitter
+        | {name: host[name] for name in kept}
+        | {"reliability": max(emitter["reliability"], host["reliability"])}
+    )
+
+
+def alternatives(source: dict, host: Host) -> dict[str, float]:
+    """The likeliest redshifts but the listed one. They share the probability that it leaves."""
+    redshift, left = source.get("redshift", np.nan), 1 - source.get("redshift_probability", 0)
+    others = [s for s in host.solutions if not abs(s.redshift - redshift) < 5 * s.error]
+    room = 1 - sum(s.probability for s in host.solutions if s not in others)
+    columns = {}
+    for rank, solution in zip((2, 3), others, strict=False):
+        columns[f"redshift_{rank}"] = solution.redshift
+        columns[f"redshift_{rank}_probability"] = solution.probability * min(left / max(room, 1e-12), 1)
+    return columns
+
+
+def equivalent_width(line: dict, host: Host, noise: OpticalNoise) -> dict[str, float]:
+    """As observed; unknown unless the continuum has a S/N of 3 around the line."""
+    sampling, z = noise.sampling, line["z"]
+    near = abs(np.arange(noise.shape[0]) - z) < _CONTINUUM_KMS / abs(sampling.at(sampling.kms, z))
+    level = sampling.at(host.own.level, z)
+    snr = level * np.sqrt(host.weights[near].sum() / noise.correlated_planes)
+    if not snr > 3:
+        return {}
+    scale = abs(sampling.at(sampling.step, z)) / (level * np.median(noise.sigma))
+    error = np.hypot(line["voxel_sum_err"], line["voxel_sum"] / snr)
+    return {"equivalent_width": scale * line["voxel_sum"], "equivalent_width_err": scale * error}

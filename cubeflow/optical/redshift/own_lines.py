@@ -1,0 +1,146 @@
+"""An object's continuum and its emission lines, from its own spectrum."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, special
+
+from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.quantities import C_KMS
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.blend import BROAD, NARROW
+from cubeflow.optical.redshift.classify import Classified, excess_variance
+from cubeflow.optical.redshift.evidence import MEASURABLE
+from cubeflow.optical.redshift.identify import NAMED, OWN_FORMS, RESTS, Identity, weigh_ratios
+from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, line_profile
+from cubeflow.optical.redshift.ratios import KINDS, LEADERS, LYALPHA_SHIFT_KMS, NAMES, RATIOS
+from cubeflow.optical.redshift.templates import SMOOTH_KMS, smooth
+
+_HYDROGEN = ("Hdelta", "Hgamma", "Hbeta", "Halpha", "HeI5876", "HeI10830", "Pabeta", "Paalpha", "Brgamma")
+_ULTRAVIOLET = ("Lyalpha", "NV1240", "SiIV1397", "CIV1549", "HeII1640", "CIII]1908", "MgII2796")
+_IN_STARS, _BROAD_IN_QUASARS = np.isin(NAMES, _HYDROGEN), np.isin(NAMES, _HYDROGEN + _ULTRAVIOLET)
+_IN_QUASARS = _BROAD_IN_QUASARS | (np.char.startswith(NAMES, "[") & (RATIOS.max(0) > 0.05))
+_CAN_LEAD, _IS_LYALPHA = np.isin(NAMES, LEADERS), np.isin(NAMES, "Lyalpha")
+_IS_STRONG = _CAN_LEAD | (RATIOS.max(0) > 0.25)
+_WIDTHS, _BROAD_WIDTHS = np.geomspace(40, 1100, 10), np.geomspace(1100, 11000, 8)  # FWHM in km/s
+_OFFSETS = np.array([0, -0.6, 0.6, -1.3, 1.3, -2.5, 2.5])  # errors of the redshift
+_CONTINUUM_KMS = 3000  # σ
+_MISFIT = 0.3  # the error of a line's shape and of the absorption under it, as a share
+_CONTINUUM_ERRORS = {True: 0.015, False: 0.1}  # with templates, and without
+_RIDGE = 1e-4
+_SURE_SNR = 6  # a line this strong needs no help from its usual ratio to the others
+
+
+class OwnLines(NamedTuple):
+    """The arrays go by plane."""
+
+    identity: Identity | None  # None without a measurable line; its name is empty without a redshift
+    snr: float  # of the leading line
+    level: np.ndarray  # the continuum, without absorption lines
+    starlight: np.ndarray  # their factor on it
+    lines: np.ndarray  # the model of the emission
+
+
+def own_lines(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, found: Classified) -> OwnLines:
+    """Fit every line of a likely redshift at once, on the starlight of the best templates.
+
+    Without such a redshift, only a broad line is fitted: the search for narrow ones would lose its flux.
+    """
+    sampling, best, planes = noise.sampling, found.solutions[0], np.full(len(NAMES), np.nan)
+    is_named, forms, kms = bool(best.probability >= NAMED), OWN_FORMS.copy(), abs(sampling.kms)
+    if is_named:
+        kinds = {"star": _IN_STARS, "quasar": _IN_QUASARS}.get(best.kind, True)
+        broad = _BROAD_IN_QUASARS & (best.kind == "quasar")
+        forms[_IS_LYALPHA & ~broad] = SKEWED
+        stretch = (1 + best.redshift) * (1 + (_IS_LYALPHA & ~broad) * LYALPHA_SHIFT_KMS / C_KMS)
+        planes = np.where(kinds, sampling.plane(RESTS * stretch), np.nan)
+    else:
+        planes[0], broad = found.broad_line, _IS_LYALPHA
+    starlight = found.starlight if is_named else np.ones(len(flux))
+    inside = np.flatnonzero(np.isfinite(planes))
+    at = planes[inside].round().astype(int)
+    velocity = (np.arange(len(flux)) - planes[inside, None]) * sampling.kms[at, None]
+    reach = np.where(broad, 6000, 1100)[inside] + sampling.lsf_kms[at]
+    is_free = (abs(velocity) > reach[:, None])[(broad | (RATIOS.max(0) > 0.03))[inside]].all(0)
+    sigma = (SMOOTH_KMS if broad[inside].any() else _CONTINUUM_KMS) / np.median(kms)
+    level = smooth(flux / starlight, weights * starlight**2 * (is_free + 1e-4), sigma)
+    residual, nothing = flux - level * starlight, OwnLines(None, 0, level, starlight, 0 * flux)
+    if not (_CAN_LEAD | broad)[inside].any():
+        return nothing
+
+    def profiles(rows: np.ndarray, offset: float, widths: np.ndarray) -> np.ndarray:
+        shapes = zip(
+            velocity[rows] - offset, widths, sampling.lsf_kms[at[rows]], forms[inside[rows]], strict=True
+        )
+        return np.array([line_profile(*shape, tuple(form)) for *shape, form in shapes]) * kms[at[rows], None]
+
+    def gain(offset: float, narrow: float, wide: float) -> float:
+        """In χ², of the strong lines together."""
+        rows = np.flatnonzero((broad | _IS_STRONG)[inside])
+        design = profiles(rows, offset, np.where(broad[inside[rows]], wide, narrow))
+        sums, gram = design @ (weights * residual), (design * weights) @ design.T
+        fluxes = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-12), sums).clip(0)
+        return float(fluxes @ (2 * sums - gram @ fluxes))
+
+    offset, narrow, wide = 0.0, float(NARROW), 0.0
+    if broad[inside].any():
+        wide = max(
+            _BROAD_WIDTHS if is_named else [*_WIDTHS, *_BROAD_WIDTHS], key=lambda w: gain(0, narrow, w)
+        )
+        if not is_named and wide < 2 * BROAD:
+            return nothing
+    else:
+        narrow = max(_WIDTHS[1::2], key=lambda width: gain(0, width, 0))
+        offsets = _OFFSETS * C_KMS * best.error / (1 + best.redshift)
+        offset = max(offsets, key=lambda offset: gain(offset, narrow, 0))
+        narrow = max(narrow * np.geomspace(0.6, 1.5, 5), key=lambda width: gain(offset, width, 0))
+    widths = np.where(broad, wide, narrow)
+    planes[inside] = np.clip(planes[inside] + offset / sampling.kms[at], 0, len(flux) - 1)
+    design = profiles(np.arange(len(inside)), offset, widths[inside])
+    fluxes, errors = np.full((2, len(NAMES)), np.nan)
+    doubtful = level.clip(0) * (_MISFIT * abs(1 - starlight) + _CONTINUUM_ERRORS[is_named])
+    fluxes[inside], errors[inside] = _solve(noise, design, residual, weights, doubtful)
+    snr, model = fluxes / errors, np.nan_to_num(fluxes[inside]).clip(0) @ design
+    leader = int(np.argmax(np.nan_to_num(snr) * (_CAN_LEAD | broad)))
+    if not snr[leader] > (MEASURABLE + 0.5 if is_named else _SURE_SNR):
+        return nothing
+    fit = Fit(planes[leader], widths[leader], tuple(forms[leader]) if is_named else PLAIN, fluxes[leader])
+    strongest, snr[leader], shares = float(snr[leader]), np.nan, np.array(list(KINDS.values()))
+    usual = weigh_ratios(NAMES[leader], fit.flux, strongest, snr, errors, shares * (RATIOS[:, leader] > 0))[1]
+    measurable = np.maximum(usual, special.expit(2 * (np.nan_to_num(snr) - _SURE_SNR)))
+    name, arrays = NAMES[leader] * int(is_named), (widths, planes, fluxes, snr, measurable)
+    identity = Identity(0, name, best.probability, np.inf, fit, fit, {}, *arrays)
+    return OwnLines(identity, strongest, level, starlight, model)
+
+
+def _solve(
+    noise: OpticalNoise, design: np.ndarray, residual: np.ndarray, weights: np.ndarray, doubtful: np.ndarray
+) -> np.ndarray:
+    """The lines' fluxes, with errors that allow for the misfit around them and a `doubtful` continuum."""
+    gram = (design * weights) @ design.T
+    operator = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-12), design * weights)
+    fluxes, root = operator @ residual, np.sqrt(weights)
+    left, taps = (residual - fluxes @ design) * root, operator / np.where(root > 0, root, np.inf)
+    # The residual's scatter is taken at the width of a narrow line, where a template's misfit is greatest.
+    taps *= np.sqrt(_filtered(noise, left, 200)[1])
+    errors = np.hypot(np.sqrt(noise.variance_of_sum(taps, (0,))), operator @ doubtful)
+    return np.where((design * (weights > 0)).sum(1) > 0.5, [fluxes, errors], np.nan)
+
+
+def _filtered(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.ndarray, np.ndarray]:
+    """The S/N of a line of this width at each plane, and the running variance of that."""
+    kms = np.median(abs(noise.sampling.kms))
+    sigma = np.hypot(fwhm, np.median(noise.sampling.lsf_kms)) / FWHM / kms
+    taps = np.exp(-0.5 * (np.arange(-int(3 * sigma) - 1, int(3 * sigma) + 2) / sigma) ** 2)
+    filtered = ndimage.correlate1d(snr, taps / np.sqrt(noise.variance_of_sum(taps, (0,))), mode="constant")
+    return filtered, excess_variance(filtered * (snr != 0), round(100 * sigma), 4 * sigma)
+
+
+def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own: OwnLines) -> np.ndarray:
+    """The S/N that a further line would have at each plane, beside the continuum and the object's own."""
+    left, valid = (flux - own.lines) / own.starlight, np.flatnonzero(weights)
+    window = 2 * round(3000 / np.median(abs(noise.sampling.kms))) + 5
+    left[valid] -= ndimage.median_filter(left[valid], window, mode="mirror")
+    snr = left * own.starlight * np.sqrt(weights / (1 + weights * (_MISFIT * own.lines) ** 2))
+    heights = [each / np.sqrt(variance) for each, variance in (_filtered(noise, snr, w) for w in (100, 400))]
+    return ndimage.maximum_filter1d(np.max(heights, 0), 5)
