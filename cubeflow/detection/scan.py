@@ -157,23 +157,3 @@ def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
         if keep[at]:
             following[at], head[cells[at]] = head[cells[at]], at
     return keep
-
-
-@jit
-def nearby_dips(peaks: np.ndarray, snr: np.ndarray, reach: float) -> np.ndarray:
-    """The second deepest other negative peak within `reach` pixels that shares a channel with each peak."""
-    cells, around, head = _cells(peaks, np.array([peaks[:, 3].max(), reach, reach]))
-    following, dips = np.full(len(peaks), -1), np.zeros((len(peaks), 2))
-    for dip in np.flatnonzero(snr < 0):
-        following[dip], head[cells[dip]] = head[cells[dip]], dip
-    for at in range(len(peaks)):
-        for offset in around:
-            other = head[cells[at] + offset]
-            while other >= 0:
-                dz = peaks[other, 0] - peaks[at, 0]
-                dy, dx = peaks[other, 1] - peaks[at, 1], peaks[other, 2] - peaks[at, 2]
-                if other != at and 2 * abs(dz) < peaks[at, 3] + peaks[other, 3] and np.hypot(dy, dx) < reach:
-                    dips[at, 1] = max(dips[at, 1], min(dips[at, 0], -snr[other]))
-                    dips[at, 0] = max(dips[at, 0], -snr[other])
-                other = following[other]
-    return dips[:, 1]

@@ -192,3 +192,13 @@ def test_the_baselines_of_a_run_in_format_1_are_still_subtracted(knots, expected
     )
     np.testing.assert_allclose(9 - block[:, 1, 0], expected)
     assert (block[:, 0] == 9).all()
+
+
+def test_sidelobes_are_no_sources_and_a_companion_beside_dips_is_one():
+    bright, places = (
+        60 * source(48, 48) * line(60, 12),
+        48 + 48j + 25 * np.exp(1j * np.arange(10) * np.pi / 5),
+    )
+    lobes = [2.5 * source(each.real, each.imag) * line(60, 12) for each in places]
+    assert len(find(cube_of(bright + sum(lobes[::2]) - sum(lobes[1::2])), networks=False)) == 1
+    assert len(find(cube_of(bright + lobes[0] - sum(lobes[1:])), networks=False, min_reliability=0.9)) == 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -61,7 +61,7 @@ class _Boxed:
         for at in np.flatnonzero(meets).tolist():
             yield at, (box := Box.of(*self.boxes[at])), box.clip(block)
 
-    def _maps(self, at: int, wanted: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
+    def _maps(self, at: int) -> np.ndarray:
         raise NotImplementedError
 
     def subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> None:
@@ -71,7 +71,7 @@ class _Boxed:
             channels, rows, columns = shared.within(box)
             spectra = self._spectra[at].reshape(self.ranks[at], -1)[:, channels]
             if len(wanted := np.flatnonzero(spectra.any(1))):
-                maps = np.ascontiguousarray(self._maps(at, wanted, rows, columns))
+                maps = np.ascontiguousarray(self._maps(at)[wanted, rows, columns])
                 corner = tuple(each.start for each in shared.within(held))
                 _subtract(block, corner, np.ascontiguousarray(spectra[wanted]), maps)
 
@@ -91,8 +91,8 @@ class Spots(_Boxed):
     def _split_maps(self) -> list[np.ndarray]:
         return np.split(self.maps, np.cumsum(self.ranks * self._shapes[:, 1:].prod(1)))
 
-    def _maps(self, at: int, wanted: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
-        return self._split_maps[at].reshape(-1, *self._shapes[at, 1:])[wanted, rows, columns]
+    def _maps(self, at: int) -> np.ndarray:
+        return self._split_maps[at].reshape(-1, *self._shapes[at, 1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,24 +114,17 @@ class Waves(_Boxed):
         ranks, counts = np.array([[len(spectra)], [len(cells)]])
         return cls(np.array([box]), ranks, spectra.ravel(), scales, counts, cells, transforms[*cells.T])
 
-    @cached_property
-    def _ends(self) -> np.ndarray:
-        return np.cumsum(self.counts)
+    def _maps(self, at: int) -> np.ndarray:
+        return _inverse_transforms(self, at)
 
-    def _maps(self, at: int, wanted: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
-        own, (_, ny, nx) = slice(self._ends[at] - self.counts[at], self._ends[at]), self._shapes[at]
-        index, row, column = self.cells[own].T
-        place = np.full(self.ranks[at], -1)
-        place[wanted] = np.arange(len(wanted))
-        used = place[index] >= 0
-        # Only the columns of a transform that hold a cell need the first of the two inverse transforms.
-        lines, line = np.unique(place[index[used]] * nx + column[used], return_inverse=True)
-        held = np.zeros((len(lines), ny), "float32")
-        held[line, row[used]] = self.values[own][used]
-        maps = np.zeros((len(wanted), rows.stop - rows.start, nx), "float32")
-        maps[lines // nx, :, lines % nx] = fft.idct(held, norm="ortho")[:, rows]
-        scale = scale_map(self.scales[at], (ny, nx))[rows, columns]
-        return fft.idct(maps, norm="ortho", overwrite_x=True)[..., columns] * scale
+
+@lru_cache(maxsize=8)  # a search's slabs and its cutouts come back to a patch many times
+def _inverse_transforms(waves: Waves, at: int) -> np.ndarray:
+    own, sky = slice(waves.counts[:at].sum(), waves.counts[: at + 1].sum()), waves._shapes[at, 1:]
+    transforms = np.zeros((waves.ranks[at], *sky), "float32")
+    transforms[*waves.cells[own].T] = waves.values[own]
+    maps = fft.idctn(transforms, axes=(1, 2), norm="ortho", overwrite_x=True)
+    return np.multiply(maps, scale_map(waves.scales[at], sky), out=maps)
 
 
 def scale_map(scale: np.ndarray, sky: Sequence[int]) -> np.ndarray:

@@ -23,7 +23,7 @@ _ROUNDS = 4
 _MEDIAN_ERROR = 2.33  # of the logarithm of a variance that comes from the median of n values, times √n
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Sectors:
     """The cells of a transform, in rings that are cut into thin sectors."""
 
@@ -33,11 +33,11 @@ class _Sectors:
     sizes: np.ndarray  # in cells
     rings: list[np.ndarray]  # of sectors
 
-    def limits(self, filled: float, chance: float) -> np.ndarray:
-        """The mean power that noise exceeds with this chance, in each sector."""
-        return (special.chdtri(freedom := np.arange(1, self.sizes.max() + 1) * filled, chance) / freedom)[
-            self.sizes - 1
-        ]
+
+@lru_cache(maxsize=64)
+def _limits(sectors: _Sectors, filled: float, chance: float) -> np.ndarray:
+    """The mean power that noise exceeds with this chance, in each sector."""
+    return special.chdtri(sectors.sizes * filled, chance) / (sectors.sizes * filled)
 
 
 @lru_cache(maxsize=8)
@@ -93,7 +93,7 @@ def _gains(power: np.ndarray, sectors: _Sectors, filled: float, floors: np.ndarr
     noise, rings = first_axis_median(means.T)[:, None] + np.float32(1e-30), np.empty_like(means)
     for ring in sectors.rings:
         rings[:, ring] = np.maximum(first_axis_median(means[:, ring].T)[:, None], noise)
-    alarm, follow_up = (sectors.limits(filled, chance) for chance in (ALARM, FOLLOW_UP))
+    alarm, follow_up = (_limits(sectors, filled, chance) for chance in (ALARM, FOLLOW_UP))
     cells = power > (rings * np.float32(special.chdtri(1, ALARM))).take(sectors.of_cell, 1)
     found = np.flatnonzero(
         (means > rings * alarm).any(1) | (cells & sectors.tested).any((1, 2)) | (floors > 0)

@@ -9,14 +9,13 @@ from astropy.table import Table
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.detection.scan import nearby_dips, strongest, template_sums
+from cubeflow.detection.scan import strongest, template_sums
 from cubeflow.detection.sky_filters import SIZES, SkyFilters
 from cubeflow.radio.matched.grid import Grid, search_factors
 from cubeflow.radio.matched.widths import widest_line_kms
 from cubeflow.radio.noise.model import Noise
 
 PLAIN_SHARE = 0.5  # of a peak's strength that plain smoothing must confirm; the filter's ringing fails
-_DIP_BEAMS = 12
 # The columns of a row of peaks: the template's first cell, its width's index, its S/N, its size's index.
 Z, Y, X, WIDTH, SNR, SIZE = range(6)
 
@@ -60,14 +59,13 @@ class Bank:
         order = order[abs(rows[order, SNR]) > self.threshold]
         rows, factors, sizes = rows[order], self.grid.factors, SIZES * self.beam_pixels
         snr, size = rows[:, SNR].astype(float), sizes[rows[:, SIZE].astype(int)]
-        width, dips = self.widths[rows[:, WIDTH].astype(int)] * factors[0], np.zeros(0)
+        width = self.widths[rows[:, WIDTH].astype(int)] * factors[0]
         extents = np.column_stack(np.broadcast_arrays(width, *factors[1:]))
         centres = np.minimum(rows[:, :WIDTH] * factors + (extents - 1) / 2, np.subtract(self.shape, 1))
         if len(order):
             shapes = np.column_stack([centres, width, size / FWHM])
             kept = strongest(shapes, snr, self.threshold)
             order, snr, size, width, centres = (each[kept] for each in (order, snr, size, width, centres))
-            dips = nearby_dips(shapes[kept], snr, _DIP_BEAMS * self.beam_pixels)
         meta = {
             "threshold": self.threshold,
             "factors": self.grid.factors,
@@ -76,5 +74,5 @@ class Bank:
             "channel_kms": self.channel_kms,
             "searched_voxels": searched_voxels,
         }
-        columns = (*centres.T[::-1], snr, size, width, dips)
-        return Table(columns, names=("x", "y", "z", "snr", "size", "width", "nearby_dip"), meta=meta), order
+        columns = (*centres.T[::-1], snr, size, width)
+        return Table(columns, names=("x", "y", "z", "snr", "size", "width"), meta=meta), order

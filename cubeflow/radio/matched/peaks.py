@@ -30,7 +30,8 @@ def find_peaks(
 ) -> Table:
     """Find the positive and negative peaks of a bank of noise-weighted templates.
 
-    Templates are 1 to 5.7 beams across and up to 650 km/s wide. This reads the cube once.
+    Templates are 1 to 5.7 beams across and up to 650 km/s wide, or 2,000 km/s above 10 GHz.
+    This reads the cube once.
 
     Parameters
     ----------
@@ -46,8 +47,7 @@ def find_peaks(
     -------
     astropy.table.Table
         One row for each feature, strongest first: `x y z`, signed `snr`, the best template's `size`
-        (FWHM in pixels) and `width` (channels), and `nearby_dip`, the depth of the second deepest
-        negative peak around it. `meta` describes the search, for the later stages.
+        (FWHM in pixels) and `width` (channels). `meta` describes the search, for the later stages.
     """
     require_radio(cube, noise)
     bank = Bank.of(Geometry.of(cube), noise, threshold, min_width)

@@ -5,9 +5,8 @@ from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.detection.peak_odds import gaussian_peaks, reliability
+from cubeflow.radio.matched.sidelobes import sidelobe_chances
 
-_ARTEFACT_DIP = 5.5  # noise alone does not put two such dips beside a peak
-_TYPICAL_DIP = 3.5  # what noise alone does put there
 _TYPICAL_KMS, _WIDTH_DEX = 150, 0.5  # a broad prior on galaxies' widths
 
 
@@ -15,7 +14,7 @@ def estimate_reliability(peaks: Table) -> Table:
     """Give the positive peaks, each with the probability `reliability` that it is real.
 
     The negative peaks show what the noise does. Where they are few, the tail that Gaussian noise
-    predicts takes over. A peak among deep negative ones, such as sidelobes, is judged against those.
+    predicts takes over. Peaks of both signs around a far stronger one are likely its sidelobes.
 
     Parameters
     ----------
@@ -27,8 +26,7 @@ def estimate_reliability(peaks: Table) -> Table:
         raise CubeflowError("peaks must be the table that find_peaks gives, with its meta")
     sizes, widths = np.asarray(meta["sizes"]), np.asarray(meta["widths"])
     template = np.searchsorted(sizes, peaks["size"]), np.searchsorted(widths, peaks["width"])
-    dip = np.asarray(peaks["nearby_dip"])
-    snr = np.asarray(peaks["snr"]) / np.where(dip > _ARTEFACT_DIP, dip / _TYPICAL_DIP, 1)
+    snr = np.asarray(peaks["snr"])
     predicted = expected_noise_peaks(meta)
     widths_prior = (
         np.exp(-0.5 * (np.log10(widths * meta["channel_kms"] / _TYPICAL_KMS) / _WIDTH_DEX) ** 2) + 1e-3
@@ -37,6 +35,7 @@ def estimate_reliability(peaks: Table) -> Table:
     result["reliability"] = reliability(
         snr, template, meta["threshold"], predicted, np.outer(sizes**-2.0, widths_prior)
     )
+    result["reliability"] *= 1 - sidelobe_chances(peaks, sizes[0])
     return result[snr > 0]
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.errors import CubeflowError
@@ -29,7 +28,6 @@ _MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in on
 _MOST_SECTIONS = 8
 _STEEP = 4  # a field with more contrast than this is measured again, once divided out
 _MOST_PASSES = 5
-_WIDE_BEAMS = 100
 
 
 class Levels(NamedTuple):
@@ -148,9 +146,4 @@ def _channel_levels(
     # Emission that fills a channel leaves few and shallow negatives, which is no sign of low noise.
     steadied = np.where(count < 0.4 * good.sum(1), np.maximum(steadied, trend), steadied)
     dead = (good.sum(1) == 0) | (steadied < trend - np.log(30))  # rounding errors in place of zeros
-    # A whole wide field that jumps for a channel or two is interference, whose noise cannot be measured.
-    share = np.where(dead, 0.5, count / np.maximum(good.sum(1), 1))
-    dead |= (abs(share - ndimage.median_filter(share, 7, mode="mirror")) > 0.3) & (
-        good.sum(1) > _WIDE_BEAMS * beam**2
-    )
     return raw, np.where(dead, np.nan, np.exp(steadied))
