@@ -116,6 +116,14 @@ def test_all_faults_for_any_tiling_and_in_a_reopened_run(tmp_path):
     np.testing.assert_array_equal(subtract_background(-cube, noise.with_background(-1)).values, -cleaned)
 
 
+@pytest.mark.parametrize("axis", [1, 2])
+def test_the_shadow_of_a_bright_source_is_filled_in(axis):
+    bright = 10 * GALAXY
+    shadow = -0.7 * ndimage.uniform_filter1d(bright, 31, axis)
+    left = shadow - cubeflow.measure_noise(cube_of(bright + shadow)).background(Box.whole(SHAPE))
+    assert (left**2).sum() < 0.05 * (shadow**2).sum()
+
+
 def test_an_absorber_survives_and_its_continuum_is_known():
     absorber = -15 * source(70, 60) * line(100, 5)
     cube = cube_of(absorber + source(70, 60) * (200 + 5 * np.sin(Z / 5)))

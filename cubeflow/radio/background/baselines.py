@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from cubeflow.core.boxes import Box, even
+from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.jit import jit
 from cubeflow.core.numerics.robust import first_axis_median
@@ -19,13 +20,12 @@ from cubeflow.engine.graph import Voxels
 from cubeflow.radio.background.continuum import fit_continuum, smoothed
 from cubeflow.radio.background.level import cloudy_segments, fit_level
 from cubeflow.radio.background.model import SCALE_CELLS, Continuum, Spots, Waves, scale_map
-from cubeflow.radio.background.segments import Reduced, coarse_scale, reduce_patch
+from cubeflow.radio.background.segments import Reduced, coarse_scale, patch_shape, reduce_patch
 from cubeflow.radio.background.spectrum import Band
 from cubeflow.radio.background.tuning import FILLED_BAND_KMS, SEGMENT_KMS, WIDE_BEAMS, WILD
 from cubeflow.radio.background.waves import coarse_step, fit_waves, has_waves
 from cubeflow.radio.matched.widths import widest_line_kms
 
-PATCH = 256  # pixels
 _FEWEST_SEGMENTS, _MOST_SEGMENTS = 24, 192
 _TASK_VOXELS = 2**26
 
@@ -53,12 +53,12 @@ class _Patch:
 
 def find_baselines(voxels: Voxels, geometry: Geometry, beam: float, fill: float | None) -> Baselines:
     """This reads the cube once."""
-    (channels, rows, columns), kms = voxels.shape, geometry.typical_channel_kms
+    channels, kms = voxels.shape[0], geometry.typical_channel_kms
     length = max(min(max(round(SEGMENT_KMS / kms), 4), channels // _FEWEST_SEGMENTS), 1)
     sections = -(-(channels // length) // _MOST_SEGMENTS)
     count = channels // length // sections
     edges = np.linspace(0, channels, sections * count + 1).round().astype(int)
-    patches = Box.whole(voxels.shape).split((channels, even(rows, PATCH), even(columns, PATCH)))
+    patches = Box.whole(voxels.shape).split((channels, *patch_shape(voxels.shape)))
     tasks = min(-(-patches[0].size // (sections * _TASK_VOXELS)), count)
     groups = [
         edges[first + group[0] : first + group[-1] + 2]
@@ -110,7 +110,13 @@ def _fit_patch(edges: np.ndarray, beam: float, kms: float, widest_kms: float, pa
         return _Patch(box, np.full(box.shape[0], np.nan))
     band = Band.of(shares, weights, kms, widest_kms)
     covered = (patch.steps[0] > 0) & ~dead_border(patch.steps, beam)
-    level = fit_level(patch.regions, shares, band, covered.sum() > WIDE_BEAMS * beam**2)
+    noise = patch.sigma / first_axis_median(patch.sigma)
+    level = fit_level(
+        patch.regions,
+        ndimage.median_filter(np.nan_to_num(noise), 5),
+        band,
+        covered.sum() > WIDE_BEAMS * beam**2,
+    )
     if box.shape[0] * kms < FILLED_BAND_KMS / 4:
         return _Patch(box, level)
     sigma = np.where(covered, patch.steps[0] / np.maximum(patch.steps[1], 1), np.float32(np.nan))

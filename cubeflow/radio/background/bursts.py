@@ -20,8 +20,8 @@ _SHORTEST = 2  # beams
 _BRIGHT = SOURCE_SNR + 0.4
 
 
-def bright_places(sums: np.ndarray, beam: float) -> Iterator[tuple[slice, int, int]]:
-    """The planes and the pixel of each compact peak in a block with zeros for blanks, strongest first."""
+def bright_places(sums: np.ndarray, beam: float) -> Iterator[tuple[float, slice, int, int]]:
+    """The S/N, the planes and the pixel of each compact peak in a block with zeros for blanks, strongest first."""
     step, taps = max(int(beam / 2), 1), gaussian_taps(beam / 2 / FWHM)
     smooth, places = correlate(sums, taps, taps, step), []
     for width in (1, 3):
@@ -33,15 +33,15 @@ def bright_places(sums: np.ndarray, beam: float) -> Iterator[tuple[slice, int, i
                 np.column_stack(np.broadcast_arrays(scores[z, y, x] / sigma[z], z, y, x, width // 2))
             )
     rows = np.concatenate([np.zeros((0, 5)), *places])
-    rows = rows[np.argsort(-rows[:, 0], kind="stable"), 1:].astype(int)
+    rows = rows[np.argsort(-rows[:, 0], kind="stable")].astype(int)
     while len(rows):
-        z, y, x, half = rows[0]
-        yield np.s_[max(z - half, 0) : z + half + 1], y * step, x * step
-        rows = rows[(abs(rows[:, :3] - (z, y, x)) > (3, *[4 * beam / step] * 2)).any(1)]
+        snr, z, y, x, half = rows[0]
+        yield snr, np.s_[max(z - half, 0) : z + half + 1], y * step, x * step
+        rows = rows[(abs(rows[:, 1:4] - (z, y, x)) > (3, *[4 * beam / step] * 2)).any(1)]
 
 
 @jit
-def _best_streak(image: np.ndarray, y: int, x: int, beam: float) -> tuple[float, float, float, float]:
+def best_streak(image: np.ndarray, y: int, x: int, beam: float) -> tuple[float, float, float, float]:
     """The angle, the sideways shift and the two ends of the line through a pixel with the greatest S/N."""
     (ny, nx), best, found = image.shape, 0.0, (0.0, 0.0, 0.0, 0.0)
     step, spacing = max(beam / 3, 1), np.pi / 36
@@ -81,7 +81,7 @@ def streak_image(
     The noise of `image` has this `correlation` by lag, and `beam` is a covariance in pixels.
     """
     size = FWHM * np.linalg.det(beam) ** 0.25
-    angle, shift, first, last = _best_streak(image, y, x, size)
+    angle, shift, first, last = best_streak(image, y, x, size)
     along, across = np.array([[np.sin(angle), np.cos(angle)], [np.cos(angle), -np.sin(angle)]])
     if last - first < _SHORTEST * FWHM * np.sqrt(along @ beam @ along):
         return None

@@ -3,38 +3,51 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
 
-from cubeflow.core.boxes import Box, even
+from cubeflow.core.boxes import Box
 from cubeflow.core.numerics.correlation import correlation_fwhm
 from cubeflow.core.numerics.filters import bin_weighted
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.radio.background.baselines import PATCH
 from cubeflow.radio.background.bursts import bright_places, burst_spectrum, streak_image
 from cubeflow.radio.background.model import Spots, Waves, scale_map
 from cubeflow.radio.background.segments import coarse_scale
-from cubeflow.radio.background.tuning import WILD
-from cubeflow.radio.background.waves import coarse_step, fit_waves, has_waves
+from cubeflow.radio.background.shadows import find_shadow
+from cubeflow.radio.background.tuning import MASK_SNR, WILD
+from cubeflow.radio.background.waves import fit_waves, has_waves
 from cubeflow.radio.noise.model import Noise
 
-_CHANNELS = 64
 _BINNING = 4  # channels, for the first look that most blocks need no more than
 _FINER = 0.85  # beams; gridding correlates a dish's noise over about 0.7, and an array's beam over 1 or more
 
 
-def find_interference(normalized: Voxels, noise: Noise, has_beam: bool) -> tuple[Spots, Waves]:
-    """This reads the cube once.
+def find_interference(
+    normalized: Voxels, noise: Noise, striped: dict[Box, bool], has_beam: bool
+) -> tuple[Spots, Waves]:
+    """`striped` cuts the cube into blocks, and says which `may_be_striped`. Only those need be read.
 
-    Bursts can be told from sources only if the header gives the beam, and the noise shows that the data hold
-    finer detail than that, as a gridded dish's do and an interferometer's do not.
+    A dish's cube is read whole, for its streaks. It is known by noise that holds finer detail than the
+    header's beam, as an interferometer's does not.
     """
-    has_bursts = has_beam and correlation_fwhm(noise.sky_correlation) < _FINER * noise.beam_pixels
-    boxes = Box.whole(noise.shape).split(list(map(even, noise.shape, (_CHANNELS, PATCH, PATCH))))
-    fit = partial(_fit, replace(noise.with_background(0), relative=None), has_bursts)
-    spots, waves = zip(*normalized.map("interference", fit, boxes), strict=True)
-    return Spots.join(spots), Waves.join(waves)
+    is_scanned = has_beam and correlation_fwhm(noise.sky_correlation) < _FINER * noise.beam_pixels
+    boxes = [box for box in striped if is_scanned or striped[box]]
+    fit = partial(_fit, replace(noise.with_background(0), relative=None), is_scanned)
+    parts = normalized.map("interference", fit, boxes, [striped[box] for box in boxes]) if boxes else []
+    return Spots.join([spots for spots, _ in parts]), Waves.join([waves for _, waves in parts])
+
+
+def may_be_striped(block: np.ndarray, levels: np.ndarray, beam: float) -> bool:
+    """A first look at a block, with the `levels` of its planes' noise."""
+    if np.count_nonzero(levels) < _BINNING**2:
+        return False
+    cells = _binned(block, step := max(round(beam + 0.1), 1), 1 / np.where(levels > 0, levels, np.inf))
+    cells = np.nan_to_num(cells, copy=False, posinf=0, neginf=0)
+    scale = ndimage.uniform_filter(np.minimum(abs(cells), 1e3 * step**2).mean(0), 2 * _BINNING + 1)
+    cells /= np.maximum(scale, 1e-3 * scale.max() + 1e-30)
+    return bool(cells.any()) and has_waves(cells, haar_modes(len(cells)), beam / step, by_pixel=False)
 
 
 def haar_modes(count: int) -> np.ndarray:
@@ -48,28 +61,29 @@ def haar_modes(count: int) -> np.ndarray:
     return modes / np.linalg.norm(modes, axis=1, keepdims=True)
 
 
-def _binned(block: np.ndarray, step: int = 1) -> np.ndarray:
+def _binned(block: np.ndarray, step: int = 1, weights: ArrayLike = 1) -> np.ndarray:
     factors = _BINNING, step, step
     sums = np.empty(Box.whole(block.shape).coarsen(factors).shape, "float32")
-    bin_weighted(block, np.ones(len(block), "float32"), factors, sums)
+    bin_weighted(block, np.full(len(block), weights, "float32"), factors, sums)
     return sums
 
 
-def _fit(noise: Noise, has_bursts: bool, read: ReadBox, box: Box, _: None) -> tuple[Spots, Waves]:
+def _fit(noise: Noise, is_scanned: bool, read: ReadBox, box: Box, is_striped: bool) -> tuple[Spots, Waves]:
     channel, beam = np.nan_to_num(noise.channel[box.slices[0]]), noise.beam_pixels
-    if np.count_nonzero(channel) < _BINNING**2:
+    if not channel.any():
         return Spots(), Waves()
-    block, step, waves = read(box), coarse_step(beam), Waves()
+    block, waves = read(box), Waves()
     unit = np.full((1, *box.shape[1:]), channel.max(), "float32")
     sigma = 1 / noise.divide(unit, (box.start[0] + int(channel.argmax()), *box.start[1:]))[0]
     spots = [
         Spots.one(
-            box.start + corner, (spectrum * channel)[None], (image * np.nan_to_num(sigma[pixels]))[None]
+            np.add(box.start, (0, pixels[0].start, pixels[1].start)),
+            spectra * channel,
+            maps * np.nan_to_num(sigma[pixels]),
         )
-        for corner, pixels, spectrum, image in (_bursts(block, noise) if has_bursts else ())
+        for pixels, spectra, maps in (_streaks(block, noise) if is_scanned else ())
     ]
-    cells = _binned(block, step)
-    if cells.any() and has_waves(cells, haar_modes(len(cells)), beam / step, by_pixel=False):
+    if is_striped and np.isfinite(block).any():
         scale, modes = coarse_scale(sigma), haar_modes(len(block))
         block *= np.minimum(sigma / scale_map(scale, sigma.shape), WILD)
         good = np.isfinite(block)
@@ -79,15 +93,24 @@ def _fit(noise: Noise, has_bursts: bool, read: ReadBox, box: Box, _: None) -> tu
     return Spots.join(spots), waves
 
 
-def _bursts(block: np.ndarray, noise: Noise) -> Iterator[tuple[Any, ...]]:
-    """Subtract each from a normalised block, and give its corner, its pixels, its spectrum and its image."""
-    sums = _binned(block)
-    for planes, y, x in bright_places(sums, noise.beam_pixels):
-        channels = np.s_[planes.start * _BINNING : planes.stop * _BINNING]
-        streak = streak_image(sums[planes].sum(0), y, x, noise.beam_covariance, noise.sky_correlation)
-        if streak is not None:
-            pixels, image = streak
-            if (spectrum := burst_spectrum(np.nan_to_num(block[:, *pixels]), image, channels)).any():
-                block[:, *pixels] -= np.multiply.outer(spectrum, image)
-                sums[:, *pixels] = _binned(np.ascontiguousarray(block[:, *pixels]))
-                yield np.array([0, pixels[0].start, pixels[1].start]), pixels, spectrum, image
+def _streaks(block: np.ndarray, noise: Noise) -> Iterator[tuple[tuple[slice, ...], np.ndarray, np.ndarray]]:
+    """Subtract each burst and shadow from a normalised block, and give its pixels, spectra and maps."""
+    sums, beam = _binned(block), noise.beam_pixels
+    for snr, planes, y, x in bright_places(sums, beam):
+        image, found = sums[planes].sum(0), None
+        if burst := streak_image(image, y, x, noise.beam_covariance, noise.sky_correlation):
+            pixels, shape = burst
+            channels = np.s_[planes.start * _BINNING : planes.stop * _BINNING]
+            found = (
+                pixels,
+                burst_spectrum(np.nan_to_num(block[:, *pixels]), shape, channels)[None],
+                shape[None],
+            )
+        elif snr > 2 * MASK_SNR:
+            lines = np.flatnonzero(sums[:, y, x] > sums[:, y, x].max() / 4)
+            found = find_shadow(block, sums[lines].sum(0), y, x, beam, max(noise.sky_correlation.sum(), 1))
+        if found and found[1].any():
+            pixels, spectra, maps = found
+            block[:, *pixels] -= np.tensordot(spectra.T, maps, 1)
+            sums[:, *pixels] = _binned(np.ascontiguousarray(block[:, *pixels]))
+            yield found

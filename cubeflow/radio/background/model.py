@@ -66,6 +66,8 @@ class _Boxed:
 
     def subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> None:
         """In place. Flagged zeros stay zero."""
+        if not len(self):
+            return
         held = Box.of(origin, np.add(origin, block.shape))
         for at, box, shared in self._within(held):
             channels, rows, columns = shared.within(box)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from cubeflow.core.boxes import Box
+from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.numerics.jit import jit
 from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.detection.bad_voxels import without_constant_planes
@@ -13,7 +13,8 @@ from cubeflow.engine.graph import ReadBox
 from cubeflow.radio.background.model import SCALE_CELLS
 from cubeflow.radio.background.tuning import WILD
 
-REGIONS = 8  # along a side of the patch, at most
+_PATCH = 256  # pixels, the side of a square of a patch's area
+_REGIONS = 8  # along a side of the patch, at most
 _SLAB_VOXELS = 2**21
 
 
@@ -35,10 +36,16 @@ class Reduced(NamedTuple):
         return cls(boxes[0].union(boxes[-1]), np.sum(steps, 0), *along)
 
 
+def patch_shape(shape: Triple, multiple: int = 1) -> tuple[int, int]:
+    """The rows and columns of the patches of a cube. Long rows are quicker to read from a file."""
+    columns = even(shape[2], 2 * _PATCH, multiple)
+    return even(shape[1], _PATCH**2 // min(columns, shape[2]), multiple), columns
+
+
 def reduce_patch(fill: float | None, beam: float, read: ReadBox, box: Box, edges: np.ndarray) -> Reduced:
     """`edges` are the channels at which the box's segments start and stop."""
     count, (_, ny, nx) = len(edges) - 1, box.shape
-    sides = tuple(max(-(-size // REGIONS), round(2 * beam)) for size in (ny, nx))
+    sides = tuple(max(-(-size // _REGIONS), round(2 * beam)) for size in (ny, nx))
     stride = int(np.clip(box.shape[0] // 128, 2, 8))
     means, steps, parts = np.empty((count, ny, nx), "float32"), np.zeros((2, ny, nx), "float32"), []
     for group in np.array_split(np.arange(count), min(-(-box.size // _SLAB_VOXELS), -(-count // 2))):
@@ -57,7 +64,7 @@ def reduce_patch(fill: float | None, beam: float, read: ReadBox, box: Box, edges
 
 def _channel_sigma(block: np.ndarray) -> np.ndarray:
     """The smaller spread of a channel's differences from its two neighbours; NaN if it has none."""
-    sample = block[:, :: 1 + block.shape[1] // 16, :: 1 + block.shape[2] // 16].reshape(len(block), -1).T
+    sample = block[:, :: 1 + block.shape[1] // 12, :: 1 + block.shape[2] // 12].reshape(len(block), -1).T
     sample = np.where(np.isfinite(sample) & (sample != 0), sample, np.float32(np.nan))
     known, sigma = np.isfinite(sample).any(0), np.full(len(block), np.nan, "float32")
     steps = np.diff(sample[:, known])

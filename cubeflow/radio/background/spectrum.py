@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from cubeflow.radio.background.lines import find_lines, fit_between_lines, with_wings
 from cubeflow.radio.background.tuning import BASELINE_COST, FILLED_BAND_KMS, FOLLOW_UP, LINE_COST, OUTLIER
 
-_POLYNOMIALS = 3  # the first modes, since cosines are slow to add up to a slope or a bow
+POLYNOMIALS = 3  # the first modes, since cosines are slow to add up to a slope or a bow
 _STRAIGHT = 2
 _ROUNDS = 3
 
@@ -21,6 +21,7 @@ class Band:
 
     modes: np.ndarray  # (mode, segment)
     spectra: np.ndarray  # (mode, channel), whose means over the segments are `modes`
+    shares: np.ndarray  # (segment, channel), which turn channels into the means of segments
     centres: np.ndarray  # of the segments, from 0 to 1
     weights: np.ndarray  # of the segments, near 1
     widest: int  # segments; of a line
@@ -28,19 +29,20 @@ class Band:
 
     @classmethod
     def of(cls, shares: np.ndarray, weights: np.ndarray, channel_kms: float, widest_kms: float) -> Self:
-        """`shares`, of shape (segment, channel), turn channels into the means of segments."""
         count, channels = shares.shape
         centres = shares @ np.arange(channels)
         # The cosines run on through a gap in the band as if it were not there.
         knots = np.r_[1.5 * centres[0] - centres[1] / 2, centres, 1.5 * centres[-1] - centres[-2] / 2]
         phase = np.interp(np.arange(channels), knots, np.r_[0, np.arange(count) + 0.5, count]) / count
         spectra = np.cos(np.pi * np.outer(np.arange(count), phase), dtype="float32").astype(float)
-        spectra[:_POLYNOMIALS] = np.linspace(-1, 1, channels) ** np.arange(_POLYNOMIALS)[:, None]
+        spectra[:POLYNOMIALS] = np.linspace(-1, 1, channels) ** np.arange(POLYNOMIALS)[:, None]
         modes, mixing = np.linalg.qr(shares @ spectra.T)
         segment_kms = channel_kms * np.median(np.diff(centres))
         widest, may_be_filled = round(widest_kms / segment_kms), count * segment_kms < FILLED_BAND_KMS
         spectra = np.linalg.inv(mixing.T) @ spectra
-        return cls(modes.T.copy(), spectra, centres / channels, weights, max(widest, 1), may_be_filled)
+        return cls(
+            modes.T.copy(), spectra, shares, centres / channels, weights, max(widest, 1), may_be_filled
+        )
 
 
 class Baseline(NamedTuple):
@@ -75,7 +77,8 @@ def fit_baseline(values: np.ndarray, weights: np.ndarray, band: Band) -> Baselin
     rest, free = values - straight @ band.modes[: len(straight)], (with_wings(signs) == 0) & (weights > 0)
     if not band.may_be_filled:
         between = rest * free / np.sqrt(max(free.mean(), 1e-9))
-        if chance_of((band.modes @ (between * np.sqrt(weights))) ** 2) < FOLLOW_UP:
+        least = FOLLOW_UP**0.5 if len(straight) else FOLLOW_UP  # wiggles are likelier on known continuum
+        if chance_of((band.modes @ (between * np.sqrt(weights))) ** 2) < least:
             starts, cost = [(between, LINE_COST), (rest, LINE_COST), (rest, 0)], np.inf
         else:
             is_wavy = _crests(-rest * abs(signs)) > 1 or _crests(rest - np.average(rest, weights=weights)) > 2
@@ -111,7 +114,7 @@ def _standing_wave(values: np.ndarray, band: Band) -> np.ndarray:
     """The cosine and the sine of the period that stands out from its neighbours; no rows if none does."""
     power = (band.modes @ values) ** 2
     around = np.maximum(ndimage.median_filter(power, 15, mode="mirror") / special.chdtri(1, 0.5), 1)
-    mode = _POLYNOMIALS + np.argmax((power / around)[_POLYNOMIALS:])
+    mode = POLYNOMIALS + np.argmax((power / around)[POLYNOMIALS:])
     if power[mode] < around[mode] * OUTLIER**2:
         return np.zeros((0, len(values)))
     # Gaps in the band raise the number of cycles from end to end.

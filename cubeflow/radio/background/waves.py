@@ -90,14 +90,16 @@ def _gains(power: np.ndarray, sectors: _Sectors, filled: float, floors: np.ndarr
     floor holds a background in all cells, as far as they exceed that.
     """
     means = (sectors.means @ power.reshape(len(power), -1).T).T
-    noise, rings = first_axis_median(means.T)[:, None] + np.float32(1e-30), np.empty_like(means)
+    noise = first_axis_median(means.T)[:, None] + np.float32(1e-30)
+    alarm, follow_up = (_limits(sectors, filled, chance) for chance in (ALARM, FOLLOW_UP))
+    rings = np.empty_like(means)
     for ring in sectors.rings:
         rings[:, ring] = np.maximum(first_axis_median(means[:, ring].T)[:, None], noise)
-    alarm, follow_up = (_limits(sectors, filled, chance) for chance in (ALARM, FOLLOW_UP))
-    cells = power > (rings * np.float32(special.chdtri(1, ALARM))).take(sectors.of_cell, 1)
-    found = np.flatnonzero(
-        (means > rings * alarm).any(1) | (cells & sectors.tested).any((1, 2)) | (floors > 0)
-    )
+    found, limit = (means > rings * alarm).any(1) | (floors > 0), special.chdtri(1, ALARM)
+    image, row, column = np.nonzero(power > noise[..., None] * np.float32(limit))
+    is_single = power[image, row, column] > limit * rings[image, sectors.of_cell[row, column]]
+    found[image[is_single & sectors.tested[row, column]]] = True
+    found = np.flatnonzero(found)
     # A pattern's ends leak into the cells around it, so from here on the measure is the noise alone.
     power, means, noise = power[found], means[found], np.where(floors > 0, floors, noise[:, 0])[found, None]
     is_excess = (means > noise * follow_up) | (floors[found, None] > 0)
@@ -130,7 +132,7 @@ def _excesses(images: np.ndarray, beam: float) -> np.ndarray:
 
 
 def coarse_step(beam: float) -> int:
-    """The pixels to a side of the cells on which a first look is taken."""
+    """The pixels to a side of the cells on which baselines are first sought."""
     return max(round(beam / 1.6), 1)
 
 

@@ -50,10 +50,12 @@ def measure_radio_noise(
         )
     # A source is as wide as the beam, so its neighbours hold at least this share of its peak.
     sharpest = 0.02 if covariance is None else min(0.5 ** (1 + 0.72 / np.linalg.eigvalsh(covariance)[1]), 0.3)
-    noise, filled = measure_levels(flat, noise, beam, sharpest)
+    noise, filled, striped = measure_levels(flat, noise, beam, sharpest)
     noise = _with_correlations(cube, noise, filled, beam, covariance)
     if continuum:
-        bursts, stripes = find_interference(normalized_voxels(cube, noise), noise, covariance is not None)
+        bursts, stripes = find_interference(
+            normalized_voxels(cube, noise), noise, striped, covariance is not None
+        )
         noise = replace(noise, bursts=bursts, stripes=stripes)
         if len(bursts) or len(stripes):
             noise = _with_correlations(cube, noise, filled, noise.beam_pixels, covariance)

@@ -19,11 +19,13 @@ from cubeflow.detection.bad_voxels import (
     without_constant_planes,
 )
 from cubeflow.engine.graph import ReadBox, Voxels
+from cubeflow.radio.background.interference import may_be_striped
 from cubeflow.radio.background.model import Continuum
+from cubeflow.radio.background.segments import patch_shape
 from cubeflow.radio.noise.block_statistics import block_levels
 from cubeflow.radio.noise.model import Noise
 
-_BLOCK = (64, 256, 256)
+_PLANES = 64  # of a block
 _MOST_CELLS = 2**19  # of the field, summed over blocks; a quarter of that in one map
 _MOST_SECTIONS = 8
 _STEEP = 4  # a field with more contrast than this is measured again, once divided out
@@ -35,6 +37,7 @@ class Levels(NamedTuple):
 
     noise: Noise  # with its `channel`, `field` and `spikes`
     filled: list[Box]  # the blocks that hold the most data
+    striped: dict[Box, bool]  # whether each block may hold stripes
 
 
 class _Sums(NamedTuple):
@@ -42,21 +45,22 @@ class _Sums(NamedTuple):
     cells: np.ndarray
     activity: np.ndarray
     spikes: np.ndarray
+    may_be_striped: bool
 
 
 def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> Levels:
     """A voxel is a spike if its neighbours are all below `sharpest` times its value."""
     nz, ny, nx = flat.shape
-    planes = even(nz, _BLOCK[0])
+    planes = even(nz, _PLANES)
     slabs = -(-nz // planes)
     cell = max(round(beam / 2), 2, math.ceil(math.sqrt(max(slabs, 4) * ny * nx / _MOST_CELLS)))
-    boxes = Box.whole(flat.shape).split((planes, even(ny, _BLOCK[1], cell), even(nx, _BLOCK[2], cell)))
+    boxes = Box.whole(flat.shape).split((planes, *patch_shape(flat.shape, cell)))
     section = planes * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
     field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)
     noise = replace(noise, field=field, cell=(section, cell, cell))
     for done in range(_MOST_PASSES):
         divisor = replace(noise, continuum=Continuum.none()) if done else None
-        sums = flat.map("noise", partial(_block_sums, noise, divisor, sharpest), boxes)
+        sums = flat.map("noise", partial(_block_sums, noise, divisor, beam, sharpest), boxes)
         spikes = np.unique(np.concatenate([noise.spikes, *(each.spikes for each in sums)]), axis=0)
         noise = replace(noise, spikes=spikes)
         if not done and (dead := _dead_cells(boxes, sums, cell, beam)).any():
@@ -68,16 +72,18 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
             break
     share = np.array([each.planes[2].sum() / box.size for box, each in zip(boxes, sums, strict=True)])
     filled = [boxes[at] for at in np.flatnonzero(share >= share.max() / 2)]
-    return Levels(replace(noise, channel=channel), filled)
+    striped = {box: each.may_be_striped for box, each in zip(boxes, sums, strict=True)}
+    return Levels(replace(noise, channel=channel), filled, striped)
 
 
 def _block_sums(
-    noise: Noise, divisor: Noise | None, sharpest: float, read: ReadBox, box: Box, _: None
+    noise: Noise, divisor: Noise | None, beam: float, sharpest: float, read: ReadBox, box: Box, _: None
 ) -> _Sums:
     block = noise.clean(without_constant_planes(read(box)), box.start)
     planes, pixels = block_levels(block if divisor is None else divisor.divide(block, box.start))
     spikes = find_spikes(block, planes[0], planes[3], sharpest) + box.start
-    return _Sums(planes, bin_map(pixels, noise.cell[1]), bin_map(activity(block), noise.cell[1]), spikes)
+    cells, active = (bin_map(each, noise.cell[1]) for each in (pixels, activity(block)))
+    return _Sums(planes, cells, active, spikes, may_be_striped(block, planes[0], beam))
 
 
 def _dead_cells(boxes: list[Box], sums: list[_Sums], cell: int, beam: float) -> np.ndarray:
@@ -115,7 +121,7 @@ def _fit(boxes: list[Box], sums: list[_Sums], noise: Noise, beam: float) -> tupl
         )
     raw, channel = _channel_levels(level, negatives, good, beam)
     steps = np.zeros((len(noise.field), 2, 2, *noise.field.shape[1:]))
-    for box, (planes, cells, _, _) in zip(boxes, sums, strict=True):
+    for box, (planes, cells, *_) in zip(boxes, sums, strict=True):
         if planes[1].any():
             scale = np.average(planes[0] / np.nan_to_num(raw[box.slices[0]], nan=1), weights=planes[1])
             where: Any = (box.start[0] // noise.cell[0], ..., *box.coarsen(noise.cell).slices[1:])

@@ -52,7 +52,7 @@ class Noise:
     fill : float or None
         A value that stands for a blank, though the header does not say so.
     sources, bursts : Spots
-        The continuum sources, and the streaks of interference.
+        The continuum sources, and the bursts of interference and shadows of sources along scans.
     baselines, stripes : Waves
         What covers the field: smooth along the band, and within a few channels.
     """
@@ -155,7 +155,7 @@ class Noise:
             f"continuum in {len(self.continuum)} pixels": len(self.continuum),
             f"baselines across the field in {self.baselines.channels} channels": len(self.baselines),
             f"stripes or fringes in {self.stripes.channels} channels": len(self.stripes),
-            f"{len(self.bursts)} streaks of interference": len(self.bursts),
+            f"{len(self.bursts)} bursts or shadows along scans": len(self.bursts),
             f"{len(self.spikes)} bad voxels": len(self.spikes),
         }
         return [text for text, is_there in parts.items() if is_there]
