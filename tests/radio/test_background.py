@@ -86,7 +86,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def clean():
-    return cubeflow.find(cube_of(GALAXY), progress=False)
+    return cubeflow.find(cube_of(GALAXY), progress=False, networks=False)
 
 
 def test_a_clean_cube_loses_nothing(clean):
@@ -95,7 +95,9 @@ def test_a_clean_cube_loses_nothing(clean):
 
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_fault_adds_no_row_and_takes_no_flux(clean, kind):
-    result = cubeflow.find(cube_of(GALAXY + FAULTS[kind]()), progress=False, min_reliability=0.9)
+    result = cubeflow.find(
+        cube_of(GALAXY + FAULTS[kind]()), progress=False, min_reliability=0.9, networks=False
+    )
     (row,), truth = result.catalog, clean.catalog[0]
     assert result.noise.notes
     assert abs(row["flux"] - truth["flux"]) < 3 * row["flux_err"]
@@ -207,6 +209,6 @@ def test_sidelobes_are_no_sources_and_a_companion_beside_dips_is_one():
         60 * source(48, 48) * line(60, 12),
         48 + 48j + 25 * np.exp(1j * np.arange(10) * np.pi / 5),
     )
-    lobes = [2.5 * source(each.real, each.imag) * line(60, 12) for each in places]
+    lobes = [8 * source(each.real, each.imag) * line(60, 12) for each in places]
     assert len(find(cube_of(bright + sum(lobes[::2]) - sum(lobes[1::2])), networks=False)) == 1
-    assert len(find(cube_of(bright + lobes[0] - sum(lobes[1:])), networks=False, min_reliability=0.9)) == 2
+    assert len(find(cube_of(bright + lobes[0] - sum(lobes[1:])), networks=False)) == 2

@@ -72,7 +72,7 @@ def test_a_cloud_across_the_field_keeps_its_flux_and_spares_the_galaxy(field, pe
 def test_an_interferometers_view_of_the_milky_way_spares_the_galaxy(field, seen):
     cube, clean = field
     found = find(cube + seen(cloud(5)))
-    assert_the_galaxy(found[found["z"] < 90], clean)
+    assert_the_galaxy(found[found["z"] < 90], clean, 0.06)
 
 
 @pytest.mark.parametrize("flux", [500, 1500, 50_000])

@@ -21,7 +21,7 @@ _BRIGHT = SOURCE_SNR + 0.4
 
 
 def bright_places(sums: np.ndarray, beam: float) -> Iterator[tuple[float, slice, int, int]]:
-    """The S/N, the planes and the pixel of each compact peak in a block with zeros for blanks, strongest first."""
+    """The S/N, planes and pixel of each compact peak in a block with zeros for blanks, strongest first."""
     step, taps = max(int(beam / 2), 1), gaussian_taps(beam / 2 / FWHM)
     smooth, places = correlate(sums, taps, taps, step), []
     for width in (1, 3):

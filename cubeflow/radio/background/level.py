@@ -57,9 +57,11 @@ def fit_level(regions: np.ndarray, noise: np.ndarray, band: Band, is_wide: bool)
         scores, excess = (regions - line[:, None]) / sigma, (level - line) / error
         if not is_wide or not _is_shared(np.where(outlying, 0, scores), excess, widening):
             return line
-        # A cloud is positive, and its structure is a fair share of its level.
+        # A cloud is positive, and its structure is a fair share of its level. One that is fainter than the
+        # troughs are deep does less harm than a gap in the level would.
         uneven = _unevenness(sums, scatter, widening, scores) * sigma.min(1)
-        usable = (uneven == 0) | (level <= line) | (uneven < LINE_CONTRAST / 2 * (level - line))
+        harmless = np.maximum(LINE_CONTRAST * (level - line), np.nanpercentile(line - level, 90)) / 2
+        usable = (level <= line) | (uneven <= harmless)
         level = np.where(usable, level, np.nan)
         if not _is_shared(np.where(outlying, 0, scores) * usable[:, None], excess * usable, widening):
             return line

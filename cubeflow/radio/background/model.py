@@ -1,6 +1,6 @@
 """The parts of a fitted background. Each is a few flat arrays, and can be subtracted from any block."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self
@@ -129,7 +129,7 @@ def _inverse_transforms(waves: Waves, at: int) -> np.ndarray:
     return np.multiply(maps, scale_map(waves.scales[at], sky), out=maps)
 
 
-def scale_map(scale: np.ndarray, sky: Sequence[int]) -> np.ndarray:
+def scale_map(scale: np.ndarray, sky: Iterable[int]) -> np.ndarray:
     """A coarse noise map at the pixels of its patch."""
     ny, nx = map(int, sky)
     return sample_grid(scale, (0, 0, 0), (1, ny, nx), (1, -(-ny // SCALE_CELLS), -(-nx // SCALE_CELLS)))
