@@ -150,3 +150,11 @@ def test_infrared_lines_are_named(redshift, lines):
     result = cubeflow.find(cubeflow.open_cube(data, header), progress=False)
     assert list(result.catalog["redshift"]) == pytest.approx([redshift], rel=1e-3, abs=1e-4)
     assert set(result.lines["name"]) == set(lines)
+
+
+def test_a_listed_neighbour_gets_none_of_an_emitters_flux():
+    cube, _ = field([{"x": 10, "y": 12, "z": 100, "flux": 3000}], planes=200, sky_lines=0)
+    listed = {"x": [13, 10], "y": [12.1, 12], "z": [100, 100]}
+    neighbour, emitter = cubeflow.measure(cube, listed, progress=False).catalog
+    assert abs(neighbour["flux"]) < 3 * neighbour["flux_err"] < 300
+    assert emitter["flux"] == pytest.approx(3000, rel=0.1)

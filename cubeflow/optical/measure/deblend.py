@@ -12,15 +12,18 @@ from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw
 
 _SAME = 0.4  # seeing discs; nearer places are one source
+_LEAST_SINGULAR = 0.05  # of M; in a crowd that the data cannot part, errors rise no further than this allows
 _WINGS = 3  # FWHM
 _MOST_NEIGHBOURS = 12
 
 
 def overlaps(noise: OpticalNoise, sites: np.ndarray, fwhm: float, beta: float) -> sparse.csr_array:
-    """M, for `sites` with a `centre`, a `size`, a half-light `radius` and the `reach` of their stamps."""
+    """M, for those of `sites_of` that share `planes`."""
     sampling, count = noise.sampling, len(sites)
     places, weights = sites["centre"] * noise.stretch, np.nan_to_num(noise.field**-2.0)
     distances, nearest = spatial.KDTree(places).query(places, range(1, min(_MOST_NEIGHBOURS + 1, count) + 1))
+    first, last = sites["planes"].T
+    distances[(first[nearest] > last[:, None]) | (last[nearest] < first[:, None])] = np.inf
     same = np.where(distances < _SAME * noise.moffat(noise.shape[0] // 2)[0], nearest, count).min(1)
     profiles = [galaxy_profile(fwhm, beta, radius) for radius in sites["radius"]]
     entries = [(1.0, at, at) for at in range(count)]
@@ -52,6 +55,7 @@ def unmix(spectra: np.ndarray, mixing: sparse.csr_array) -> None:
         if len(group) > 1:
             # No row names a place that repeats another, and M is nearly symmetric.
             local = [[shares[i].get(j, shares[j].get(i, 0)) for j in group] for i in group]
-            inverse = np.linalg.pinv(np.array(local))[group == at][0]
-            spectra[0, at] += inverse @ blended[group] - blended[at]
-            spectra[1, at] *= np.sqrt(max(inverse[group == at][0], 1))
+            left, singular, right = np.linalg.svd(np.array(local))
+            own, singular = right[:, group == at].ravel(), np.maximum(singular, _LEAST_SINGULAR)
+            spectra[0, at] += left @ (own / singular) @ blended[group] - blended[at]
+            spectra[1, at] *= np.sqrt(max(own**2 @ (1 / singular), 1))

@@ -39,18 +39,21 @@ def spectral_lags(noise: OpticalNoise) -> np.ndarray:
 def profile_spectra(
     cube: xr.DataArray, noise: OpticalNoise, places: np.ndarray, size: np.ndarray, reach: np.ndarray
 ) -> tuple[list[Spectrum], np.ndarray]:
-    """`extract_spectra` within `reach` planes of each (z, y, x), in line flux if that is known; and flags."""
+    """Deblended spectra within `reach` planes of each (z, y, x), in line flux if that is known; and flags."""
     scale = plane_fluxes(Geometry.of(cube), noise)
-    scale, batch, spectra = np.ones(len(cube)) if scale is None else scale, _BATCH_VALUES // len(cube), []
-    for first in range(0, len(places), batch):
-        rows = slice(first, first + batch)
+    scale, batch = np.ones(len(cube)) if scale is None else scale, _BATCH_VALUES // len(cube)
+    spectra, order = {}, np.argsort(places.T[1], kind="stable")  # neighbours share a batch
+    for rows in (order[first : first + batch] for first in range(0, len(places), batch)):
         z, y, x = places[rows].T
-        whole = extract_spectra(cube, noise, {"x": x, "y": y, "size": size[rows]})
         ends = np.clip([np.ceil(z - reach[rows]), np.floor(z + reach[rows]) + 1], 0, len(cube)).astype(int)
-        for flux, error, start, stop in zip(whole.flux.values, whole.error.values, *ends, strict=True):
-            spectra.append(Spectrum(start, *((each * scale)[start:stop].copy() for each in (flux, error))))
+        listed = {"x": x, "y": y, "size": size[rows], "planes": ends.T}
+        whole = extract_spectra(cube, noise, listed, deblend=True)
+        for row, *pair, start, stop in zip(rows, whole.flux.values, whole.error.values, *ends, strict=True):
+            spectra[row] = Spectrum(start, *((each * scale)[start:stop].copy() for each in pair))
     inward = np.minimum(places[:, 1:], np.subtract(cube.shape[1:], 1) - places[:, 1:]) + 0.5
-    return spectra, Flag.SKY_EDGE * ((inward * noise.sampling.sides).min(1) < size)
+    return [spectra[row] for row in sorted(spectra)], Flag.SKY_EDGE * (
+        (inward * noise.sampling.sides).min(1) < size
+    )
 
 
 def sum_line_masks(cube: xr.DataArray, masks: Masks, noise: OpticalNoise) -> Table:

@@ -22,7 +22,6 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
 from cubeflow.optical.redshift.host import with_hosts
 
-_BRIGHT_SNR = 300  # in white light
 _LEAST_RELIABILITY = 0.04  # other lines seldom lift a less reliable peak
 
 
@@ -35,7 +34,7 @@ def measure_lines(
     continuum: Table | None = None,
     refine: bool = True,
 ) -> tuple[Table, Table]:
-    """Group emission lines into objects, find their redshifts and fainter lines, and measure them.
+    """Give white-light objects and emitters their redshifts, find their fainter lines, and measure them.
 
     Parameters
     ----------
@@ -60,17 +59,13 @@ def measure_lines(
         raise CubeflowError(f"lines lacks the columns {sorted(missing)}")
     if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():
         raise CubeflowError(f"lines must lie in the band, of {cube.shape[0]} planes")
-    continuum = find_continuum_sources(cube, noise) if continuum is None else continuum
-    continuum = continuum.copy()
+    continuum = find_continuum_sources(cube, noise) if continuum is None else continuum.copy()
     for axis, length in zip("yx", noise.shape[1:], strict=True):
         continuum[axis] = np.clip(continuum[axis], -0.5, length - 0.5)
     peaks = lines[np.argsort(-np.asarray(lines["snr"]), kind="stable")]
     seeing = noise.moffat(peaks["z"])[0]
     peaks["size"] = np.maximum(peaks["size"], seeing) if "size" in peaks.colnames else 1.2 * seeing
     peaks["host"], rate = line_rate(noise, continuum, peaks)
-    # On a bright galaxy the roughness favours small templates, so its own size is the better guess.
-    wide = np.append(np.where(continuum["snr"] > _BRIGHT_SNR, continuum["size"], 0), 0)[peaks["host"]]
-    peaks["size"] = np.maximum(peaks["size"], np.minimum(wide, 2 * seeing) * (peaks["snr"] > 15) * refine)
     rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
     peaks["host_odds"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
     worth = peaks["reliability"] * np.exp(peaks["host_odds"]) >= min(_LEAST_RELIABILITY, min_reliability)

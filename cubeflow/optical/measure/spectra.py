@@ -18,7 +18,9 @@ from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw, weighted_spectra
 
 _CELL = (960, 128, 128)
-_SITE = np.dtype([("centre", float, 2), ("size", float), ("radius", float), ("reach", float, 2)])
+_SITE = np.dtype(
+    [("centre", float, 2), ("size", float), ("radius", float), ("reach", float, 2), ("planes", float, 2)]
+)
 _REACH = 1.4  # of a source's FWHM
 _WIDEST = 6  # seeing discs
 FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
@@ -40,7 +42,8 @@ def extract_spectra(
         Keep the continuum. Sky residuals are always removed.
     deblend : bool
         Fit overlapping sources together, so that none holds another's light. Their errors rise. Places
-        within 0.4 seeing discs count as one source.
+        within 0.4 seeing discs count as one source. A column of `planes`, as (first, last), limits this
+        to sources whose ranges overlap.
 
     Returns
     -------
@@ -107,6 +110,7 @@ def sites_of(noise: OpticalNoise, positions: Any) -> np.ndarray:
     sites["centre"], sites["size"] = centres, np.clip(np.nan_to_num(size), seeing, _WIDEST * seeing)
     sites["radius"] = half_light_radius(sites["size"], seeing)
     sites["reach"] = np.ceil(_REACH * sites["size"][:, None] / noise.stretch)
+    sites["planes"] = positions["planes"] if "planes" in positions.keys() else (0, planes)  # noqa: SIM118
     return sites
 
 

@@ -14,7 +14,7 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import shared_light
 from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.evidence import MEASURABLE
-from cubeflow.optical.redshift.host import Host
+from cubeflow.optical.redshift.host import CENTRAL, UNLISTED, Host
 from cubeflow.optical.redshift.identify import NAMED, Identifier, Identity
 from cubeflow.optical.redshift.line_profiles import PLAIN, Fit
 from cubeflow.optical.redshift.ratios import LEADERS, NAMES
@@ -78,21 +78,15 @@ class Grouper:
         self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
         self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
         self.identifier, self.updates_odds = Identifier(noise), "line_density" in peaks.meta
-        self.kms, self.lsf, self.seeing = (
-            abs(noise.sampling.kms),
-            noise.sampling.lsf_kms,
-            noise.moffat(self.z)[0],
-        )
+        self.kms, self.lsf = abs(noise.sampling.kms), noise.sampling.lsf_kms
+        self.seeing = noise.moffat(self.z)[0]
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
         self.distance = noise.distance
-        self.hosts, self.taken = np.asarray(peaks["host"]), {row for row in fitted if fitted[row].is_named}
-        self.fitted, self.is_own, self.is_part = (
-            fitted,
-            np.asarray(peaks["is_own"]),
-            np.asarray(peaks["is_part"]),
+        self.hosts, self.is_own, self.is_part, self.most_odds = (
+            np.asarray(peaks[name]) for name in ("host", "is_own", "is_part", "most_odds")
         )
-        self.on_hosts: dict[int, Emitter] = {}
-        self.most_odds = np.asarray(peaks["most_odds"])
+        self.fitted, self.on_hosts = fitted, dict[int, Emitter]()
+        self.taken = {row for row in fitted if fitted[row].is_named}  # they lift no further peak
         self.continuum_scatter = np.asarray(peaks["continuum_scatter"])
         self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
@@ -156,6 +150,7 @@ class Grouper:
         assert identity is not None
         same = (self.hosts == host) & ~self.is_own & (abs(self.z - self.z[at]) < self._planes(identity.fit))
         alone = self.odds[same].max(initial=-np.inf)
+        self.free[np.flatnonzero(same)[:1]] = False
         guided = alone < special.logit(_FOUND) and self.snr[at] < _OBVIOUS
         leader = Line("", identity.fit, self.fitted[host].own.snr, max(self.odds[at], alone), guided)
         emitter = self.on_hosts[host] = Emitter(
@@ -268,5 +263,5 @@ class Grouper:
                 if self.free[peak] and share * line.snr > 0.5:
                     self.leaks[peak].append((line.fit, share * line.snr))
         if leader.name and leader.snr > _RICH_SNR:
-            faint = peaks[(distance < 0.35 * emitter.size) & (self.snr[peaks] < 0.15 * leader.snr)]
+            faint = peaks[(distance < CENTRAL * emitter.size) & (self.snr[peaks] < UNLISTED * leader.snr)]
             self.owners |= {peak: emitter for peak in faint if peak not in self.owners}

@@ -16,7 +16,8 @@ from cubeflow.optical.redshift.own_lines import OwnLines, own_lines, unexplained
 from cubeflow.optical.redshift.rest_spectra import LYALPHA
 
 _LEEWAY = 1.5  # in S/N, between a peak and the same line in its host's spectrum
-_CENTRAL = 0.35  # of the host's FWHM
+UNLISTED = 0.15  # of the leading line's S/N; an object has many weaker lines that no list holds
+CENTRAL = 0.35  # of the host's FWHM
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,9 @@ def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: Opti
         peaks["most_odds"][on] = np.where(left < snr, (left.clip(0) ** 2 - EVEN_ODDS_SNR**2) / 2, np.inf)
         # The list holds a galaxy's strong lines, so a further one that outshines it is another object's.
         is_weak = (host.unexplained[z] < bright) | (host.is_named and host.solutions[0].kind != "galaxy")
+        is_weak |= snr < UNLISTED * own.snr
         distance = noise.distance(peaks["y"][on] - source["y"], peaks["x"][on] - source["x"])
-        peaks["is_part"][on] = is_weak & (distance < _CENTRAL * source["size"])
+        peaks["is_part"][on] = is_weak & (distance < CENTRAL * source["size"])
         if own.identity is not None:
             ours, plane = peaks[on[own.lines[z] > 0.5 * host.weights.max() ** -0.5]], own.identity.fit.z
             leader = added | {"x": source["x"], "y": source["y"], "z": plane, "host": row, "host_odds": 0}

@@ -45,7 +45,7 @@ _BLENDS |= {3200: (0.13, 55), 3450: (0.16, 230), 4560: (0.13, 65), 5180: (0.09, 
 _QUASARS = ((1900, 1.1, 0.7), (2800, 2.6, 1), (4000, 1, 1), (6000, 0.55, 1))
 
 _WIND = {1034: 2, 1216: 0.7, 1240: 2, 1397: 1, 1549: 2.2}  # optical depths
-_WIND_KMS = ((3000, 3000), (10000, 8000))  # the speed and the FWHM
+_WIND_KMS = ((600, 1300), (3500, 3000), (10000, 8000))  # the speed and the FWHM
 
 
 @cache
@@ -118,7 +118,7 @@ def quasars(wavelength: np.ndarray) -> np.ndarray:
 
 
 def winds(wavelength: np.ndarray) -> np.ndarray:
-    """The transmission of a slow and of a fast wind, in a quasar with broad absorption lines."""
+    """The transmission of a quasar's winds, from narrow absorption lines to the broadest."""
     troughs = [
         sum(depth * gaussian(wavelength, at * (1 - speed / C_KMS), fwhm) for at, depth in _WIND.items())
         for speed, fwhm in _WIND_KMS
