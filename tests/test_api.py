@@ -12,7 +12,6 @@ from astropy.table import Table
 import cubeflow
 from cubeflow.core.options import flag_of, options_in
 from cubeflow.radio.finder import RadioFinder
-from cubeflow.radio.options import RadioOptions
 from cubeflow.run.finders import FINDERS
 from cubeflow.run.settings import OPTIONS
 
@@ -71,7 +70,7 @@ def test_each_option_shows_in_the_signature_the_docstring_and_the_help(cli):
 
 def test_a_finder_needs_only_its_peaks_and_a_line_in_the_table(galaxy, monkeypatch):
     class Given(RadioFinder):
-        name, options, core_seconds = "matched", RadioOptions, 1.0
+        name = "matched"
 
         def peaks(self, cube, noise, options):
             return cubeflow.rate_candidates(cube, Table({axis: [galaxy[1][axis]] for axis in "xyz"}), noise)

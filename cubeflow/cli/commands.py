@@ -15,7 +15,7 @@ _RADIO = {
     **{"w20": ".0f", "snr": ".1f", "reliability": ".2f", "flag": "d"},
 }
 _OPTICAL = {
-    **{"id": "d", "x": ".1f", "y": ".1f", "redshift": ".4f", "n_lines": "d", "line": "s"},
+    **{"id": "d", "x": ".1f", "y": ".1f", "kind": "s", "redshift": ".4f", "n_lines": "d", "line": "s"},
     **{"wavelength": ".1f", "flux": ".4g", "snr": ".1f", "reliability": ".2f"},
 }
 _SHOWN, _NOUNS = {"radio": _RADIO, "optical": _OPTICAL}, {"catalog": "source", "lines": "line"}

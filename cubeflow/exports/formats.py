@@ -13,7 +13,6 @@ from cubeflow.exports.exporters import EXPORTERS, FORMATS, Exporter
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.challenge import load, locate
 from cubeflow.radio.measure.mass import hi_mass
-from cubeflow.run.folder import derived
 from cubeflow.run.folder.files import RECORD
 from cubeflow.run.folder.outputs import check_file, chosen, put, result_of, written
 from cubeflow.run.folder.reopen import open_tables
@@ -85,8 +84,7 @@ def export(
         content = write(result)
     except CubeflowError as error:
         raise error.about(result.folder or catalog) from None
-    put(place, [content])
-    derived.note(result.folder, place)
+    put(result, place, [content])
     return written(place)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cubeflow.core.errors import SettingError
 from cubeflow.detection.finder import Accepted, Finder
@@ -22,6 +22,7 @@ class RadioFinder(Finder):
     """A radio finder has only to give its `peaks`."""
 
     domain = "radio"
+    options: ClassVar[type] = RadioOptions
 
     @abstractmethod
     def peaks(self, cube: xr.DataArray, noise: Noise, options: Any) -> Table:

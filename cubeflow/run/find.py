@@ -72,6 +72,8 @@ def find(
         Let the trained networks judge and measure the sources.
     models : path
         A folder from `train_networks`, in place of the shipped networks.
+    psf : path or array
+        The dirty beam of a cube that is not cleaned; by default the noise shows it.
     continuum_image : path or (y, x) array
         As for `find_absorption`.
     denoise_k : float, default 5

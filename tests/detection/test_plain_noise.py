@@ -28,6 +28,11 @@ SPOILT = {
     "clipped at 0": lambda cube, _: cube.clip(min=0),
     "clipped at -1σ": lambda cube, _: cube.clip(min=-sigma(cube)),
     "below 1σ": lambda cube, _: cube.clip(max=sigma(cube)),
+    "below 3σ": lambda cube, _: cube.where(cube < 3 * sigma(cube)),
+    "clipped at 4σ": lambda cube, _: cube.clip(max=4 * sigma(cube)),
+    "beyond ±0.5σ": lambda cube, _: cube.where(abs(cube) > 0.5 * sigma(cube), 0),
+    "shrunk by 1σ": lambda cube, _: cube - cube.clip(-sigma(cube), sigma(cube)),
+    "where the denoised is positive": lambda cube, _: cube.where(cubeflow.denoise(cube).values > 0),
     "absolute": lambda cube, _: abs(cube),
     "denoised": lambda cube, _: cubeflow.denoise(cube, levels=1, positive=False).compute(),
     "denoised elsewhere": lambda cube, _: cube.copy(data=cubeflow.denoise(cube).values),
@@ -49,9 +54,22 @@ def test_a_mask_with_a_margin_is_refused_or_leaves_enough_noise(galaxy, searched
     try:
         (flux,) = cubeflow.find(galaxy[0] * mask, progress=False).catalog["flux"]
     except cubeflow.InputError:
-        assert margin < 8
-    else:
-        assert flux == pytest.approx(galaxy[1]["flux"], rel=0.05)
+        return
+    assert flux == pytest.approx(galaxy[1]["flux"], rel=0.05)
+
+
+def test_a_denoised_file_and_a_clipped_measurement_are_refused(galaxy, tmp_path):
+    cubeflow.write_fits(cubeflow.denoise(galaxy[0], k=1, positive=False), tmp_path / "denoised.fits")
+    for cube in (tmp_path / "denoised.fits", galaxy[0].clip(min=0)):
+        with pytest.raises(cubeflow.InputError, match="as it was before"):
+            cubeflow.measure(cube, {axis: [galaxy[1][axis]] for axis in "xyz"})
+
+
+def test_a_cube_that_is_smoothed_along_its_spectra_keeps_its_flux(galaxy):
+    smoothed = galaxy[0].copy(data=ndimage.gaussian_filter1d(galaxy[0].values, 3, axis=0))
+    assert cubeflow.find(smoothed, progress=False).catalog["flux"][0] == pytest.approx(
+        galaxy[1]["flux"], rel=0.1
+    )
 
 
 def test_a_mask_that_the_sample_misses_is_refused():

@@ -272,3 +272,15 @@ def test_any_chain_gives_the_right_catalogue_or_a_refusal_and_loses_nothing(hdus
     with suppress(FileNotFoundError):
         Path("run/cube.zarr").rename("away.zarr")  # the one obstacle that overwrite may not clear
     assert found("a.fits", overwrite=True) == holds["a.fits"] and not lost()
+
+
+def test_a_named_output_in_any_runs_folder_spares_a_users_work(galaxy, tmp_path):
+    for name in "ab":
+        cubeflow.find(galaxy[0], tmp_path / name, networks=False, progress=False)
+    cubeflow.export(tmp_path / "a", tmp_path / "a/x.csv")
+    cubeflow.export(tmp_path / "a", tmp_path / "a/x.csv", overwrite=True)
+    assert not (tmp_path / "a/earlier-1").exists()
+    for name in "ab":
+        (tmp_path / name / "x.csv").write_text("mine")
+        cubeflow.export(tmp_path / "a", tmp_path / name / "x.csv", overwrite=True)
+        assert (tmp_path / name / "earlier-1/x.csv").read_text() == "mine"

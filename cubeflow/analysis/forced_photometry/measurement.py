@@ -34,6 +34,7 @@ from cubeflow.radio.options import NoiseOptions
 from cubeflow.run.finders import ClusterOptions, FindOptions, ReadingOptions, domain_named
 from cubeflow.run.folder.files import CATALOG
 from cubeflow.run.folder.reopen import open_run
+from cubeflow.run.noise import checked_noise
 from cubeflow.run.result import Result
 from cubeflow.run.settings import read_settings, reading
 from cubeflow.transforms.given_masks import read_masks
@@ -173,9 +174,8 @@ def measure(
         try:
             geometry.check()
             geometry.announce()
-            domain = domain_named(geometry.domain)
-            cube = domain.prepared(cube, settings)
-            photometry = kind.of(cube, domain.noise_of(cube, settings), settings)
+            cube = domain_named(geometry.domain).prepared(cube, settings)
+            photometry = kind.of(cube, checked_noise(cube, geometry.domain, settings), settings)
         except CubeflowError as error:
             raise error.about(source) from None
         if mask is not None:

@@ -58,6 +58,7 @@ def write_fits(
     refuse_existing([path], overwrite)
     headers, variance = hdus.Headers(cube), stated_variance(cube)
     own = {"BUNIT": headers.unit, **headers.beam_table}
+    own["CFDENOIS"] = True if cube.attrs.get("denoised") else None  # so that a search can refuse it
     with whole_file(path) as file, progress_bars(progress):
         if variance is None:
             append_cube(file, cube, headers.of((1, 2, 3), **own | cards))

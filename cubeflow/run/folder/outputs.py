@@ -119,13 +119,18 @@ def check_file(result: Result, place: Location, overwrite: bool, *inputs: Any) -
             raise OutputExistsError(f"{place} already exists: give --overwrite to replace it")
 
 
-def put(place: Location, parts: Iterable[bytes]) -> None:
-    """Write a file, whole or not at all."""
+def put(result: Result, place: Location, parts: Iterable[bytes]) -> None:
+    """Write a file, whole or not at all. In a run's folder, a user's work of that name is set aside."""
     with _writing(place):
-        if not place.is_local:
-            return place.write_bytes(b"".join(parts))
-        with whole_file(written(place)) as file:
-            return file.writelines(parts)
+        for run in filter(None, [result.folder, place.parent]):
+            if (name := derived.name_within(run, place)) and (run / RECORD).is_file() and place.is_file():
+                ledger.keep_edited(run, [name])
+        if place.is_local:
+            with whole_file(written(place)) as file:
+                file.writelines(parts)
+        else:
+            place.write_bytes(b"".join(parts))
+    derived.note(result.folder, place)
 
 
 @contextmanager

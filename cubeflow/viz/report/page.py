@@ -15,7 +15,6 @@ from cubeflow.core.sky_positions import column, need_columns, sky_names
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.storage.location import Location
 from cubeflow.run import marks as marking
-from cubeflow.run.folder import derived, ledger
 from cubeflow.run.folder.outputs import check_file, destination, marks_of, put, result_of, written
 from cubeflow.run.mark_matching import PLACE, places_of
 from cubeflow.run.result import Result
@@ -89,10 +88,7 @@ def write_report(
         data=data,
         version=__version__,
     )
-    if output is None and result.folder is not None:
-        ledger.keep_edited(result.folder, [REPORT])
-    put(path, (part.encode("utf-8", "replace") for part in page))
-    derived.note(result.folder, path)
+    put(result, path, (part.encode("utf-8", "replace") for part in page))
     return written(path)
 
 
