@@ -21,6 +21,8 @@ from tests.radio.test_matched import assert_same_catalog, find
 
 SHAPE, BEAM = (192, 96, 96), 3.0
 Z, Y, X = np.ogrid[: SHAPE[0], : SHAPE[1], : SHAPE[2]]
+HEADER = {"CTYPE1": "RA---SIN", "CTYPE2": "DEC--SIN", "CTYPE3": "FREQ", "CDELT1": -0.01, "CDELT2": 0.01}
+HEADER |= {"BMAJ": BEAM / 100, "BMIN": BEAM / 100, "BPA": 0, "BUNIT": "Jy/beam"}
 HI = {"CRVAL3": 1.4e9, "CDELT3": 4e4, "RESTFRQ": 1420405752.0}  # channels of 8.6 km/s
 CO = {"CRVAL3": 1e11, "CDELT3": 1e7, "RESTFRQ": 1e11}  # 30 km/s
 
@@ -33,9 +35,7 @@ def smooth_field(shape, scales, seed=1):
 def cube_of(signal, band=HI):
     """In a dish's unit noise, which is gridded with half the beam."""
     noise = smooth_field(SHAPE, (0, *[BEAM / 2 / FWHM] * 2), 0)
-    header = {"CTYPE1": "RA---SIN", "CTYPE2": "DEC--SIN", "CTYPE3": "FREQ", "CDELT1": -0.01, "CDELT2": 0.01}
-    header |= band | {"BMAJ": BEAM / 100, "BMIN": BEAM / 100, "BPA": 0, "BUNIT": "Jy/beam"}
-    return cubeflow.open_cube(np.float32(noise + signal), cards=header)
+    return cubeflow.open_cube(np.float32(noise + signal), cards=HEADER | band)
 
 
 def source(x, y, size=BEAM):
@@ -212,3 +212,21 @@ def test_sidelobes_are_no_sources_and_a_companion_beside_dips_is_one():
     lobes = [8 * source(each.real, each.imag) * line(60, 12) for each in places]
     assert len(find(cube_of(bright + sum(lobes[::2]) - sum(lobes[1::2])), networks=False)) == 1
     assert len(find(cube_of(bright + lobes[0] - sum(lobes[1:])), networks=False)) == 2
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_any_shape_with_any_blanks_keeps_unit_noise(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([3, 9, 17, 40, 130]), *rng.choice([5, 12, 33, 64], 2)
+    faults = ("stripes along x", "baselines by pixel", "rippled continuum", "a burst along x")
+    values = np.float32(
+        cube_of(FAULTS[rng.choice(faults)]() * (shape[0] > 17)).values[-shape[0] :, -shape[1] :, -shape[2] :]
+    )
+    for axis in range(3):
+        start = rng.integers(shape[axis])
+        values.swapaxes(0, axis)[start : start + rng.integers(shape[axis] // 2 + 1)] = rng.choice([0, np.nan])
+    cube = cubeflow.open_cube(values, cards=HEADER | HI)
+    scores = cubeflow.normalize(cube, cubeflow.measure_noise(cube)).values
+    assert np.isfinite(scores).sum() > 0.9 * np.count_nonzero(np.nan_to_num(values))
+    assert 0.5 < np.nanstd(scores) < 2

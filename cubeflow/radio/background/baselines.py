@@ -13,13 +13,13 @@ from scipy import ndimage
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
-from cubeflow.core.numerics.jit import jit
 from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.detection.bad_voxels import dead_border
 from cubeflow.engine.graph import Voxels
 from cubeflow.radio.background.continuum import fit_continuum, smoothed
 from cubeflow.radio.background.level import cloudy_segments, fit_level
 from cubeflow.radio.background.model import SCALE_CELLS, Continuum, Spots, Waves, scale_map
+from cubeflow.radio.background.segment_sums import standardize
 from cubeflow.radio.background.segments import Reduced, coarse_scale, patch_shape, reduce_patch
 from cubeflow.radio.background.spectrum import Band
 from cubeflow.radio.background.tuning import FILLED_BAND_KMS, SEGMENT_KMS, WIDE_BEAMS, WILD
@@ -117,14 +117,14 @@ def _fit_patch(edges: np.ndarray, beam: float, kms: float, widest_kms: float, pa
         band,
         covered.sum() > WIDE_BEAMS * beam**2,
     )
-    if box.shape[0] * kms < FILLED_BAND_KMS / 4:
+    if box.shape[0] * kms < FILLED_BAND_KMS / 4:  # even a line's flank may be flat
         return _Patch(box, level)
     sigma = np.where(covered, patch.steps[0] / np.maximum(patch.steps[1], 1), np.float32(np.nan))
     scale = coarse_scale(sigma)
     # A pixel that is far noisier than its neighbours is scaled by its own noise.
     sigma = np.maximum(scale_map(scale, sigma.shape), sigma / WILD)
     planes = patch.means if kept.all() else patch.means[kept]
-    good = _standardize(planes, (shares @ level).astype("float32"), 1 / sigma)
+    good = standardize(planes, (shares @ level).astype("float32"), 1 / sigma)
     waves, error, smooth = Waves(), 0.0, smoothed(planes, beam)
     may_have = has_waves(smooth, band.modes, beam / coarse_step(beam), by_pixel=True)
     if may_have and (fit := fit_waves(planes, good, band.modes, beam, by_pixel=True)):
@@ -143,16 +143,3 @@ def _fit_patch(edges: np.ndarray, beam: float, kms: float, widest_kms: float, pa
     return _Patch(
         box, level, Spots.join(spots), waves, np.concatenate(pixels), np.concatenate(inflation), error
     )
-
-
-@jit
-def _standardize(planes: np.ndarray, levels: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Subtract each plane's level and multiply by a map, in place. Blanks become zero; gives the rest."""
-    good, factors = np.empty(planes.shape, np.bool_), gains.reshape(-1)
-    for z in range(len(planes)):
-        plane, is_good, level = planes[z].reshape(-1), good[z].reshape(-1), levels[z]
-        for i in range(len(plane)):
-            value = (plane[i] - level) * factors[i]
-            is_good[i] = abs(value) < np.float32(np.inf)
-            plane[i] = value if abs(value) < np.float32(np.inf) else np.float32(0)
-    return good

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from cubeflow.core.boxes import Box, Triple, even
-from cubeflow.core.numerics.jit import jit
 from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.detection.bad_voxels import without_constant_planes
 from cubeflow.engine.graph import ReadBox
 from cubeflow.radio.background.model import SCALE_CELLS
+from cubeflow.radio.background.segment_sums import sum_segments
 from cubeflow.radio.background.tuning import WILD
 
 _PATCH = 256  # pixels, the side of a square of a patch's area
@@ -56,7 +56,9 @@ def reduce_patch(fill: float | None, beam: float, read: ReadBox, box: Box, edges
         sigma = _channel_sigma(block)
         with np.errstate(all="ignore"):
             weights = np.nan_to_num(np.minimum(WILD * first_axis_median(sigma) / sigma, 1) ** 4)
-        regions = _reduce(block, own - own[0], weights, sides, stride, means[group[0] : group[-1] + 1], steps)
+        regions = sum_segments(
+            block, own - own[0], weights, sides, stride, means[group[0] : group[-1] + 1], steps
+        )
         parts.append((weights, sigma, regions.reshape(len(block), -1)))
     weights, sigma, regions = map(np.concatenate, zip(*parts, strict=True))
     return Reduced(box, steps, means, weights, sigma, regions)
@@ -71,53 +73,6 @@ def _channel_sigma(block: np.ndarray) -> np.ndarray:
     spread = first_axis_median(abs(steps - first_axis_median(steps)))
     sigma[known] = np.fmin(np.r_[spread, np.nan], np.r_[np.nan, spread])[: known.sum()]
     return np.where(sigma > 0, sigma, np.float32(np.nan))
-
-
-@jit
-def _reduce(
-    block: np.ndarray,
-    edges: np.ndarray,
-    weights: np.ndarray,
-    sides: tuple[int, int],
-    stride: int,
-    means: np.ndarray,
-    steps: np.ndarray,
-) -> np.ndarray:
-    """Fill `means`, add a step every `stride` channels to `steps`, and give the means of the regions."""
-    (nz, ny, nx), zero, one, most = block.shape, np.float32(0), np.float32(1), np.float32(np.inf)
-    regions = np.empty((nz, -(-ny // sides[0]), -(-nx // sides[1])))
-    total, weight = np.empty(nx, np.float32), np.empty(nx, np.float32)
-    for top in range(0, ny, sides[0]):
-        sums, counts = np.zeros((nz, nx), np.float32), np.zeros((nz, nx), np.float32)
-        for y in range(top, min(top + sides[0], ny)):
-            sizes, pairs = steps[0, y], steps[1, y]
-            for segment in range(len(means)):
-                total[:], weight[:] = 0, 0
-                for z in range(edges[segment], edges[segment + 1]):
-                    row, own, column, count = block[z, y], weights[z], sums[z], counts[z]
-                    for x in range(nx):
-                        value = row[x] if abs(row[x]) < most else zero
-                        is_good = one if value != 0 else zero
-                        total[x] += own * value
-                        weight[x] += own * is_good
-                        column[x] += value
-                        count[x] += is_good
-                    before = block[z - 1, y]
-                    for x in range(nx if z % stride == 1 and own == weights[z - 1] == 1 else 0):
-                        step = abs(row[x] - before[x])
-                        used = (step < most) & (row[x] != 0) & (before[x] != 0)
-                        sizes[x] += step if used else zero
-                        pairs[x] += one if used else zero
-                least, mean = weights[edges[segment] : edges[segment + 1]].sum() / 2, means[segment, y]
-                for x in range(nx):
-                    mean[x] = total[x] / weight[x] if weight[x] > least else np.float32(np.nan)
-        for z in range(nz):
-            for left in range(0, nx, sides[1]):
-                number = counts[z, left : left + sides[1]].sum()
-                level = sums[z, left : left + sides[1]].sum() / number
-                is_filled = 2 * number > min(sides[0], ny - top) * min(sides[1], nx - left)
-                regions[z, top // sides[0], left // sides[1]] = level if is_filled else np.nan
-    return regions
 
 
 def coarse_scale(sigma: np.ndarray) -> np.ndarray:
