@@ -2,7 +2,7 @@
 
 `z`, `y` and `x` are the header's pixel numbers. Users replace, drop and rename those, so a copy of each
 (`fits_z`, `fits_y`, `fits_x`) rides along with the voxels, and outranks it. The spectral coordinates
-follow from the header. They show when channels of another header have been joined to the cube.
+follow from the header, and a cube in which one disagrees with it is refused.
 """
 
 from collections.abc import Hashable, Mapping
@@ -12,10 +12,12 @@ import xarray as xr
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.interpret import Description
+from cubeflow.core.quantities import C_KMS
 
 PIXEL_COORDS = {"z": "fits_z", "y": "fits_y", "x": "fits_x"}
 _AXIS = "cubeflow_axis"  # an attribute of the coordinates that cubeflow made
 _NAMES = {"z": "channel", "y": "row", "x": "column"}
+_KINDS = {"freq": "FREQ", "velocity": "VELOCITY", "wavelength": "WAVE"}
 _UNEVEN = 0.05  # in steps: how far an evenly spaced coordinate may lie from a straight line
 _MISMATCH = 0.25  # in steps: how far a spectral coordinate may lie from the header's
 
@@ -88,21 +90,50 @@ def corrections(cube: xr.DataArray, description: Description) -> tuple[dict[str,
     changes, wrong = {}, []
     for name, right in coordinates(description, pixels).items():
         own, is_pixels = present.get(name), "units" not in right.attrs
-        if own is not None and not is_pixels and name not in spectral:
-            continue  # the user's own, which nothing reads
         if own is None or own.dims != right.dims:
-            changes[name] = right
-        elif not _agree(own.values, right.values, is_pixels):
+            if own is None or is_pixels or name in spectral:
+                changes[name] = right
+            continue
+        if is_pixels:
+            is_right = own.dtype.kind in "fiu" and not (abs(own.values - right.values) > 1e-6).any()
+        else:
+            is_right = fits_spectrum(own.values, _KINDS[name], description, pixels["z"])
+            if not is_right and is_tracked(cube):  # a store of version 1 opens, whatever was added to it
+                raise disagreement(name)
+        if not is_right:
             changes[name] = right
             wrong.append(name)
         elif np.isnan(own.values).any() or (name in cube.dims and not _is_as_made(cube, name)):
             changes[name] = right
-    if spectral and set(spectral) <= set(wrong):
-        raise CubeflowError(
-            f"the coordinate {spectral[0]} disagrees with the header. Either cubes with different headers "
-            "were joined, or it was edited: drop it, or change the header with open_cube(cube, cards=...)"
-        )
     return changes, wrong
+
+
+def spectral_values(description: Description, z: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """What a user may compute from the header for these channels, in each convention, with its type."""
+    hz, ratio = description.frequency(z), description.frequency_ratio(z)
+    found = [("FREQ", hz), ("WAVE", C_KMS / hz)]
+    found += [("WAVE", description.wavelength(z))] if description.is_optical else []
+    found += [("VELOCITY", C_KMS * v) for v in (1 - ratio, 1 / ratio - 1, (1 - ratio**2) / (1 + ratio**2))]
+    found += [(_KINDS[name], values) for name, (values, *_) in description.physical(z).items()]
+    return [(kind, values) for kind, values in found if np.isfinite(values).any()]
+
+
+def fits_spectrum(values: np.ndarray, kind: str, description: Description, z: np.ndarray) -> bool:
+    """Whether a spectral coordinate says nothing against the header. Mere channel numbers say nothing."""
+    if values.dtype.kind not in "fiu":
+        return False
+    rights = [right for each, right in spectral_values(description, z) if each == kind]
+    counts = (np.sort(z), np.arange(len(z)), 1 + np.arange(len(z)))
+    is_count = any(np.array_equal(np.sort(values), each) for each in counts)
+    return not rights or is_count or any(_agree(values, right) for right in rights)
+
+
+def disagreement(name: Hashable) -> CubeflowError:
+    """The error for a spectral coordinate that is not the header's."""
+    return CubeflowError(
+        f"the coordinate {name} disagrees with the header. Either cubes with different headers were "
+        "joined, or it was edited: drop it, or change the header with open_cube(cube, cards=...)"
+    )
 
 
 def _is_as_made(cube: xr.DataArray, dim: str) -> bool:
@@ -119,14 +150,12 @@ def _continued(pixels: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(pixels), pixels[known[0]] + step * (np.arange(len(pixels)) - known[0]), pixels)
 
 
-def _agree(own: np.ndarray, right: np.ndarray, is_pixels: bool) -> bool:
+def _agree(own: np.ndarray, right: np.ndarray) -> bool:
     """Whether they are the same where both are known. A spectral coordinate may be in MHz, nm or m/s."""
-    if own.dtype.kind not in "fiu":
-        return False
     known = np.isfinite(own + right)
     own, right = own[known], right[known]
-    if is_pixels or len(own) < 2:
-        return not is_pixels or bool((abs(own - right) < 1e-6).all())
+    if len(own) < 2:
+        return True
     slack = _MISMATCH * abs(np.diff(right)).max()
     return bool((abs(in_scale_of(right, own) - right) <= slack + 1e-7 * abs(right)).all())
 

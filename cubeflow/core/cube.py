@@ -26,10 +26,11 @@ from cubeflow.core.coordinates import (
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.cards import header_text
 from cubeflow.core.header.interpret import interpret
+from cubeflow.core.joins import HEADER as HEADER
+from cubeflow.core.joins import with_header_index
 from cubeflow.core.own_arrays import header_for, own_dims, own_pixels
 
 DIMS = ("z", "y", "x")
-HEADER = "fits_header"
 VARIANCE = "variance"  # a (z, y, x) coordinate; searches use only its ratios, so scaling the data is safe
 BEAM_COORDS = ("beam_major", "beam_minor", "beam_pa")  # along z; arcsec, arcsec, degrees
 LONGEST_AXIS, MOST_VOXELS = 2_000_000, 4 * 10**12
@@ -49,7 +50,7 @@ def new_cube(data: Any, text: str, pixels: Mapping[str, np.ndarray] | None = Non
     pixels = pixels or {dim: np.arange(size) for dim, size in zip(DIMS, data.shape, strict=True)}
     coords: dict[str, Any] = coordinates(interpret(text), pixels)
     coords[HEADER] = ((), 0, {"cards": text})
-    return xr.DataArray(data, coords, DIMS, name="data", attrs={"units": interpret(text).unit})
+    return with_header_index(xr.DataArray(data, coords, DIMS, "data", {"units": interpret(text).unit}))
 
 
 def with_beams(cube: xr.DataArray, beams: np.ndarray | None) -> xr.DataArray:
@@ -118,7 +119,12 @@ def _as_array(data: Any) -> xr.DataArray:
     if np.ndim(data) < 3:
         raise CubeflowError(f"a cube needs three axes, and this {type(data).__name__} has {np.ndim(data)}")
     array = data if isinstance(data, xr.DataArray) else xr.DataArray(data)
-    if array.dtype.kind not in "fiub" or not array.size:
+    if not array.size:
+        raise CubeflowError(
+            f"the cube is empty, with shape {array.shape}: a slice in `sel` must overlap the coordinate, "
+            "and run in its direction"
+        )
+    if array.dtype.kind not in "fiub":
         raise CubeflowError(f"a cube must hold real numbers, not {array.shape} of {array.dtype}")
     return with_loaded_coords(array)
 
@@ -127,6 +133,7 @@ def _restored(array: xr.DataArray) -> xr.DataArray:
     """An edited cube, with its dimensions and coordinates as `new_cube` gives them."""
     if "cards" not in (attrs := array.coords.variables[HEADER].attrs):
         raise CubeflowError(f"the coordinate {HEADER} has lost its cards: give the header again")
+    array = with_header_index(array)
     cube = _ordered(array, dims := _dims_of(array))
     if dims != DIMS:
         names = dict(zip(dims, DIMS, strict=True))
@@ -139,7 +146,7 @@ def _restored(array: xr.DataArray) -> xr.DataArray:
     if wrong:
         note = f"went by the header, and not by the edited coordinate {' and '.join(wrong)}"
         changes[HEADER] = xr.Variable((), 0, attrs | {"notes": [*attrs.get("notes", ()), note]})
-    return cube.assign_coords(changes) if changes else cube
+    return with_header_index(cube.assign_coords(changes) if changes else cube)
 
 
 def _dims_of(array: xr.DataArray) -> tuple[Hashable, ...]:

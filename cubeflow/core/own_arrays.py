@@ -14,17 +14,27 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 from cubeflow.core.channels import interpolate
-from cubeflow.core.coordinates import in_scale_of, is_even, is_tracked, start_and_step, uneven
+from cubeflow.core.coordinates import (
+    disagreement,
+    fits_spectrum,
+    in_scale_of,
+    is_even,
+    is_tracked,
+    spectral_values,
+    start_and_step,
+    uneven,
+)
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header import spectral_table
 from cubeflow.core.header.interpret import Description
 from cubeflow.core.header.spectral_cards import type_of_unit
-from cubeflow.core.quantities import C_KMS, parse_unit
+from cubeflow.core.joins import REMEDY
+from cubeflow.core.quantities import parse_unit
 
 _BARE_AXES = {"x": "COLUMN", "y": "ROW", "z": "CHANNEL"}
 _NAMED_AXES = {
-    **dict.fromkeys(("x", "xpix"), ("x", "")),
-    **dict.fromkeys(("y", "ypix"), ("y", "")),
+    **dict.fromkeys(("x", "xpix", "col", "column", "l", "lon", "long", "longitude"), ("x", "")),
+    **dict.fromkeys(("y", "ypix", "row", "m", "lat", "latitude"), ("y", "")),
     **dict.fromkeys(("z", "channel", "chan", "spectral"), ("z", "")),
     **dict.fromkeys(("ra", "right_ascension"), ("x", "RA---CAR")),
     **dict.fromkeys(("dec", "declination"), ("y", "DEC--CAR")),
@@ -66,8 +76,8 @@ def _header_from_attributes(array: xr.DataArray) -> fits.Header:
         return header
     if is_tracked(array):
         raise CubeflowError(
-            "the cube has lost its coordinate fits_header: keep it, or give open_cube the header of the "
-            "cube as it is"
+            "the cube has lost its coordinate fits_header: keep it. xarray also drops it between cubes with "
+            f"different coordinates: {REMEDY}"
         )
     for number, dim in enumerate(reversed(array.dims), 1):
         along = sorted(_along(array, dim), key=lambda each: each.name != dim)
@@ -113,9 +123,12 @@ def own_dims(array: xr.DataArray, description: Description) -> tuple[Hashable, .
     if len(numbers) != array.ndim:
         raise CubeflowError(f"the header describes {len(numbers)} axes, but the data have {array.shape}")
     choices = [tuple(array.dims[numbers.index(number)] for number in description.axes)]
-    named = {_named(dim)[0]: dim for dim in array.dims}
-    if named.keys() >= set("zyx") and array.dims[-3:] != tuple("zyx"):  # which may mean FITS axes 3, 2 and 1
-        choices.insert(0, tuple(named[axis] for axis in "zyx"))
+    if array.dims[-3:] != tuple("zyx"):  # which may mean FITS axes 3, 2 and 1
+        named = {axis: dim for dim in array.dims if (axis := _named(dim)[0])}
+        # Dimensions whose names say nothing take the remaining axes, in the header's order.
+        others = [dim for dim in dict.fromkeys((*choices[0], *array.dims)) if dim not in named.values()]
+        others.sort(key=lambda dim: array.ndim > 3 and array.sizes[dim] == 1)
+        choices.insert(0, tuple(named[axis] if axis in named else others.pop(0) for axis in "zyx"))
 
     def fits_header(dims: tuple[Hashable, ...]) -> bool:
         return all(
@@ -146,6 +159,9 @@ def own_pixels(array: xr.DataArray, description: Description) -> dict[str, np.nd
             )
         is_whole = whole in (None, size) and size > 1
         pixels[axis] = found[::-1] if is_whole and along and _is_reversed(array, dim, world) else found
+        for each in along if axis == "z" else ():
+            if not fits_spectrum(each.values, _type_of(each), description, pixels["z"]):
+                raise disagreement(each.name)
     return pixels
 
 
@@ -153,10 +169,7 @@ def _world(description: Description, axis: str, size: int) -> list[tuple[str, np
     """The coordinates that a user may have computed from the header along an axis, each with its type."""
     at, wcs = np.arange(size), description.wcs
     if axis == "z":
-        hz, ratio = description.frequency(at), description.frequency_ratio(at)
-        wavelength = description.wavelength(at) if description.is_optical else C_KMS / hz
-        found = [("FREQ", hz), ("WAVE", wavelength)]
-        found += [("VELOCITY", C_KMS * each) for each in (1 - ratio, 1 / ratio - 1)]
+        found = spectral_values(description, at)
     elif wcs.has_celestial:
         n, middle = "xy".index(axis), [np.full(size, (each or 1) / 2) for each in description.shape[:0:-1]]
         middle[n] = at
@@ -219,12 +232,16 @@ def _in_world(along: list[xr.DataArray], world: list[tuple[str, np.ndarray]]) ->
 
 
 def _numbered(array: xr.DataArray, dim: Hashable, description: Description) -> np.ndarray | None:
-    """A slice's pixels, from its numbers, if an end of some axis shows whether they count from 0 or 1."""
+    """A slice's pixels, from its numbers, if some axis holds a 0 or its length, and so shows how they count.
+
+    Numbers that just count the slice's own pixels may have been given after the cut, and tell nothing.
+    """
     if (labels := _labels(array, dim)) is None:
         return None
     axes = [(_labels(array, each), size) for each, size in zip(array.dims, description.shape, strict=True)]
     ranges = [(each.min(), each.max() - size) for each, size in axes if each is not None and size]
     lowest, excess = min(low for low, _ in ranges), max(high for _, high in ranges)
-    if lowest == 0 or excess == -1:
-        return labels if excess < 0 else None
-    return labels - 1 if excess == 0 else None
+    if excess > 0 or (lowest == 0) == (excess == 0):
+        return None
+    pixels = labels - (excess == 0)
+    return None if np.array_equal(np.sort(pixels), np.arange(len(pixels))) else pixels

@@ -170,14 +170,90 @@ def test_a_spectral_coordinate_is_trusted_only_if_it_agrees(indices):
     cube = indices[0]
     for same in (
         cube.assign_coords(freq=cube.freq / 1e6),
-        cube.assign_coords(velocity=cube.velocity - 1900),
+        cube.assign_coords(velocity=C_KMS * (1 - cube.freq / HI_HZ)),
         cube.assign_coords(freq=("z", np.arange(24)), velocity=("z", np.arange(24))),
     ):
         assert same.cubeflow.header == cube.cubeflow.header
     assert "edited coordinate z" in cubeflow.describe(cube.assign_coords(z=cube.z + 1))
-    other = cubeflow.open_cube(cube, cards={"CRVAL3": 1.31e9})
-    with pytest.raises(CubeflowError, match="freq disagrees with the header"):
-        Geometry.of(xr.concat([cube[:12], other[12:]], "z"))
+    for name, values in (
+        ("freq", cube.freq + 1e6),
+        ("freq", ("z", cube.freq.values + 1e6)),
+        ("velocity", cube.velocity + 100),
+    ):
+        with pytest.raises(CubeflowError, match=f"{name} disagrees with the header"):
+            Geometry.of(cube.assign_coords({name: values}))
+
+
+def test_an_empty_selection_says_so(indices):
+    with pytest.raises(CubeflowError, match="is empty"):
+        Geometry.of(indices[0].sel(freq=slice(1.304e9, 1.303e9)))
+
+
+COMBINATIONS = {
+    "concat z": lambda a, b: xr.concat([a[:9], b[9:]], "z"),
+    "concat x": lambda a, b: xr.concat([a[..., :9], b[..., 9:]], "x"),
+    "mean": lambda a, b: xr.concat([a, b], "epoch").mean("epoch"),
+    "sum": lambda a, b: a + b,
+    "where": lambda a, b: xr.where(a > 3, a, b, keep_attrs=True),
+    "fillna": lambda a, b: a.fillna(b),
+}
+
+
+@pytest.mark.parametrize("how", COMBINATIONS)
+def test_cubes_of_different_headers_are_not_combined(indices, how):
+    for cards, cause in (
+        ({"CRVAL2": 52.1}, "sky coordinates"),
+        ({"CRPIX1": -12.0}, "sky coordinates"),
+        ({"CRVAL3": 1.31e9}, "spectral axes"),
+        ({"BMAJ": 0.03}, "beams"),
+        ({"BUNIT": "mJy/beam"}, "units"),
+    ):
+        other = cubeflow.open_cube(indices[0], cards=cards)
+        assert not other.identical(indices[0])
+        with pytest.raises(CubeflowError, match=f"different {cause}"):
+            COMBINATIONS[how](indices[0], other)
+
+
+@pytest.mark.parametrize("how", COMBINATIONS)
+@pytest.mark.filterwarnings("ignore:In a future version of xarray")
+def test_cubes_of_like_headers_are_combined(indices, how):
+    other = cubeflow.open_cube(INDICES[0], CARDS | {"OBJECT": "weights", "BUNIT": "", "CRPIX1": -4.000001})
+    combined, alone = (COMBINATIONS[how](indices[0], each) for each in (other, indices[0]))
+    assert combined.cubeflow.header == alone.cubeflow.header
+
+
+@pytest.mark.parametrize("how", ["concat x", "sum"])
+@pytest.mark.filterwarnings("ignore:In a future version of xarray")
+def test_binned_cubes_of_different_grids_are_not_combined(indices, how):
+    other = cubeflow.open_cube(indices[0], cards={"CRPIX1": -12.0})
+    with pytest.raises(CubeflowError, match="different coordinates"):
+        Geometry.of(COMBINATIONS[how](*(each.coarsen(z=2).mean() for each in (indices[0], other))))
+
+
+def test_a_cube_of_another_header_is_not_added_in_place(indices):
+    cube = indices[0].copy()
+    with pytest.raises(ValueError, match="in-place operations"):
+        cube += cubeflow.open_cube(cube, cards={"BMAJ": 0.03})
+    assert cube.identical(indices[0])
+
+
+def test_xarray_maps_and_reassembles_the_blocks_of_a_cube(indices):
+    cube = indices[0]
+    for same in (
+        cube.chunk(z=8).map_blocks(abs),
+        xr.combine_by_coords([cube[8:], cube[:8]], compat="equals"),
+    ):
+        xr.testing.assert_allclose(cubeflow.open_cube(same).compute(), cube)
+
+
+def test_a_saved_copy_combines_with_its_cube_and_another_cutout_does_not(indices, tmp_path):
+    cube = indices[0][..., :12]
+    cubeflow.write_fits(cube, tmp_path / "left.fits")
+    cubeflow.write_fits(indices[0][..., 8:], tmp_path / "right.fits")
+    for copy in (cubeflow.open_cube(tmp_path / "left.fits"), cubeflow.convert(cube, tmp_path / "a.zarr")):
+        assert (cube + copy).cubeflow.header == cube.cubeflow.header
+        with pytest.raises(CubeflowError, match="different sky coordinates"):
+            Geometry.of(copy + cubeflow.open_cube(tmp_path / "right.fits"))
 
 
 def test_padding_continues_the_beams(indices):
@@ -216,7 +292,7 @@ OWN = {
     "from 0": {dim: np.arange(size) for dim, size in zip("zyx", SHAPE, strict=True)},
     "from 1": {dim: 1 + np.arange(size) for dim, size in zip("zyx", SHAPE, strict=True)},
     "named": {"freq": 1302.1 + np.arange(24) / 10, "dec": 52 + 3e-3 * AT, "ra": 150 - 3e-3 * AT},
-    "velocities": {"velocity": 25000 - 21.0 * np.arange(24), "y": AT, "x": AT},
+    "velocities": {"velocity": C_KMS * (1 - (1.3021e9 + 1e5 * np.arange(24)) / HI_HZ), "y": AT, "x": AT},
     "unnamed": {
         "z": TRUE_WCS.wcs_pix2world(0, 0, np.arange(24), 0)[2],
         "y": TRUE_WCS.wcs_pix2world(10, AT, 0, 0)[1],
@@ -233,7 +309,7 @@ def test_an_own_array_may_be_reversed_and_transposed(kind, chain):
 
 @settings(max_examples=80)
 @given(
-    st.sampled_from(["from 0", "named", "unnamed"]),
+    st.sampled_from(["from 0", "from 1", "named", "unnamed"]),
     chains(["slice", "step", "coarsen", "reverse", "roll", "gap"]),
 )
 def test_an_own_array_that_is_cut_is_placed_or_refused(kind, chain):
@@ -252,9 +328,29 @@ def test_the_coordinates_of_an_own_slice_place_it(kind, cut):
     assert_placed([each[cut] for each in own_arrays(OWN[kind])])
 
 
-def test_an_own_slice_that_could_count_from_0_or_1_is_refused():
+@pytest.mark.parametrize("cut", [np.s_[3:9, 3:9, 3:9], np.s_[2:-1, 2:-1, 2:-1]])
+def test_an_own_slice_that_could_count_from_0_or_1_is_refused(cut):
     with pytest.raises(CubeflowError, match="do not tell which part"):
-        cubeflow.open_cube(own_arrays(OWN["from 1"])[0][3:9, 3:9, 3:9])
+        cubeflow.open_cube(own_arrays(OWN["from 1"])[0][cut])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_own_slice_that_was_numbered_anew_is_refused(first):
+    with pytest.raises(CubeflowError, match="do not tell which part"):
+        cubeflow.open_cube(own_arrays(OWN[f"from {first}"])[0][..., 5:].assign_coords(x=first + AT[:15]))
+
+
+@pytest.mark.parametrize("dims", ["freq lat lon", "freq m l", "v dec ra", "v b l", "freq dec east"])
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 0, 1)])
+def test_the_known_names_place_an_own_transposed_array(dims, order):
+    arrays = [xr.DataArray(each, dims=dims.split(), attrs={"header": HEADER}) for each in INDICES]
+    assert_placed([each.transpose(*(each.dims[n] for n in order)) for each in arrays])
+
+
+def test_an_own_spectral_coordinate_must_agree_with_the_header():
+    own = own_arrays(OWN["named"])[0]
+    with pytest.raises(CubeflowError, match="freq disagrees with the header"):
+        cubeflow.open_cube(own.assign_coords(freq=own.freq + 3))
 
 
 def test_an_own_logarithmic_axis_is_not_straightened():
