@@ -153,6 +153,11 @@ def test_a_large_faint_disc_among_baselines_keeps_its_flux():
     assert (taken * disc).sum() < 0.2 * (disc**2).sum()
 
 
+def test_emission_in_every_voxel_loses_only_its_floor():
+    cloud = 4 * np.exp(1.2 * smooth_field(SHAPE, (4, 3, 3), 3))
+    assert cubeflow.measure_noise(cube_of(cloud)).background(Box.whole(SHAPE)).sum() < 0.25 * cloud.sum()
+
+
 def test_the_error_of_baselines_is_shared_by_all_channels():
     noise = cubeflow.measure_noise(cube_of(FAULTS["baselines by pixel"]()))
     assert noise.spectral_correlation[-1] == pytest.approx(3 / SHAPE[0], rel=0.15)

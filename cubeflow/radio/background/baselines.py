@@ -17,7 +17,7 @@ from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.detection.bad_voxels import dead_border
 from cubeflow.engine.graph import Voxels
 from cubeflow.radio.background.continuum import fit_continuum, smoothed
-from cubeflow.radio.background.level import cloudy_segments, fit_level
+from cubeflow.radio.background.level import cloudy_segments, fit_level, highest_level
 from cubeflow.radio.background.model import SCALE_CELLS, Continuum, Spots, Waves, scale_map
 from cubeflow.radio.background.segment_sums import standardize
 from cubeflow.radio.background.segments import Reduced, coarse_scale, patch_shape, reduce_patch
@@ -117,9 +117,13 @@ def _fit_patch(edges: np.ndarray, beam: float, kms: float, widest_kms: float, pa
         band,
         covered.sum() > WIDE_BEAMS * beam**2,
     )
+    sigma = np.where(covered, patch.steps[0] / np.maximum(patch.steps[1], 1), np.float32(np.nan))
+    if level.max() > 0:
+        sample = patch.means[:, *np.argwhere(covered)[:: 1 + covered.sum() // 2048].T][kept]
+        highest = highest_level(sample, np.nanmedian(sigma) * np.sqrt(np.median((shares**2).sum(1))))
+        level = np.minimum(level, np.interp(np.arange(len(level)) / len(level), band.centres, highest))
     if box.shape[0] * kms < FILLED_BAND_KMS / 4:  # even a line's flank may be flat
         return _Patch(box, level)
-    sigma = np.where(covered, patch.steps[0] / np.maximum(patch.steps[1], 1), np.float32(np.nan))
     scale = coarse_scale(sigma)
     # A pixel that is far noisier than its neighbours is scaled by its own noise.
     sigma = np.maximum(scale_map(scale, sigma.shape), sigma / WILD)

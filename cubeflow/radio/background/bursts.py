@@ -18,6 +18,8 @@ _WIDTHS = 2.0 ** np.arange(-1.5, 2.1, 0.25)  # across a streak, in beams
 _THIN = 0.75  # beams; the margin allows for a header's beam that is not exact
 _SHORTEST = 2  # beams
 _BRIGHT = SOURCE_SNR + 0.4
+_CLOUD = 0.1  # of a plane; what is bright over more than this is no streak
+_MOST_PLACES = 64  # in a block, which bounds the time
 
 
 def bright_places(sums: np.ndarray, beam: float) -> Iterator[tuple[float, slice, int, int]]:
@@ -29,12 +31,14 @@ def bright_places(sums: np.ndarray, beam: float) -> Iterator[tuple[float, slice,
         sigma = negative_sigma(scores)
         for z in np.flatnonzero(scores.max((1, 2)) > _BRIGHT * sigma):
             y, x = np.nonzero(scores[z] > _BRIGHT * sigma[z])
-            places.append(
-                np.column_stack(np.broadcast_arrays(scores[z, y, x] / sigma[z], z, y, x, width // 2))
-            )
+            if len(y) < _CLOUD * scores[z].size:
+                columns = scores[z, y, x] / sigma[z], z, y, x, width // 2
+                places.append(np.column_stack(np.broadcast_arrays(*columns)))
     rows = np.concatenate([np.zeros((0, 5)), *places])
     rows = rows[np.argsort(-rows[:, 0], kind="stable")].astype(int)
-    while len(rows):
+    for _ in range(_MOST_PLACES):
+        if not len(rows):
+            return
         snr, z, y, x, half = rows[0]
         yield snr, np.s_[max(z - half, 0) : z + half + 1], y * step, x * step
         rows = rows[(abs(rows[:, 1:4] - (z, y, x)) > (3, *[4 * beam / step] * 2)).any(1)]

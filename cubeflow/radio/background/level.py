@@ -68,6 +68,20 @@ def fit_level(regions: np.ndarray, noise: np.ndarray, band: Band, is_wide: bool)
         return steady(level, np.where(np.isfinite(level), error, 1), _WIDTHS[2] // 2)[0]
 
 
+def highest_level(means: np.ndarray, sigma: float) -> np.ndarray:
+    """For each of the (segment, pixel) means, with noise `sigma`: the most that its level can be.
+
+    Noise and stripes are symmetric. If most segments are skewed, emission fills both the field and the band,
+    and the level lies under its faintest parts.
+    """
+    means = means[:, np.isfinite(means).all(0)]
+    if means.size:
+        faintest, low, middle, high = np.quantile(means, special.ndtr([-2, -1, 0, 1]), 1)
+        if np.median(high - middle - (1 + LINE_CONTRAST) * (middle - low)) > 0:
+            return np.maximum(faintest + 2 * sigma, 0)
+    return np.full(len(means), np.inf)
+
+
 def _running(scores: np.ndarray) -> np.ndarray:
     """Sums along the first axis for each of the widths, scaled to the noise of one channel."""
     good, sums = np.isfinite(scores), []
