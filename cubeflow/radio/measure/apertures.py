@@ -17,9 +17,9 @@ from cubeflow.core.numerics.moments import Sums
 from cubeflow.detection.stacking import Spectrum
 from cubeflow.engine.graph import ReadBox
 from cubeflow.radio.measure.sources import Photometer, with_relative_noise
+from cubeflow.radio.measure.tuning import LEAST_SHARE
 from cubeflow.radio.noise.model import Noise
 
-_LEAST_SHARE = 0.3  # of what a channel's aperture would hold of a point source, were none of it blank
 _LEAST_PIXELS, LARGEST_PIXELS = np.sqrt(0.5), 500  # of a radius; the least holds a pixel wherever it lies
 
 
@@ -97,7 +97,7 @@ class _AperturePhotometer:
             parts.append([sums.spectrum, np.sqrt(sums.variance), *shares])
         flux, sigma, share, most, dirty = np.concatenate(parts, axis=1)
         held = np.minimum(share, 1) + dirty
-        scale = photometer.typical / np.where(held > _LEAST_SHARE * most, held, np.nan)
+        scale = photometer.typical / np.where(held > LEAST_SHARE * most, held, np.nan)
         if self.has_flux:
             scale *= photometer.scale[box.slices[0]] * (aperture.area if photometer.per_solid_angle else 1)
         _, rows, columns = noise.continuum.inside(box.start, box.shape)

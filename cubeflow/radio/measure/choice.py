@@ -12,15 +12,18 @@ from scipy import special
 
 from cubeflow.core.catalog import Flag
 from cubeflow.core.geometry import Geometry
+from cubeflow.radio.measure.tuning import (
+    CLIPPED_SNR,
+    CONTRADICTION,
+    PRIOR_INCLINATION,
+    PRIOR_PA,
+    PRIOR_WIDTH,
+    SIGNIFICANT,
+)
 from cubeflow.radio.networks.interface import COARSE, FINE
 
 Values = dict[str, np.ndarray]
 
-# Both are checked by tests/benchmarks/accuracy.py.
-_CLIPPED_SNR = 5.0  # a mask may miss or gain a share of (this / snr)² of its source
-_CONTRADICTION = 1e-3  # the chance of so large a χ² between two honest measurements
-# A value is mostly prior if its error exceeds 0.7 of the training population's scatter.
-_PRIOR_WIDTH, _PRIOR_INCLINATION, _PRIOR_PA = 0.3, 15, 60
 _SHAPE = ("hi_size", "inclination", "pa")
 _SHARED = ("x", "y", "z", "flux", "w20")
 
@@ -54,6 +57,7 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
     taken = {name: known & ~(errors[name] < net[f"{name}_err"]) for name in _SHARED}
     taken |= dict.fromkeys(_SHAPE, known)
     taken["y"] = taken["x"]
+    taken["w20"] |= taken["flux"]  # a mask that is too faint for the flux also cuts off the line's wings
     taken["hi_size"] = known & geometry.is_hi & np.isfinite(mask["flux"])  # a surface density defines it
     chosen = {name: np.where(taken[name.removesuffix("_err")], net[name], mask[name]) for name in net}
     for name in ("w50", "w50_err"):  # the mask gives the line's shape
@@ -66,9 +70,9 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
     raised = {
         Flag.OUT_OF_RANGE: ~known,
         Flag.PRIOR_SIZE: known & (flag & Flag.UNRESOLVED > 0) & geometry.is_hi,
-        Flag.PRIOR_WIDTH: taken["w20"] & (net["w20_err"] > _PRIOR_WIDTH * net["w20"]),
-        Flag.PRIOR_INCLINATION: known & (net["inclination_err"] > _PRIOR_INCLINATION),
-        Flag.PRIOR_PA: known & (net["pa_err"] > _PRIOR_PA),
+        Flag.PRIOR_WIDTH: taken["w20"] & (net["w20_err"] > PRIOR_WIDTH * net["w20"]),
+        Flag.PRIOR_INCLINATION: known & (net["inclination_err"] > PRIOR_INCLINATION),
+        Flag.PRIOR_PA: known & (net["pa_err"] > PRIOR_PA),
     }
     return chosen | {
         "flag": flag + sum(bit * where for bit, where in raised.items()),
@@ -79,7 +83,7 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
 
 def _whole_errors(mask: Values, unseen: np.ndarray) -> Values:
     """The mask's errors from the noise, and from the share of the source that it may not hold."""
-    share = np.hypot(unseen, (_CLIPPED_SNR / mask["snr"]) ** 2)
+    share = np.hypot(unseen, (CLIPPED_SNR / mask["snr"]) ** 2)
     # A uniform source that loses a share of its length moves by half as much.
     scales = {axis: (mask[f"{axis}_max"] - mask[f"{axis}_min"] + 1) / 2 for axis in "xyz"}
     scales |= {name: mask[name] for name in ("flux", "w20")}
@@ -90,7 +94,7 @@ def _in_view(mask: Values, net: Values, geometry: Geometry) -> np.ndarray:
     """Whether the source is centred in the cube, and may be of a size that the regressor's cutouts show."""
     beam = np.sqrt(np.median(np.asarray(geometry.beams)[:, :2].prod(1)))
     views = {"major": beam * COARSE.beams * COARSE.shape[1] / 2, "w20": COARSE.kms * COARSE.shape[0]}
-    outside = [mask[name] - 2 * mask[f"{name}_err"] > view for name, view in views.items()]
+    outside = [mask[name] - SIGNIFICANT * mask[f"{name}_err"] > view for name, view in views.items()]
     outside.append(np.maximum(mask["w20"], net["w20"] / 2) < np.sqrt(2) * FINE.kms)  # within one plane
     outside += [
         ~(abs(net[axis] - (n - 1) / 2) <= n / 2) for axis, n in zip("zyx", geometry.shape, strict=True)
@@ -105,4 +109,4 @@ def _agree(mask: Values, errors: Values, net: Values) -> np.ndarray:
         if name in ("flux", "w20"):  # these errors are relative, so a wild value must not excuse itself
             error = error * np.minimum(abs(mask[name]) / net[name], 1)
         squares.append((net[name] - mask[name]) ** 2 / (errors[name] ** 2 + error**2))
-    return np.nansum(squares, axis=0) < special.chdtri(len(_SHARED), _CONTRADICTION)
+    return np.nansum(squares, axis=0) < special.chdtri(len(_SHARED), CONTRADICTION)

@@ -24,7 +24,8 @@ def read_psf(psf: Any, geometry: Geometry) -> np.ndarray:
     label = f"psf {psf}" if is_path else "psf"
     if (beam := geometry.beam_covariance) is None:
         raise CubeflowError(f"{label}: the cube has no beam to compare it with (--beam supplies it)")
-    plane = read_image(psf) if is_path else np.asarray(psf) if np.ndim(psf) == 2 else None
+    image = read_image(psf) if is_path else None
+    plane = image[0] if image else np.asarray(psf) if np.ndim(psf) == 2 else None
     if plane is None:
         plane = (planes := open_cube(psf))[len(planes) // 2].values
     plane = np.nan_to_num(plane)

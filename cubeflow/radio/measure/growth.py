@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import KDTree
 
+from cubeflow.radio.measure.tuning import SIGNIFICANT
+
 # The fluxes and their errors for these rows, radii and widths.
 Measure = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-_DETECTED = 3  # errors, for a source to be grown and for a step to have added flux
 _STEP, _MOST_STEPS = np.sqrt(2), 8
 
 
@@ -26,7 +27,7 @@ def grow_apertures(
     No radius grows past halfway to another detected row. `places` are (velocity, y, x), in the sizes' units.
     """
     start, sizes, flux, error = sizes, sizes.copy(), flux.copy(), error.copy()
-    detected, blended = flux > _DETECTED * error, np.zeros(len(sizes), bool)
+    detected, blended = flux > SIGNIFICANT * error, np.zeros(len(sizes), bool)
     room, growing = np.maximum(_room(places, sizes, detected), sizes[:, 0]), free & detected[:, None]
     for axis in [0, 1] * _MOST_STEPS:
         if not len(rows := np.flatnonzero(growing[:, axis])):
@@ -36,7 +37,7 @@ def grow_apertures(
         more, more_error = measure(rows, *larger.T)
         # What a step adds is at least as noisy as this, whatever the noise's correlation.
         added_error = np.sqrt(np.maximum(more_error**2 - error[rows] ** 2, (_STEP - 1) * error[rows] ** 2))
-        gained, fits = more - flux[rows] > _DETECTED * added_error, larger[:, 0] <= room[rows]
+        gained, fits = more - flux[rows] > SIGNIFICANT * added_error, larger[:, 0] <= room[rows]
         taken = fits & np.isfinite(more) & (gained | (sizes > start)[rows, axis])
         for kept, new in ((sizes, larger), (flux, more), (error, more_error)):
             kept[rows[taken]] = new[taken]

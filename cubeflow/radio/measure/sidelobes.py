@@ -19,18 +19,17 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.mask_runs import bounds, paint
 from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.correlation import centred_transform
+from cubeflow.core.numerics.filters import correlate, gaussian_taps
 from cubeflow.core.numerics.moments import noise_grid
 from cubeflow.core.numerics.render import boxes_touching
 from cubeflow.engine.graph import ReadBox
 from cubeflow.radio.measure.dirty_beam import beam_excess, sidelobe_kernel
 from cubeflow.radio.measure.sources import Photometer, with_relative_noise
+from cubeflow.radio.measure.tuning import BEAM_ERROR, LEAST_SHARE, SIGNIFICANT, UNCLEANED_SCATTER
 from cubeflow.radio.noise.model import Noise
 
 log = logging.getLogger("cubeflow")
-_BRIGHT_SNR, _MOST_BRIGHT = 12, 24  # the sources that are asked
-_SCATTER = 0.1  # of the share between sources, which cleaning treats by their brightness
-_SIGNIFICANT = 4  # errors, by which the data must differ from the share that is assumed
-_MODEL_ERROR = 0.3  # of the correction, since the beam changes along the band
+_BRIGHT_SNR, _MOST_BRIGHT = 10, 32  # further sources would add time, and little weight
 _SLAB_VOXELS = 2**21  # fixed, so that the fit does not depend on a task's memory
 
 
@@ -57,9 +56,9 @@ def beam_responses(cube: xr.DataArray, masks: Masks, noise: Noise, psf: Any = No
     fits = voxels.map("sidelobes", model.fit_share, around, items) if items else []
     if share := _common_share(np.reshape(fits, (-1, 2)), assumed=float(psf is not None)):
         log.info("%.0f%% of the emission has the dirty beam, and fluxes allow for that", 100 * share)
-        gains = share * np.array(voxels.map("sidelobe flux", model.mask_gain, boxes, own))
-        peaks["beam_response"] = np.maximum(1 + gains, _MODEL_ERROR)  # no correction beyond its own error
-        peaks["beam_response_err"] = _MODEL_ERROR * abs(gains)
+        gains = np.array(voxels.map("sidelobe flux", model.mask_gain, boxes, own))
+        peaks["beam_response"] = np.maximum(1 + share * gains, LEAST_SHARE)
+        peaks["beam_response_err"] = BEAM_ERROR * abs(gains)
         peaks.meta.update(uncleaned=share, beam_excess=share * excess)
     return peaks
 
@@ -68,10 +67,10 @@ def _common_share(fits: np.ndarray, assumed: float) -> float:
     shares, variances = fits[np.isfinite(fits).all(1)].T
     if not len(shares):
         return assumed
-    weights = 1 / (variances + _SCATTER**2)
+    weights = 1 / (variances + UNCLEANED_SCATTER**2)
     mean = np.average(shares, weights=weights)
     error = np.sqrt(max(np.mean(weights * (shares - mean) ** 2), 1) / weights.sum())
-    return float(np.clip(mean, 0, 1)) if abs(mean - assumed) > _SIGNIFICANT * error else assumed
+    return float(np.clip(mean, 0, 1)) if abs(mean - assumed) > SIGNIFICANT * error else assumed
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,12 @@ class _Sidelobes:
         """The amplitude of one source's sidelobes outside its emission, and its variance.
 
         A channel's own noise has sidelobes too, and would always give an amplitude of 1. So each channel
-        is weighted by the sidelobes of channels whose noise is independent of it.
+        is weighted by the sidelobes of channels whose noise is independent of it. The weights lose their
+        smooth part, since faint outskirts and what the background leaves are smooth too.
         """
         (runs, margin, neighbours), noise = item, self.photometer.noise
         lag, (seen, expected, variance) = len(noise.spectral_correlation) - 1, np.zeros(3)
+        taps = gaussian_taps(noise.beam_pixels / 2)
         for slab, snr, emission, _ in self._slabs(read, box, runs, margin):
             free = ~emission & (snr != 0)
             for corners in neighbours:
@@ -98,6 +99,8 @@ class _Sidelobes:
                 weights[step:] += sidelobes[:-step]
                 weights[:-step] += sidelobes[step:]
             weights *= free
+            smooth, coverage = (correlate(each, taps, taps) for each in (weights, free.astype("float32")))
+            weights -= np.divide(smooth, coverage, out=np.zeros_like(smooth), where=free)
             seen, expected = seen + (weights * snr).sum(), expected + (weights * sidelobes).sum()
             variance += (weights * _convolve(weights, noise.sky_correlation)).sum()
         variance *= 2 * noise.spectral_correlation[:-1].sum() - 1

@@ -26,13 +26,11 @@ from cubeflow.engine.readers import Stack
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.radio.measure.disc import disc_shape
 from cubeflow.radio.measure.table import build_catalog
+from cubeflow.radio.measure.tuning import INTERFERENCE, MOST_SMOOTHING, OUTLINE, PEAK_SNR
 from cubeflow.radio.noise.model import Noise, require_radio
 
 _DRAWS = 48
 _IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
-_PEAK_SNR = 8  # spectra are smoothed until their peak is this significant
-_OUTLINE = 1.5  # noise also moves a mask's outline; in simulations, that widens the scatter this much
-_INTERFERENCE = 4  # times the noise of a source's other channels
 _BYTES_PER_VOXEL = 64
 
 
@@ -152,7 +150,7 @@ class Photometer:
     def _interference(self, sums: Sums, box: Box) -> np.ndarray:
         """The channels whose interference adds more error than a typical channel adds flux."""
         sigma = np.nan_to_num(self.noise.channel[box.slices[0]])
-        noisy = sigma > _INTERFERENCE * np.median(sigma[sigma > 0]) if sigma.any() else sigma > 0
+        noisy = sigma > INTERFERENCE * np.median(sigma[sigma > 0]) if sigma.any() else sigma > 0
         return noisy & (np.sqrt(sums.variance) > sums.spectrum[~noisy].mean())
 
     def _sums(self, read: ReadBox, box: Box, runs: np.ndarray, margin: np.ndarray) -> list[Sums]:
@@ -203,8 +201,9 @@ class Photometer:
         middle = int(np.clip(np.nan_to_num(z[0]), 0, len(sigma) - 1)) + box.start[0]
         step = self.channel_kms[middle]
         width = sums.spectrum.sum() / sums.spectrum.max()
-        needed = (_PEAK_SNR * np.median(sigma) / sums.spectrum.max()) ** 2 / (2 * np.sqrt(np.pi))
-        smoothing = float(np.clip(np.nan_to_num(min(needed, width / 6)), 0, len(sigma))) * (needed > 0.3)
+        needed = (PEAK_SNR * np.median(sigma) / sums.spectrum.max()) ** 2 / (2 * np.sqrt(np.pi))
+        smoothing = float(np.clip(np.nan_to_num(min(needed, MOST_SMOOTHING * width)), 0, len(sigma)))
+        smoothing *= needed > 0.3  # a narrower Gaussian has no weight beyond one channel
         draws |= {
             name: abs(step) * line_widths(spectra, smoothing, level)
             for name, level in (("w20", 0.2), ("w50", 0.5))
@@ -225,7 +224,7 @@ class Photometer:
         for name, values in draws.items():
             shifts = values[1:] - values[0]
             shifts = (shifts + 180) % 360 - 180 if name == "pa" else shifts
-            row[name], row[f"{name}_err"] = values[0], _OUTLINE * _scatter(shifts)
+            row[name], row[f"{name}_err"] = values[0], OUTLINE * _scatter(shifts)
         return row
 
 
