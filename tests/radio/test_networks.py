@@ -219,3 +219,15 @@ def test_an_optical_cube_is_refused(stage):
     cube = cubeflow.simulate_field((40, 20, 20), 0)[0]
     with pytest.raises(CubeflowError, match="optical"):
         getattr(cubeflow, stage)(cube, Table(), None)
+
+
+@pytest.mark.parametrize("fwhm", [150, 600])
+def test_faint_gaussian_lines_of_molecular_gas_are_measured_without_bias(fwhm):
+    flux = 11 * RMS * 110e3 * np.sqrt(1.5 * fwhm / 30)  # a signal-to-noise ratio near 11
+    line = {"z": 70, "flux": flux, "hi_size": 2, "rotation": 0, "dispersion": fwhm / 2.355}
+    lines = [line | {"x": x, "y": y} for x in range(15, 150, 30) for y in range(15, 150, 30)]
+    cube = simulate((140, 150, 150), lines, channel=110e3, quiet_core=0)
+    found = find(cube, rest_frequency="115 GHz", min_reliability=0.9)
+    assert len(found) == len(lines) and np.mean(abs(found["flux"] - flux) < 2 * found["flux_err"]) > 0.8
+    assert np.ma.median(found["flux"]) == pytest.approx(flux, rel=0.1)
+    assert np.ma.median(found["w20"]) == pytest.approx(1.524 * fwhm, rel=0.12)

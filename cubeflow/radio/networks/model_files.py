@@ -1,7 +1,9 @@
 """Model files: the shipped ones, or a user's."""
 
+import json
 import os
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,11 @@ from cubeflow.radio.networks.interface import FORMAT_VERSION, INPUTS, OUTPUTS
 
 Models = str | os.PathLike[str] | None
 _MOST_BYTES = 2**31  # of a protocol buffer
+
+
+def shipped_card(kind: str) -> dict[str, Any]:
+    """How the shipped `classifier` or `regressor` was trained."""
+    return json.loads(resources.files("cubeflow.radio.networks").joinpath(f"{kind}.json").read_bytes())
 
 
 def load_model(kind: str, folder: Models = None) -> bytes:

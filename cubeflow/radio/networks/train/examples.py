@@ -1,7 +1,6 @@
 """Labelled cutouts, made by the very stages that a search runs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,25 +11,17 @@ from scipy.spatial import KDTree
 
 from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.flux import mass_per_flux
 from cubeflow.core.geometry import Geometry
-from cubeflow.core.quantities import HI_HZ
 from cubeflow.radio.matched.peaks import find_peaks
 from cubeflow.radio.matched.reliability import estimate_reliability
 from cubeflow.radio.networks.cutouts import Cutouts, CutoutSampler, unsuitable
-from cubeflow.radio.networks.interface import KMS_UNIT
-from cubeflow.radio.noise.estimate import measure_radio_noise
+from cubeflow.radio.networks.interface import FEATURES, KMS_UNIT
+from cubeflow.radio.networks.train.fields import training_fields
 from cubeflow.radio.noise.model import Noise
-from cubeflow.radio.simulate.hi_cube import simulate_cube
-from cubeflow.radio.simulate.instrument import Instrument
-from cubeflow.radio.simulate.population import Population, typical_size
 
 SCALES = np.array([12, 60], "float32")[:, None, None, None]  # pictures are kept as int8
 _THRESHOLD = 4.1
 _PEAKS_PER_GALAXY = 2  # so that a few large galaxies do not outweigh the rest
-_LARGEST_BEAMS = 10
-_SIDE, _BAND_KMS = 150, 4200
-_BEAMS_KMS_PER_GALAXY = 55_000
 
 
 class Examples(NamedTuple):
@@ -120,58 +111,18 @@ def match_peaks(
 
 
 def simulated_examples(seed: int, telescope: int) -> Iterator[Examples]:
-    """The examples of one random telescope, whose fields are far more crowded than the sky."""
-    rng = np.random.default_rng([seed, telescope])
-    instrument = Instrument.random(rng, 1, finest=4 if rng.random() < 0.1 else 12)
-    kms = abs(instrument.channel) / instrument.frequency * 3e5
-    shape = (int(min(_BAND_KMS / kms, 400)), _SIDE, _SIDE)
-    instrument = replace(instrument, frequency=instrument.frequency - max(instrument.channel, 0) * shape[0])
-    empty = simulate_cube(shape, 0, seed=int(rng.integers(2**31)), instrument=instrument)[0].compute()
-    if rng.random() < 0.2:
-        empty[rng.integers(0, shape[0], 4)] = np.nan
-    noise = measure_radio_noise(empty)
-    negated = noise.with_background(-1)
-    count = int(empty.size * kms * (instrument.pixel / instrument.beam) ** 2 / _BEAMS_KMS_PER_GALAXY)
-    redshift = HI_HZ / instrument.frequency - 1
-    faintest_beams = typical_size(instrument.flux_limit * mass_per_flux(redshift), redshift) / instrument.beam
-    brightest = float(np.clip((_LARGEST_BEAMS / faintest_beams) ** 2, 4, 100))
-    for sign in (1, -1):  # the negated noise is as good a draw as the noise itself
-        population = Population(
-            size=40.7 * 10 ** rng.normal(-0.02, 0.07),
-            size_slope=rng.normal(0.49, 0.02),
-            size_scatter=rng.uniform(0.06, 0.16),
-            rotation=140 * 10 ** rng.normal(0, 0.06),
-            rotation_scatter=rng.uniform(0.1, 0.2),
-            irregularity=rng.uniform(0.6, 1.3),
-        )
-        sources = Table(rng.random((count, 3)) * shape - 0.5, names=("z", "y", "x"))
-        sources["flux"] = instrument.flux_limit * _fluxes(count, brightest, rng)
-        clean = replace(instrument, rms=0, continuum=0)
-        galaxies, truth = simulate_cube(
-            shape,
-            sources,
-            seed=int(rng.integers(2**31)),
-            instrument=clean,
-            population=population,
-        )
-        examples = label_peaks(galaxies.compute() + sign * empty, truth, noise if sign > 0 else negated)
-        if examples is not None:
+    """The examples of one random telescope."""
+    for cube, truth, noise, is_hi in training_fields(np.random.default_rng([seed, telescope])):
+        if (examples := label_peaks(cube, truth, noise)) is not None:
+            examples.features[:, FEATURES.index("is_hi") :] *= is_hi
             yield examples
-
-
-def _fluxes(count: int, brightest: float, rng: np.random.Generator) -> np.ndarray:
-    """Over the limit: steep counts as on the sky, and a tail of bright ones."""
-    slope, draws = rng.uniform(1.2, 1.9), rng.random(count)
-    steep = 0.3 + 0.55 * slope / 1.5 * (draws ** (-1 / slope) - 1)  # flatter below the limit
-    bright = (rng.random(count) < 0.04) | (steep > brightest)
-    return np.where(bright, 2 * (brightest / 2) ** rng.random(count) ** 1.5, steep)
 
 
 def telescope_examples(seed: int, telescope: int, cache: Path | None) -> Examples:
     """All the examples of one random telescope, from `cache` if they have been made before."""
     if cache is None:
         return Examples.join(list(simulated_examples(seed, telescope)))
-    path = cache / f"{__version__}-{seed}-{telescope}.npz"
+    path = cache / f"{__version__}-survey-{seed}-{telescope}.npz"
     if not path.exists():
         cache.mkdir(parents=True, exist_ok=True)
         np.savez(path.with_suffix(".partial.npz"), **telescope_examples(seed, telescope, None)._asdict())

@@ -14,14 +14,15 @@ from tqdm.auto import tqdm
 from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError, OutputExistsError
 from cubeflow.radio.networks.interface import FORMAT_VERSION, OUTPUTS
-from cubeflow.radio.networks.model_files import Models, load_model
+from cubeflow.radio.networks.model_files import Models, load_model, shipped_card
 from cubeflow.radio.networks.train.examples import Examples, telescope_examples
 from cubeflow.radio.networks.train.labelled import cube_examples
 from cubeflow.radio.networks.train.validate import figures, hold_out
 
 log = logging.getLogger("cubeflow")
 PathLike = str | os.PathLike[str]
-_RATE, _FINE_TUNING_RATE = 2.5e-3, 2e-4
+# Learning rates: from scratch, and from trained weights with simulated examples or a cube's few.
+_RATE, _SIMULATED_RATE, _CUBE_RATE = 2.5e-3, 9e-4, 2e-4
 _MOST_EPOCHS = 30  # by default; more would learn a small catalogue by heart
 _FEWEST_GALAXIES = 10
 
@@ -109,6 +110,8 @@ def train_networks(
         model = _train_one(kind, examples, initial[kind], samples, cube is not None, seed)
         (folder / f"{kind}.onnx").write_bytes(model)
         card = _card(kind, options, examples)
+        if start == "shipped":  # later releases ship other weights
+            card["started_from"] = shipped_card(kind)
         if held is not None:
             stages = {"before": initial[kind] or load_model(kind), "after": model}
             card["held_out"] = {stage: figures(kind, each, held) for stage, each in stages.items()}
@@ -118,7 +121,7 @@ def train_networks(
 
 
 def _train_one(
-    kind: str, examples: Examples, initial: bytes | None, samples: int, jitter: bool, seed: int
+    kind: str, examples: Examples, initial: bytes | None, samples: int, has_cube: bool, seed: int
 ) -> bytes:
     import torch
 
@@ -130,7 +133,8 @@ def _train_one(
     network = Classifier() if kind == "classifier" else Regressor()
     if initial is not None:
         load_weights(network, initial)
-    fit(network, examples, samples, _RATE if initial is None else _FINE_TUNING_RATE, jitter, seed)
+    rate = _RATE if initial is None else _CUBE_RATE if has_cube else _SIMULATED_RATE
+    fit(network, examples, samples, rate, has_cube, seed)
     return to_onnx(network, network.inputs)
 
 
