@@ -31,6 +31,27 @@ def paint(runs: np.ndarray, values: np.ndarray, origin: tuple[int, int, int], ou
 
 
 @jit
+def cut_runs(
+    runs: np.ndarray, labels: np.ndarray, origin: tuple[int, int, int], binning: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cut runs wherever the label changes, in a block at `origin` whose sky axes are binned.
+
+    Gives the new runs, their labels, and the row of `runs` that each came from.
+    """
+    parts, count = np.empty(((runs[:, RIGHT] - runs[:, LEFT]).sum(), 6), np.int32), 0
+    for at in range(len(runs)):
+        z, y, left, right = runs[at]
+        for x in range(left, right):
+            label = labels[z - origin[0], y // binning - origin[1], x // binning - origin[2]]
+            if x == left or label != parts[count - 1, 4]:
+                for column, value in enumerate((z, y, np.int32(x), right, np.int32(label), np.int32(at))):
+                    parts[count, column] = value
+                count += 1
+            parts[count - 1, RIGHT] = x + 1
+    return parts[:count, :4].copy(), parts[:count, 4].copy(), parts[:count, 5].copy()
+
+
+@jit
 def _merge_and_label(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     merged, into, count = np.empty_like(runs), np.empty(len(runs), np.int64), 0
     for at in range(len(runs)):
@@ -73,6 +94,16 @@ def join_runs(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return merged, labels, given
 
 
+def labels_at(runs: np.ndarray, labels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The label of disjoint runs at each (z, y, x); -1 where there is none."""
+    shape = np.maximum(runs[:, [Z, Y, RIGHT]].max(0), places.max(0)) + 1
+    starts, wanted = (np.ravel_multi_index(tuple(each[:, :3].T), shape) for each in (runs, places))
+    order = np.argsort(starts)
+    run = order[np.searchsorted(starts[order], wanted, "right") - 1]
+    along = wanted - starts[run]
+    return np.where((along >= 0) & (along < runs[run, RIGHT] - runs[run, LEFT]), labels[run], -1)
+
+
 def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The (start, stop) of each label, shape (label, 2, 3). Every label from 0 up must occur."""
     order = np.argsort(labels, kind="stable")
@@ -106,30 +137,44 @@ def make_disjoint(
 
 
 def add_margins(
-    runs: np.ndarray, labels: np.ndarray, planes: int, radius: float, shape: Sequence[int]
+    runs: np.ndarray, labels: np.ndarray, planes: int, radii: np.ndarray, shape: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Surround each mask with `radius` pixels and `planes` planes; a contested voxel goes to the lower label.
+    """Surround each mask with its own of `radii` pixels, and with `planes` planes.
 
+    A contested voxel goes to the narrower margin, and then to the lower label.
     The new labels are 2 × label within the masks, and one more in their margins. `runs` are sorted.
     """
     edges, parts = np.unique([0, *runs[_MOST_RUNS::_MOST_RUNS, Z], shape[0]]), []
     for start, stop in itertools.pairwise(edges):
         near = slice(*np.searchsorted(runs[:, Z], [start - planes, stop + planes]))
-        wider, claims = _widen(runs[near], labels[near], planes, radius, shape)
+        wider, claims = _widen(runs[near], labels[near], planes, radii, shape)
         inside = (wider[:, Z] >= start) & (wider[:, Z] < stop)
         parts.append((wider[inside], claims[inside]))
     return np.concatenate([runs for runs, _ in parts]), np.concatenate([labels for _, labels in parts])
 
 
 def _widen(
-    runs: np.ndarray, labels: np.ndarray, planes: int, radius: float, shape: Sequence[int]
+    runs: np.ndarray, labels: np.ndarray, planes: int, radii: np.ndarray, shape: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    reach = range(-int(radius), int(radius) + 1)
-    on_sky = [(0, y, -(x := int(np.sqrt(radius**2 - y**2))), x) for y in reach]
     labels = 2 * labels
-    for offsets in (on_sky, [(z, 0, 0, 0) for z in range(-planes, planes + 1)]):
-        order = np.argsort(labels, kind="stable")
-        wider = (runs[order, None] + np.array(offsets, "int32")).reshape(-1, 4)
-        claims = np.concatenate([labels, np.repeat(labels[order] | 1, len(offsets))])
-        runs, labels = make_disjoint(np.concatenate([runs, wider]), claims, shape)
-    return runs, labels
+    on_sky = [(radii[labels // 2] == radius, _disc(radius)) for radius in np.unique(radii[labels // 2])]
+    runs, labels = _claim_around(runs, labels, on_sky, shape)
+    along = [(z, 0, 0, 0) for z in range(-planes, planes + 1)]
+    return _claim_around(runs, labels, [(np.ones(len(runs), bool), along)], shape)
+
+
+def _disc(radius: float) -> list[tuple[int, ...]]:
+    """The offsets that widen a run by a disc."""
+    return [(0, y, -(x := int(np.sqrt(radius**2 - y**2))), x) for y in range(-int(radius), int(radius) + 1)]
+
+
+def _claim_around(
+    runs: np.ndarray, labels: np.ndarray, widenings: Sequence[tuple[np.ndarray, list]], shape: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add copies of the chosen runs at each offset, with odd labels, where no run is yet."""
+    wider, claims, order = [runs], [labels], np.argsort(labels, kind="stable")
+    for chosen, offsets in widenings:
+        rows = order[chosen[order]]
+        wider.append((runs[rows, None] + np.array(offsets, "int32")).reshape(-1, 4))
+        claims.append(np.repeat(labels[rows] | 1, len(offsets)))
+    return make_disjoint(np.concatenate(wider), np.concatenate(claims), shape)

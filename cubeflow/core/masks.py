@@ -25,7 +25,7 @@ class Masks:
         Whether a run lies in the margin around the detected emission. A clipped outline favours
         positive noise, so fluxes include the margin; shapes are less noisy without it.
     absorbed : array
-        The rows of the table given to `grow_masks` that lie in the mask of a stronger peak.
+        The rows of the table given to `grow_masks` that stand for no source of their own.
     peak_snr : array or None
         The signed signal-to-noise ratio of every peak of the search, the negative ones included.
     """

@@ -29,6 +29,7 @@ class RadioFinder(Finder):
         """The peaks of both signs, in a table like that of `find_peaks`."""
 
     def checked(self, geometry: Geometry, options: RadioOptions) -> RadioOptions:
+        from cubeflow.radio.masking.counterparts import locate_positions
         from cubeflow.radio.measure.dirty_beam import read_psf
         from cubeflow.radio.networks.interface import OUTPUTS
         from cubeflow.radio.networks.model_files import load_model
@@ -39,6 +40,7 @@ class RadioFinder(Finder):
             from cubeflow.radio.absorption.optical_depth import continuum_at
 
             continuum_at(image, geometry, [0], [0])
+        options = options | {"positions": locate_positions(options["positions"], geometry)}
         if (folder := options["models"]) is None:
             return options
         if not isinstance(folder, str | os.PathLike):

@@ -31,5 +31,9 @@ class RadioOptions(TemplateOptions, NoiseOptions, BeamOptions, total=False):
         Any,
         Option(None, "The subtracted continuum, for the optical depths of absorption lines.", is_path=True),
     ]
+    deblend: Annotated[bool, Option(True, "Split masks into galaxies, and join the parts of one.")]
+    positions: Annotated[
+        Any, Option(None, "A table of known galaxies, which helps to tell one from two.", is_path=True)
+    ]
     networks: Annotated[bool, Option(True, "Use the trained networks.")]
     models: Annotated[Any, Option(None, "A folder from `train`.", shown="the shipped networks", is_path=True)]

@@ -68,6 +68,8 @@ def find(
         As for `find_peaks`.
     mask_clip : float, default 3.5
         The `clip` of `grow_masks`.
+    deblend, positions
+        As for `grow_masks`.
     networks : bool, default True
         Let the trained networks judge and measure the sources.
     models : path

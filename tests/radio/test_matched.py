@@ -126,6 +126,7 @@ def test_errors_match_the_scatter_in_correlated_noise(hanning):
         simulate((220, 200, 200), sources, hanning=hanning, quiet_core=0),
         min_reliability=0.99,
         networks=False,
+        deblend=False,  # twins on one line of sight leave a doubt, which would lower their reliability
     )
     assert len(found) == len(places)
     assert np.mean(found["flux"]) == pytest.approx(
@@ -289,7 +290,9 @@ def test_margins_are_a_dilation_that_takes_no_voxel_away(seed):
     mask = np.random.default_rng(seed).random((7, 14, 15)) < 0.01
     mask[3, 0, 14] = True
     with mock.patch("cubeflow.core.mask_runs._MOST_RUNS", 5):
-        runs, labels = add_margins(*join_runs(to_runs(mask, (0, 0, 0)))[:2], 1, 2.3, mask.shape)
+        runs, labels = add_margins(
+            *join_runs(to_runs(mask, (0, 0, 0)))[:2], 1, np.full(mask.sum(), 2.3), mask.shape
+        )
     painted = np.full(mask.shape, -1, "int32")
     paint(runs, labels.astype("int32"), (0, 0, 0), painted)
     disc = np.hypot(*np.ogrid[-2:3, -2:3]) <= 2.3

@@ -43,8 +43,13 @@ def as_table(source: Any) -> Table:
         raise CubeflowError(f"a list of sources must be a path or a table, not {source!r:.60}") from None
 
 
-def locate_sources(table: Table, geometry: Geometry, line: str | None = None) -> Table:
-    """The `x y z` of each row, NaN where it has a gap. `line` is the one that an optical redshift places."""
+def locate_sources(
+    table: Table, geometry: Geometry, line: str | None = None, *, spectral: bool = True
+) -> Table:
+    """The `x y z` of each row, NaN where it has a gap. `line` is the one that an optical redshift places.
+
+    Without `spectral`, a list may give places on the sky alone.
+    """
     columns = columns_of(table)
     pixels = {"x", "y"} <= set(columns)
     sky = next((pair for pair in (("ra", "dec"), ("l", "b")) if set(pair) <= set(columns)), None)
@@ -62,7 +67,7 @@ def locate_sources(table: Table, geometry: Geometry, line: str | None = None) ->
                 "beside both ra dec and x y, z may be a channel or a redshift: name it as one"
             )
         columns.setdefault("channel" if pixels else "redshift", columns["z"])
-    if not (given := [name for name in _SPECTRAL if name in columns]):
+    if not (given := [name for name in _SPECTRAL if name in columns]) and spectral:
         raise CubeflowError(f"a list needs one of {', '.join(_SPECTRAL)}; this has {table.colnames}")
     z, used, problems = np.full(len(table), np.nan), [], []
     for name in given:

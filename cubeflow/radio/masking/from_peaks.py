@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from astropy.table import Table
+from astropy.table import Table, vstack
 
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
@@ -34,11 +34,20 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptio
         seeds = seeds[seeds["reliability"] >= _WORTH_A_LOOK * least]
         seeds = classify_peaks(cube, seeds, noise, models=options["models"])
     seeds = seeds[seeds["reliability"] >= least]
-    masks = grow_masks(cube, seeds, noise, clip=options["mask_clip"], tile=options["tile"])
-    # The many peaks of one large galaxy overstate how common sources are, so judge again without them.
-    distinct = estimate_reliability(peaks[~np.isin(peaks["row"], seeds["row"][masks.absorbed])])
-    best = masks.peaks.copy()
-    best["reliability"] = with_evidence(
-        distinct["reliability"][np.searchsorted(distinct["row"], best["row"])], best["evidence"]
+    masks = grow_masks(
+        cube,
+        seeds,
+        noise,
+        clip=options["mask_clip"],
+        deblend=options["deblend"],
+        positions=options["positions"],
+        tile=options["tile"],
     )
+    masks = masks.select(masks.peaks["snr"] > 0)  # what was split off may be noise alone
+    # The many peaks of one large galaxy overstate how common sources are, so judge again with one for each.
+    best, others = masks.peaks.copy(), peaks[~np.isin(peaks["row"], seeds["row"])]
+    distinct = vstack([best[peaks.colnames], others], metadata_conflicts="silent")
+    distinct.meta = peaks.meta
+    real = with_evidence(estimate_reliability(distinct)["reliability"][: len(best)], best["evidence"])
+    best["reliability"] = real * best["distinct"]
     return replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32"))

@@ -32,6 +32,11 @@ COLUMNS = {
     "snr": SNR,
     "reliability": RELIABILITY,
     "flag": FLAG,
+    "group": ColumnSpec(
+        "The least id among the rows that were split from one mask; 0 if not blended",
+        "meta.id.parent",
+        dtype=int,
+    ),
     "w20": ColumnSpec("Rest-frame width at 20% of the peak", "spect.line.width", "km/s", True),
     "w50": ColumnSpec("Rest-frame width at 50% of the peak", "spect.line.width", "km/s", True),
     "major": ColumnSpec(

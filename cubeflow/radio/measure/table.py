@@ -4,7 +4,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from cubeflow.core.catalog import build_table
+from cubeflow.core.catalog import Flag, build_table
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_columns import frames_of, sky_names, sky_values
@@ -28,6 +28,10 @@ def build_catalog(
         values[axis] = np.where(
             inside & (values["voxel_sum"] > 0), values[axis], np.asarray(peaks[axis], float)
         )
+    blend = np.asarray(peaks["blend"]) if "blend" in peaks.colnames else np.zeros(len(rows), int)
+    _, first, group = np.unique(blend, return_index=True, return_inverse=True)
+    values["group"] = np.where(blend > 0, first[group] + 1, 0)
+    values["flag"] += Flag.BLENDED * (blend > 0)
     values |= choose_measurements(values, peaks, geometry)
     values |= sky_values(values, geometry)
     if rows:
