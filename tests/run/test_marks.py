@@ -32,7 +32,11 @@ def test_an_accepted_radio_source_stays_below_the_cut(run):
     result = cubeflow.open_run(run)
     result.masks.peaks["reliability"] = [0.9, 0.2, 0.3]
     listed = partial(
-        listed_sources, result.cube, result.masks, result.noise, {"min_reliability": 0.5, "networks": False}
+        listed_sources,
+        result.cube,
+        result.masks,
+        result.noise,
+        {"min_reliability": 0.5, "networks": False, "psf": None},
     )
     catalog, masks = listed(accept(result.catalog, 1))
     assert list(catalog["id"]) == [1, 2] and list(catalog["reliability"]) == [0.9, 0.2]

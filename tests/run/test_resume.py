@@ -72,7 +72,7 @@ def test_a_rerun_does_only_what_is_left(search, tmp_path, method, kill):
     first, _ = search(kill=kill, method=method)
     second, _ = search(kill=("measure", 0), method=method)
     third, found = search(method=method)
-    assert first + second + third == whole and third == {"measure": 1}
+    assert first + second + third == whole and third == {"measure": 1, "dips": 1}
     assert found == expected
     assert not list((tmp_path / "run").glob(".*"))
 

@@ -28,11 +28,12 @@ def dips_in_galaxies(normalized: Voxels, catalog: Table, correlation: np.ndarray
         for slab in box.pieces((max(_SLAB_VOXELS * box.shape[0] // box.size, 1), *box.shape[1:]))
     ]
     dips = normalized.map("dips", partial(_deepest, correlation), boxes)
-    return np.reshape([dip for dip in dips if dip is not None], (-1, 4))
+    return np.reshape([dip for dip in dips if dip], (-1, 4))
 
 
-def _deepest(correlation: np.ndarray, read: ReadBox, box: Box, _: None) -> tuple[int, ...] | None:
-    block, least, deepest = np.nan_to_num(read(box)), -SIGNIFICANT, None
+def _deepest(correlation: np.ndarray, read: ReadBox, box: Box, _: None) -> tuple[int, ...]:
+    block, least = np.nan_to_num(read(box)), -SIGNIFICANT
+    deepest: tuple[int, ...] = ()
     for width in _WIDTHS:
         sigma = np.sqrt(window_variance(np.ones(width), correlation, np.array(0), np.array(width))) / width
         snr = ndimage.uniform_filter1d(block, width, axis=0, mode="constant") / sigma

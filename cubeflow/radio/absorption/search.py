@@ -78,7 +78,7 @@ def find_absorption(
     rows = with_relative_noise(cube, noise).map(
         "absorption", partial(_measure, photometer), boxes, list(zip(places, in_galaxy, strict=True))
     )
-    rows = _distinct([row for row in rows if row is not None], noise.beam_pixels)
+    rows = _distinct([row for row in rows if row], noise.beam_pixels)
     odds = _reliability(np.array([row["snr"] for row in rows]), peaks.meta)
     listed = [row | {"reliability": p} for row, p in zip(rows, odds, strict=True) if p >= min_reliability]
     return _table(listed, geometry, continuum_image)
@@ -102,8 +102,8 @@ def _cutout_box(place: np.ndarray, noise: Noise) -> Box:
 
 def _measure(
     photometer: Photometer, read: ReadBox, box: Box, item: tuple[np.ndarray, bool]
-) -> dict[str, Any] | None:
-    """The row of the line at a (z, y, x, width), or None if a fit finds none there."""
+) -> dict[str, Any]:
+    """The row of the line at a (z, y, x, width), which is empty if a fit finds none there."""
     (place, in_galaxy), noise, block = item, photometer.noise, read(box)
     values, sigma = photometer.read(lambda _: block.copy(), box)
     good = np.isfinite(values + sigma)
@@ -115,7 +115,7 @@ def _measure(
     cutout = cutout.above_ring(place[1:3] - box.start[1:]) if in_galaxy else cutout
     line = fit_absorber(cutout, place[:3] - box.start, place[3])
     if not (snr := line.snr / line.excess) > 0:
-        return None
+        return {}
     depth, channels, image = (
         line.depth * photometer.typical,
         box.slices[0],
