@@ -78,7 +78,7 @@ def test_flaws_show_in_the_noise():
     noise = cubeflow.measure_noise(cubeflow.simulate_cube((600, 96, 96), 0, **FLAWED)[0].compute())
     assert np.median(noise.channel) == pytest.approx(30e-6, rel=0.05)
     assert 0.04 < (noise.channel > 36e-6).mean() < 0.11
-    assert len(noise.continuum) > 0 and noise.spectral_correlation[1] > 0.6
+    assert noise.notes and noise.spectral_correlation[1] > 0.6
     centre = len(noise.sky_correlation) // 2
     assert noise.sky_correlation[centre + 1, centre] > noise.sky_correlation[centre, centre + 1] + 0.2
 
