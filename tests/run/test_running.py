@@ -36,6 +36,7 @@ def test_find_writes_a_catalogue_and_its_record(cli, galaxy, tmp_path):
     assert (record["settings"]["beam"], record["settings"]["min_reliability"]) == ("7", 0.8)
     assert record["versions"]["cubeflow"] == cubeflow.__version__
     assert {path.stem for path in (tmp_path / "run").iterdir()} == {
+        "absorption",
         "catalog",
         "cube",
         "masks",
