@@ -44,7 +44,9 @@ class Host:
         left, best = unexplained(noise, flux, weights, own), found.solutions[0]
         if best.probability >= NAMED:  # a gap in the Lyα forest looks just like a line
             left[noise.sampling.vacuum < LYALPHA * (1 + best.redshift)] = 0
-        return cls(found.solutions, own, flux, weights, left)
+        # A large field holds thousands of these at once.
+        level, starlight, lines, *arrays = np.array([*own[2:], flux, weights, left], "float32")
+        return cls(found.solutions, own._replace(level=level, starlight=starlight, lines=lines), *arrays)
 
     @property
     def is_named(self) -> bool:
@@ -60,7 +62,8 @@ class Host:
     def spectrum(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The flux less the continuum, its weights, and that continuum's shape: level if it is faint."""
         level, starlight, noise = self.own.level, self.own.starlight, self.weights.max() ** -0.5
-        return self.flux - level * starlight, self.weights, np.maximum(level, noise) * starlight
+        flux, shape = self.flux - level * starlight, np.maximum(level, noise) * starlight
+        return flux.astype(float), self.weights.astype(float), shape.astype(float)
 
 
 def _shape_odds(

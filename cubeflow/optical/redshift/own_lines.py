@@ -140,7 +140,10 @@ def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own:
     """The S/N that a further line would have at each plane, beside the continuum and the object's own."""
     left, valid = (flux - own.lines) / own.starlight, np.flatnonzero(weights)
     window = 2 * round(3000 / np.median(abs(noise.sampling.kms))) + 5
-    left[valid] -= ndimage.median_filter(left[valid], window, mode="mirror")
+    # A line stands above the light on both of its sides, and a break does not.
+    middle = ndimage.median_filter(left[valid], window, mode="mirror")
+    sides = np.arange(len(valid)) + np.array([[-1], [1]]) * (window // 2)
+    left[valid] -= middle.take(sides, mode="clip").max(0)
     snr = left * own.starlight * np.sqrt(weights / (1 + weights * (_MISFIT * own.lines) ** 2))
     heights = [each / np.sqrt(variance) for each, variance in (_filtered(noise, snr, w) for w in (100, 400))]
     return ndimage.maximum_filter1d(np.max(heights, 0), 5)
