@@ -6,13 +6,13 @@ from typing import NamedTuple
 class Tuning(NamedTuple):
     """A change to any of the first eight calls for training the odds again."""
 
-    # Chosen for the fluxes and the scores of `tests/benchmarks/accuracy.py`.
+    # Set by hand; `tests/benchmarks/accuracy.py` checks the fluxes and scores that follow.
     finest_scale: float = 0.8  # FWHM in beams of the clip's first smoothing; each of the others doubles it
     clip_step: float = 0.5  # σ added to the clip at each scale, since a larger false patch does more harm
     footprint: float = 0.8  # radius, in its FWHM, of the template that a faint peak adds to its mask
     faint_snr: float = 8  # above it the clip finds the outline, so the template shrinks, to half at most
     weak_share: float = 1 / 3  # of the strongest peak in its mask, below which a peak adds no template
-    # Chosen for the share of pairs that the pieces can tell apart.
+    # Tuned for the share of simulated pairs with a piece for each; see `tests/benchmarks/deblending.py`.
     sky_smoothing: float = 0.35  # FWHM in beams
     line_smoothing: float = 1 / 14  # of the channels that the masks span
     prominence: float = 0.7  # σ by which a piece's peak exceeds its saddle to a higher one
