@@ -89,7 +89,7 @@ def test_widths_follow_each_channels_beam():
     assert (row["w50"], row["flux"]) == pytest.approx((2.355 * 50, 1500), rel=0.06)
 
 
-@pytest.mark.parametrize(("name", "factor"), [("flux", 1e8), ("flux", 0.3), ("w20", 3)])
+@pytest.mark.parametrize(("name", "factor"), [("flux", 1e8), ("flux", 0.3), ("w20", 3), ("w20", 0.35)])
 def test_a_regressor_that_the_mask_contradicts_is_not_believed(name, factor):
     cube = cubeflow.simulate_cube((96, 52, 60), [GALAXY | {"flux": 160, "hi_size": 20}])[0].compute()
     run = find(cube)

@@ -1,9 +1,9 @@
 """Choose, for each source, between the regressor's measurements and the mask's.
 
 The two measure the same source, so they must agree within their errors. If they do not, the source
-is unlike the regressor's training, and the mask, which assumes nothing, stands. If they do, each
-value is that with the smaller error. For both purposes the mask's errors include what it may have
-missed beyond an edge, in blanks or below the clip.
+is unlike the regressor's training, and the mask, which assumes nothing, stands. If they do, the
+one with the smaller flux error gives the position, flux and width. For both purposes the mask's errors
+include what it may have missed beyond an edge, in blanks or below the clip.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ from cubeflow.radio.measure.tuning import (
     PRIOR_INCLINATION,
     PRIOR_PA,
     PRIOR_WIDTH,
+    REGRESSOR_ERROR,
     SIGNIFICANT,
 )
 from cubeflow.radio.networks.interface import COARSE, FINE
@@ -52,12 +53,11 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
         for name in (*_SHAPE, *_SHARED)
         for end in ("", "_err")
     }
-    errors = _whole_errors(mask, np.asarray(peaks["unseen"]))
+    net["flux_err"] = np.hypot(net["flux_err"], REGRESSOR_ERROR * net["flux"])
+    errors = _whole_errors(mask, net, np.asarray(peaks["unseen"]))
     known = _in_view(mask, net, geometry) & _agree(mask, errors, net)
-    taken = {name: known & ~(errors[name] < net[f"{name}_err"]) for name in _SHARED}
-    taken |= dict.fromkeys(_SHAPE, known)
-    taken["y"] = taken["x"]
-    taken["w20"] |= taken["flux"]  # a mask that is too faint for the flux also cuts off the line's wings
+    better = known & ~(errors["flux"] < net["flux_err"])
+    taken = dict.fromkeys(_SHARED, better) | dict.fromkeys(_SHAPE, known)
     taken["hi_size"] = known & geometry.is_hi & np.isfinite(mask["flux"])  # a surface density defines it
     chosen = {name: np.where(taken[name.removesuffix("_err")], net[name], mask[name]) for name in net}
     for name in ("w50", "w50_err"):  # the mask gives the line's shape
@@ -81,12 +81,16 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
     }
 
 
-def _whole_errors(mask: Values, unseen: np.ndarray) -> Values:
+def _whole_errors(mask: Values, net: Values, unseen: np.ndarray) -> Values:
     """The mask's errors from the noise, and from the share of the source that it may not hold."""
     share = np.hypot(unseen, (CLIPPED_SNR / mask["snr"]) ** 2)
     # A uniform source that loses a share of its length moves by half as much.
     scales = {axis: (mask[f"{axis}_max"] - mask[f"{axis}_min"] + 1) / 2 for axis in "xyz"}
-    scales |= {name: mask[name] for name in ("flux", "w20")}
+    # Missing light cannot make a line too wide, and noise does so only near the limit.
+    scales |= {
+        "flux": mask["flux"],
+        "w20": mask["w20"] * np.where(net["w20"] < mask["w20"], share.clip(max=1), 1),
+    }
     return {name: np.hypot(mask[f"{name}_err"], share * scale) for name, scale in scales.items()}
 
 
