@@ -98,7 +98,8 @@ def _predict(
     require_radio(cube, noise)
     if missing := {"x", "y", "z", "snr", "size", "width", "reliability"} - set(peaks.colnames):
         raise CubeflowError(f"peaks lacks the columns {sorted(missing)}: use those of estimate_reliability")
-    geometry, model = Geometry.of(cube), load_model(kind, models)
+    geometry = Geometry.of(cube)
+    model = load_model(kind, models, geometry.is_hi)
     if reason := unsuitable(geometry):
         raise CubeflowError(f"the networks do not apply to this cube: {reason}")
     sampler = CutoutSampler.of(geometry, noise)
