@@ -122,3 +122,8 @@ def test_the_command_writes_the_lines_and_the_cleaned_cube(cli):
     cleaned, background = (fits.getdata(f"run/products/{name}.fits") for name in ("cleaned", "background"))
     np.testing.assert_allclose(cleaned + background, cube.values, atol=1e-3 * RMS)
     assert background[90, 25, 30] == pytest.approx(40 * RMS * point(cube, 30.3, 24.6)[25, 30], rel=0.05)
+
+
+def test_a_lone_faint_line_does_not_count_against_itself():
+    (row,) = find(with_spectrum(noise(), -4.2 * RMS * line(90, 2))).absorption
+    assert 6.5 < row["snr"] < 8 and row["reliability"] > 0.9

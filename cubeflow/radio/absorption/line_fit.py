@@ -20,6 +20,7 @@ _MOST_COMPONENTS = 5
 _DEEPEST = 0.985  # a quantile of the dips around a line
 _CORE = 0.01  # of its peak: where a line's profile or a source's image ends
 _RING = (0.1, 0.005)  # the beam's response at the inner and outer edge: 0.9 to 1.4 beams from its centre
+_RING_BEAMS = 7  # around it
 
 
 class Cutout(NamedTuple):
@@ -180,11 +181,13 @@ def _scatter_along_spectrum(cutout: Cutout, snr: np.ndarray, depth: np.ndarray, 
 def _scatter_on_sky(cutout: Cutout, depth: np.ndarray, image: np.ndarray, size: float) -> float:
     """Of the signal-to-noise ratio of a like source in the same channels, once this one is taken out.
 
-    It is judged by the deepest few per cent, which a streak fills and a second absorbed lobe does not.
-    Emission does not count, so that a galaxy around the absorber does not pass for noise.
+    It is judged by the deepest few per cent, which a second absorbed lobe does not fill, and by how uneven
+    the ring around the source is. Beside a sidelobe that ring holds the main beam, and a streak crosses it.
     """
     snr, valid = cutout.narrow_band(depth), cutout.weights.any(0)
     snr = np.where(valid, snr - image * (snr * image).sum() / (image**2 * valid).sum(), 0)
     taps = gaussian_image(cutout.beam * size**2, round(3 * size * np.sqrt(cutout.beam.max())))
     filtered = signal.fftconvolve(snr, taps / np.sqrt((taps**2).sum() * cutout.sky_gain(taps)), "same")
-    return float(np.quantile(filtered[valid], _DEEPEST) / special.ndtri(_DEEPEST))
+    ring = snr[valid & (image < _RING[0]) & (image > _RING[1])]
+    unevenness = ring.std() / np.sqrt(_RING_BEAMS) if len(ring) else 0.0  # the error of its mean
+    return float(max(np.quantile(filtered[valid], _DEEPEST) / special.ndtri(_DEEPEST), unevenness))

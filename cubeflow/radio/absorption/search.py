@@ -29,7 +29,7 @@ from cubeflow.radio.noise.model import Noise, require_radio
 from cubeflow.radio.noise.normalize import normalized_voxels
 
 _REACH_BEAMS, _REACH_WIDTHS, _LEAST_REACH = 5, 10, 64  # of a cutout from its peak; the last in channels
-_LARGEST_BEAMS = 2.1  # a peak that only a larger template finds is a bowl or a stripe
+_LARGEST_BEAMS = 2.1  # a wider dip is a bowl or a stripe
 _FAINT = 8.0  # σ
 _COUNT_SLOPE = 0.7  # N(> depth) follows the counts of continuum sources, which are about this flat
 _MOST_FITS = 2000  # for a billion voxels; only artefacts come in such numbers, and the deepest are tried
@@ -86,7 +86,8 @@ def find_absorption(
 
 def _reliability(snr: np.ndarray, search: dict[str, Any]) -> np.ndarray:
     """Emission hides what the noise does in the other sign. Absorbers are rare, so the faint dips show it."""
-    both = np.concatenate([snr, -snr[snr < _FAINT]])
+    # The deepest of them is left out, so that a lone line does not count against itself.
+    both = np.concatenate([snr, -np.sort(snr[snr < _FAINT])[:-1]])
     index, predicted = (
         np.zeros(len(both), int),
         expected_noise_peaks(search | {"threshold": SIGNIFICANT}).sum(),
@@ -114,7 +115,7 @@ def _measure(
     cleaned = cutout.values
     cutout = cutout.above_ring(place[1:3] - box.start[1:]) if in_galaxy else cutout
     line = fit_absorber(cutout, place[:3] - box.start, place[3])
-    if not (snr := line.snr / line.excess) > 0:
+    if not (snr := line.snr / line.excess) > 0 or line.size > _LARGEST_BEAMS:
         return {}
     depth, channels, image = (
         line.depth * photometer.typical,
