@@ -32,6 +32,7 @@ _REACH_BEAMS, _REACH_WIDTHS, _LEAST_REACH = 5, 10, 64  # of a cutout from its pe
 _LARGEST_BEAMS = 2.1  # a wider dip is a bowl or a stripe
 _FAINT = 8.0  # σ
 _COUNT_SLOPE = 0.7  # N(> depth) follows the counts of continuum sources, which are about this flat
+_MOST_BY_CHANCE = 10  # dips; a line among more than these could never be reliable
 _MOST_FITS = 2000  # for a billion voxels; only artefacts come in such numbers, and the deepest are tried
 
 
@@ -66,7 +67,8 @@ def find_absorption(
     """
     require_radio(cube := as_cube(cube), noise)
     geometry = Geometry.of(cube)
-    deep = peaks[(peaks["snr"] < -SIGNIFICANT) & (peaks["size"] < _LARGEST_BEAMS * noise.beam_pixels)]
+    least, by_chance = _least_snr(peaks.meta)
+    deep = peaks[(peaks["snr"] < -least) & (peaks["size"] < _LARGEST_BEAMS * noise.beam_pixels)]
     deep = deep[np.argsort(deep["snr"], kind="stable")[: round(_MOST_FITS * max(cube.size / 1e9, 1))]]
     places = np.column_stack([np.asarray(deep[name], float) for name in ("z", "y", "x", "width")])
     in_galaxy = [False] * len(places)
@@ -79,21 +81,25 @@ def find_absorption(
         "absorption", partial(_measure, photometer), boxes, list(zip(places, in_galaxy, strict=True))
     )
     rows = _distinct([row for row in rows if row], noise.beam_pixels)
-    odds = _reliability(np.array([row["snr"] for row in rows]), peaks.meta)
+    odds = _reliability(np.array([row["snr"] for row in rows]), least, by_chance)
     listed = [row | {"reliability": p} for row, p in zip(rows, odds, strict=True) if p >= min_reliability]
     return _table(listed, geometry, continuum_image)
 
 
-def _reliability(snr: np.ndarray, search: dict[str, Any]) -> np.ndarray:
+def _least_snr(search: dict[str, Any]) -> tuple[float, float]:
+    """The depth from which dips are worth a fit, and how many of those the noise is expected to give."""
+    for least in SIGNIFICANT + np.arange(30) / 10:
+        if (by_chance := expected_noise_peaks(search | {"threshold": least}).sum()) <= _MOST_BY_CHANCE:
+            break
+    return float(least), float(by_chance)
+
+
+def _reliability(snr: np.ndarray, least: float, by_chance: float) -> np.ndarray:
     """Emission hides what the noise does in the other sign. Absorbers are rare, so the faint dips show it."""
     # The deepest of them is left out, so that a lone line does not count against itself.
     both = np.concatenate([snr, -np.sort(snr[snr < _FAINT])[:-1]])
-    index, predicted = (
-        np.zeros(len(both), int),
-        expected_noise_peaks(search | {"threshold": SIGNIFICANT}).sum(),
-    )
-    tables = np.array([[predicted]]), np.ones((1, 1))
-    return reliability(both, (index, index), SIGNIFICANT, *tables, _COUNT_SLOPE)[: len(snr)]
+    index, tables = np.zeros(len(both), int), (np.array([[by_chance]]), np.ones((1, 1)))
+    return reliability(both, (index, index), least, *tables, _COUNT_SLOPE)[: len(snr)]
 
 
 def _cutout_box(place: np.ndarray, noise: Noise) -> Box:
