@@ -80,7 +80,8 @@ def find_absorption(
     rows = with_relative_noise(cube, noise).map(
         "absorption", partial(_measure, photometer), boxes, list(zip(places, in_galaxy, strict=True))
     )
-    rows = _distinct([row for row in rows if row], noise.beam_pixels)
+    widest = 2 * max(peaks.meta["widths"])  # a fit that runs so far past every template has found a baseline
+    rows = _distinct([row for row in rows if row and row["channels"] < widest], noise.beam_pixels)
     odds = _reliability(np.array([row["snr"] for row in rows]), least, by_chance)
     listed = [row | {"reliability": p} for row, p in zip(rows, odds, strict=True) if p >= min_reliability]
     return _table(listed, geometry, continuum_image)
