@@ -8,8 +8,8 @@ from collections import Counter
 import numpy as np
 
 from cubeflow.radio.masking.join import join_pieces, learnt_odds
-from cubeflow.radio.masking.scenes import SYSTEM
-from cubeflow.radio.masking.train import Truth, simulated_cutouts
+from cubeflow.radio.masking.train.odds import Truth, simulated_cutouts
+from cubeflow.radio.masking.train.scenes import SYSTEM
 
 counts = Counter()
 for seed in range(2000, 2020):

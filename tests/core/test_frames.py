@@ -153,8 +153,9 @@ def test_a_run_that_kept_topocentric_frequencies_opens_with_them(tmp_path, hdu):
     hdu.header["ALTRVAL"] = 1e3 * (C_KMS * (1 - hdu.header["CRVAL3"] / hdu.header["RESTFRQ"]) + 20)
     searched = cubeflow.open_cube(hdu, cards={"SPECSYS": "TOPOCENT"})
     cubeflow.find(searched, output=tmp_path / "run")
-    assert cubeflow.open_cube(hdu).freq[0] != searched.freq[0]
-    assert cubeflow.open_run(tmp_path / "run", cubeflow.open_cube(hdu)).cube.freq[0] == searched.freq[0]
+    assert cubeflow.open_cube(hdu).freq.values[0] != searched.freq.values[0]
+    reopened = cubeflow.open_run(tmp_path / "run", cubeflow.open_cube(hdu))
+    assert reopened.cube.freq.values[0] == searched.freq.values[0]
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from cubeflow.radio.masking.counterparts import counterpart_odds
 from cubeflow.radio.masking.features import pair_features
 from cubeflow.radio.masking.join import log_odds, shipped_layers
 from cubeflow.radio.masking.pieces import cut_into_pieces
-from cubeflow.radio.masking.train import examples, simulated_cutouts
+from cubeflow.radio.masking.train.odds import examples, simulated_cutouts
 from cubeflow.radio.matched.grid import Grid
 from cubeflow.radio.noise.model import Noise
 

@@ -8,51 +8,15 @@ import numpy as np
 
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.mask_runs import to_runs
-from cubeflow.core.numerics.filters import FWHM, correlate, gaussian_taps, window_sum
-from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.filters import FWHM, gaussian_taps
 from cubeflow.detection.sky_filters import SIZES, smoothed_sigma
+from cubeflow.detection.smooth_and_clip import dilate, smooth_and_clip
 from cubeflow.engine.graph import ReadBox
 from cubeflow.radio.masking.tuning import TUNING
 from cubeflow.radio.matched.grid import Grid
 from cubeflow.radio.noise.model import beam_pixels
 
 _WIDTHS = ((1, 3, 7), (1, 3, 7), (3, 7, 15))  # in cells, at each scale on the sky
-
-
-@jit
-def _mark(smooth: np.ndarray, width: int, gains: np.ndarray, mask: np.ndarray) -> None:
-    total = np.empty(smooth[0].size, np.float32)
-    for z in range(len(smooth)):
-        window_sum(smooth, z - width // 2, width, total)
-        plane, gain = mask[z].reshape(-1), gains[z]
-        for i in range(len(total)):
-            plane[i] |= total[i] * gain > 1
-
-
-def smooth_and_clip(
-    block: np.ndarray, scales: Sequence[tuple[np.ndarray, Sequence[int], np.ndarray]]
-) -> np.ndarray:
-    """Where any scale of (sky taps, widths, gains) exceeds 1. The block is overwritten.
-
-    Each scale sees only what the finer ones left, so a bright source is not smeared into its neighbours.
-    """
-    mask, smooth = np.zeros(block.shape, bool), np.empty_like(block)
-    for taps, widths, gains in scales:
-        np.copyto(block, 0, where=mask)
-        correlate(block, taps, taps, out=smooth)
-        for width, gain in zip(widths, gains, strict=True):
-            _mark(smooth, width, gain, mask)
-    return mask
-
-
-def dilate(mask: np.ndarray) -> np.ndarray:
-    """Add the six neighbours of every voxel."""
-    grown = mask.copy()
-    for axis in range(3):
-        source, target = mask.swapaxes(0, axis), grown.swapaxes(0, axis)
-        target[1:] |= source[:-1]
-        target[:-1] |= source[1:]
-    return grown
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ Judge = Callable[[Pieces, np.ndarray], np.ndarray]
 
 @cache
 def shipped_layers() -> Layers:
-    """What `python -m cubeflow.radio.masking.train` wrote."""
+    """What `python -m cubeflow.radio.masking.train.odds` wrote."""
     with resources.files(__package__).joinpath("odds.npz").open("rb") as file, np.load(file) as arrays:
         return list(arrays.values())
 

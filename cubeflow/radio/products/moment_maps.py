@@ -11,7 +11,7 @@ import numpy as np
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.filters import FWHM, gaussian_taps
 from cubeflow.detection.sky_filters import smoothed_sigma
-from cubeflow.radio.masking.clip import smooth_and_clip
+from cubeflow.detection.smooth_and_clip import smooth_and_clip
 from cubeflow.radio.noise.model import Noise
 
 # The rows of a source's sums. In the wide mask: the channels, Σ I Δv, the highest I, the column density,

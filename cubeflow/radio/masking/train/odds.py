@@ -1,4 +1,4 @@
-"""Learn the odds of one galaxy or two: `python -m cubeflow.radio.masking.train odds.npz`."""
+"""Learn the odds of one galaxy or two: `python -m cubeflow.radio.masking.train.odds odds.npz`."""
 
 import itertools
 import sys
@@ -12,7 +12,7 @@ from cubeflow.radio.masking.features import pair_features
 from cubeflow.radio.masking.groups import group_masks
 from cubeflow.radio.masking.join import Layers, join_pieces, log_odds
 from cubeflow.radio.masking.pieces import Pieces, cut_into_pieces
-from cubeflow.radio.masking.scenes import SYSTEM, Field
+from cubeflow.radio.masking.train.scenes import SYSTEM, Field
 from cubeflow.radio.matched.grid import Grid
 from cubeflow.radio.matched.peaks import find_peaks
 

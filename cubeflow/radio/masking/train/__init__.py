@@ -1,0 +1,1 @@
+"""Learning the odds of one galaxy or two, from simulated fields."""
