@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 INSTALL = $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint integration peers plain wheel
+.PHONY: demo test lint docs figures integration peers plain wheel
 
 demo: .venv/installed
 	$(BIN)/cubeflow demo -o demo --overwrite
@@ -20,6 +20,18 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, in docs/_build/index.html. Its pictures are drawn anew; `figures` renews the repository's copies.
+docs: $(addprefix docs/,$(wildcard notebooks/*.ipynb)) .venv/dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs docs/_build
+	$(BIN)/python -m docs.figures docs/_build/_images
+
+figures: .venv/dev
+	$(BIN)/python -m docs.figures docs/figures
+
+# A notebook's test leaves it here with its outputs, so after `make test` none runs again.
+docs/notebooks/%.ipynb: notebooks/%.ipynb $(shell find cubeflow -name '*.py') | .venv/dev
+	$(BIN)/pytest -q tests/test_notebooks.py -k $*
 
 # Against real S3, Kubernetes and Slurm servers. Needs root on Debian or Ubuntu, and micromamba.
 # Each part has a network of its own, so `make --jobs integration` runs them side by side.
