@@ -138,12 +138,18 @@ def _filtered(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.nda
 
 def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own: OwnLines) -> np.ndarray:
     """The S/N that a further line would have at each plane, beside the continuum and the object's own."""
-    left, valid = (flux - own.lines) / own.starlight, np.flatnonzero(weights)
+    left, valid = (flux - own.lines) / own.starlight - own.level, np.flatnonzero(weights)
     window = 2 * round(3000 / np.median(abs(noise.sampling.kms))) + 5
     # A line stands above the light on both of its sides, and a break does not.
     middle = ndimage.median_filter(left[valid], window, mode="mirror")
     sides = np.arange(len(valid)) + np.array([[-1], [1]]) * (window // 2)
-    left[valid] -= middle.take(sides, mode="clip").max(0)
-    snr = left * own.starlight * np.sqrt(weights / (1 + weights * (_MISFIT * own.lines) ** 2))
-    heights = [each / np.sqrt(variance) for each, variance in (_filtered(noise, snr, w) for w in (100, 400))]
+    above, around = left.copy(), left
+    above[valid] -= middle.take(sides, mode="clip").max(0)
+    around[valid] -= middle
+    root = own.starlight * np.sqrt(weights / (1 + weights * (_MISFIT * own.lines) ** 2))
+    # The higher side lies above the mean, so the scatter is taken about the middle.
+    heights = [
+        _filtered(noise, above * root, fwhm)[0] / np.sqrt(_filtered(noise, around * root, fwhm)[1])
+        for fwhm in (100, 400)
+    ]
     return ndimage.maximum_filter1d(np.max(heights, 0), 5)
