@@ -1,0 +1,21 @@
+"""Move the columns of a table that count pixels from one origin to another."""
+
+import re
+from collections.abc import Sequence
+
+from astropy.table import Table
+
+_PIXELS = re.compile(r"([xyz])(_min|_max|_peak)?")
+
+
+def shifted(table: Table, offset: Sequence[int]) -> Table:
+    """A table with (z, y, x) added to its positions and bounds. The original is not changed.
+
+    >>> shifted(Table({"x": [1.5], "x_err": [0.1], "z_max": [7]}), (100, 0, 10))[0].values()
+    (np.float64(11.5), np.float64(0.1), np.int64(107))
+    """
+    table = table.copy()
+    for name in table.colnames:
+        if match := _PIXELS.fullmatch(name):
+            table[name].value[...] += offset["zyx".index(match[1])]
+    return table
