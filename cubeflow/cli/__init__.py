@@ -12,7 +12,8 @@ import click
 
 from cubeflow.cli.commands import commands
 from cubeflow.cli.followup import inject, measure, score
-from cubeflow.cli.outputs import export, products, report
+from cubeflow.cli.outputs import export, products
+from cubeflow.cli.report import report
 from cubeflow.cli.training import simulate, train
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.memory import reuse_freed_memory

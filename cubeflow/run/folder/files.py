@@ -37,9 +37,11 @@ log = logging.getLogger("cubeflow")
 FORMAT_VERSION = 2
 RECORD, STORE = "run.json", "cube.zarr"
 CHECKPOINTS = ".checkpoints"
+CASA_VOXELS = "table.f0_TSM0"  # in the folder of a CASA image
+PARTS, LINE_MASKS = "parts.ecsv", "line_masks.npz"
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 ABSORPTION, APPLIED, ORIGIN = "absorption.ecsv", "applied_marks.ecsv", "cube.json"
-_RESULT_FILES = {LINES, ABSORPTION, MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}  # beside the catalogue
+_RESULT_FILES = {LINES, PARTS, ABSORPTION, MASKS, LINE_MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
@@ -84,8 +86,9 @@ def identify(source: Any) -> dict[str, Any]:
     try:
         if not is_served(path) and path.is_file():
             return path.stamp()
-        if (path / ROOT).exists():
-            return (path / ROOT).stamp() | {"path": path.absolute}
+        for name in (ROOT, CASA_VOXELS):
+            if (path / name).exists():
+                return (path / name).stamp() | {"path": path.absolute}
         if path.is_local and not path.exists():
             raise FileNotFoundError
         return {"path": path.absolute}  # without its time, which a run saved in it would change

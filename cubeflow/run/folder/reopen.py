@@ -152,8 +152,9 @@ def _open(source: Any, settings: dict[str, Any]) -> xr.DataArray:
     reading = {name: settings.get(name) for name in READING}
     if isinstance(beam := reading["beam"], str) and beam.startswith(("Beam", "[")):  # an object, as text
         reading["beam"] = re.findall(r"-?\d[\d.e+-]*(?: (?:arcsec|deg))?", beam)
-    is_file = not is_served(place := Location(source)) and place.is_file()
-    return open_cube(source, **reading | ({} if is_file else {"hdu": None, "stokes": None}))
+    place = Location(source)
+    has_planes = not is_served(place) and (place.is_file() or (place / folder.CASA_VOXELS).exists())
+    return open_cube(source, **reading | ({} if has_planes else {"hdu": None, "stokes": None}))
 
 
 def _as_searched(cube: xr.DataArray, result: Result) -> xr.DataArray:
