@@ -41,8 +41,8 @@ integration-%: .venv/ci .venv/programs .venv/servers/installed
 		--basetemp "$${TMPDIR:-/tmp}/cubeflow-$*" -p no:cacheprovider
 
 # Against a real browser and the programs that read our exports. Needs root on Debian.
-peers: .venv/ci .venv/programs
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q tests/peers/test_*.py
+peers: .venv/ci .venv/programs .venv/servers/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" $(BIN)/pytest -q tests/peers/test_*.py
 
 # A radio and an optical search with no extra installed. They leave the kernels compiled for the tests.
 PLAIN = cd .venv/plain && bin/cubeflow
@@ -76,11 +76,12 @@ $(BIN)/pip:
 
 # From Debian, since conda-forge's Slurm cannot load its own plugins.
 .venv/programs: | $(BIN)/pip
-	which ip slurmctld slurmd chromium fitsverify || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
-		apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client chromium fitsverify; }
+	which ip slurmctld slurmd chromedriver firefox-esr fitsverify || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --no-install-recommends iproute2 slurmctld slurmd slurm-client fitsverify \
+		chromium chromium-driver firefox-esr; }
 	touch $@
 
 .venv/servers/installed: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --override-channels --channel conda-forge \
-		etcd kubernetes-server minio-server
+		etcd geckodriver kubernetes-server minio-server
 	touch $@

@@ -11,6 +11,7 @@ from cubeflow.core.drawable import Displayed
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
+from cubeflow.core.pixel_columns import shifted
 from cubeflow.core.sky_positions import need_columns
 from cubeflow.io.storage.archive import Archive
 from cubeflow.io.storage.location import Location
@@ -19,7 +20,19 @@ from cubeflow.optical.products.source_images import OpticalProductMaker
 from cubeflow.optical.selfi.saved_fit import SelfiFit
 from cubeflow.radio.products.detection import Detection
 from cubeflow.radio.products.maker import RadioProductMaker
-from cubeflow.run.folder.files import ABSORPTION, APPLIED, CATALOG, LINES, MASKS, NOISE, ORIGIN, PEAKS, SELFI
+from cubeflow.run.folder.files import (
+    ABSORPTION,
+    APPLIED,
+    CATALOG,
+    LINE_MASKS,
+    LINES,
+    MASKS,
+    NOISE,
+    ORIGIN,
+    PARTS,
+    PEAKS,
+    SELFI,
+)
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.marks import apply_marks
 from cubeflow.transforms.labels import label_cube
@@ -46,6 +59,10 @@ class Result(Displayed):
         Of an optical cube: one row for each emission line.
     absorption : astropy.table.Table or None
         Of a radio cube: one row for each absorption line.
+    parts : astropy.table.Table or None
+        Of an optical cube: the knots of its resolved sources, each with its `source`.
+    line_masks : Masks or None
+        Of an optical cube: a mask for each line of its resolved sources.
     folder, record
         Of a saved run: where it is, and its `run.json`.
     absent : str
@@ -56,6 +73,8 @@ class Result(Displayed):
         Those that were applied, by `find` or `marked`.
     selfi : SelfiFit or None
         Of a search with ``method="selfi"``: the sampler's objects, its chains and its maps.
+    start : (z, y, x)
+        Where `cube` begins in the whole cube, if a `region` was searched. Tables count the whole's pixels.
     """
 
     domain: ClassVar[str]
@@ -72,6 +91,9 @@ class Result(Displayed):
     marks: Table | None = None
     selfi: SelfiFit | None = None
     absorption: Table | None = None
+    parts: Table | None = None
+    line_masks: Masks | None = None
+    start: tuple[int, ...] = (0, 0, 0)
 
     def __repr__(self) -> str:
         where = "" if self.cube is None else f" in a cube of {self.cube.shape}"
@@ -83,12 +105,28 @@ class Result(Displayed):
         return {name: table for name in ("catalog", "lines") if (table := getattr(self, name)) is not None}
 
     @property
+    def by_cube(self) -> "list[Result]":
+        """A result for each cube. Its rows keep their `id`, and their pixels are indices of its `cube`."""
+        return [self.starting_at((0, 0, 0))]
+
+    def starting_at(self, start: tuple[int, ...]) -> Self:
+        """With the pixels in its tables counted so that the first voxel of `cube` is at (z, y, x)."""
+        if start == self.start:
+            return self
+        offset = [new - old for new, old in zip(start, self.start, strict=True)]
+        tables = {name: each for name, each in vars(self).items() if isinstance(each, Table)}
+        moved: dict[str, Any] = {name: shifted(table, offset) for name, table in tables.items()}
+        return replace(self, start=start, **moved)
+
+    @property
     def files(self) -> dict[str, Any]:
         """What a run's folder holds, by file name. Each has a `write(path)`."""
         files = {
             CATALOG: self.catalog,
             LINES: self.lines,
             ABSORPTION: self.absorption,
+            PARTS: self.parts,
+            LINE_MASKS: self.line_masks if self.line_masks is None else Archive(self.line_masks),
             APPLIED: self.marks,
             SELFI: self.selfi,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
@@ -176,11 +214,9 @@ class Result(Displayed):
         -------
         Detection or OpticalDetection
         """
-        catalog, maker = (
-            self.catalog[[self.row_of(source)]],
-            self.product_maker(velocity=velocity, subtract=subtract),
-        )
-        return self._detection(catalog[0], maker, maker.cut(catalog))
+        (part,) = self.select(self.row_of(source)).by_cube
+        maker = part.product_maker(velocity=velocity, subtract=subtract)
+        return part._detection(part.catalog[0], maker, maker.cut(part.catalog))
 
     def moments(self, *, velocity: bool = False, subtract: bool = False) -> xr.Dataset:
         """Maps of the whole field through the masks: the moments, their errors, and more.
@@ -188,7 +224,7 @@ class Result(Displayed):
         The options are as for `write_products`.
         """
         self.need_masks()
-        return self.product_maker(velocity=velocity, subtract=subtract).moments(self.catalog)
+        return self.product_maker(velocity=velocity, subtract=subtract).moments(self.by_cube[0].catalog)
 
 
 @dataclass(frozen=True, repr=False)
@@ -228,9 +264,10 @@ class OpticalResult(Result):
 
     def select(self, rows: Any) -> Self:
         result = super().select(rows)
-        if self.lines is None:
-            return result
-        return replace(result, lines=self.lines[np.isin(self.lines["source"], result.catalog["id"])])
+        for name in ("lines", "parts"):
+            if (table := getattr(self, name)) is not None:
+                result = replace(result, **{name: table[np.isin(table["source"], result.catalog["id"])]})
+        return result
 
     def product_maker(
         self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
