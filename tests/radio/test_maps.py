@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cubeflow
-from cubeflow.radio.products.moment_maps import add_sums, add_voxels, empty_sums, moment_maps
+from cubeflow.detection.moment_sums import add_sums, add_voxels, empty_sums, moment_maps
 
 DISC = {"x": 32, "y": 32, "z": 30, "flux": 9000, "hi_size": 100, "rotation": 130, "inclination": 50, "pa": 40}
 SHAPE = (60, 64, 64)

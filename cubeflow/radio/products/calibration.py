@@ -11,9 +11,9 @@ import xarray as xr
 from cubeflow.core.flux import SURFACE_DENSITY, flux_scale
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.spectral_axis import SpectralAxis
+from cubeflow.detection.moment_sums import moment_maps
 from cubeflow.io.fits import hdus
 from cubeflow.io.fits.hdus import PRODUCTS_VERSION
-from cubeflow.radio.products.moment_maps import moment_maps
 from cubeflow.radio.products.place import Place
 from cubeflow.radio.products.source_sums import Products
 
@@ -26,18 +26,20 @@ class Calibration:
     """What all the products of a cube share."""
 
     headers: hdus.Headers
-    axis: SpectralAxis
+    axis: SpectralAxis  # of moment 0, spectra and slices
+    moment_axis: SpectralAxis  # of moments 1 and 2
     density: np.ndarray  # the flux density of a voxel of value 1, by channel
     density_unit: str | None
     column: np.ndarray | None = None  # likewise the HI column density in cm⁻², if it is known
 
     @classmethod
-    def of(cls, cube: xr.DataArray, velocity: bool = False, speed: u.UnitBase = u.km / u.s) -> Self:
+    def of(cls, cube: xr.DataArray, velocity: bool | None = False, speed: u.UnitBase = u.km / u.s) -> Self:
+        """`velocity` is as for `write_products`."""
         headers = hdus.Headers(cube)
         geometry, z = headers.geometry, np.arange(len(cube))
-        axis = SpectralAxis.of(geometry, velocity, speed)
+        axis = moment_axis = SpectralAxis.of(geometry, bool(velocity), speed)
         if (scale := flux_scale(geometry)) is None:
-            return cls(headers, axis, np.ones(len(z)), headers.unit)
+            return cls(headers, axis, moment_axis, np.ones(len(z)), headers.unit)
         width = abs(geometry.channel_kms(z)) * u.km / u.s
         if scale.unit.is_equivalent(u.Jy * u.Hz):
             width = width.value * geometry.frequency(z) / C_KMS * u.Hz
@@ -45,12 +47,13 @@ class Calibration:
         if geometry.is_hi and geometry.arcsec_per_pixel is not None:
             brightness = scale.value / abs(np.linalg.det(geometry.arcsec_per_pixel))
             column = brightness * SURFACE_DENSITY / geometry.frequency_ratio(z) ** 4 * _ATOMS
-        return cls(headers, axis, (scale / width).value, hdus.unit_text((scale / width).unit), column)
+        density = scale / width
+        return cls(headers, axis, moment_axis, density.value, hdus.unit_text(density.unit), column)
 
     @property
     def map_units(self) -> dict[str, str | None]:
         """Of each map that `maps` gives."""
-        unit, along = self.headers.geometry.unit, hdus.unit_text(self.axis.unit)
+        unit, along = self.headers.geometry.unit, hdus.unit_text(self.moment_axis.unit)
         total = None if unit is None else hdus.unit_text(unit * self.axis.unit)
         units = dict.fromkeys(("moment0", "moment0_err"), total)
         units |= dict.fromkeys(("moment1", "moment1_err", "moment2", "moment2_err"), along)
@@ -60,9 +63,12 @@ class Calibration:
     @property
     def channels(self) -> np.ndarray:
         """Rows of v, Δv and the column density, for `add_voxels`."""
-        return np.array(
-            [self.axis.values, self.axis.widths, 0 * self.density if self.column is None else self.column]
-        )
+        column = 0 * self.density if self.column is None else self.column
+        return np.array([self.moment_axis.values, self.axis.widths, column])
+
+    def axis_of(self, name: str) -> SpectralAxis:
+        """The one on which a map is taken."""
+        return self.moment_axis if name.startswith(("moment1", "moment2")) else self.axis
 
     def maps(self, products: Products) -> dict[str, np.ndarray]:
         """The maps through a source's masks."""
@@ -121,7 +127,8 @@ class Calibration:
         )
         self.write_mask(file, place, EXTNAME="MASK", OBJECT=name)
         for key, image in self.maps(products).items():
-            cards = {"EXTNAME": key.upper(), "BUNIT": units[key], "OBJECT": name, "SPECTYPE": self.axis.kind}
+            cards = {"EXTNAME": key.upper(), "BUNIT": units[key], "OBJECT": name}
+            cards["SPECTYPE"] = self.axis_of(key).kind
             hdus.write_image(
                 file, image, self.headers.of((1, 2), place.box.start, **cards), MAP_TYPES.get(key, "f4")
             )

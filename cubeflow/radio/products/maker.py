@@ -15,11 +15,11 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.catalog import Flag
 from cubeflow.core.cube import DIMS
 from cubeflow.core.masks import Masks
+from cubeflow.detection.moment_sums import CHANNELS, add_sums, empty_sums, moment_maps
 from cubeflow.io.fits.hdus import source_file, write_image
 from cubeflow.io.fits.writer import append_cube
 from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
-from cubeflow.radio.products.moment_maps import CHANNELS, add_sums, empty_sums, moment_maps
 from cubeflow.radio.products.source_sums import Finish, Products, map_products
 from cubeflow.transforms.labels import label_cube
 
@@ -38,7 +38,9 @@ class RadioProductMaker:
     kept_baseline: Noise | None = None  # the search's noise model, if its baselines stay in the products
 
     @classmethod
-    def of(cls, cube: xr.DataArray, masks: Masks, noise: Noise, velocity: bool, subtract: bool) -> Self:
+    def of(
+        cls, cube: xr.DataArray, masks: Masks, noise: Noise, velocity: bool | None, subtract: bool
+    ) -> Self:
         """Without `subtract`, the voxels keep their zero level, their continuum and their spikes."""
         if subtract:
             return cls(cube, masks, noise, Calibration.of(cube, velocity))
@@ -76,7 +78,7 @@ class RadioProductMaker:
         maps = self.field_maps(patches)
         for name, unit in calibration.map_units.items():
             with (folder / f"{name}.fits").open("wb") as file:
-                text = calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis.kind)
+                text = calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis_of(name).kind)
                 write_image(file, maps[name], text, maps[name].dtype.str[1:])
         self.write_labels(folder / "mask.fits", catalog, patches)
 
@@ -113,7 +115,9 @@ class RadioProductMaker:
         units = self.calibration.map_units
         variables = {name: (DIMS[1:], maps[name], {"units": unit or ""}) for name, unit in units.items()}
         return xr.Dataset(
-            variables, {dim: cube[dim].values for dim in DIMS[1:]}, {"spectral": self.calibration.axis.name}
+            variables,
+            {dim: cube[dim].values for dim in DIMS[1:]},
+            {"spectral": self.calibration.moment_axis.name},
         )
 
 

@@ -15,20 +15,18 @@ from cubeflow.core.mask_runs import LEFT, RIGHT, to_runs
 from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.moments import Sums
-from cubeflow.engine.graph import ReadBox
-from cubeflow.radio.measure.sources import Photometer, with_relative_noise
-from cubeflow.radio.noise.model import Noise
-from cubeflow.radio.products.moment_maps import (
+from cubeflow.detection.moment_sums import (
     CHANNELS,
     TIGHT_CHANNELS,
     VARIANCE,
     VARIANCE_POWERS,
     add_voxels,
     empty_sums,
-    sample_track,
-    tight_mask,
-    tight_widths,
 )
+from cubeflow.engine.graph import ReadBox
+from cubeflow.radio.measure.sources import Photometer, with_relative_noise
+from cubeflow.radio.noise.model import Noise
+from cubeflow.radio.products.moment_maps import sample_track, tight_mask, tight_widths
 from cubeflow.radio.products.place import Place, places_of
 
 

@@ -1,0 +1,180 @@
+"""A radio source's contours on the user's image of the sky."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+from astropy.wcs import WCS
+from astropy.wcs.utils import proj_plane_pixel_area
+from matplotlib.patches import Ellipse
+
+from cubeflow.core.errors import CubeflowError
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.sky_columns import sky_to_pixels
+from cubeflow.core.sky_positions import column
+from cubeflow.core.spectral_axis import unit_label
+from cubeflow.io.figure import Plot
+from cubeflow.io.sky_image import SkyImage
+from cubeflow.radio.products.detection import Detection
+from cubeflow.run.folder.outputs import chosen, destination, result_of, whole_folder, written
+from cubeflow.viz.panels import sky_panel
+
+log = logging.getLogger("cubeflow")
+_MOST_PIXELS = 900  # along a side of the resampled image
+_LOWEST_SNR = 3
+_CONTOUR, _COUNTERPART = "#0072b2", "#d55e00"
+
+
+def finer_grid(wcs: WCS, shape: tuple[int, ...], arcsec: float, most: int = _MOST_PIXELS) -> tuple[Any, ...]:
+    """The WCS and the shape of a map whose pixels are divided to about `arcsec`, and the factor."""
+    coarse = 3600 * np.sqrt(proj_plane_pixel_area(wcs.celestial))
+    factor = int(np.clip(round(coarse / arcsec), 1, max(most // max(shape), 1)))
+    fine = wcs.celestial.deepcopy()
+    fine.wcs.crpix = (fine.wcs.crpix - 0.5) * factor + 0.5
+    fine.wcs.cdelt = fine.wcs.cdelt / factor
+    return fine, (shape[0] * factor, shape[1] * factor), factor
+
+
+def stretched(image: np.ndarray) -> np.ndarray:
+    """From 0 to 1: linear near the sky's noise, and logarithmic far above it."""
+    if not len(known := image[np.isfinite(image)]):
+        return image
+    low, sky, top = np.percentile(known, [16, 50, 99.9])
+    noise = sky - low or (top - sky) / 100 or 1.0
+    low, top = np.arcsinh([-0.5, max((top - sky) / (3 * noise), 3)])
+    return np.clip((np.arcsinh((image - sky) / (3 * noise)) - low) / (top - low), 0, 1)
+
+
+def contour_levels(moment0: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """From three times the typical error, doubling up to the peak. A fainter source gets half its peak."""
+    known = np.isfinite(moment0) & (error > 0)
+    if not known.any() or (peak := moment0[known].max()) <= 0:
+        return np.zeros(0)
+    lowest = min(_LOWEST_SNR * np.median(error[known]), peak / 2)
+    return lowest * 2.0 ** np.arange(int(np.log2(peak / lowest)) + 1)
+
+
+def plot_overlay(source: Detection, image: Any, path: Any = None, *, levels: Any = None) -> Plot:
+    """Draw a radio source's moment 0 as contours on an image, with the beam and any counterpart.
+
+    Parameters
+    ----------
+    source : Detection
+        From `Result.source`.
+    image : path, URL, image HDU or (array, WCS)
+        In any frame, projection and pixel size. Several bands are averaged.
+    path : path, optional
+        Where to save the figure; its suffix gives the format.
+    levels : sequence of float, optional
+        In the unit of moment 0. By default they start at three times its typical error, and double.
+
+    Returns
+    -------
+    Plot
+    """
+    if (figure := _overlay(source, SkyImage.open(image), _checked(levels))) is None:
+        raise CubeflowError(f"source {source.row['id']} lies outside the image")
+    return figure.saved(path)
+
+
+def write_overlays(
+    run: Any,
+    image: Any,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    levels: Any = None,
+    format: str = "png",
+    ids: Sequence[int | str] | None = None,
+    marks: Any = None,
+    only_accepted: bool = False,
+    cube: Any = None,
+    overwrite: bool = False,
+) -> Path | str:
+    """Save `plot_overlay` for each source of a radio run that lies on an image, without the background.
+
+    Parameters
+    ----------
+    run : Result or path
+    image, levels
+        As for `plot_overlay`.
+    output : path, optional
+        A folder; by default `overlays` in the run's.
+    format : {"png", "pdf", "svg"}
+    ids, marks, only_accepted, cube, overwrite
+        As for `write_products`.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder; a URL stays text.
+    """
+    if format not in ("png", "pdf", "svg"):
+        raise CubeflowError(f"format must be png, pdf or svg, not {format!r}")
+    result = chosen(result_of(run, cube), marks, only_accepted, ids)
+    result.need_masks()
+    sky, levels, place = SkyImage.open(image), _checked(levels), destination(result, output, "overlays")
+    maker, outside = result.product_maker(subtract=True), 0
+    with whole_folder(result, place, rf"source-\d+\.{format}", overwrite) as scratch:
+        for row in result.catalog:
+            source = Detection(row, maker, maker.cut(result.catalog[[row.index]]))
+            if (figure := _overlay(source, sky, levels)) is None:
+                outside += 1
+            else:
+                figure.saved(scratch / f"source-{row['id']:05d}.{format}")
+        if outside and outside == len(result.catalog):
+            raise CubeflowError("no source lies on the image").about(image)
+    if outside:
+        log.info("%d of the %d sources lie outside the image", outside, len(result.catalog))
+    return written(place)
+
+
+def _checked(levels: Any) -> np.ndarray | None:
+    if levels is None:
+        return None
+    try:
+        numbers = np.unique(np.array(levels.split(",") if isinstance(levels, str) else levels, float))
+    except (TypeError, ValueError):
+        numbers = np.zeros(0)
+    if not len(numbers) or not np.isfinite(numbers).all():
+        raise CubeflowError(f"levels must be numbers such as 100,200,400, not {levels!r}")
+    return numbers
+
+
+def _overlay(source: Detection, sky: SkyImage, levels: np.ndarray | None) -> Plot | None:
+    """None if the image does not reach the source."""
+    if not isinstance(source, Detection) or not source.wcs.has_celestial:
+        raise CubeflowError("an overlay needs a source of a radio cube with sky coordinates")
+    maps, geometry = source.moments, Geometry.of(source.cubelet)
+    moment0 = maps["moment0"].values
+    if (image := sky.on(*finer_grid(source.wcs, moment0.shape, sky.pixel_arcsec)[:2])) is None:
+        return None
+    figure = Plot((6.4, 6.4), layout="constrained")
+    panel = sky_panel(figure, 111, source.wcs, "")
+    panel.set_title(f"{source.row['id']}: {source.row['name']}", parse_math=False)
+    extent = (-0.5, moment0.shape[1] - 0.5, -0.5, moment0.shape[0] - 0.5)
+    panel.imshow(stretched(image), origin="lower", extent=extent, cmap="gray_r", vmin=0, vmax=1)
+    if len(levels := contour_levels(moment0, maps["moment0_err"].values) if levels is None else levels):
+        panel.contour(np.nan_to_num(moment0), levels, colors=_CONTOUR, linewidths=1)
+        text = ", ".join(f"{float(f'{level:.3g}'):g}" for level in levels)
+        figure.supxlabel(f"Contours at {text} {unit_label(maps['moment0'].units)}", size="small", wrap=True)
+    if geometry.beam_covariance is not None:
+        variances, directions = np.linalg.eigh(geometry.beam_covariance)
+        (minor, major), angle = FWHM * np.sqrt(variances), np.degrees(np.arctan2(*directions[:, 1]))
+        beam = Ellipse((0.7 * major,) * 2, major, minor, angle=angle, color=_CONTOUR, fill=False, hatch="///")
+        panel.add_patch(beam)
+    _mark_counterpart(panel, source.row.table[[source.row.index]], geometry)
+    return figure
+
+
+def _mark_counterpart(panel: Any, row: Table, geometry: Geometry) -> None:
+    from astropy.coordinates import SkyCoord  # slow to import
+
+    ra, dec = (column(row, f"counterpart_{name}") for name in ("ra", "dec"))
+    if np.isfinite(ra + dec).all():
+        x, y = sky_to_pixels(geometry, SkyCoord(ra, dec, unit="deg"))
+        panel.plot(x, y, "+", color=_COUNTERPART, markersize=12, scalex=False, scaley=False)
