@@ -13,10 +13,12 @@ from astropy.wcs import WCS
 from cubeflow.core.beams import usable_beams
 from cubeflow.core.channels import Channels
 from cubeflow.core.cube import BEAM_COORDS, DIMS, HEADER, as_cube, cards_of, regular
+from cubeflow.core.curves import Curve
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header import spectral_table
-from cubeflow.core.header.cards import MOSAIC, override
+from cubeflow.core.header.cards import LSF, MOSAIC, override
 from cubeflow.core.header.interpret import interpret
+from cubeflow.core.instruments import Instrument
 from cubeflow.core.quantities import C_KMS, parse_unit
 from cubeflow.core.seeing import Seeing
 
@@ -56,6 +58,10 @@ class Geometry(Channels):
     is_pointing : bool
         Whether values are per beam in one pointing, whose beam covers the same pixels everywhere.
         A mosaic's covers the same solid angle.
+    instrument : Instrument
+        Of an optical cube. Its `name` is empty if it is not known.
+    lsf : Curve or None
+        The FWHM of an unresolved line, in Å.
     """
 
     shape: tuple[int, ...]
@@ -69,6 +75,8 @@ class Geometry(Channels):
     is_optical: bool
     seeing: Seeing | None
     is_pointing: bool
+    instrument: Instrument
+    lsf: Curve | None
 
     @classmethod
     def of(cls, cube: Any) -> Self:
@@ -106,9 +114,8 @@ class Geometry(Channels):
         stated = faults, description.quantised, description.is_optical, description.seeing
         is_per_beam = unit is not None and unit.is_equivalent(u.Jy / u.beam)
         notes += _pointing_notes(wcs, description.is_pointing) if is_per_beam else ()
-        return cls(
-            cube.shape, wcs, beams, unit, binning, notes, *stated, is_per_beam and description.is_pointing
-        )
+        rest = is_per_beam and description.is_pointing, description.instrument, description.lsf
+        return cls(cube.shape, wcs, beams, unit, binning, notes, *stated, *rest)
 
     @property
     def domain(self) -> str:
@@ -136,6 +143,8 @@ class Geometry(Channels):
             header.update(beam.to_header_keywords())
         if self.seeing is not None:
             header.update(self.seeing.cards())
+        if self.lsf is not None:
+            header[LSF] = str(self.lsf)
         if self.is_pointing:
             header[MOSAIC] = False
         if self.table is not None:

@@ -11,6 +11,7 @@ from cubeflow.core.errors import CubeflowError
 
 C_KMS = 299_792.458
 HI_HZ = 1_420_405_751.768
+INFRARED = 1e4  # Å; from here, wavelengths are printed in µm
 
 _SPELLINGS = {
     **{name.lower(): name for name in ("Jy", "mJy", "uJy", "beam", "K", "mK", "Hz", "kHz", "MHz", "GHz")},
@@ -64,6 +65,15 @@ def positive(value: Any, unit: u.UnitBase, name: str) -> float:
     if not 0 < number < np.inf:
         raise CubeflowError(f"{name} must be a positive quantity that converts to {unit}, not {value!r}")
     return number
+
+
+def wavelength_text(angstroms: float) -> str:
+    """A wavelength as astronomers say it.
+
+    >>> wavelength_text(6562.8), wavelength_text(21661)
+    ('6563 Å', '2.1661 µm')
+    """
+    return f"{angstroms:.0f} Å" if angstroms < INFRARED else f"{angstroms / 1e4:.5g} µm"
 
 
 def frequency_hz(value: Any, name: str) -> float:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from astropy.io import fits
 
+from cubeflow.core.curves import Curve
 from cubeflow.core.errors import CubeflowError
 
 OVERRIDE = "CFSEEING"  # the card that `--seeing` sets
@@ -41,6 +42,14 @@ class Seeing:
         """
         terms = fwhm * np.array([_TYPICAL_SLOPE * (_TYPICAL_SLOPE - 1) / 2, _TYPICAL_SLOPE, 1])
         return cls(tuple(terms.tolist()), (beta,), (0.5 * wavelength, 1.5 * wavelength))
+
+    @classmethod
+    def through(cls, curve: Curve, beta: float = TYPICAL_BETA) -> Self:
+        """The line or the parabola that fits FWHMs in arcsec at two or more wavelengths."""
+        band = curve.wavelengths[0], curve.wavelengths[-1]
+        places = (np.array(curve.wavelengths) - band[0]) / (band[1] - band[0]) - 0.5
+        terms = np.polyfit(places, curve.widths, min(len(places) - 1, 2))
+        return cls(tuple(terms.tolist()), (beta,), band)
 
     @classmethod
     def from_cards(cls, header: fits.Header, fields: Sequence[int] = ()) -> Self | None:

@@ -27,6 +27,7 @@ def open_cube(
     stokes: int | None = None,
     beam: Any = None,
     seeing: Any = None,
+    lsf: Any = None,
     rest_frequency: Any = None,
     unit: Any = None,
     cards: Mapping[str, Any] | None = None,
@@ -46,8 +47,11 @@ def open_cube(
         The 0-based plane on a fourth axis; by default Stokes I, or else the first.
     beam : radio_beam.Beam, FWHM or (major, minor[, angle]), optional
         Bare numbers are arcsec and degrees.
-    seeing : Quantity, str or float, optional
-        The FWHM of an optical cube at the middle of its band. A bare number is in arcsec.
+    seeing : Quantity, str, float or dict, optional
+        The FWHM of an optical cube's PSF: at the middle of its band, or by wavelength, as
+        ``{5000: 0.9, 9000: 0.7}`` or "5000:0.9,9000:0.7". Bare numbers are in Å and arcsec.
+    lsf : Quantity, str, float or dict, optional
+        The FWHM of its line spread: in Å, as "100 km/s" or "R=2700", or by wavelength as for `seeing`.
     rest_frequency : Quantity, str or float, optional
         Such as "115.271 GHz" or "HI". A bare number is in Hz.
     unit : str or Unit, optional
@@ -62,7 +66,7 @@ def open_cube(
         `wavelength` (Å), or `freq` (Hz) and `velocity` (km/s), are coordinates along z, for `sel`.
         An optical cube's variance is the lazy coordinate `variance`, and flagged voxels are NaN.
     """
-    overrides = Overrides(hdu, stokes, override_cards(beam, seeing, rest_frequency, unit, cards))
+    overrides = Overrides(hdu, stokes, override_cards(beam, seeing, rest_frequency, unit, cards, lsf))
     if hasattr(source, "unmasked_data"):
         source = from_spectral_cube(source)
     if isinstance(source, fits.PrimaryHDU | fits.ImageHDU):

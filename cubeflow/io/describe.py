@@ -11,6 +11,7 @@ from cubeflow.core.cube import VARIANCE
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.flux import LINE_FLUX, flux_scale, line_flux_scale
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.quantities import INFRARED
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
 
@@ -61,17 +62,23 @@ def _radio(geometry: Geometry) -> list[tuple[str, Any]]:
 
 
 def _optical(geometry: Geometry, cube: xr.DataArray) -> list[tuple[str, Any]]:
-    ends, seeing = (
-        geometry.wavelength([0, geometry.shape[0] - 1]),
+    ends, instrument = geometry.wavelength([0, geometry.shape[0] - 1]), geometry.instrument
+    psf, lsf = (
         "unknown: a star will give it, or --seeing",
+        "unknown: the planes' spacing will give it, or --lsf",
     )
     if geometry.seeing is not None:
         (first, last), beta = geometry.seeing.fwhm(ends), geometry.seeing.beta(ends.mean())
-        seeing = f"Moffat of {first:.2f} to {last:.2f} arcsec, beta {beta:.1f} (FSF cards or --seeing)"
+        psf = f"Moffat of {first:.2f} to {last:.2f} arcsec, beta {beta:.1f} (FSF cards or --seeing set it)"
+    if geometry.lsf is not None:
+        first, last = ends / geometry.lsf.at(ends)
+        lsf = f"resolving power {first:.0f} to {last:.0f} (--lsf overrides)"
     return [
+        ("instrument", instrument.name or "unknown"),
         ("wavelengths", "in air" if geometry.spectral_type == "AWAV" else "in vacuum"),
         ("variance", "given" if VARIANCE in cube.coords else "none: the data will give the noise"),
-        ("seeing", seeing),
+        ("PSF" if instrument.is_in_space else "seeing", psf),
+        ("line spread", lsf),
         ("flux unit", LINE_FLUX if np.isfinite(line_flux_scale(geometry, ends)).all() else "none"),
     ]
 
@@ -95,6 +102,8 @@ def _spectral(geometry: Geometry) -> str:
     wcs = geometry.wcs.wcs
     ends = u.Quantity(geometry.spectral([0, geometry.shape[0] - 1]), wcs.cunit[2])
     ends = next((ends.to(unit) for unit in (u.MHz, u.km / u.s, u.AA) if ends.unit.is_equivalent(unit)), ends)
+    if ends.unit == u.AA and ends.value.min() >= INFRARED:
+        ends = ends.to(u.um)
     return (
         f"{wcs.ctype[2]} ({wcs.specsys or 'frame not given'}), {ends[0].value:.7g} to {ends[1]:.7g}, "
         f"channels of {abs(geometry.channel_kms((geometry.shape[0] - 1) / 2)):.4g} km/s"

@@ -9,10 +9,11 @@ import xarray as xr
 from cubeflow.core.beams import beam_cards
 from cubeflow.core.coordinates import spectral_names
 from cubeflow.core.cube import BEAM_COORDS, HEADER, as_cube, cards_of
+from cubeflow.core.curves import Curve, line_spread
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.header.cards import apply_overrides, header_text, is_read, parse_header
+from cubeflow.core.header.cards import LSF, apply_overrides, header_text, is_read, parse_header
 from cubeflow.core.header.interpret import interpret
-from cubeflow.core.quantities import frequency_hz, parse_unit, positive
+from cubeflow.core.quantities import frequency_hz, parse_unit
 from cubeflow.core.seeing import OVERRIDE
 
 _SYNONYMS = {"RESTFREQ": "RESTFRQ", "RADECSYS": "RADESYS", "EPOCH": "EQUINOX"}  # the second is read first
@@ -42,7 +43,7 @@ class Overrides(NamedTuple):
 
 
 def override_cards(
-    beam: Any, seeing: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any] | None
+    beam: Any, seeing: Any, rest_frequency: Any, unit: Any, cards: Mapping[str, Any] | None, lsf: Any = None
 ) -> dict[str, Any]:
     """These arguments of `open_cube`, as header cards."""
     changes = {key.upper(): value for key, value in (cards or {}).items()}
@@ -60,5 +61,11 @@ def override_cards(
             raise CubeflowError(f"unit {unit!r} is not known; examples are Jy/beam, mJy/beam and K")
         changes["BUNIT"] = parsed.to_string()
     if seeing is not None:
-        changes[OVERRIDE] = positive(seeing, u.arcsec, "seeing")
+        changes[OVERRIDE] = _card_of(Curve.of(seeing, u.arcsec, "seeing"))
+    if lsf is not None:
+        changes[LSF] = _card_of(line_spread(lsf))
     return changes
+
+
+def _card_of(curve: Curve) -> float | str:
+    return curve.widths[0] if len(curve.widths) == 1 else str(curve)

@@ -10,6 +10,7 @@ import astropy.units as u
 from astropy.io import fits
 
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.instruments import INSTRUMENT_CARDS
 from cubeflow.core.quantities import parse_unit
 from cubeflow.core.seeing import FSF_CARD
 
@@ -22,7 +23,8 @@ REST_CARDS = ("RESTFRQ", "RESTFREQ", "FREQ0", "RESTWAV")
 FRAME_CARDS = ("RADESYS", "RADECSYS", "EQUINOX", "EPOCH")
 SCALING_CARDS = ("BSCALE", "BZERO", "BLANK")
 MOSAIC = "CFMOSAIC"  # whether the cube was regridded, and is no single pointing
-_OTHER_CARDS = ("BUNIT", "LONPOLE", "LATPOLE", "DC-FLAG", "CELLSCAL", MOSAIC)
+LSF = "CFLSF"  # the line spread, as `--lsf` gives it
+_OTHER_CARDS = ("BUNIT", "LONPOLE", "LATPOLE", "DC-FLAG", "CELLSCAL", MOSAIC, LSF, *INSTRUMENT_CARDS)
 _REST_FRAME_CARD = re.compile(r"(SPECSYS\d?|VELREF|ALTRVAL|ALTRPIX|VELR|DRVAL\d|DUNIT\d)$")
 _COMMENTARY = ("HISTORY", "COMMENT", "")
 _MOST_COMMENTARY = 1000  # AIPS writes tens of thousands, and the text travels with every task

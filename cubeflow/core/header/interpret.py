@@ -11,10 +11,12 @@ from astropy.wcs import WCS
 
 from cubeflow.core.beams import header_beam
 from cubeflow.core.channels import Channels
+from cubeflow.core.curves import Curve
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header import sky_cards, spectral_cards, spectral_table
 from cubeflow.core.header.cards import (
     AXIS_CARD,
+    LSF,
     MATRIX_CARD,
     PARAMETER_CARD,
     number_in,
@@ -22,6 +24,8 @@ from cubeflow.core.header.cards import (
     parse_header,
     text_in,
 )
+from cubeflow.core.header.resolution import lsf_of, psf_of
+from cubeflow.core.instruments import UNKNOWN, Instrument, instrument_of
 from cubeflow.core.seeing import OVERRIDE, Seeing
 
 _AXIS_PATTERNS = {
@@ -49,6 +53,8 @@ class Description(Channels):
     is_optical: bool
     seeing: Seeing | None
     is_pointing: bool  # a beam then covers the same pixels everywhere, and otherwise the same solid angle
+    instrument: Instrument
+    lsf: Curve | None
 
 
 @lru_cache(maxsize=64)
@@ -65,14 +71,18 @@ def interpret(text: str) -> Description:
     beam, unit = header_beam(header, notes), text_in(header, "BUNIT")
     middle = (number_in(header, f"NAXIS{axes[0]}", 1) + 1) / 2
     wavelength = 1e10 * float(wcs.wcs_pix2world(*wcs.wcs.crpix[:2], middle, 1)[2])
-    optical, seeing = cards["CTYPE3"][:4] in ("WAVE", "AWAV") and 0 < wavelength < _REDDEST, None
-    if (given := number_in(header, OVERRIDE)) and not optical:
+    optical = cards["CTYPE3"][:4] in ("WAVE", "AWAV") and 0 < wavelength < _REDDEST
+    if not optical and (
+        given := [name for name, key in (("seeing", OVERRIDE), ("lsf", LSF)) if key in header]
+    ):
         raise CubeflowError(
-            f"seeing is for optical cubes, and axis {axes[0]} is no optical wavelength: give --beam, "
+            f"{given[0]} is for optical cubes, and axis {axes[0]} is no optical wavelength: give --beam, "
             f"or --card CTYPE{axes[0]}=AWAV --card CUNIT{axes[0]}=Angstrom"
         )
-    if optical:
-        seeing = Seeing.typical(given, wavelength) if given else Seeing.from_cards(header)
+    instrument = instrument_of(header) if optical else UNKNOWN
+    seeing = psf_of(header, instrument, wavelength, notes) if optical else None
+    if (meant := instrument.unit(unit)) != unit:
+        notes.append(f"took the unit as {meant}, as {instrument.name}'s pipeline means it (--unit overrides)")
     quantised = number_in(header, "BITPIX") > 0
     naxis, shape = (
         int(number_in(header, "NAXIS")),
@@ -84,13 +94,15 @@ def interpret(text: str) -> Description:
         naxis,
         shape,
         beam,
-        unit,
+        meant,
         tuple(notes),
         tuple(faults),
         quantised,
         optical,
         seeing,
         sky_cards.is_pointing(wcs, header),
+        instrument,
+        lsf_of(header, instrument),
     )
 
 

@@ -9,6 +9,7 @@ from astropy.io import fits
 
 from cubeflow.core.flux import LINE_FLUX
 from cubeflow.core.header.cards import mended, text_in
+from cubeflow.core.instruments import ANY_BIT, Instrument
 from cubeflow.core.quantities import parse_unit
 from cubeflow.core.seeing import FSF_CARD, OVERRIDE, Seeing
 
@@ -25,8 +26,10 @@ _DATA = re.compile(r"(.*?)(DATA|SCI|FLUX|PRIMARY|^)$")
 OTHER_NAMES = (*_POWERS, *_FLAGS, "MASK", "FLAGS", "WEIGHT", "WEIGHTS", "WHT", "WMAP")  # never the data's
 
 
-def find_companions(hdus: fits.HDUList, index: int) -> tuple[tuple[int, int] | None, int | None]:
-    """The (index, power) of a cube's variance, and the index of its flags.
+def find_companions(
+    hdus: fits.HDUList, index: int, instrument: Instrument
+) -> tuple[tuple[int, int] | None, dict[int, int]]:
+    """The (index, power) of a cube's variance, and the bits of bad voxels by the index of each cube of flags.
 
     Their names share the cube's prefix, or stand in its cards ERRDATA and QUALDATA.
     """
@@ -40,14 +43,16 @@ def find_companions(hdus: fits.HDUList, index: int) -> tuple[tuple[int, int] | N
     if match:
         named = {name.removeprefix(match[1]): at for name, at in alike.items() if name.startswith(match[1])}
     errors, flags = (alike.get(name.upper()) for name in _texts(cube, "ERRDATA", "QUALDATA"))
-    kind = next((name for name in _POWERS if name in named), "")
+    kind = next((name for name in (instrument.errors, *_POWERS) if name and name in named), "")
     # Elsewhere a MASK may mark the sources, but in astropy's and SDSS's layouts it marks bad voxels.
     flag_names = (*_FLAGS, "MASK") if kind in ("UNCERT", "IVAR") else _FLAGS
     flags = next((named[name] for name in flag_names if name in named), flags)
+    bits = {named[name]: bad for name, bad in instrument.flags.items() if name in named}
+    bits = bits or ({} if flags is None else {flags: ANY_BIT})
     if (errors := named[kind] if kind else errors) is None:
-        return None, flags
+        return None, bits
     stated = (_STATED_POWERS.get(text) for text in _texts(hdus[errors], "HDUCLAS3", "UTYPE"))
-    return (errors, next(filter(None, stated), _POWERS.get(kind, 2))), flags
+    return (errors, next(filter(None, stated), _POWERS.get(kind, 2))), bits
 
 
 def _texts(hdu: Any, *keys: str) -> list[str]:

@@ -19,6 +19,7 @@ from cubeflow.core.header.cards import (
     mended,
     number_in,
 )
+from cubeflow.core.instruments import INSTRUMENT_CARDS
 from cubeflow.core.quantities import parse_unit
 from cubeflow.io.fits.companions import OTHER_NAMES
 
@@ -51,14 +52,14 @@ def choose_hdu(hdus: fits.HDUList, name: int | str | None) -> int:
 
 
 def full_header(hdus: fits.HDUList, index: int) -> fits.Header:
-    """An HDU's header, with what only the primary one says of its beam, line, frames, unit or axes."""
+    """An HDU's header, with what only the primary one says of its beam, line, frames, unit or setup."""
     header = mended(hdus[index].header)
     if not index or hdus[0].shape not in ((), hdus[index].shape):
         return header
     # If the primary HDU holds a cube too, its unit is that cube's.
     own = (*SCALING_CARDS, "BUNIT") if hdus[0].shape else SCALING_CARDS
     primary = mended(hdus[0].header, lambda key: is_read(key) and key not in own)
-    for group in _INHERITED:
+    for group in (*_INHERITED, *zip(sorted(INSTRUMENT_CARDS))):
         if not any(key in header for key in group):
             header.update({key: primary[key] for key in group if key in primary})
     if "CTYPE1" not in header:

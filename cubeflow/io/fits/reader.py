@@ -24,6 +24,7 @@ from cubeflow.core.header.cards import (
     text_in,
 )
 from cubeflow.core.header.interpret import interpret
+from cubeflow.core.instruments import ANY_BIT, Instrument
 from cubeflow.core.seeing import FSF_CARD
 from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.io.fits import companions, layout
@@ -59,7 +60,8 @@ class FitsReader(BlockReader):
     """
 
     variance: "FitsReader | None" = None
-    flags: "FitsReader | None" = None
+    flags: "tuple[FitsReader, ...]" = ()
+    bad_bits = ANY_BIT  # of a reader of flags
     beams: np.ndarray | None = None
     power = 1
 
@@ -79,7 +81,7 @@ class FitsReader(BlockReader):
             self.shape = tuple(self.file_shape[axis] for axis in self.axes)
             self.plane = self._choose_plane(header, stokes)
             if description.is_optical:
-                self._add_companions(hdus, description.unit)
+                self._add_companions(hdus, description.unit, description.instrument)
                 header = companions.with_seeing(hdus, header)
             elif "BMAJ" not in overrides:
                 self.beams = layout.channel_beams(hdus, header, self.shape[0], max(self.plane), self.notes)
@@ -113,10 +115,11 @@ class FitsReader(BlockReader):
             raise CubeflowError(f"its header promises the shape {image.shape}, and it has too few tiles")
         return self
 
-    def _add_companions(self, hdus: fits.HDUList, unit: str) -> None:
-        bare, (variance, flags) = copy.copy(self), companions.find_companions(hdus, self.index)
-        if flags is not None:
-            self.flags = copy.copy(bare)._point_at(hdus, flags, mended(hdus[flags].header, is_read))
+    def _add_companions(self, hdus: fits.HDUList, unit: str, instrument: Instrument) -> None:
+        bare, (variance, flags) = copy.copy(self), companions.find_companions(hdus, self.index, instrument)
+        for at, bits in flags.items():
+            self.flags += (copy.copy(bare)._point_at(hdus, at, mended(hdus[at].header, is_read)),)
+            self.flags[-1].bad_bits = bits
         if variance is not None:
             (index, power), (factor, self.variance_unit) = variance, companions.variance_unit(unit)
             self.variance = source = copy.copy(bare)._point_at(
@@ -124,7 +127,7 @@ class FitsReader(BlockReader):
             )
             factor **= 2 / power
             source.power, source.scale, source.zero = power, source.scale * factor, source.zero * factor
-        parts = [part for part in (self, self.flags, self.variance) if part is not None]
+        parts = [part for part in (self, self.variance, *self.flags) if part is not None]
         end = max(part.end for part in parts)
         for part in parts:  # so that they share one unpacked copy
             part.end = end
@@ -170,8 +173,11 @@ class FitsReader(BlockReader):
             raise CubeflowError(f"{self.path}: cannot read it ({error})") from None
         except CubeflowError as error:
             raise error.about(self.path) from None
-        if self.flags is not None:
-            block[self.flags.read(box, chunks) != 0] = np.nan
+        for reader in self.flags:
+            flags, bits = reader.read(box, chunks), reader.bad_bits
+            block[flags != 0 if bits == ANY_BIT else np.nan_to_num(flags).astype("int64") & bits != 0] = (
+                np.nan
+            )
         with np.errstate(divide="ignore", over="ignore"):  # a negative error marks a bad voxel, and stays so
             return block if self.power == 1 else np.copysign(block**self.power, block)
 

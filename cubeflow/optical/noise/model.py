@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import ndimage
 
+from cubeflow.core.curves import line_spread
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
-from cubeflow.core.line_list import typical_lsf
+from cubeflow.core.instruments import MUSE_LSF
+from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.seeing import Seeing
 
@@ -57,17 +59,7 @@ class Sampling:
             raise CubeflowError(
                 f"the wavelengths reach {wavelength.min():g} Å: check the axis, and override it with --card"
             )
-        binning = abs(step) / _MUSE_STEP
-        if (
-            np.allclose(binning, binning[0].round(), rtol=0.005)
-            and wavelength.min() > 4500
-            and wavelength.max() < 9500
-        ):
-            lsf = np.hypot(
-                typical_lsf(wavelength), 0.68 * _MUSE_STEP * np.sqrt(np.maximum(binning**2 - 1, 0))
-            )
-        else:
-            lsf = _LSF_PLANES * abs(step)
+        lsf = _line_spread(geometry, wavelength, abs(step))
         matrix = geometry.arcsec_per_pixel
         pixel = _MUSE_PIXEL if matrix is None else float(np.sqrt(abs(np.linalg.det(matrix))))
         aspect = 1.0 if matrix is None else float(np.divide(*np.linalg.norm(matrix, axis=0)))
@@ -116,6 +108,19 @@ class Sampling:
         """Where vacuum wavelengths fall; NaN outside the band."""
         order = slice(None, None, 1 if self.step[0] > 0 else -1)
         return np.interp(vacuum, self.vacuum[order], self._planes[order], np.nan, np.nan)
+
+
+def _line_spread(geometry: Geometry, wavelength: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Cutouts of MUSE cubes often lose the instrument's name, but their planes tell it."""
+    curve, binning = geometry.lsf, step / _MUSE_STEP
+    in_band = wavelength.min() > 4500 and wavelength.max() < 9500
+    if curve is None and in_band and np.allclose(binning, binning[0].round(), rtol=0.005):
+        curve = line_spread(MUSE_LSF)
+    if curve is None:
+        return _LSF_PLANES * step
+    # Planes that were binned beyond half of the line spread widen it, by the FWHM of a boxcar's variance.
+    lsf = curve.at(wavelength)
+    return np.sqrt(lsf**2 + FWHM**2 / 12 * np.maximum(step**2 - (lsf / 2) ** 2, 0))
 
 
 @dataclass(frozen=True)
