@@ -65,8 +65,14 @@ def _option(name: str, hint: Any, option: Option) -> click.Option:
         return click.Option(
             ["--card", name], metavar=option.metavar, multiple=True, callback=key_values, help=text
         )
+    if option.repeats:
+        return click.Option([flag], metavar=option.metavar, multiple=True, callback=_any_given, help=text)
     kind = PLACE if option.is_path else int if hint == int | None and not option.limits else str
     return click.Option([flag], type=kind, metavar=option.metavar, help=text)
+
+
+def _any_given(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return list(values) or None
 
 
 def key_values(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from astropy.table import Table
@@ -63,4 +64,15 @@ class Masks:
         source = (np.cumsum(keep) - 1)[self.source[kept]]
         return replace(
             self, peaks=self.peaks[keep], runs=self.runs[kept], source=source, margin=self.margin[kept]
+        )
+
+    def numbered(self, ids: Any, at_least: int = 0) -> "Masks":
+        """With the n-th mask that of the id n. Other places, up to `at_least`, hold empty masks."""
+        places = np.asarray(ids, int) - 1
+        peaks = np.zeros(max(places.max(initial=-1) + 1, at_least), self.peaks.dtype)
+        peaks[places] = self.peaks.as_array()
+        order = np.argsort(source := places[self.source], kind="stable")
+        table = Table(peaks, meta=self.peaks.meta)
+        return replace(
+            self, peaks=table, runs=self.runs[order], source=source[order], margin=self.margin[order]
         )

@@ -24,6 +24,7 @@ class Option(NamedTuple):
     limits: dict[str, float] | None = None  # pydantic's `ge`, `gt` and `le`
     is_path: bool = False  # text is a path or a URL, which in a settings file is relative to that file
     changes_result: bool = True
+    repeats: bool = False  # it may be typed several times, and its value is a list
 
 
 def options_in(group: type) -> dict[str, tuple[Any, Option]]:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
 from astropy.table import Table
 
 _PIXELS = re.compile(r"([xyz])(_min|_max|_peak)?")
 
 
-def shifted(table: Table, offset: Sequence[int]) -> Table:
+def shifted(table: Table, offset: Sequence[int] | np.ndarray) -> Table:
     """A table with (z, y, x) added to its positions and bounds. The original is not changed.
 
     >>> shifted(Table({"x": [1.5], "x_err": [0.1], "z_max": [7]}), (100, 0, 10))[0].values()

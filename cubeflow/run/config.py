@@ -11,6 +11,7 @@ from cubeflow.core.errors import CubeflowError, SettingError
 from cubeflow.core.options import Option
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.text import lines_of, read_content
+from cubeflow.run.region.ranges import are_ranges
 
 _BACKSLASH = "within double quotes, a backslash starts an escape: write the path with /, or in single quotes"
 _SYNTAX = (
@@ -30,6 +31,8 @@ def read_config(path: Location, known: Mapping[str, Option]) -> dict[str, Any]:
                 strays := [each for each in value if each.replace("-", "_") in known]
             ):
                 raise SettingError(f"{strays[0]} is below [{key}]: settings go above any such heading")
+            if name in ("region", "flag"):
+                value = _resolve_areas(path, name, value)
             settings[name] = (
                 _resolve_path(path, name, value) if name in known and known[name].is_path else value
             )
@@ -47,6 +50,14 @@ def _parse(lines: list[str]) -> dict[str, Any]:
         return tomllib.loads("\n".join([*lines, ""]))
     except tomllib.TOMLDecodeError as error:
         raise SettingError(f"not valid TOML: {error}; {_SYNTAX}") from None
+
+
+def _resolve_areas(file: Location, name: str, value: Any) -> Any:
+    if are_ranges(value):
+        return value
+    if isinstance(value, list):
+        return [_resolve_areas(file, name, each) for each in value]
+    return _resolve_path(file, name, value)
 
 
 def _resolve_path(file: Location, name: str, value: Any) -> str:

@@ -1,30 +1,12 @@
 """From a cube to a catalogue."""
 
-import time
-from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, Unpack
 
-import xarray as xr
-
-from cubeflow.core.errors import CubeflowError
 from cubeflow.core.options import with_keywords
-from cubeflow.engine.clusters.local import scheduler
-from cubeflow.engine.execute import current_client, progress_bars
-from cubeflow.engine.graph import Voxels
-from cubeflow.engine.stages import resuming
-from cubeflow.io.storage.journal import Journal
-from cubeflow.run.accepted import AcceptedMarks
-from cubeflow.run.finders import FindOptions, domain_named
-from cubeflow.run.folder import files as folder
-from cubeflow.run.folder.cache import scratch_copy
-from cubeflow.run.folder.landmarks import landmarks
+from cubeflow.run.finders import FindOptions
 from cubeflow.run.job import Job, PathLike
-from cubeflow.run.marks import read_marks
-from cubeflow.run.noise import checked_noise
-from cubeflow.run.result import RESULTS, Result
-from cubeflow.run.settings import science
-from cubeflow.transforms.wavelets.undo import before_denoising
+from cubeflow.run.result import Result
+from cubeflow.run.search import search
 
 
 @with_keywords(FindOptions)
@@ -61,7 +43,19 @@ def find(
         and accepted ones stay though they fall below `min_reliability`.
     progress : bool
         Show a bar for each stage that takes a while.
-    method : {"auto", "matched", "lisa", "selfi"}
+    region : str, dict, path or region, optional
+        The part to search: ranges that include both ends, such as ``"x=0..199,y=0..149"`` or
+        ``{"velocity": (900, 1500)}``; SoFiA's six numbers; or a DS9 file. Positions still count the
+        whole cube's pixels.
+    flag : list, optional
+        What to leave out. Each item is as for `region`, or a list of positions, or a cube or an image
+        that is not zero there.
+    flag_radius : Quantity, str or float, optional
+        Around those positions, in arcsec or as "5pix". By default a row's `radius`, or two beams.
+    mask : path, cube or array, optional
+        Measure the sources of this mask in place of a search. It is as for `read_masks`, and its labels
+        become the ids.
+    method : {"auto", "matched", "lisa", "selfi", "mask"}
     min_reliability : float, default 0.5
         List the sources that are at least this likely to be real.
     min_width, threshold : float
@@ -114,55 +108,4 @@ def find(
     >>> [(round(row["x"]), round(row["y"])) for row in cubeflow.find(cube).catalog]
     [(30, 20)]
     """
-    started, job = time.monotonic(), Job.of(cube, output, store, config, options)
-    settings, run, job = job.settings, job.run, replace(job, cube=before_denoising(job.cube))
-    with ExitStack() as stack:
-        marks, recorded = job.check(overwrite, marks), folder.recorded_settings(settings)
-        if run is not None:
-            check = stack.enter_context(folder.locked_folder(run, overwrite))
-            identity = folder.identify(job.source)
-        job.geometry.announce()
-        # A cluster would copy a cube that is already in memory.
-        is_large = not job.is_small and not Voxels.of(job.cube.data).reader.in_memory
-        stack.enter_context(scheduler(settings["workers"], is_large, settings["scheduler"]))
-        stack.enter_context(progress_bars(progress))
-        cube, searched = job.cube_to_search(overwrite), job.store or job.source
-        readable = stack.enter_context(scratch_copy(cube, run))
-        before = folder.identify(searched)
-        if run is not None and is_large:
-            stack.enter_context(
-                resuming(Journal(run / folder.CHECKPOINTS, folder.as_json(science(settings))))
-            )
-        try:
-            result = _search(job, readable, marks)
-        except CubeflowError as error:
-            raise error.of_input(job.source) from None
-        if readable is not cube:
-            result = replace(result, cube=domain_named(job.geometry.domain).prepared(cube, settings))
-        if (folder.identify(searched), folder.recorded_settings(settings)) != (before, recorded):
-            raise CubeflowError("an input changed during the search: run it again").about(searched)
-        result = result if marks is None else result.marked(marks)
-        if run is not None:
-            record = {
-                "input": identity,
-                "store": job.store and job.store.absolute,
-                "settings": recorded,
-                "landmarks": landmarks(job.geometry),
-                "notes": [*job.geometry.notes, *job.geometry.gaps],
-                "noise": list(result.noise.notes),
-                "sources": len(result.catalog),
-                "seconds": round(time.monotonic() - started, 2),
-            }
-            folder.save(run, result.files, record, check)
-            result = replace(result, folder=run, record=folder.as_json(record))
-    return result
-
-
-def _search(job: Job, cube: xr.DataArray, marks: Any) -> Result:
-    domain, finder = domain_named(job.geometry.domain), job.finder
-    cube = domain.prepared(cube, job.settings)
-    data = cube.compute() if job.is_small and current_client() is None else cube
-    noise = checked_noise(data, finder.domain, job.settings)
-    accepted = None if marks is None else AcceptedMarks(read_marks(marks))
-    found = finder.search(data, noise, job.finder_options, accepted)
-    return RESULTS[finder.domain](cube=cube, noise=noise, **found)
+    return search(Job.of(cube, output, store, config, options), overwrite, marks, progress)

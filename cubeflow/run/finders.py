@@ -11,8 +11,9 @@ from cubeflow.optical.matched.finder import OpticalMatched
 from cubeflow.optical.selfi.finder import Selfi, SelfiOptions
 from cubeflow.radio.lisa.finder import Lisa, LisaOptions
 from cubeflow.radio.matched.finder import RadioMatched
+from cubeflow.run.repair.given_mask import GivenMask, MaskOptions
 
-FINDERS: list[Finder] = [RadioMatched(), Lisa(), OpticalMatched(), Selfi()]
+FINDERS: list[Finder] = [RadioMatched(), Lisa(), OpticalMatched(), Selfi(), GivenMask()]
 DEFAULT_METHOD = "matched"
 METHODS = list(dict.fromkeys(["auto", *(finder.name for finder in FINDERS)]))
 
@@ -27,6 +28,27 @@ class ReadingOptions(TypedDict, total=False):
     rest_frequency: Annotated[Any, Option(None, "Such as 115.271GHz, or HI.", "FREQ")]
     unit: Annotated[Any, Option(None, "The unit of the voxels, such as Jy/beam or K.", "UNIT")]
     cards: Annotated[dict[str, Any] | None, Option(None, "Replace a header card.", "KEY=VALUE")]
+
+
+class RegionOptions(TypedDict, total=False):
+    """The part of the cube to search"""
+
+    region: Annotated[
+        Any,
+        Option(None, "Such as x=0..199,velocity=900..1500, or a DS9 file.", "RANGES|FILE", "the whole cube"),
+    ]
+    flag: Annotated[
+        Any,
+        Option(
+            None,
+            "Leave out ranges such as z=10..20, DS9 regions, listed positions, or a cube of flags.",
+            "RANGES|FILE",
+            repeats=True,
+        ),
+    ]
+    flag_radius: Annotated[
+        Any, Option(None, "Around those positions; or such as 5pix.", "ARCSEC", "each row's, or two beams")
+    ]
 
 
 class ClusterOptions(TypedDict, total=False):
@@ -52,7 +74,16 @@ class MethodOptions(TypedDict, total=False):
     method: Annotated[str, Option("auto", "How to search.", "|".join(METHODS))]
 
 
-class FindOptions(MethodOptions, LisaOptions, SelfiOptions, ReadingOptions, ClusterOptions, total=False):
+class FindOptions(
+    MethodOptions,
+    LisaOptions,
+    SelfiOptions,
+    MaskOptions,
+    RegionOptions,
+    ReadingOptions,
+    ClusterOptions,
+    total=False,
+):
     """Every option of `find`. A finder with options of its own adds them to these bases."""
 
 

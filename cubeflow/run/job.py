@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import xarray as xr
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.options import only
+from cubeflow.core.pixel_columns import shifted
 from cubeflow.detection.finder import Finder
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
@@ -19,9 +21,11 @@ from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.cache import Cache
 from cubeflow.run.marks import marks_for
+from cubeflow.run.region.selection import Selection
 from cubeflow.run.settings import choose_finder, read_settings, reading
 
 PathLike = str | os.PathLike[str]
+_WORTH_COPYING = 0.5  # of a file; a smaller region is read from it, since a store holds the whole cube
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,15 @@ class Job:
     """A search's input, its settings, and where it writes."""
 
     source: Any  # a Location, or the user's own cube
-    cube: xr.DataArray
+    cube: xr.DataArray  # the whole of it
     geometry: Geometry
     settings: FindOptions
     finder: Finder
     finder_options: Any
-    is_small: bool  # it fits one tile
+    is_small: bool  # the part to search fits one tile
     run: Location | None
     cache: Cache | None
+    selection: Selection | None
 
     @classmethod
     def of(
@@ -58,22 +63,44 @@ class Job:
             geometry = Geometry.of(cube)
             geometry.check()
             finder = choose_finder(settings, geometry.domain)
+            selection = Selection.of(cube, settings["region"], settings["flag"], settings["flag_radius"])
         except CubeflowError as error:
             raise error.of_input(source) from None
         finder_options = finder.checked(geometry, only(finder.options, settings))
-        is_small = 4 * cube.nbytes <= task_bytes()
+        if isinstance(settings["mask"], Location):  # it has the cube's header, and needs the same repairs
+            finder_options["mask"] = open_cube(settings["mask"], cards=settings["cards"])
+        share = 1.0
+        if selection is not None:
+            share, finder_options = selection.box.size / cube.size, selection.cut(finder_options, cube.shape)
+            if (listed := finder_options.get("positions")) is not None:
+                finder_options["positions"] = shifted(listed, np.negative(selection.start))
+        is_small = 4 * share * cube.nbytes <= task_bytes()
         needs_conversion = isinstance(source, Location) and format_of(source).needs_conversion
         cache = None
-        if place is None and run is not None and needs_conversion and not is_small:
+        if place is None and run is not None and needs_conversion and not is_small and share > _WORTH_COPYING:
             cache = Cache(run / folder.STORE, cube, source, settings, run)
         elif place is not None and not (isinstance(source, Location) and source.url == place.url):
             cache = Cache(place, cube, source, settings, None)
-        return cls(source, cube, geometry, settings, finder, finder_options, is_small, run, cache)
+        return cls(source, cube, geometry, settings, finder, finder_options, is_small, run, cache, selection)
 
     @property
     def store(self) -> Location | None:
         """Where the cube is converted to."""
         return None if self.cache is None else self.cache.place
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        """The (z, y, x) at which the part to search begins."""
+        return (0, 0, 0) if self.selection is None else self.selection.start
+
+    @property
+    def part_settings(self) -> FindOptions:
+        """The settings, with any arrays cut as the cube is."""
+        return self.settings if self.selection is None else self.selection.cut(self.settings, self.cube.shape)
+
+    def selected(self, whole: xr.DataArray) -> xr.DataArray:
+        """The part to search, with its flags."""
+        return whole if self.selection is None else self.selection.applied_to(whole)
 
     def check(self, overwrite: bool, marks: Any) -> Any:
         """Raise, without writing, if the run or the store could not be written. Gives the marks to apply."""

@@ -31,6 +31,7 @@ class Plan:
     Attributes
     ----------
     shape : (z, y, x)
+        Of the cube, or of its `region`.
     stages : dict
         For each pass over the whole cube: its tiles, the largest of them, and its tasks.
     threads, worker_bytes : int
@@ -107,28 +108,33 @@ def plan(
     job.check(overwrite, marks)
     folder.recorded_settings(job.settings)  # raises if a file is missing
     with scheduler(job.settings["workers"], False, job.settings["scheduler"]):
-        stages = {label: _summary(stage, job.cube.shape) for label, stage in planned_stages(job).items()}
-        threads, each_task = worker_threads(), min(task_bytes(), 4 * job.cube.nbytes)
+        part = job.selected(job.cube)
+        stages = {
+            label: _summary(stage, (job.cube if label == "convert" else part).shape)
+            for label, stage in planned_stages(job).items()
+        }
+        threads, each_task = worker_threads(), min(task_bytes(), 4 * part.nbytes)
     copies = (job.store is not None) * (1 + (variance_of(job.cube) is not None))
     chunk = chunk_shape(job.cube.shape)
     chunks = Box.whole(job.cube.shape).coarsen(chunk).size
     return Plan(
-        job.cube.shape,
+        part.shape,
         stages,
         threads,
         int(_IDLE_BYTES + threads * each_task),
         job.store,
         (4 * math.prod(chunk) + CRC_BYTES) * chunks * copies,
-        (job.finder.core_seconds + copies * CONVERT_SECONDS) * job.cube.size / 1e9 / 3600,
+        (job.finder.core_seconds * part.size + copies * CONVERT_SECONDS * job.cube.size) / 1e9 / 3600,
     )
 
 
 def planned_stages(job: Job) -> dict[str, Stage]:
     """The graph of each pass over the whole cube."""
-    cube, settings = job.cube, job.settings
+    cube, settings = job.selected(job.cube), job.part_settings
     voxels, stages = Voxels.of(cube.data), dict[str, Any]()
     if job.store is not None:
-        stages["convert"] = first_stage(voxels.map, "convert", print, conversion_tiles(voxels))
+        whole = Voxels.of(job.cube.data)
+        stages["convert"] = first_stage(whole.map, "convert", print, conversion_tiles(whole))
         voxels = Voxels(StoreReader(job.store, cube.shape, chunk_shape(cube.shape)))
     stages |= domain_named(job.geometry.domain).planned_noise(cube, voxels, settings)
     stages["search"] = job.finder.planned_search(cube, settings)

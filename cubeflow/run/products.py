@@ -15,7 +15,7 @@ def write_products(
     run: Any,
     output: str | os.PathLike[str] | None = None,
     *,
-    velocity: bool = False,
+    velocity: bool | None = None,
     subtract: bool = False,
     whole_band: bool = False,
     cleaned: bool = False,
@@ -35,8 +35,9 @@ def write_products(
     run : Result or path
     output : path, optional
         A folder; by default `products` in the run's.
-    velocity : bool
-        Give moments and spectra in optical velocity, in place of the cube's own spectral axis.
+    velocity : bool, optional
+        True gives moments, spectra and slices in optical velocity, and False on the cube's own axis. By
+        default moments 1 and 2 are in km/s where a rest frequency is known, and the rest on the cube's axis.
     subtract : bool
         Make a radio source's maps, spectra and slices without the zero level and the continuum that
         the search found, as the catalogue's fluxes are.

@@ -188,7 +188,7 @@ class Result(Displayed):
         return int(rows[0])
 
     def product_maker(
-        self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
+        self, *, velocity: bool | None = None, subtract: bool = False, whole_band: bool = False
     ) -> Any:
         """What cuts the sources' products from the cube. The options are as for `write_products`."""
         raise NotImplementedError
@@ -200,7 +200,7 @@ class Result(Displayed):
         cube = self.need_cube()
         return {"cleaned": subtract_background(cube, self.noise), "background": background(cube, self.noise)}
 
-    def source(self, source: int | str, *, velocity: bool = False, subtract: bool = False) -> Any:
+    def source(self, source: int | str, *, velocity: bool | None = None, subtract: bool = False) -> Any:
         """One source's cubelet, maps and spectrum. This reads its part of the cube.
 
         Parameters
@@ -218,7 +218,7 @@ class Result(Displayed):
         maker = part.product_maker(velocity=velocity, subtract=subtract)
         return part._detection(part.catalog[0], maker, maker.cut(part.catalog))
 
-    def moments(self, *, velocity: bool = False, subtract: bool = False) -> xr.Dataset:
+    def moments(self, *, velocity: bool | None = None, subtract: bool = False) -> xr.Dataset:
         """Maps of the whole field through the masks: the moments, their errors, and more.
 
         The options are as for `write_products`.
@@ -243,7 +243,7 @@ class RadioResult(Result):
         return self.masks
 
     def product_maker(
-        self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
+        self, *, velocity: bool | None = None, subtract: bool = False, whole_band: bool = False
     ) -> RadioProductMaker:
         if whole_band:
             raise CubeflowError("whole_band (--whole-band) applies only to optical runs")
@@ -270,7 +270,7 @@ class OpticalResult(Result):
         return result
 
     def product_maker(
-        self, *, velocity: bool = False, subtract: bool = False, whole_band: bool = False
+        self, *, velocity: bool | None = None, subtract: bool = False, whole_band: bool = False
     ) -> OpticalProductMaker:
         if velocity or subtract:
             self.need_masks()

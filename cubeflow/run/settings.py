@@ -13,6 +13,7 @@ from cubeflow.detection.finder import Finder
 from cubeflow.io.storage.location import Location
 from cubeflow.run.config import read_config
 from cubeflow.run.finders import DEFAULT_METHOD, FINDERS, METHODS, FindOptions, ReadingOptions
+from cubeflow.run.region.ranges import are_ranges
 
 OPTIONS = {name: option for name, (_, option) in options_in(FindOptions).items()}
 READING = tuple(options_in(ReadingOptions))
@@ -32,6 +33,15 @@ def _located(value: Any) -> Any:
     return Location(value) if isinstance(value, str | os.PathLike) else value
 
 
+def _area(value: Any) -> Any:
+    return value if are_ranges(value) else _located(value)
+
+
+def _areas(value: Any) -> list[Any] | None:
+    is_many = isinstance(value, list | tuple) and not (value and are_ranges(value))
+    return None if value is None else [_area(each) for each in (value if is_many else [value])] or None
+
+
 def _not_a_switch(value: Any) -> Any:
     if value is True:  # which would pass for 1
         raise ValueError("it takes a number")
@@ -43,6 +53,8 @@ _CHECKED_AS = {
     "method": Literal[*METHODS],
     "tile": Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], BeforeValidator(_three_sizes)] | None,
     "scheduler": Annotated[Any, BeforeValidator(_located)],
+    "region": Annotated[Any, BeforeValidator(_area)],
+    "flag": Annotated[Any, BeforeValidator(_areas)],
 }
 
 
@@ -81,6 +93,8 @@ def read_settings(options: Mapping[str, Any], config: str | os.PathLike[str] | N
     for name in sorted(given):
         if len(finders := _TAKEN_BY[name]) == 1 and finders[0].name != method_of(settings):
             raise SettingError(f"{spelled(name)} applies only with --method {finders[0].name}")
+    if settings["flag_radius"] is not None and settings["flag"] is None and settings["region"] is None:
+        raise SettingError(f"{spelled('flag_radius')} needs a list of positions, given as --flag")
     if settings["scheduler"] is not None and settings["workers"] is not None:
         raise SettingError("workers (--workers) counts threads here, so it does not go with --scheduler")
     return settings
@@ -88,7 +102,8 @@ def read_settings(options: Mapping[str, Any], config: str | os.PathLike[str] | N
 
 def method_of(settings: FindOptions) -> str:
     """The finder's name, which "auto" stands for."""
-    return DEFAULT_METHOD if settings["method"] == "auto" else settings["method"]
+    usual = DEFAULT_METHOD if settings["mask"] is None else "mask"
+    return usual if settings["method"] == "auto" else settings["method"]
 
 
 def changed(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,7 +131,7 @@ def choose_finder(settings: FindOptions, domain: str) -> Finder:
     if (finder := named.get(domain)) is None:
         suited = " and ".join(named)
         raise SettingError(
-            f"--method {settings['method']} is for {suited} cubes, and this is {_ARTICLES[domain]} one"
+            f"--method {method_of(settings)} is for {suited} cubes, and this is {_ARTICLES[domain]} one"
         )
     for name in changed(settings):
         domains = {"radio"} if name == "beam" else {each.domain for each in _TAKEN_BY[name]}

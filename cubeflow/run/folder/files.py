@@ -38,10 +38,10 @@ FORMAT_VERSION = 2
 RECORD, STORE = "run.json", "cube.zarr"
 CHECKPOINTS = ".checkpoints"
 CASA_VOXELS = "table.f0_TSM0"  # in the folder of a CASA image
-PARTS, LINE_MASKS = "parts.ecsv", "line_masks.npz"
+PARTS, LINE_MASKS, SELECTION = "parts.ecsv", "line_masks.npz", "selection.npz"
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 ABSORPTION, APPLIED, ORIGIN = "absorption.ecsv", "applied_marks.ecsv", "cube.json"
-_RESULT_FILES = {LINES, PARTS, ABSORPTION, MASKS, LINE_MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI}
+_RESULT_FILES = {LINES, PARTS, ABSORPTION, MASKS, LINE_MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI, SELECTION}
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 
@@ -109,12 +109,30 @@ def as_json(value: Any) -> Any:
 
 def recorded_settings(settings: FindOptions) -> dict[str, Any]:
     """The settings for a run's record, in which a file is what `identify` says of it."""
-    files = {k: identify(v) for k, v in science(settings).items() if isinstance(v, Location)}
+
+    def described(value: Any) -> Any:
+        if isinstance(value, list):
+            return [described(each) for each in value]
+        return identify(value) if isinstance(value, Location) else value
+
+    files = {name: described(value) for name, value in science(settings).items()}
     return dict(as_json(dict(settings) | files | {"method": method_of(settings)}))
 
 
-def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check: Callable[[], None]) -> None:
-    """Put a result in place. Wherever there is a catalogue, the files beside it are whole and its own."""
+def inputs_of(record: dict[str, Any]) -> list[str]:
+    """The paths of the files from which a run was made."""
+    settings = record.get("settings", {})
+    named = [record.get("input"), *settings.values(), *(settings.get("flag") or ())]
+    return [each["path"] for each in named if isinstance(each, dict) and "path" in each]
+
+
+def save(
+    folder: Location, files: dict[str, Any], record: dict[str, Any], check: Callable[[], None]
+) -> dict[str, Any]:
+    """Put a result in place, and give its whole record.
+
+    Wherever there is a catalogue, the files beside it are whole and its own.
+    """
     record = {
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -123,8 +141,6 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
     }
     staged = folder / f"{PARTIAL}-{uuid.uuid4().hex}"
-    named = [record.get("input"), *record.get("settings", {}).values()]
-    inputs = [each["path"] for each in named if isinstance(each, dict) and "path" in each]
     try:
         check()
         (staged / RECORD).write_bytes(b"")  # makes the folder
@@ -137,7 +153,7 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
         record["crc32"][RECORD] = _record_crc(record)
         (staged / RECORD).write_bytes(f"{json.dumps(record, indent=2)}\n".encode())
         check()
-        _clear(folder, files, inputs)
+        _clear(folder, files, record)
         for name in sorted([RECORD, *files], key=CATALOG.__eq__):
             (staged / name).move(folder / name)
         for name in filter(STAGED.fullmatch, folder.names()):
@@ -146,6 +162,7 @@ def save(folder: Location, files: dict[str, Any], record: dict[str, Any], check:
             discard(folder / CHECKPOINTS)
     except OSError as error:
         raise cannot_write(folder, "the result", error) from None
+    return record
 
 
 def _bytes(content: Any, scratch: Path) -> bytes:
@@ -173,8 +190,11 @@ def _record_crc(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record | {"crc32": others}).encode())
 
 
-def _clear(folder: Location, coming: Collection[str], inputs: list[str]) -> None:
-    """Make room for a result. The earlier one is deleted only if it is unedited, and has no products."""
+def _clear(folder: Location, coming: Collection[str], new: dict[str, Any]) -> None:
+    """Make room for a result. The earlier one is deleted only if it is unedited, and has no products.
+
+    A repair is the user's own work, so neither what it starts from nor what it gives is ever deleted.
+    """
     record, names = read_record(folder), folder.names()
     listed = [name for name in names if name in coming or name in record.get("files", ())]
     old = [name for name in dict.fromkeys([CATALOG, *listed, RECORD]) if name in names]
@@ -185,8 +205,8 @@ def _clear(folder: Location, coming: Collection[str], inputs: list[str]) -> None
         crc = _record_crc(record) if name == RECORD else zlib.crc32((folder / name).read_bytes())
         return bool(crc == record["crc32"][name])
 
-    made = derived.outdated(folder, inputs, had_result=bool(record) or CATALOG in names)
-    if made or not all(map(is_unedited, old)):
+    made = derived.outdated(folder, inputs_of(new), had_result=bool(record) or CATALOG in names)
+    if made or (old and (record.get("repairs") or new.get("repairs"))) or not all(map(is_unedited, old)):
         earlier = ledger.set_aside(folder, sorted(dict.fromkeys(old + made), key=RECORD.__eq__))
         ledger.update(folder, made)
         log.warning("the earlier result, and what was made from it, is now in %s", earlier)

@@ -18,7 +18,7 @@ from cubeflow.io.fits.writer import whole_file
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
 from cubeflow.run.folder import derived, ledger
-from cubeflow.run.folder.files import CATALOG, RECORD
+from cubeflow.run.folder.files import CATALOG, RECORD, inputs_of
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.folder.reopen import locate_input, open_run
 from cubeflow.run.marks import MARKS, marks_for
@@ -81,10 +81,9 @@ def written(place: Location) -> Any:
 
 def protect(result: Result, place: Location, *others: Any) -> None:
     """Refuse to write over the run itself, or over what it was made from."""
-    named = [result.record.get("input"), *result.record.get("settings", {}).values()]
+    kept = [*others, *inputs_of(result.record)]
     if result.cube is not None and (origin := Origin.of(result.cube)):
-        named.append(origin.record["input"])
-    kept = [*others, *(each.get("path") for each in named if isinstance(each, dict))]
+        kept += inputs_of(origin.record)
     if result.folder is not None:
         kept += [
             result.folder / name for name in (CATALOG, RECORD, LINES, MARKS, *result.record.get("files", ()))

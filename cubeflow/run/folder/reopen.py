@@ -29,15 +29,16 @@ from cubeflow.radio.background.model import Continuum, Spots, Waves
 from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.noise.weights import correct_primary_beam, noise_pattern, relative_noise
 from cubeflow.run.folder import files as folder
-from cubeflow.run.folder.files import MASKS, NOISE, ORIGIN, PEAKS, SELFI
+from cubeflow.run.folder.files import LINE_MASKS, MASKS, NOISE, ORIGIN, PEAKS, SELECTION, SELFI
 from cubeflow.run.folder.landmarks import check_landmarks
 from cubeflow.run.folder.run_tables import open_tables, parse_record, read_listed
+from cubeflow.run.region.selection import Selection
 from cubeflow.run.result import Result
 from cubeflow.run.settings import READING
 
 log = logging.getLogger("cubeflow")
 # Saved runs name these classes and their fields, so renaming one takes a migration.
-_ARCHIVED = (Masks, Noise, Continuum, Spots, Waves, OpticalNoise, Sampling, Sky, Seeing)
+_ARCHIVED = (Masks, Noise, Continuum, Spots, Waves, OpticalNoise, Sampling, Sky, Seeing, Selection)
 _COMPANIONS = ("weights", "gain", "primary_beam")
 
 
@@ -62,15 +63,19 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")
     result = open_tables(run)
     path, record = Location(run), result.record
-    masks, noise, peaks = (
+    masks, line_masks, noise, peaks, selection = (
         read_listed(path, record, name, partial(read_archive, kinds=_ARCHIVED))
-        for name in (MASKS, NOISE, PEAKS)
+        for name in (MASKS, LINE_MASKS, NOISE, PEAKS, SELECTION)
     )
     if masks is not None and not _masks_match(masks, result.catalog):
         log.warning("%s does not belong to the catalogue beside it, and is not used", path / MASKS)
         masks = noise = None
     result = replace(
-        result, masks=masks, noise=noise, peak_snr=None if peaks is None else np.asarray(peaks["snr"])
+        result,
+        masks=masks,
+        line_masks=line_masks,
+        noise=noise,
+        peak_snr=None if peaks is None else np.asarray(peaks["snr"]),
     )
     if SELFI in record.get("files", ()):
         result = replace(result, selfi=_selfi_fit(path / SELFI))
@@ -83,7 +88,14 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     settings = record.get("settings", {}) | {name: v for name, v in moved.items() if v is not None}
     try:
         opened = _searched_cube(path, record) if cube is None else _open(cube, settings)
-        return _with_companions(path, result, _as_searched(opened, result), settings)
+        whole = _as_searched(opened, result)
+        if not record.get("region"):
+            return _with_companions(path, result, whole, settings)
+        if selection is None:
+            raise CubeflowError(f"the run has lost {SELECTION}, which holds its region and flags")
+        return _with_companions(
+            path, result, selection.applied_to(whole), selection.cut(settings, whole.shape)
+        )
     except (CubeflowError, OSError) as error:
         if cube is not None:
             raise CubeflowError(str(error)).about(cube) from None

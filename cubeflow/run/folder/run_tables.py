@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
@@ -17,7 +18,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.ecsv import read_ecsv
 from cubeflow.io.tables.text import lines_of
 from cubeflow.run.folder import files as folder
-from cubeflow.run.folder.files import ABSORPTION, APPLIED, LINES
+from cubeflow.run.folder.files import ABSORPTION, APPLIED, LINES, PARTS
 from cubeflow.run.result import OpticalResult, Result, kind_of
 
 
@@ -40,10 +41,12 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
     lines = read_listed(path, record, LINES, _table) if kind is OpticalResult else None
     if lines is not None and _are_renumbered(catalog, lines):
         raise CubeflowError(f"{path / folder.CATALOG}: its ids were changed, and {LINES} goes by them")
-    marks, absorption = (read_listed(path, record, name, _table) for name in (APPLIED, ABSORPTION))
-    return kind(catalog, None, None, None, lines, path, record, marks=marks, absorption=absorption).select(
-        slice(None)
+    marks, absorption, parts = (
+        read_listed(path, record, name, _table) for name in (APPLIED, ABSORPTION, PARTS)
     )
+    start = tuple((record.get("region") or {}).get("start", (0, 0, 0)))
+    result = kind(catalog, lines=lines, folder=path, record=record, marks=marks, absorption=absorption)
+    return replace(result, parts=parts, start=start).select(slice(None))
 
 
 def read_listed(run: Location, record: dict[str, Any], name: str, read: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The part of a cube to search, and the voxels to leave out."""

@@ -1,0 +1,1 @@
+"""Runs from masks that a user has made or mended."""
