@@ -14,6 +14,13 @@ _MASS = 49.8  # M☉ for 1 Jy Hz at 1 Mpc
 SURFACE_DENSITY = _MASS / (1e6 * np.radians(1 / 3600)) ** 2
 
 
+def channel_widths(geometry: Geometry) -> u.Quantity:
+    """In Hz if frequencies are known, and otherwise in rest-frame km/s."""
+    z = np.arange(geometry.shape[0])
+    frequency, kms = geometry.frequency(z), abs(geometry.channel_kms(z))
+    return frequency * kms / C_KMS * u.Hz if np.isfinite(frequency).all() else kms * u.km / u.s
+
+
 def flux_scale(geometry: Geometry) -> u.Quantity | None:
     """The flux that a voxel of value 1 holds in each channel, or None if that cannot be known.
 
@@ -22,9 +29,8 @@ def flux_scale(geometry: Geometry) -> u.Quantity | None:
     z, unit = np.arange(geometry.shape[0]), geometry.unit
     if unit is None or not geometry.spectral_type:
         return None
-    frequency, width = geometry.frequency(z) * u.Hz, abs(geometry.channel_kms(z)) * u.km / u.s
-    if has_frequency := np.isfinite(frequency).all():
-        width = frequency * width.value / C_KMS
+    frequency, width = geometry.frequency(z) * u.Hz, channel_widths(geometry)
+    has_frequency = width.unit == u.Hz
     if unit.is_equivalent((u.Jy / u.pix, u.Jy)):
         return (
             (unit * u.pix if unit.is_equivalent(u.Jy / u.pix) else unit).to(u.Jy)
@@ -70,3 +76,8 @@ def luminosity_distance(redshift: Any) -> Any:
 def mass_per_flux(redshift: Any) -> Any:
     """M☉ of HI for 1 Jy Hz."""
     return _MASS * luminosity_distance(redshift) ** 2
+
+
+def line_luminosity(flux: Any, rest_hz: Any, redshift: Any, megaparsecs: Any) -> Any:
+    """L′ in K km/s pc², from Jy km/s and the luminosity distance (Solomon & Vanden Bout 2005)."""
+    return 3.25e7 * flux * (1e9 / rest_hz) ** 2 * megaparsecs**2 / (1 + redshift)

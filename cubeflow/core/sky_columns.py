@@ -80,10 +80,11 @@ def _names(values: dict[str, np.ndarray], geometry: Geometry) -> np.ndarray:
             names.append(f"CF G{np.trunc(lon * 1e4) / 1e4:08.4f}{np.trunc(lat * 1e4) / 1e4:+08.4f}")
         else:
             sign = "-" if lat < 0 else "+"
-            names.append(f"CF {flag}{_sexagesimal(lon / 15, 2)}{sign}{_sexagesimal(abs(lat), 1)}")
+            names.append(f"CF {flag}{sexagesimal(lon / 15, 2)}{sign}{sexagesimal(abs(lat), 1)}")
     return np.array(names, str)
 
 
-def _sexagesimal(value: float, digits: int) -> str:
+def sexagesimal(value: float, digits: int, mark: str = "") -> str:
+    """Hours or degrees, minutes and seconds, truncated, with `mark` between them."""
     seconds, fraction = divmod(int(value * 3600 * 10**digits), 10**digits)
-    return f"{seconds // 3600:02}{seconds // 60 % 60:02}{seconds % 60:02}.{fraction:0{digits}}"
+    return f"{seconds // 3600:02}{mark}{seconds // 60 % 60:02}{mark}{seconds % 60:02}.{fraction:0{digits}}"

@@ -51,3 +51,10 @@ def need_columns(catalog: Table, names: Any, purpose: str) -> None:
     """Refuse a table that lacks any of `names`."""
     if missing := [name for name in names if name not in catalog.colnames]:
         raise CubeflowError(f"{purpose} needs the column {missing[0]}, as in a catalogue from `find`")
+
+
+def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Points (n, 3) for a tree, from degrees. Their small separations are in arcsec."""
+    lon, lat = np.radians([lon, lat])
+    points = np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+    return 3600 * np.degrees(points)

@@ -21,7 +21,7 @@ from cubeflow.core.spectral_axis import unit_label
 from cubeflow.io.fits import hdus
 from cubeflow.io.tables.challenge import SDC2_COLUMNS, sources_of
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
-from cubeflow.radio.measure.columns import COLUMNS
+from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 from cubeflow.run.marks import as_text, places_of
 from cubeflow.run.result import Result
 
@@ -33,7 +33,8 @@ _CARDS = {
 }
 _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galactic"}
 _DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000", "galactic": "None"}
-_UCDS = {name: spec.ucd for name, spec in (SKY | COLUMNS | OBJECT_COLUMNS | LINE_COLUMNS).items()}
+_TABLES = SKY, COLUMNS, BLIND_COLUMNS, OBJECT_COLUMNS, LINE_COLUMNS
+_UCDS = {name: spec.ucd for specs in _TABLES for name, spec in specs.items() if spec.ucd}
 _UCDS["mark"] = "meta.code"
 
 

@@ -112,3 +112,10 @@ def window_variance(
         first = np.minimum(start, len(sums) - 1)
         total += (2 if lag else 1) * correlation * (sums[np.maximum(stop - lag, first)] - sums[first])
     return total
+
+
+def sum_variance(weights: np.ndarray, spectral: np.ndarray) -> float:
+    """`window_variance` of all the channels, which is quicker."""
+    near, far = spectral - spectral[-1], spectral[-1]
+    by_lag = np.correlate(np.concatenate([weights, np.zeros(len(near) - 1)]), weights)
+    return float(far * weights.sum() ** 2 + 2 * by_lag @ near - by_lag[0] * near[0])

@@ -15,6 +15,7 @@ class Sums(NamedTuple):
     spectrum: np.ndarray  # (z,)
     variance: np.ndarray  # (z,), of the spectrum
     centres: np.ndarray  # (z, 2): Σ value × (y, x)
+    peaks: np.ndarray  # (z,): the highest value
     image: np.ndarray  # (y, x)
     image_variance: np.ndarray  # (y, x), as if channels were independent
     blanks: int  # masked voxels without data
@@ -32,14 +33,13 @@ class Sums(NamedTuple):
         variance = np.einsum("zyx,yx->z", abs(fft.rfft2(sigma, grid)) ** 2, power) / np.prod(grid)
         centres = np.column_stack([each @ np.arange(each.shape[1]) for each in (rows, columns)])
         image, image_variance = values.sum(0, dtype=float), (sigma**2).sum(0, dtype=float)
-        return cls(
-            rows.sum(1), variance, centres, image, image_variance, int((mask & ~good).sum()), int(mask.sum())
-        )
+        counts = int((mask & ~good).sum()), int(mask.sum())
+        return cls(rows.sum(1), variance, centres, values.max((1, 2)), image, image_variance, *counts)
 
     @classmethod
     def join(cls, slabs: Sequence["Sums"]) -> "Sums":
         columns = list(zip(*slabs, strict=True))
-        return cls._make([*map(np.concatenate, columns[:3]), *map(sum, columns[3:])])
+        return cls._make([*map(np.concatenate, columns[:4]), *map(sum, columns[4:])])
 
     def scaled(self, factors: np.ndarray) -> "Sums":
         """With each channel's sums multiplied by its factor."""

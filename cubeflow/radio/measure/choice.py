@@ -40,6 +40,9 @@ def choose_measurements(values: Values, peaks: Table, geometry: Geometry) -> Val
         chosen["flag"] |= Flag.OUT_OF_RANGE
     if "beam_response" in peaks.colnames:
         response, error = (np.asarray(peaks[f"beam_response{end}"]) for end in ("", "_err"))
+        for name in ("peak_flux", "peak_fit", "flux_fit"):
+            chosen[name] = values[name] / response
+            chosen[f"{name}_err"] = np.hypot(values[f"{name}_err"], chosen[name] * error) / response
         # The regressor follows the peak of a point source, which a dirty beam keeps, as much as its sum.
         response = np.where(chosen["measured_by"] == "net", np.sqrt(response), response)
         chosen["flux"] = chosen["flux"] / response

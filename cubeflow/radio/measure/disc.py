@@ -10,6 +10,17 @@ _THICKNESS = 0.2  # the axis ratio of a disc seen edge-on
 _A2_PER_VARIANCE = 2 * np.sqrt(np.pi)
 
 
+def ellipse(covariance: np.ndarray) -> dict[str, np.ndarray]:
+    """The FWHMs and the angle of the Gaussian with each of these (n, 2, 2) covariances."""
+    (east, both), (_, north) = covariance.transpose(1, 2, 0)
+    mean, excess = (east + north) / 2, np.hypot((north - east) / 2, both)
+    return {
+        "ell_major": FWHM * np.sqrt(mean + excess),
+        "ell_minor": FWHM * np.sqrt(mean - excess),
+        "ell_pa": np.degrees(np.arctan2(2 * both, north - east)) / 2 % 180,
+    }
+
+
 def disc_shape(covariance: np.ndarray, receding: np.ndarray, mass: np.ndarray) -> dict[str, np.ndarray]:
     """`major`, `hi_size`, `pa`, `inclination` and the major-axis `variance`, for each of n draws.
 

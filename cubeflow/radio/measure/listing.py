@@ -1,5 +1,6 @@
 """Choose the sources that the catalogue lists, and measure them."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from astropy.table import Table
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
 from cubeflow.detection.finder import Accepted
+from cubeflow.radio.lines.line_list import line_at
 from cubeflow.radio.measure.sidelobes import beam_responses
 from cubeflow.radio.measure.sources import measure_sources
 from cubeflow.radio.networks.cutouts import unsuitable
@@ -26,6 +28,12 @@ def listed_sources(
         masks = masks.select(masks.peaks["reliability"] >= options["min_reliability"])
     if options["networks"] and not unsuitable(Geometry.of(cube)):
         masks = replace(masks, peaks=regress_peaks(cube, masks.peaks, noise, models=options["models"]))
+    if len(masks) and (rest := Geometry.of(cube).rest_hz) and line_at(rest) is None:
+        logging.getLogger("cubeflow").warning(
+            "the rest frequency, %.6g GHz, is no line that cubeflow knows: velocities count from it, and "
+            "redshifts are masked unless two lines agree (`cubeflow lines` lists the choices)",
+            rest / 1e9,
+        )
     listed = np.asarray(masks.peaks["reliability"] >= options["min_reliability"])
     catalog = measure_sources(cube, kept := masks.select(listed), noise)
     if accepted is None or listed.all() or (lost := accepted.absent_from(catalog)) is None:

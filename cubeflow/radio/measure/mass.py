@@ -1,4 +1,4 @@
-"""Redshifts and HI masses."""
+"""Redshifts, HI masses and line luminosities."""
 
 from typing import Any
 
@@ -7,10 +7,12 @@ import numpy as np
 from astropy.table import MaskedColumn, Table
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.flux import luminosity_distance, mass_per_flux
+from cubeflow.core.flux import line_luminosity, luminosity_distance, mass_per_flux
 from cubeflow.core.quantities import C_KMS, HI_HZ
 from cubeflow.core.sky_positions import column, need_columns, sky_positions
+from cubeflow.radio.lines.line_list import line_at
 from cubeflow.radio.measure.columns import COLUMNS
+from cubeflow.radio.measure.units import JY_KMS
 
 _PECULIAR_KMS = 300  # how far a galaxy's velocity typically strays from the Hubble flow
 # The barycentre's speed in km/s through each frame, and the Galactic longitude and latitude of its apex.
@@ -27,10 +29,10 @@ _MOTIONS = {
 def hi_mass(
     catalog: Table, cosmology: Any = None, *, frame: str | None = None, distance: Any = None
 ) -> Table:
-    """A copy of a radio catalogue with its `redshift` and `hi_mass` computed anew.
+    """A copy of a radio catalogue with its `redshift`, `hi_mass` and `line_luminosity` computed anew.
 
     M = 49.8 M☉ (D_L / Mpc)² (S / Jy Hz). The error includes a peculiar velocity of 300 km/s, and a
-    source that recedes more slowly has no mass unless its distance is given.
+    source that recedes more slowly has no mass or luminosity unless its distance is given.
 
     Parameters
     ----------
@@ -47,10 +49,10 @@ def hi_mass(
     astropy.table.Table
         Its `meta` states the `cosmology` and the `redshift_frame`.
     """
-    need_columns(catalog, ("velocity", "flux"), "an HI mass")
+    need_columns(catalog, ("freq" if "rest_freq" in catalog.colnames else "velocity", "flux"), "an HI mass")
     own = str(catalog.meta.get("spectral_frame") or "")
     frame = own if frame is None else frame.upper()
-    observed, error = (column(catalog, name, u.km / u.s) / C_KMS for name in ("velocity", "velocity_err"))
+    rest, observed, error = _observed(catalog)
     redshift = observed if frame == own else (1 + observed) * _boost(catalog, own, frame) - 1
     name, megaparsecs = _distances(cosmology, np.where(redshift * C_KMS > _PECULIAR_KMS, redshift, 1))
     # Motion changes the factor (1 + z) of a luminosity distance, and not the comoving distance.
@@ -62,14 +64,23 @@ def hi_mass(
         given = _megaparsecs(distance, len(catalog))
         megaparsecs, spread = np.where(given > 0, given, megaparsecs), np.where(given > 0, 0, spread)
         name += "; distances given where known"
-    is_hi = abs((catalog.meta.get("rest_hz") or 0) / HI_HZ - 1) < 1e-3
-    per_flux = mass_per_flux(1.0) * (megaparsecs / luminosity_distance(1.0)) ** 2 * (1 if is_hi else np.nan)
+    is_hi = abs(rest / HI_HZ - 1) < 1e-3
+    per_flux = np.where(is_hi, mass_per_flux(1.0) * (megaparsecs / luminosity_distance(1.0)) ** 2, np.nan)
     mass, mass_err = (per_flux * column(catalog, key, u.Jy * u.Hz) for key in ("flux", "flux_err"))
+    luminosity, luminosity_err = (
+        np.where(
+            is_hi,
+            np.nan,
+            line_luminosity(_jy_kms(catalog, key, rest / (1 + observed)), rest, observed, megaparsecs),
+        )
+        for key in ("flux", "flux_err")
+    )
     catalog = catalog.copy()
     catalog.meta.update(cosmology=name, redshift_frame=frame or "not stated in the header")
     for key, pair in (
         ("redshift", (redshift, error)),
         ("hi_mass", (mass, np.hypot(mass_err, spread * mass))),
+        ("line_luminosity", (luminosity, np.hypot(luminosity_err, spread * luminosity))),
     ):
         unit, description = COLUMNS[key].unit, COLUMNS[key].description
         for label, values, text in zip(
@@ -79,6 +90,23 @@ def hi_mass(
                 values, mask=~np.isfinite(values), unit=unit or None, description=text
             )
     return catalog
+
+
+def _observed(catalog: Table) -> tuple[np.ndarray, ...]:
+    """Each row's rest frequency, and its redshift in the cube's frame with the error; NaN if unknown."""
+    stated = catalog.meta.get("rest_hz")
+    rest = np.full(len(catalog), stated if line_at(stated) else np.nan)
+    shifts = np.array([column(catalog, name, u.km / u.s) / C_KMS for name in ("velocity", "velocity_err")])
+    if "rest_freq" not in catalog.colnames:
+        # Velocities are redshifts, unless they count from a frequency that is no line.
+        return rest, *(shifts * (np.nan if stated and not line_at(stated) else 1))
+    rest, freq, error = (column(catalog, name, u.Hz) for name in ("rest_freq", "freq", "freq_err"))
+    by_velocity = np.isnan(freq) | (rest == stated)
+    return rest, *np.where(by_velocity, shifts, [rest / freq - 1, rest * error / freq**2])
+
+
+def _jy_kms(catalog: Table, name: str, freq: np.ndarray) -> np.ndarray:
+    return np.fmax(column(catalog, name, JY_KMS), column(catalog, name, u.Jy * u.Hz) * C_KMS / freq)
 
 
 def _distances(cosmology: Any, redshift: np.ndarray) -> tuple[str, np.ndarray]:

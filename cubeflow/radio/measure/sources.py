@@ -15,16 +15,17 @@ from astropy.table import Table
 from cubeflow.core.boxes import Box
 from cubeflow.core.catalog import Flag
 from cubeflow.core.cube import as_cube
-from cubeflow.core.flux import SURFACE_DENSITY, flux_scale
+from cubeflow.core.flux import SURFACE_DENSITY, channel_widths, flux_scale
 from cubeflow.core.geometry import Geometry, beam_on_sky
 from cubeflow.core.mask_runs import bounds, paint
 from cubeflow.core.masks import Masks
-from cubeflow.core.numerics.correlation import window_variance
+from cubeflow.core.numerics.correlation import sum_variance
 from cubeflow.core.numerics.moments import Sums, image_moments, line_widths, sky_noise, spectral_noise
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.readers import Stack
 from cubeflow.engine.tiling import task_bytes
-from cubeflow.radio.measure.disc import disc_shape
+from cubeflow.radio.measure.disc import disc_shape, ellipse
+from cubeflow.radio.measure.peaks import peaks_and_profile
 from cubeflow.radio.measure.table import build_catalog
 from cubeflow.radio.measure.tuning import INTERFERENCE, MOST_SMOOTHING, OUTLINE, PEAK_SNR
 from cubeflow.radio.noise.model import Noise, require_radio
@@ -32,6 +33,7 @@ from cubeflow.radio.noise.model import Noise, require_radio
 _DRAWS = 48
 _IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
 _BYTES_PER_VOXEL = 64
+_FULL_TURNS = {"pa": 360, "ell_pa": 180}
 
 
 def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
@@ -85,6 +87,7 @@ class Photometer:
     typical: float  # σ; sums are taken in this unit, to stay within float32's range
     scale: np.ndarray  # flux per voxel, by channel
     channel_kms: np.ndarray
+    channel_width: np.ndarray  # in the flux's spectral unit
     density: np.ndarray  # M☉/pc² × arcsec² per unit of flux, by channel
     beams: np.ndarray
     central_pixel: float  # arcsec²
@@ -100,6 +103,7 @@ class Photometer:
             float(np.nanmedian(noise.channel)),
             unknown if scale is None else scale.value,
             geometry.channel_kms(z),
+            channel_widths(geometry).value,
             SURFACE_DENSITY / geometry.frequency_ratio(z) ** 4 if geometry.is_hi else unknown,
             np.full((len(z), 3), np.nan) if geometry.beams is None else geometry.beams,
             np.nan if matrix is None else abs(np.linalg.det(matrix)),
@@ -119,6 +123,7 @@ class Photometer:
         with np.errstate(invalid="ignore", divide="ignore"):
             row = self._fluxes(whole, box, to_sky)
             row |= self._parameters(sums.scaled(self._relative_scale(box)), box, to_sky, row["flux"])
+            row |= peaks_and_profile(self, whole, box, to_sky)
             row["unseen"] = _unseen(sums, box, self.noise.shape)
         start, stop = bounds(runs[~margin], np.zeros((~margin).sum(), int))[0]
         touches = (start == 0) | (stop == self.noise.shape)
@@ -164,9 +169,13 @@ class Photometer:
         paint(runs, (2 - margin).astype("int32"), slab.start, mask)
         return [Sums.of(values, sigma, mask > level, self.noise.sky_correlation) for level in (1, 0)]
 
-    def _fluxes(self, sums: Sums, box: Box, to_sky: np.ndarray) -> dict[str, float]:
+    def flux_per_voxel(self, box: Box, to_sky: np.ndarray) -> np.ndarray:
+        """In each of a source's channels."""
         pixel = abs(np.linalg.det(to_sky)) / self.central_pixel if self.per_solid_angle else 1
-        scales, row = {"voxel_sum": 1.0, "flux": pixel * self.scale[box.slices[0]]}, {}
+        return pixel * self.scale[box.slices[0]]
+
+    def _fluxes(self, sums: Sums, box: Box, to_sky: np.ndarray) -> dict[str, float]:
+        scales, row = {"voxel_sum": 1.0, "flux": self.flux_per_voxel(box, to_sky)}, {}
         for name, scale in scales.items():
             row[name] = self.typical * (sums.spectrum * scale).sum()
             row[f"{name}_err"] = self.typical * np.sqrt(self.total_variance(np.sqrt(sums.variance) * scale))
@@ -179,9 +188,7 @@ class Photometer:
 
     def total_variance(self, sigma: np.ndarray) -> float:
         """Of the sum of channels with these errors."""
-        return float(
-            window_variance(sigma, self.noise.spectral_correlation, np.array(0), np.array(len(sigma)))
-        )
+        return sum_variance(sigma, self.noise.spectral_correlation)
 
     def _parameters(self, sums: Sums, box: Box, to_sky: np.ndarray, flux: float) -> dict[str, float]:
         noise, sigma, rng = self.noise, np.sqrt(sums.variance), np.random.default_rng([*box.start, *box.stop])
@@ -216,14 +223,16 @@ class Photometer:
         lever = np.einsum("nyx,iyx->ni", maps, arms).std(0) / np.sqrt(self.total_variance(sigma))
         gradient = gradient + (jitter[1:] @ offsets).T * lever
         to_sky = to_sky[:, ::-1]
-        covariance = to_sky @ covariance @ to_sky.T - beam_on_sky(*self.beams[middle])
+        draws |= ellipse(covariance := to_sky @ covariance @ to_sky.T)
+        covariance = covariance - beam_on_sky(*self.beams[middle])
         mass = flux * self.density[middle] * spectra.sum(1) / sums.spectrum.sum()
         draws |= disc_shape(covariance, np.sign(step) * gradient @ to_sky.T, mass)
         draws["east"], draws["north"] = to_sky @ centroid.T
         row = {}
         for name, values in draws.items():
             shifts = values[1:] - values[0]
-            shifts = (shifts + 180) % 360 - 180 if name == "pa" else shifts
+            if turn := _FULL_TURNS.get(name):
+                shifts = (shifts + turn / 2) % turn - turn / 2
             row[name], row[f"{name}_err"] = values[0], OUTLINE * _scatter(shifts)
         return row
 

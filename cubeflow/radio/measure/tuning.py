@@ -5,6 +5,7 @@ CONTRADICTION = 1e-3  # the convention: a χ² that is less likely than this rej
 CLIPPED_SNR = 5.0  # derived: a mask may miss (this / snr)² of its source, so all of one at the search's limit
 REGRESSOR_ERROR = 0.07  # chosen: of its flux, as observed galaxies differ from those that it learnt from
 OUTLINE = 1.5  # tuned: noise also moves a mask's outline, which widens the scatter of its shape this much
+PROFILE_OUTLINE = 1.15  # tuned by tests/benchmarks/profiles.py: likewise for the fitted profile
 PEAK_SNR = 8  # chosen: spectra are smoothed until their peak is this significant
 MOST_SMOOTHING = 1 / 6  # chosen: but by a σ of no more than this share of the line's width
 INTERFERENCE = 4  # chosen: times the noise of a source's other channels, above which one may be left out

@@ -8,12 +8,12 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from cubeflow.core.flux import SURFACE_DENSITY, flux_scale
-from cubeflow.core.quantities import C_KMS
+from cubeflow.core.flux import SURFACE_DENSITY, channel_widths, flux_scale
 from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.detection.moment_sums import moment_maps
 from cubeflow.io.fits import hdus
 from cubeflow.io.fits.hdus import PRODUCTS_VERSION
+from cubeflow.radio.measure.profile_fit import fit_profile
 from cubeflow.radio.products.place import Place
 from cubeflow.radio.products.source_sums import Products
 
@@ -40,14 +40,11 @@ class Calibration:
         axis = moment_axis = SpectralAxis.of(geometry, bool(velocity), speed)
         if (scale := flux_scale(geometry)) is None:
             return cls(headers, axis, moment_axis, np.ones(len(z)), headers.unit)
-        width = abs(geometry.channel_kms(z)) * u.km / u.s
-        if scale.unit.is_equivalent(u.Jy * u.Hz):
-            width = width.value * geometry.frequency(z) / C_KMS * u.Hz
         column = None
         if geometry.is_hi and geometry.arcsec_per_pixel is not None:
             brightness = scale.value / abs(np.linalg.det(geometry.arcsec_per_pixel))
             column = brightness * SURFACE_DENSITY / geometry.frequency_ratio(z) ** 4 * _ATOMS
-        density = scale / width
+        density = scale / channel_widths(geometry)
         return cls(headers, axis, moment_axis, density.value, hdus.unit_text(density.unit), column)
 
     @property
@@ -86,6 +83,9 @@ class Calibration:
             )
         flux, error, pixels, aperture, aperture_error = products.spectrum
         z, unit = np.arange(channels.start, channels.stop), self.density_unit
+        core, fit = place.core.within(place.box)[0], np.zeros(len(z))
+        profile = fit_profile((density * flux)[core], (density * error)[core], products.usable, products.lags)
+        fit[core] = np.nan if profile is None else profile.curve
         return {
             "z": (z, None, "i4"),
             "spectral": (self.axis.values[channels], hdus.unit_text(self.axis.unit), "f8"),
@@ -94,6 +94,7 @@ class Calibration:
             "n_pixels": (pixels.astype(int), None, "i4"),
             "aperture": (density * aperture, unit, "f8"),
             "aperture_err": (density * aperture_error, unit, "f8"),
+            "fit": (fit, unit, "f8"),
         }
 
     def write_cubelet(self, file: IO[bytes], place: Place, slabs: Iterator[np.ndarray], **cards: Any) -> None:

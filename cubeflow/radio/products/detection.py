@@ -66,7 +66,7 @@ class Detection(Displayed):
 
     @property
     def spectrum(self) -> Table:
-        """The `flux_density` in the mask, and in its outline on the sky, the `aperture`."""
+        """The `flux_density` in the mask, its `fit`, and in the mask's outline on the sky, the `aperture`."""
         return table_of(self.radio.calibration.spectrum(self.products))
 
     @property

@@ -42,6 +42,8 @@ class Products:
     slices: np.ndarray  # (major or minor, values or mask, z, offset)
     extremes: tuple[float, float]  # in the mask
     sigma: float  # of a typical voxel there
+    usable: np.ndarray  # whether each of the mask's channels has data
+    lags: np.ndarray  # the noise's correlation along the spectrum
 
 
 Finish = Callable[[Products, Iterator[np.ndarray]], Any]
@@ -113,7 +115,8 @@ def _cut(
         typical * np.sqrt(squares / max(sums[CHANNELS].sum(), 1)),
         np.where(seen, typical * image, np.nan),
     )
-    products = Products(place, sums, np.concatenate(tight_runs), image, spectrum, slices, limits, rms)
+    band = noise.channel[place.core.slices[0]] > 0, noise.spectral_correlation
+    products = Products(place, sums, np.concatenate(tight_runs), image, spectrum, slices, limits, rms, *band)
     return finish(products, (read(slab)[0] for slab in place.slabs))
 
 

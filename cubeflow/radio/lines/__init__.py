@@ -1,0 +1,1 @@
+"""Which line a radio source shows, and the same galaxy in another line."""

@@ -1,0 +1,231 @@
+"""Name each row's line, and give the redshift and the luminosity that follow."""
+
+from typing import Any, NamedTuple
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table
+
+from cubeflow.core.catalog import ColumnSpec, build_table
+from cubeflow.core.errors import CubeflowError, SettingError
+from cubeflow.core.flux import line_luminosity, luminosity_distance
+from cubeflow.core.quantities import C_KMS
+from cubeflow.core.sky_positions import column, need_columns, on_sphere, sky_names
+from cubeflow.radio.lines import odds
+from cubeflow.radio.lines.line_list import UNKNOWN, line_at, line_named
+from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
+from cubeflow.radio.measure.mass import hi_mass
+
+_SECURE = 0.8  # the probability above which a line that has other evidence gets its name
+_LISTED = 0.01  # and above which an identification is listed
+_TRUST = 0.98  # in a redshift that the user gives
+_MOST_NEIGHBOURS = 16
+_CANDIDATE_COLUMNS = {
+    "id": ColumnSpec("The row of the catalogue", "meta.id", dtype=int),
+    "line": COLUMNS["line"],
+    "redshift": ColumnSpec("If the row is this line", "src.redshift"),
+    "probability": ColumnSpec("That the row is this line, if it is real", "stat.probability"),
+    "line_luminosity": COLUMNS["line_luminosity"]._replace(has_error=False),
+}
+
+
+class _Verdict(NamedTuple):
+    """By (row, candidate)."""
+
+    probability: np.ndarray
+    is_supported: np.ndarray  # by a second line or a known redshift, and not by the prior alone
+    partner: np.ndarray  # the id of the likeliest other line of the galaxy, or 0
+
+
+def identify_lines(
+    catalog: Table, *, line: Any = None, redshift: Any = None, blind: bool = False, cosmology: Any = None
+) -> Table:
+    """A copy of a radio catalogue with each row's `line`, `redshift` and `line_luminosity`.
+
+    `find` does this already. A row keeps the line that the header's rest frequency names. Any other row gets
+    a line only if a second line at its place, or a known redshift, makes one at least 80% likely.
+
+    Parameters
+    ----------
+    catalog : astropy.table.Table
+        Of one search, or of several spectral windows.
+    line : str or Quantity, optional
+        Take every row for this line: a name such as "CO(3-2)" or "[CII]", or a rest frequency.
+    redshift : float or array, optional
+        Known from elsewhere, for all rows or for each; NaN if unknown. It implies `blind`.
+        By default any `counterpart_redshift` from `match_counterparts` serves.
+    blind : bool
+        Pay no heed to the header's line.
+    cosmology
+        As for `hi_mass`.
+
+    Returns
+    -------
+    astropy.table.Table
+        Where lines were in doubt, it also has `line_candidates`, `redshift_probability` and `partner`.
+
+    Examples
+    --------
+    >>> from astropy.table import Table
+    >>> pair = Table({"x": [20, 20], "y": [9, 9], "freq": [86.449e9, 115.260e9], "flux": [3e5, 5e5]})
+    >>> [(str(row["line"]), round(float(row["redshift"]), 3)) for row in identify_lines(pair)]
+    [('CO(3-2)', 3.0), ('CO(4-3)', 3.0)]
+    """
+    names, rest, is_open = _given(catalog, line, blind or redshift is not None, redshift)
+    added: dict[str, Any] = {}
+    if is_open.any():
+        verdict, rows = _judge(catalog, is_open, rest, redshift), np.arange(len(catalog))
+        best = verdict.probability.argmax(1)
+        chance = verdict.probability[rows, best]
+        is_fixed = is_open & (chance >= _SECURE) & verdict.is_supported[rows, best]
+        names = np.where(is_fixed, np.array([each.name for each in odds.CANDIDATES])[best], names)
+        rest = np.where(is_fixed, odds.REST_HZ[best], rest)
+        added["redshift_probability"] = np.where(is_fixed, chance, np.nan)
+        added["partner"] = is_fixed * verdict.partner[rows, best]
+        added["line_candidates"] = _in_words(
+            verdict.probability, odds.redshifts(column(catalog, "freq", u.Hz))
+        )
+    specs = {name: COLUMNS[name] for name in ("line", "rest_freq")} | (BLIND_COLUMNS if added else {})
+    catalog = catalog.copy(copy_data=False)
+    catalog.remove_columns([name for name in BLIND_COLUMNS if name in catalog.colnames])
+    catalog.update(build_table({"line": names, "rest_freq": rest, **added}, specs, {}))
+    return hi_mass(catalog, cosmology)
+
+
+def line_candidates(catalog: Table, *, redshift: Any = None, blind: bool = False) -> Table:
+    """The possible identifications of each line that the header does not name, the likeliest first.
+
+    Parameters
+    ----------
+    catalog, redshift, blind
+        As for `identify_lines`.
+
+    Returns
+    -------
+    astropy.table.Table
+        `id line redshift probability line_luminosity`, for those that are at least 1% likely.
+    """
+    _, rest, is_open = _given(catalog, None, blind or redshift is not None, redshift)
+    chances = _judge(catalog, is_open, rest, redshift).probability
+    rows, which = np.nonzero(chances >= _LISTED)
+    order = np.lexsort((-chances[rows, which], rows))
+    rows, which, lines = rows[order], which[order], _lines_of(catalog)
+    z = odds.REST_HZ[which] / lines.freq[rows] - 1
+    luminosity = line_luminosity(lines.flux[rows], odds.REST_HZ[which], z, luminosity_distance(z))
+    values = {"id": _ids(catalog)[rows], "line": [odds.CANDIDATES[n].name for n in which], "redshift": z}
+    values |= {"probability": chances[rows, which], "line_luminosity": luminosity}
+    return build_table(values, _CANDIDATE_COLUMNS, {})
+
+
+def _given(catalog: Table, line: Any, blind: bool, redshift: Any) -> tuple[np.ndarray, ...]:
+    """Each row's line and rest frequency as the user or the header gives them, and whether it is open."""
+    if "n_lines" in catalog.colnames:
+        raise CubeflowError("this is an optical catalogue, whose lines `find` has identified")
+    need_columns(catalog, ("freq", "flux"), "identifying lines")
+    count = len(catalog)
+    if line is not None:
+        if blind:
+            raise SettingError(f"give either line or {'blind' if redshift is None else 'redshift'}, not both")
+        named = line_named(line)
+        return np.full(count, named.name), np.full(count, named.rest_hz), np.zeros(count, bool)
+    if {"line", "rest_freq"} <= set(catalog.colnames):
+        names, rest = np.array(catalog["line"], str), column(catalog, "rest_freq", u.Hz)
+    else:
+        found = line_at(hz := catalog.meta.get("rest_hz"))
+        names, rest = (
+            np.full(count, found.name if found else UNKNOWN),
+            np.full(count, hz if found else np.nan),
+        )
+    was_judged = np.isfinite(column(catalog, "redshift_probability"))
+    is_open = (np.isnan(rest) | was_judged | blind) & (column(catalog, "freq", u.Hz) > 0)
+    return np.where(is_open, UNKNOWN, names), np.where(is_open, np.nan, rest), is_open
+
+
+def _ids(catalog: Table) -> np.ndarray:
+    return np.asarray(catalog["id"]) if "id" in catalog.colnames else np.arange(1, len(catalog) + 1)
+
+
+def _lines_of(catalog: Table) -> odds.Lines:
+    freq, snr = column(catalog, "freq", u.Hz), column(catalog, "snr")
+    flux = column(catalog, "flux", u.Jy * u.Hz) * C_KMS / freq
+    return odds.Lines(
+        freq,
+        np.where(flux > 0, flux, np.nan),
+        np.where(snr > 0, snr, 6.0),
+        np.nan_to_num(column(catalog, "w50", u.km / u.s), nan=300),
+        np.nan_to_num(C_KMS * column(catalog, "freq_err", u.Hz) / freq),
+        np.nan_to_num(1 - column(catalog, "reliability")),
+    )
+
+
+def _judge(catalog: Table, is_open: np.ndarray, rest: np.ndarray, redshift: Any) -> _Verdict:
+    lines, ids, bands = _lines_of(catalog), _ids(catalog), _bands(catalog)
+    known, error, trust = _known_redshifts(catalog, redshift)
+    weights = odds.prior(lines) * is_open[:, None]
+    support, partner = np.zeros(weights.shape), np.zeros(weights.shape, int)
+    for row, near, closeness in _neighbours(catalog, is_open, lines):
+        likelihood, shared = odds.other_lines(lines.rows(row), lines.rows(near), closeness, bands)
+        weights[row] *= likelihood
+        if len(near):
+            support[row] = shared.max(0)
+            partner[row] = ids[near][shared.argmax(0)] * (support[row] > 0.5)
+        if len(named := near[np.isfinite(rest[near])]) and np.isnan(known[row]):
+            known[row], error[row], trust[row] = rest[named[0]] / lines.freq[named[0]] - 1, 0, 0.9
+    likelihood, is_right = odds.known_redshift(lines, known, error, trust)
+    is_supported = np.maximum(support, is_right) > 0.5
+    return _Verdict(np.nan_to_num(odds.posterior(weights * likelihood)), is_supported, partner)
+
+
+def _known_redshifts(catalog: Table, redshift: Any) -> list[np.ndarray]:
+    """Each row's redshift from elsewhere, its error, and the probability that it is right."""
+    if redshift is None:
+        known, error, trust = (
+            column(catalog, f"counterpart_{name}") for name in ("redshift", "redshift_err", "probability")
+        )
+        return [known, np.nan_to_num(error), _TRUST * np.nan_to_num(trust, nan=1)]
+    try:
+        known = np.broadcast_to(np.ma.filled(np.ma.asarray(redshift, float), np.nan), len(catalog)).copy()
+    except (TypeError, ValueError):
+        known = np.array([np.inf])
+    if ((known < -0.01) | (known > 20)).any():
+        raise SettingError(f"redshift must be from 0 to 20: one, or one for each of the {len(catalog)} rows")
+    return [known, np.zeros(len(known)), np.full(len(known), _TRUST)]
+
+
+def _bands(catalog: Table) -> np.ndarray:
+    """The searched ranges of frequency, in order and with overlaps joined."""
+    joined: list[list[float]] = []
+    for low, high in sorted(map(sorted, catalog.meta.get("bands_hz") or ())):
+        if joined and low <= joined[-1][1]:
+            joined[-1][1] = max(high, joined[-1][1])
+        else:
+            joined.append([low, high])
+    return np.array(joined)
+
+
+def _neighbours(catalog: Table, is_open: np.ndarray, lines: odds.Lines) -> Any:
+    """For each open row: its index, the rows at its place, and how well each agrees in position."""
+    from scipy.spatial import KDTree  # slow to import
+
+    points = on_sphere(*(column(catalog, name, u.deg) for name in sky_names(catalog)))
+    beam = catalog.meta.get("beam_arcsec") or 3 * catalog.meta.get("pixel_arcsec", 0.5)
+    reach = np.fmax(beam, column(catalog, "major", u.arcsec) / 2)
+    if np.isnan(points).all():
+        points, reach = np.column_stack([column(catalog, axis) for axis in "xy"]), np.full(len(catalog), 3.0)
+    placed = np.flatnonzero(np.isfinite(points).all(1) & (lines.freq > 0))
+    tree = KDTree(points[placed])
+    for row in placed[is_open[placed]]:
+        distances, found = tree.query(
+            points[row], _MOST_NEIGHBOURS + 1, distance_upper_bound=1.5 * reach[row]
+        )
+        near, distances = placed[found[np.isfinite(distances)]], distances[np.isfinite(distances)]
+        yield row, near[near != row], np.exp(-2 * (distances[near != row] / reach[row]) ** 2)
+
+
+def _in_words(chances: np.ndarray, redshifts: np.ndarray) -> list[str]:
+    """The three likeliest of each row."""
+    return [
+        "; ".join(f"{odds.CANDIDATES[n].name} z={z[n]:.4f} p={p[n]:.2f}" for n in best if p[n] >= _LISTED)
+        or "none"
+        for p, z, best in zip(chances, redshifts, np.argsort(-chances)[:, :3], strict=True)
+    ]
