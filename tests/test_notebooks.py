@@ -1,4 +1,7 @@
-"""Each notebook runs in a real kernel, and what it finds is set against its simulated truth."""
+"""Each notebook runs in a real kernel, and what it finds is set against its simulated truth.
+
+It is left in docs/notebooks with its outputs, for `make docs`.
+"""
 
 import json
 from pathlib import Path
@@ -12,18 +15,24 @@ from nbclient import NotebookClient
 import cubeflow
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+EXECUTED = NOTEBOOKS.parent / "docs" / "notebooks"
+
+
+def runs(name):
+    """Give the fixture `run` its notebook, whose name then selects the test, as in `pytest -k 2-lisa`."""
+    return pytest.mark.parametrize("run", [name], indirect=True)
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(request, tmp_path, monkeypatch):
     """Execute a notebook in an empty folder; gives the value of `expression` after its last cell."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # PyTorch's threads spin while other tests hold the cores
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # eight processes import cubeflow
     monkeypatch.delenv("MPLBACKEND", raising=False)
 
-    def run(name, expression, *, figures):
-        notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+    def run(expression, *, figures):
+        notebook = nbformat.read(NOTEBOOKS / f"{request.param}.ipynb", 4)
         nbformat.validate(notebook)
         assert not any(cell.get("outputs") for cell in notebook.cells), "clear the outputs before committing"
         probe = f"import json\nprint(json.dumps(({expression}), default=lambda value: value.tolist()))"
@@ -34,29 +43,32 @@ def run(tmp_path, monkeypatch):
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
         shown = [output.data for output in outputs if "data" in output]
         assert sum("image/png" in str(data) for data in shown) == figures
-        return json.loads("".join(output.text for output in notebook.cells[-1].outputs))
+        answer = "".join(output.text for output in notebook.cells.pop().outputs)
+        EXECUTED.mkdir(exist_ok=True)
+        nbformat.write(notebook, EXECUTED / f"{request.param}.ipynb")
+        return json.loads(answer)
 
     return run
 
 
+@runs("1-hi-search")
 def test_hi_search(run, tmp_path):
     link, found, chances = run(
-        "1-hi-search",
         "link, cubeflow.match_sources(result.catalog, truth)['best'].sum(), "
         "completeness.probability([5, 500])",
-        figures=3,
+        figures=4,
     )
     assert link.startswith("http://127.0.0.1:")
     assert found == 8
     assert chances == pytest.approx([0, 1], abs=0.1)
     catalog = cubeflow.open_run(tmp_path / "run-hi").catalog
-    assert len(Table.read(tmp_path / "run-hi/catalog.vot")) == len(catalog)
+    assert len(Table.read(tmp_path / "run-hi/catalog.vot")) == len(catalog) - 1  # one was rejected
     assert catalog["name"][0] in (tmp_path / "run-hi/report.html").read_text(encoding="utf-8")
 
 
+@runs("2-lisa")
 def test_lisa_by_hand_finds_and_measures_the_galaxies(run):
     found, true = run(
-        "2-lisa",
         "[sorted(each.iterrows('z', 'x', 'y', 'flux')) for each in (catalog, truth)]",
         figures=5,
     )
@@ -66,9 +78,9 @@ def test_lisa_by_hand_finds_and_measures_the_galaxies(run):
         assert flux == pytest.approx(true_flux, abs=20)
 
 
+@runs("3-muse-selfi")
 def test_selfi_splits_the_pair_and_finds_every_line(run):
     net, true_lines, pair, redshifts = run(
-        "3-muse-selfi",
         "score.value, len(truth), sorted(catalog['x'][abs(catalog['wavelength'] - 7100).filled(9) < 2]), "
         "catalog['redshift'][catalog['n_lines'] > 1]",
         figures=4,
@@ -78,25 +90,35 @@ def test_selfi_splits_the_pair_and_finds_every_line(run):
     assert redshifts == pytest.approx([0.43], abs=1e-3)
 
 
+@runs("4-your-own-operation")
 def test_your_own_operation_removes_the_ripple_without_seams(run):
     (rippled, cleaned), short_halo, full_halo = run(
-        "4-your-own-operation", "comparison['found'], seams[1].values.max(), seams[4].values.max()", figures=3
+        "comparison['found'], seams[1].values.max(), seams[4].values.max()", figures=3
     )
     assert rippled < cleaned == 6
     assert short_halo > 5 and full_halo < 1e-3
 
 
+@runs("5-training")
 def test_default_fine_tuning_learns_the_surveys_sizes_and_keeps_the_fluxes(run):
     flux = "catalog['flux_net'][matches['best']] / other_truth['flux'][matches['truth_row'][matches['best']]]"
-    ratios, fluxes = run("5-training", f"ratios, {flux}", figures=1)
+    ratios, fluxes = run(f"ratios, {flux}", figures=1)
     assert ratios["shipped"] == pytest.approx(1 / 1.4, abs=0.08)
     assert ratios["fine-tuned"] / ratios["shipped"] == pytest.approx(1.4, abs=0.1)  # the survey's factor
     assert np.median([each for each in fluxes if each is not None]) == pytest.approx(1, abs=0.07)
 
 
+@runs("6-cluster")
 def test_two_processes_give_the_catalogue_of_one(run):
     workers, on_cluster, alone = run(
-        "6-cluster", "tasks['worker'].unique(), result.catalog['flux'], alone.catalog['flux']", figures=1
+        "tasks['worker'].unique(), result.catalog['flux'], alone.catalog['flux']", figures=1
     )
     assert len(workers) == 2 and all(worker.startswith("tcp://127.0.0.1:") for worker in workers)
     assert len(alone) == 6 and on_cluster == pytest.approx(alone, rel=1e-6)
+
+
+@runs("7-muse-redshifts")
+def test_a_muse_field_gives_its_redshifts(run, tmp_path):
+    redshifts = run("sorted(vetted.catalog['redshift'])", figures=3)
+    assert redshifts[:4] == pytest.approx([0, 0.35, 0.6, 0.8], abs=1e-3)
+    assert len(Table.read(tmp_path / "run-muse/catalog.fits", hdu=1)) == len(redshifts)

@@ -1,0 +1,1 @@
+"""What builds the manual: its settings, its generated reference and its pictures."""
