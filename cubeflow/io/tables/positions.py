@@ -165,8 +165,11 @@ def _rest(columns: Mapping[str, Any], line: str | None) -> Any:
 
 def rest_wavelength(line: str) -> float:
     """In Å and in vacuum, of a line named by as much as tells it from the others, or given as a number."""
-    if re.fullmatch(r"\d+(\.\d*)?", line):
-        return float(line)
+    return float(line) if re.fullmatch(r"\d+(\.\d*)?", line) else float(centroid_of(line_named(line)))
+
+
+def line_named(line: str) -> str:
+    """The full name of a line that is named by as much as tells it from the others."""
 
     def key(name: str) -> str:
         return re.sub(r"[\W_]", "", name.lower().replace("α", "alpha").replace("β", "beta"))
@@ -176,4 +179,4 @@ def rest_wavelength(line: str) -> float:
     found = [name for name in REST if re.match(f"{re.escape(short)}(?!i)", key(name))]
     if len(found) != 1:
         raise CubeflowError(f"line {line!r} must be a wavelength in Å, or one of {', '.join(found or REST)}")
-    return float(centroid_of(found[0]))
+    return found[0]

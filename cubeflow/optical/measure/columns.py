@@ -29,6 +29,15 @@ LINE_COLUMNS = {
         "Angstrom",
         True,
     ),
+    "intrinsic_fwhm": ColumnSpec("Without the line spread function", "spect.line.width", "km/s", True),
+    "flux_blue": _FLUX.described("Of a doublet's blue member, or of Lyalpha's blue peak"),
+    "flux_red": _FLUX.described("Of the red one"),
+    "doublet_ratio": ColumnSpec("flux_red over flux_blue", "arith.ratio;spect.line", has_error=True),
+    "asymmetry": ColumnSpec(
+        "Of Lyalpha or an unnamed line: its red half-width over its blue one, as observed",
+        "spect.line.asymmetry",
+        has_error=True,
+    ),
     "equivalent_width": ColumnSpec("Observed; positive for emission", "spect.line.eqWidth", "Angstrom", True),
     "snr": SNR.described("Signal-to-noise ratio of the line alone"),
     "significance": SNR.described(
@@ -58,6 +67,11 @@ OBJECT_COLUMNS = {
         "That the redshift is right, to 500 km/s or a quasar's 3,000", "stat.probability"
     ),
     "n_lines": ColumnSpec("Rows in the table of lines", "meta.number", dtype=int),
+    "n_parts": ColumnSpec(
+        "Knots of a resolved source; 0 if the source is compact, and a model gave its fluxes",
+        "meta.number",
+        dtype=int,
+    ),
     "continuum": ColumnSpec("Whether the white-light image shows the source", "meta.code", dtype=bool),
     "continuum_snr": SNR.described("In the white-light image"),
     "size": ColumnSpec(
@@ -65,6 +79,7 @@ OBJECT_COLUMNS = {
     ),
     "kind": ColumnSpec("star, galaxy or quasar; empty if unknown", "src.class", dtype=str),
     "magnitude": ColumnSpec("AB, of the whole source over the whole band", "phot.mag", "mag", True),
+    "redshift_1": ColumnSpec("The search's own redshift, which stays when you set another", "src.redshift"),
     "redshift_2": ColumnSpec("The likeliest redshift but the listed one", "src.redshift"),
     "redshift_2_probability": ColumnSpec("That redshift_2 is right", "stat.probability"),
     "redshift_3": ColumnSpec("The next likeliest", "src.redshift"),

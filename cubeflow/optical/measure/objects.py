@@ -21,6 +21,8 @@ from cubeflow.optical.measure.tables import build_tables
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
 from cubeflow.optical.redshift.host import with_hosts
+from cubeflow.optical.redshift.identify import Identifier
+from cubeflow.optical.redshift.prior import USUAL, Prior
 
 _LEAST_RELIABILITY = 0.04  # other lines seldom lift a less reliable peak
 
@@ -33,6 +35,7 @@ def measure_lines(
     min_reliability: float = 0.5,
     continuum: Table | None = None,
     refine: bool = True,
+    prior: Prior = USUAL,
 ) -> tuple[Table, Table]:
     """Give white-light objects and emitters their redshifts, find their fainter lines, and measure them.
 
@@ -49,6 +52,8 @@ def measure_lines(
         In place of `find_continuum_sources`, with its columns.
     refine : bool
         Fit the positions on the sky. Otherwise an object stays where its strongest line was given.
+    prior : Prior
+        The user's range of redshifts and list of lines, as `find` reads them.
 
     Returns
     -------
@@ -70,7 +75,8 @@ def measure_lines(
     peaks["host_odds"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
     worth = peaks["reliability"] * np.exp(peaks["host_odds"]) >= min(_LEAST_RELIABILITY, min_reliability)
     scatter = Scatter.of(noise := without_stars(cube, noise))
-    hosts, magnitudes = fit_hosts(cube, noise, scatter, continuum, peaks)
+    identifier = Identifier(noise, prior)
+    hosts, magnitudes = fit_hosts(cube, identifier, scatter, continuum, peaks)
     peaks = with_hosts(peaks[worth], continuum, hosts, noise)
     seeing = noise.moffat(peaks["z"])[0]
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
@@ -78,7 +84,7 @@ def measure_lines(
     sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
     places = np.column_stack([peaks[axis] for axis in "zyx"]).round().astype(int)
     peaks["continuum_scatter"] = scatter.from_continuum(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
-    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), noise, hosts)
+    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), identifier, hosts)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
@@ -94,6 +100,7 @@ def measure_lines(
         noise,
         Geometry.of(cube),
         min_reliability,
+        prior,
     )
 
 

@@ -14,16 +14,14 @@ from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.cleaning.starless import Star, stars_in
 from cubeflow.optical.matched.line_bank import Scatter
-from cubeflow.optical.measure.spectra import FWHM_PER_RADIUS, half_light_radius, sky_scatter
+from cubeflow.optical.measure.line_fit import fit_line, flatness
+from cubeflow.optical.measure.sites import FWHM_PER_RADIUS, half_light_radius
+from cubeflow.optical.measure.spectra import sky_scatter
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw, line_map
-from cubeflow.optical.redshift.blend import BROAD
-from cubeflow.optical.redshift.grouping import INSEPARABLE, Emitter, Line
-from cubeflow.optical.redshift.line_profiles import Fit, Form, line_profile, observed_fwhm
+from cubeflow.optical.redshift.emitters import Emitter
 
-_BASELINE_KMS = 2200  # on either side; it restores what the continuum took of the line
-_FLAT_SNR = 9  # above this, weights flatten toward an aperture, so that the flux no longer rests on a model
 _USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and its scatter in logs
 _SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
 _UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
@@ -82,11 +80,11 @@ def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
 
 def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _Job) -> list[dict[str, float]]:
     emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
-    fits = [line.fit for line in emitter.lines + emitter.unlisted]
+    lines = [replace(line) for line in emitter.lines + emitter.unlisted]
     for at, line in enumerate(emitter.lines):
         own, voxels = job, None
         while True:
-            fits[at], row, planes, shares, weights = _along_spectrum(noise, own, line, at, fits)
+            row, planes, shares, weights = fit_line(noise, own.flux, job.weights, job.baseline, lines, at)
             stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
             block, inverse = voxels = voxels or _read(noise, read, stamp, job, shares)
             image, variance = line_map(block, inverse, weights / unit, shares * unit)
@@ -125,68 +123,6 @@ def _read(noise: OpticalNoise, read: ReadBox, stamp: Box, job: _Job, shares: np.
         beside = shape * (shares < 0.1 * shares.max())[:, None, None]
         block = (block - shape * (block * beside).sum(0) / ((shape * beside).sum(0) + 1e-30)) * (inverse > 0)
     return block.astype("float32", copy=False), inverse
-
-
-def _flatness(line: Line) -> float:
-    return float(min(line.snr / _FLAT_SNR, 50) ** 1.5)
-
-
-def _along_spectrum(noise: OpticalNoise, job: _Job, line: Line, at: int, fits: list[Fit]) -> tuple:
-    """Fit a line's centre and width beside its neighbours, and give the weights that sum its flux."""
-    sampling, fit, middle = noise.sampling, fits[at], min(max(round(line.fit.z), 0), len(job.flux) - 1)
-    kms, lsf = sampling.kms[middle], sampling.lsf_kms[middle]
-    reach = round(max(_BASELINE_KMS, 3 * line.fit.width) / abs(kms))
-    planes = np.arange(max(middle - reach, 0), min(middle + reach + 1, len(job.flux)))
-    root = np.sqrt(job.weights[planes])
-    first = job.emitter.lines[0].fit
-
-    def profile(z: float, width: float, form: Form) -> np.ndarray:
-        return line_profile((planes - z) * kms, width, lsf, form) * abs(kms)
-
-    def shared(each: Fit) -> float:
-        """The leader's fit settles the width of the lines that were given its own."""
-        return fits[0].width if each.width == first.width else each.width
-
-    p = profile(fit.z, shared(fit), fit.form)
-    blends = [
-        profile(f.z, shared(f), f.form)
-        for k, f in enumerate(fits)
-        if k != at and planes[0] < f.z < planes[-1]
-    ]
-    baseline = np.ones(len(planes)) if job.baseline is None else job.baseline[planes] / job.baseline[middle]
-    others = np.array([baseline, *(b for b in blends if (b @ p) ** 2 < INSEPARABLE * (b @ b) * (p @ p))])
-    start = np.array([fit.z, np.log(np.hypot(shared(fit), 0.3 * lsf))])
-    # A broad line has a centre and a width of its own, whichever line leads.
-    slack = max(fit.width / BROAD, 1)
-    spreads = np.array([3 * slack, 0.5] if at == 0 or slack > 1 else [35 / abs(kms), 0.15])
-
-    def intrinsic(log: float) -> float:
-        return float(np.sqrt(max(np.exp(2 * min(log, 10)) - (0.3 * lsf) ** 2, 1)))
-
-    inflation = float(noise.variance_of_sum(p, (0,)) / (p @ p))
-    scaled = root / np.sqrt(inflation)
-    _, (z, log), errors = fit_shape(
-        lambda p: profile(p[0], intrinsic(p[1]), fit.form) * scaled,
-        job.flux[planes] * scaled,
-        start,
-        (start, spreads),
-        np.array([0.7 * slack, 0.3]),
-        others * scaled,
-    )
-    z = float(np.clip(z, planes[0], planes[-1]))
-    shares, flat = profile(z, intrinsic(log), fit.form), _flatness(line)
-    design, wide = np.array([shares, *others]), profile(z, 1.6 * np.hypot(intrinsic(log), lsf), fit.form)
-    weighted = design * root**2 / (1 + flat * (shares / shares.max() + 0.1 * wide / wide.max()))
-    weights = (np.linalg.pinv(weighted @ design.T, 1e-9) @ weighted)[0]
-    low, fwhm, high = (
-        observed_fwhm(np.exp(log + k * errors[1]) if k else intrinsic(log), lsf, fit.form) for k in (-1, 0, 1)
-    )
-    scale = abs(sampling.step[middle] / kms)
-    row = {"z": z, "z_err": errors[0], "fwhm": fwhm * scale, "fwhm_err": (high - low) / 2 * scale}
-    row["width_share"] = 0.5 * row["fwhm_err"] / row["fwhm"] / np.sqrt(1 + flat)
-    row["inflation"] = float(noise.variance_of_sum(weights, (0,)) / (weights @ weights + 1e-300))
-    row["band_edge"] = shares[root > 0].sum() < 0.9
-    return Fit(z, intrinsic(log), fit.form, fit.flux), row, planes, shares, weights
 
 
 def _on_sky(
@@ -247,7 +183,7 @@ def _on_sky(
 
     def aperture(p: np.ndarray) -> np.ndarray:
         shape = model(p)
-        weights = root**2 * shape / (1 + _flatness(line) * abs(shape) / shape.max())
+        weights = root**2 * shape / (1 + flatness(line.snr) * abs(shape) / shape.max())
         return weights / ((weights * shape).sum() + 1e-300)
 
     weights, beyond = aperture(p), 1 - min((model(p) * good).sum() / 0.85, 1)

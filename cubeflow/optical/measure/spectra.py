@@ -1,29 +1,23 @@
 """The spectra of sources in an optical cube."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.cube import as_cube
-from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import Product, check_noise, cleaned
 from cubeflow.optical.matched.line_bank import Scatter
-from cubeflow.optical.measure.deblend import overlaps, unmix
+from cubeflow.optical.measure.deblend import Overlaps, overlaps, unmix
+from cubeflow.optical.measure.sites import FWHM_PER_RADIUS, Sites
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
-from cubeflow.optical.psf.moffat import galaxy_profile
-from cubeflow.optical.psf.stamps import draw, weighted_spectra
+from cubeflow.optical.psf.stamps import weighted_spectra
 
+__all__ = ["FWHM_PER_RADIUS", "extract_spectra", "sky_scatter", "spectra_of"]
 _CELL = (960, 128, 128)
-_SITE = np.dtype(
-    [("centre", float, 2), ("size", float), ("radius", float), ("reach", float, 2), ("planes", float, 2)]
-)
-_REACH = 1.4  # of a source's FWHM
-_WIDEST = 6  # seeing discs
-FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
 
 
 def extract_spectra(
@@ -42,8 +36,8 @@ def extract_spectra(
         Keep the continuum. Sky residuals are always removed.
     deblend : bool
         Fit overlapping sources together, so that none holds another's light. Their errors rise. Places
-        within 0.4 seeing discs count as one source. A column of `planes`, as (first, last), limits this
-        to sources whose ranges overlap.
+        within about a quarter of their FWHM count as one source. A column of `planes`, as (first, last),
+        limits this to sources whose ranges overlap.
 
     Returns
     -------
@@ -63,29 +57,44 @@ def spectra_of(
     positions: Any,
     product: Product = "pair",
     deblend: bool = False,
+    only: int | None = None,
 ) -> xr.Dataset:
-    """`extract_spectra`, for a caller that has the `scatter`."""
-    voxels, filters, sites = cleaned(cube, noise, product), scatter.filters, sites_of(noise, positions)
-    pixel = np.minimum(sites["centre"].round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
+    """`extract_spectra`, for a caller that has the `scatter`. `only` the first so many sources are wanted."""
+    sites = Sites.of(noise, positions)
+    blends = overlaps(noise, sites) if deblend else Overlaps.none(len(sites))
+    return joint_spectra(cube, noise, scatter, sites, blends, product, only)
+
+
+def joint_spectra(
+    cube: xr.DataArray,
+    noise: OpticalNoise,
+    scatter: Scatter,
+    sites: Sites,
+    blends: Overlaps,
+    product: Product,
+    only: int | None = None,
+) -> xr.Dataset:
+    """`spectra_of`, for a caller that knows the `blends`."""
+    voxels, filters, same = cleaned(cube, noise, product), scatter.filters, blends.same[:only]
+    pixel = np.minimum(sites.centre[:only].round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
     cell = [even(n, most) for n, most in zip(cube.shape, _CELL, strict=True)]
     patches = np.unique(pixel // cell[1:], axis=0, return_inverse=True)[1]
+    groups = np.split(np.argsort(patches, kind="stable"), np.cumsum(np.bincount(patches))[:-1])
+    tasks = [(rows, _Patch.of(sites, blends, rows)) for rows in groups if len(rows)]
     jobs = [
-        (box, rows)
-        for rows in np.split(np.argsort(patches, kind="stable"), np.cumsum(np.bincount(patches))[:-1])
-        if len(rows)
-        for box in _around(sites[rows], cube.shape).split((cell[0], *cube.shape[1:]))
+        (box, rows, patch)
+        for rows, patch in tasks
+        for box in patch.box(cube.shape[0]).split((cell[0], *cube.shape[1:]))
     ]
     moffats = np.transpose(noise.moffat((filters.starts[:-1] + filters.starts[1:]) // 2))
     extract = partial(_extract, noise.sampling, filters.starts, moffats, float(np.median(noise.sigma)))
-    spectra = np.empty((2, len(sites), cube.shape[0]), "float32")
-    parts = voxels.map("spectra", extract, [box for box, _ in jobs], [sites[rows] for _, rows in jobs])
-    for (box, rows), part in zip(jobs, parts, strict=True):
+    spectra = np.empty((2, len(same), cube.shape[0]), "float32")
+    parts = voxels.map("spectra", extract, [job[0] for job in jobs], [job[2] for job in jobs])
+    for (box, rows, _), part in zip(jobs, parts, strict=True):
         spectra[:, rows, box.slices[0]] = part
-    for run, moffat in enumerate(moffats if deblend and len(sites) > 1 else ()):
-        unmix(spectra[..., slice(*filters.starts[run : run + 2])], overlaps(noise, sites, *moffat))
     planes = np.arange(cube.shape[0])
     fwhm, stepped = noise.moffat(planes)[0], np.repeat(moffats[:, 0], np.diff(filters.starts))
-    for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, sites["size"], strict=True):
+    for spectrum, (row, column), own in zip(spectra.swapaxes(0, 1), pixel, sites.size[:only], strict=True):
         # A run of planes shares one image, and the flux that it gives goes as 1 / the true width.
         spectrum *= np.sqrt((own**2 - filters.fwhm**2 + fwhm**2) / (own**2 - filters.fwhm**2 + stepped**2))
         index = filters.nearest_size(own)
@@ -98,37 +107,41 @@ def spectra_of(
     )
 
 
-def sites_of(noise: OpticalNoise, positions: Any) -> np.ndarray:
-    """Check `positions`, and give each its profile and the `reach` of its stamp. Pairs are (y, x)."""
-    if not {"x", "y"} <= set(positions.keys()):
-        raise CubeflowError("positions need x and y, in pixels: cube.cubeflow.wcs converts sky coordinates")
-    centres, (planes, *field) = np.c_[positions["y"], positions["x"]].astype(float), noise.shape
-    if not (abs(2 * centres + 1 - field) <= field).all():
-        raise CubeflowError(f"positions must lie in the field, of {field[1]} x {field[0]} pixels")
-    sites, seeing = np.empty(len(centres), _SITE), float(noise.moffat(planes // 2)[0])
-    size = np.asarray(positions["size"], float) if "size" in positions.keys() else seeing  # noqa: SIM118
-    sites["centre"], sites["size"] = centres, np.clip(np.nan_to_num(size), seeing, _WIDEST * seeing)
-    sites["radius"] = half_light_radius(sites["size"], seeing)
-    sites["reach"] = np.ceil(_REACH * sites["size"][:, None] / noise.stretch)
-    sites["planes"] = positions["planes"] if "planes" in positions.keys() else (0, planes)  # noqa: SIM118
-    return sites
-
-
-def half_light_radius(size: Any, seeing: Any) -> Any:
-    """Of a galaxy that the seeing widens to a FWHM of `size`."""
-    return np.sqrt(np.maximum(size**2 - seeing**2, 0)) / FWHM_PER_RADIUS
-
-
 def sky_scatter(noise: OpticalNoise, scatter: Scatter, size: int, z: Any, y: int, x: int) -> np.ndarray:
     """The noise of a source's flux in a plane, over what independent voxels of the stated variance give."""
     edges = scatter.coverage[size, y, x]
     return scatter.correlated[size] * noise.excess[z] * scatter.local(z, y, x, size=size) / edges
 
 
-def _around(sites: np.ndarray, shape: tuple[int, ...]) -> Box:
-    centres = sites["centre"].round()
-    low, high = (centres - sites["reach"]).min(0), (centres + sites["reach"]).max(0) + 1
-    return Box.of((0, *low), (shape[0], *high)).clip(Box.whole(shape))
+class _Patch(NamedTuple):
+    """The sources of one task, with their neighbours."""
+
+    sites: Sites
+    groups: list[list[int]]  # each wanted source, and then those that it is fitted with
+    pairs: list[tuple[int, int]]  # the second lights up the stamp of the first
+
+    @classmethod
+    def of(cls, sites: Sites, blends: Overlaps, rows: np.ndarray) -> "_Patch":
+        groups = [[at, *blends.shares[at]] for at in blends.same[rows].tolist()]
+        index = {row: at for at, row in enumerate(sorted({row for group in groups for row in group}))}
+        pairs = [(index[i], index[j]) for i in index for j in blends.shares[i] if j in index]
+        return cls(sites.take(np.array(list(index))), [[index[k] for k in group] for group in groups], pairs)
+
+    def box(self, planes: int) -> Box:
+        return Box.of((0, *self.sites.stamp[:, 0].min(0)), (planes, *self.sites.stamp[:, 1].max(0)))
+
+    def images(self, sampling: Sampling, fwhm: float, beta: float) -> list[np.ndarray]:
+        """Each source p in its stamp, and then √(pᵢ pⱼ) for each pair. A source is drawn once."""
+        stamps, wide = self.sites.stamp, self.sites.stamp.copy()
+        for i, j in self.pairs:
+            wide[j] = np.minimum(wide[j, 0], stamps[i, 0]), np.maximum(wide[j, 1], stamps[i, 1])
+        drawn = [self.sites.image(at, sampling, fwhm, beta, stamp) for at, stamp in enumerate(wide)]
+
+        def within(i: int, j: int) -> np.ndarray:
+            return drawn[j][*map(slice, *(stamps[i] - wide[j, 0]))]
+
+        own = [within(at, at) for at in range(len(stamps))]
+        return own + [np.sqrt(own[i] * within(i, j)) for i, j in self.pairs]
 
 
 def _extract(
@@ -138,24 +151,15 @@ def _extract(
     unit: float,
     read: ReadBox,
     box: Box,
-    sites: np.ndarray,
+    patch: _Patch,
 ) -> np.ndarray:
-    block, inverse = read(box)
-    sums, edges = np.empty((2, len(sites), len(block))), np.clip(starts - box.start[0], 0, len(block))
-    corners = np.maximum(sites["centre"].round() - sites["reach"], box.start[1:]).astype(int)
-    shapes = np.minimum(sites["centre"].round() + sites["reach"] + 1, box.stop[1:]).astype(int) - corners
-    stamps = np.column_stack([corners - box.start[1:], shapes])
+    (block, inverse), count = read(box), len(patch.sites)
+    corners, stops = patch.sites.stamp[[*range(count), *(i for i, _ in patch.pairs)]].swapaxes(0, 1)
+    stamps = np.column_stack([corners - box.start[1:], stops - corners])
+    sums, edges = np.empty((2, len(stamps), len(block))), np.clip(starts - box.start[0], 0, len(block))
     for run in np.flatnonzero(np.diff(edges)):
-        planes, (fwhm, beta) = slice(*edges[run : run + 2]), moffats[run]
-        images = [
-            draw(
-                *galaxy_profile(fwhm, beta, radius), sampling.sides, sampling.spots, y, x, rows, columns
-            ).ravel()
-            for radius, (y, x), (rows, columns) in zip(
-                sites["radius"], sites["centre"] - corners, shapes, strict=True
-            )
-        ]
-        shares = (unit * np.concatenate(images)).astype("float32")
+        planes, images = slice(*edges[run : run + 2]), patch.images(sampling, *moffats[run])
+        shares = (unit * np.concatenate([image.ravel() for image in images])).astype("float32")
         sums[:, :, planes] = weighted_spectra(block[planes], inverse[planes], stamps, shares)
-    weight = np.where(sums[1] > 0, sums[1], np.nan)
-    return unit * np.array([sums[0] / weight, weight**-0.5])
+    crossed = dict(zip(patch.pairs, sums[1, count:], strict=True))
+    return unit * np.stack([unmix(group, sums, crossed) for group in patch.groups], 1)

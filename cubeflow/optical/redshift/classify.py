@@ -8,8 +8,10 @@ from scipy import fft, ndimage
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import Sampling
+from cubeflow.optical.redshift.numbers import PRIORS
+from cubeflow.optical.redshift.prior import USUAL, Prior
 from cubeflow.optical.redshift.scan import Features, Scan, scan
-from cubeflow.optical.redshift.templates import FEATURELESS, SMOOTH_KMS, Grid, families, smooth
+from cubeflow.optical.redshift.templates import FEATURELESS, SMOOTH_KMS, Family, Grid, families, smooth
 
 _FINEST_KMS = 100
 _BROAD_PIXELS = 6
@@ -46,32 +48,86 @@ class Classified(NamedTuple):
 
 
 def classify(
-    sampling: Sampling, flux: np.ndarray, weights: np.ndarray, correlation: float, star_odds: float = 1
+    sampling: Sampling,
+    flux: np.ndarray,
+    weights: np.ndarray,
+    correlation: float,
+    star_odds: float = 1,
+    prior: Prior = USUAL,
 ) -> Classified:
     """Weigh every hypothesis for a spectrum of flux per wavelength, with inverse variances `weights`.
 
     `correlation` planes hold one independent sample. `star_odds` is what the image says for a star.
     """
+    grid, places = _grid_of(sampling)
+    spectrum = _features(grid, places, flux, weights / correlation)
+    scans = [scan(family, spectrum) for family in families(grid, prior)]
+
+    def odds(family: Family) -> np.ndarray | float:
+        by_kind = {"star": star_odds, "": 1}
+        return by_kind.get(family.kind, prior.odds(np.expm1(family.shifts * grid.step)))
+
+    logs = _tempered(spectrum, scans, [each.family.log_prior + np.log(odds(each.family)) for each in scans])
+    top = max(*(each.max() for each in logs), np.log(FEATURELESS))
+    total = sum(np.exp(each - top).sum() for each in logs) + FEATURELESS * np.exp(-top)
+    solutions = _solutions(grid, scans, [np.exp(each - top) / total for each in logs])
+    return _described(sampling, spectrum, solutions, *_best(scans, logs))
+
+
+def classify_near(
+    sampling: Sampling,
+    flux: np.ndarray,
+    weights: np.ndarray,
+    correlation: float,
+    redshift: float,
+    kind: str = "",
+    prior: Prior = USUAL,
+) -> Classified:
+    """Like `classify`, for an object whose redshift is known, and perhaps its `kind`. It has one solution."""
+    grid, places = _grid_of(sampling)
+    spectrum = _features(grid, places, flux, weights / correlation)
+    shift, reach = np.log1p(redshift) / grid.step, PRIORS.given_reach_kms / grid.kms + 1
+    near = [f.within(shift - reach, shift + reach) for f in families(grid, prior) if f.kind]
+    fitting = [f for f in near if f is not None]
+    if not (scans := [scan(f, spectrum) for f in [f for f in fitting if f.kind == kind] or fitting]):
+        error = (1 + redshift) * PRIORS.given_kms / C_KMS
+        return Classified([Solution(redshift, error, 1, kind or "galaxy")], np.ones(len(flux)), np.nan)
+    # Cauchy's wings let a rounded redshift move to where the spectrum plainly puts it.
+    apart = [(each.family.shifts - shift) * grid.kms / PRIORS.given_kms for each in scans]
+    priors = [each.family.log_prior - np.log1p(x**2) for each, x in zip(scans, apart, strict=True)]
+    logs = _tempered(spectrum, scans, priors)
+    best, at = _best(scans, logs)
+    found = _solutions(grid, scans, [np.exp(each - max(map(max, logs))) for each in logs], 1)[0]
+    solution = found._replace(probability=1, kind=best.family.kind)
+    return _described(sampling, spectrum, [solution], best, at)
+
+
+def _grid_of(sampling: Sampling) -> tuple[Grid, np.ndarray]:
+    """The grid in log wavelength, and where each plane lies on it."""
     kms = max(_FINEST_KMS, float(np.median(abs(sampling.kms))))
     places = np.log(sampling.vacuum) * C_KMS / kms
     first, lsf = int(places.min()), float(np.hypot(np.median(sampling.lsf_kms), kms))
-    grid = Grid(first, int(places.max()) + 2 - first, kms / C_KMS, lsf)
-    spectrum = _features(grid, places - first, flux, weights / correlation)
-    scans = [scan(family, spectrum) for family in families(grid)]
-    priors = [each.family.log_prior + np.log(star_odds) * (each.family.kind == "star") for each in scans]
+    return Grid(first, int(places.max()) + 2 - first, kms / C_KMS, lsf), places - first
+
+
+def _tempered(spectrum: Features, scans: list[Scan], priors: list[np.ndarray]) -> list[np.ndarray]:
+    """The log posteriors, up to a constant. The worse the best fit, the less any fit counts."""
     best, at = _best(scans, [each.evidence + prior for each, prior in zip(scans, priors, strict=True)])
     temperature = _misfit(spectrum, best.model(at, spectrum)) + _MODEL_ERROR * max(best.evidence[at], 0)
-    logs = [each.evidence / temperature + prior for each, prior in zip(scans, priors, strict=True)]
-    top = max(*(each.max() for each in logs), np.log(FEATURELESS))
-    total = sum(np.exp(each - top).sum() for each in logs) + FEATURELESS * np.exp(-top)
-    posterior = [np.exp(each - top) / total for each in logs]
-    best, at = _best(scans, logs)
+    return [each.evidence / temperature + prior for each, prior in zip(scans, priors, strict=True)]
+
+
+def _described(
+    sampling: Sampling, spectrum: Features, solutions: list[Solution], best: Scan, at: int
+) -> Classified:
+    """With the starlight and the broad line of the `best` family at one shift."""
+    grid, places = _grid_of(sampling)
     shares, window = best.amplitudes[: best.family.tied, at], slice(at, at + grid.size)
     starlight = 1 + shares @ (best.family.starlight[:, window] - 1)
-    starlight = np.interp(places - first, np.arange(grid.size), starlight.clip(0.05))
-    model = ndimage.gaussian_filter1d(best.model(at, spectrum), 1000 / kms)
-    line = sampling.plane(np.exp((first + model.argmax()) * grid.step)) if best.family.is_broad else np.nan
-    return Classified(_solutions(grid, scans, posterior), starlight, float(line))
+    starlight = np.interp(places, np.arange(grid.size), starlight.clip(0.05))
+    model = ndimage.gaussian_filter1d(best.model(at, spectrum), 1000 / grid.kms)
+    peak = sampling.plane(np.exp((grid.first + model.argmax()) * grid.step))
+    return Classified(solutions, starlight, float(peak) if best.family.is_broad else np.nan)
 
 
 def excess_variance(snr: np.ndarray, window: int, correlated: float = 1) -> np.ndarray:
@@ -139,9 +195,8 @@ def _solutions(grid: Grid, scans: list[Scan], posterior: list[np.ndarray], count
     solutions, logs = [], (shifts.min() + np.arange(by_kind.shape[1])) * grid.step
     for _ in range(count):
         # Half the reach centres the window on its peak.
-        sums = [
-            np.convolve(row, np.ones(2 * (n // 2) + 1), "same") for row, n in zip(by_kind, reach, strict=True)
-        ]
+        windows = zip(by_kind, 2 * (reach // 2) + 1, strict=True)
+        sums = [ndimage.correlate1d(row, np.ones(n), mode="constant") for row, n in windows]
         kind, at = np.unravel_index(np.argmax(sums), by_kind.shape)
         near = abs(np.arange(len(logs)) - at) <= reach[kind]
         masses, name = by_kind[:, near].sum(1), list(SAME_KMS)[kind]

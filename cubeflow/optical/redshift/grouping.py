@@ -1,6 +1,5 @@
 """Group the peaks of an optical search into objects, strongest first."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -8,52 +7,21 @@ import xarray as xr
 from astropy.table import Table
 from scipy import spatial, special
 
-from cubeflow.core.line_list import form_of
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import shared_light
-from cubeflow.optical.redshift.blend import BROAD
+from cubeflow.optical.redshift.emitters import INSEPARABLE, Emitter, Line
 from cubeflow.optical.redshift.evidence import MEASURABLE
 from cubeflow.optical.redshift.host import CENTRAL, UNLISTED, Host
 from cubeflow.optical.redshift.identify import NAMED, Identifier, Identity
 from cubeflow.optical.redshift.line_profiles import PLAIN, Fit
-from cubeflow.optical.redshift.ratios import LEADERS, NAMES
 
-INSEPARABLE = 0.6  # the squared correlation of two lines' profiles
-_SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
-_WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
 _MOST_CONTINUUM_SCATTER = 1.0  # on a brighter continuum, rotation or absorption is what skews a line
 _LEAST_ODDS = -4.0  # in logs; a less likely peak is given no redshift
 _PART = 0.15  # a place with this share of an emitter's light is part of it
 _RICH_SNR = 40  # so bright an object shows lines that no list holds
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
-
-
-@dataclass
-class Line:
-    """A line of an emitter, before it is measured."""
-
-    name: str
-    fit: Fit
-    snr: float
-    odds: float  # in logs
-    guided: bool = False
-
-
-@dataclass
-class Emitter:
-    """An object with lines, of which the first leads."""
-
-    peak: int
-    x: float
-    y: float
-    size: float
-    lines: list[Line]
-    redshift_probability: float = np.nan
-    unlisted: list[Line] = field(default_factory=list)  # too faint to list, but not to blend
-    host: int = -1  # the white-light source whose own spectrum gave the lines
 
 
 class _Around(NamedTuple):
@@ -69,15 +37,16 @@ class Grouper:
     """Peaks in falling S/N, with their spectra. The columns are those of `with_hosts`."""
 
     def __init__(
-        self, peaks: Table, spectra: xr.Dataset, noise: OpticalNoise, fitted: dict[int, Host]
+        self, peaks: Table, spectra: xr.Dataset, identifier: Identifier, fitted: dict[int, Host]
     ) -> None:
+        noise, self.prior = identifier.noise, identifier.prior
         self.x, self.y, self.z, self.snr, self.size, real, self.host_odds = (
             np.asarray(peaks[name], float)
             for name in ("x", "y", "z", "snr", "size", "reliability", "host_odds")
         )
         self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
         self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
-        self.identifier, self.updates_odds = Identifier(noise), "line_density" in peaks.meta
+        self.identifier, self.updates_odds = identifier, "line_density" in peaks.meta
         self.kms, self.lsf = abs(noise.sampling.kms), noise.sampling.lsf_kms
         self.seeing = noise.moffat(self.z)[0]
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
@@ -195,8 +164,10 @@ class Grouper:
         sought = np.flatnonzero(np.isfinite(identity.snr))
         apart = abs(identity.planes[sought, None] - self.z[mine])
         for row, index in enumerate(sought):
-            name, snr = NAMES[index], identity.snr[index]
-            fit = Fit(identity.planes[index], identity.widths[index], form_of(name), identity.fluxes[index])
+            name, snr = self.prior.names[index], identity.snr[index]
+            fit = Fit(
+                identity.planes[index], identity.widths[index], self.prior.form(name), identity.fluxes[index]
+            )
             within = max(0.7 * self._planes(fit), _CLAIM_KMS / self._kms(fit))
             # A peak that is much stronger where it lies than on this emitter is a neighbour's.
             own = central | (self.snr[mine] < 2.5 * snr + 3)
@@ -205,7 +176,9 @@ class Grouper:
             odds = max(special.logit(min(trust * identity.measurable[index], 1 - 1e-9)), alone)
             guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
             # The peak of a blend lies at neither of its lines.
-            is_single = form_of(name) == PLAIN and (abs(identity.planes - fit.z) < within / 0.7).sum() == 1
+            is_single = (
+                self.prior.form(name) == PLAIN and (abs(identity.planes - fit.z) < within / 0.7).sum() == 1
+            )
             if alone > 0 and is_single and abs(self.z[peaks[0]] - fit.z) > 0.3 * within:
                 fit = fit._replace(z=self.z[peaks[0]])
             line = Line(name, fit, snr if guided else self.snr[peaks].max(initial=snr), odds, guided)
@@ -214,16 +187,13 @@ class Grouper:
                 claimed += list(peaks)
             elif snr > 1.5:
                 emitter.unlisted.append(line)
-        separation, _, skew = identity.fit.form
-        resolved = identity.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
-        resolved &= not skew or self.continuum_scatter[emitter.peak] < _MOST_CONTINUUM_SCATTER
-        resolved |= any(fit.width < BROAD for fit in identity.merged.values())
-        by_shape = identity.shape_odds > _SHAPE_ODDS and identity.probability > 0.9 and resolved
+        is_rough = self.continuum_scatter[emitter.peak] >= _MOST_CONTINUUM_SCATTER
+        by_shape = identity.is_known_by_shape and not (identity.fit.form[2] and is_rough)
         others = [line for line in emitter.lines[1:] if line.odds > 0]
         if by_peaks:
             by_shape, others = (
                 False,
-                [line for line in others if line.name in LEADERS and line.snr > _OBVIOUS],
+                [line for line in others if line.name in self.prior.leaders and line.snr > _OBVIOUS],
             )
         if emitter.host < 0 and not by_shape and not others:
             del emitter.lines[1:], emitter.unlisted[:]
@@ -231,7 +201,7 @@ class Grouper:
         leader.name, leader.fit = identity.name, identity.fit
         emitter.redshift_probability, self.free[claimed] = identity.probability, False
         for name, fit in identity.merged.items():
-            if np.isnan(identity.snr[NAMES.index(name)]) and 0 <= fit.z <= len(self.kms) - 1:
+            if np.isnan(identity.snr[self.prior.names.index(name)]) and 0 <= fit.z <= len(self.kms) - 1:
                 self._add_merged(emitter, name, fit, trust)
 
     def _add_merged(self, emitter: Emitter, name: str, fit: Fit, trust: float) -> None:

@@ -1,6 +1,6 @@
 """A white-light object whose spectrum has been fitted, and what that says of the peaks on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import special
 
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES
-from cubeflow.optical.redshift.classify import Solution, classify
+from cubeflow.optical.redshift.classify import Classified, Solution, classify, classify_near
 from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE
 from cubeflow.optical.redshift.identify import NAMED, Identifier
 from cubeflow.optical.redshift.own_lines import OwnLines, own_lines, unexplained
@@ -35,18 +35,48 @@ class Host:
         cls, identifier: Identifier, flux: np.ndarray, weights: np.ndarray, used: np.ndarray, star_odds: float
     ) -> Self:
         """Only the planes that are `used` take part in the fit."""
-        noise, fitted = identifier.noise, weights * used
-        found = classify(noise.sampling, flux, fitted, noise.correlated_planes, star_odds)
-        own = own_lines(noise, flux, fitted, found)
+        noise, prior, fitted = identifier.noise, identifier.prior, weights * used
+        found = classify(noise.sampling, flux, fitted, noise.correlated_planes, star_odds, prior)
+        own = own_lines(noise, prior, flux, fitted, found)
         if odds := _shape_odds(identifier, flux, fitted, own, found.solutions[0]):
             found = found.reweighed(odds)
-            own = own_lines(noise, flux, fitted, found)
+            own = own_lines(noise, prior, flux, fitted, found)
+        return cls._of(noise, flux, weights, found, own)
+
+    @classmethod
+    def at(
+        cls, identifier: Identifier, flux: np.ndarray, weights: np.ndarray, redshift: float, kind: str = ""
+    ) -> Self:
+        """At a redshift that is known, or with none for NaN."""
+        noise, prior = identifier.noise, identifier.prior
+        if np.isnan(redshift):
+            found = Classified([Solution(np.nan, np.nan, 0, "")], np.ones(len(flux)), np.nan)
+        else:
+            found = classify_near(
+                noise.sampling, flux, weights, noise.correlated_planes, redshift, kind, prior
+            )
+        return cls._of(noise, flux, weights, found, own_lines(noise, prior, flux, weights, found))
+
+    @classmethod
+    def _of(
+        cls, noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, found: Classified, own: OwnLines
+    ) -> Self:
         left, best = unexplained(noise, flux, weights, own), found.solutions[0]
         if best.probability >= NAMED:  # a gap in the Lyα forest looks just like a line
             left[noise.sampling.vacuum < LYALPHA * (1 + best.redshift)] = 0
         # A large field holds thousands of these at once.
-        level, starlight, lines, *arrays = np.array([*own[2:], flux, weights, left], "float32")
+        level, starlight, lines, *arrays = np.array(
+            [own.level, own.starlight, own.lines, flux, weights, left], "float32"
+        )
         return cls(found.solutions, own._replace(level=level, starlight=starlight, lines=lines), *arrays)
+
+    def with_first(self, other: Self, probability: float) -> Self:
+        """The `other` fit, whose redshift has this probability, with these solutions for the rest."""
+        first = other.solutions[0]._replace(probability=probability)
+        rest = [s for s in self.solutions if not abs(s.redshift - first.redshift) < 5 * s.error]
+        room = 1 - sum(s.probability for s in self.solutions if s not in rest)
+        rest = [s._replace(probability=s.probability * (1 - probability) / room) for s in rest]
+        return replace(other, solutions=[first, *rest])
 
     @property
     def is_named(self) -> bool:

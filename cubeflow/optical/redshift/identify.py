@@ -1,25 +1,18 @@
 """Which line a peak is, from its shape and from the other lines in its spectrum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cubeflow.core.line_list import centroid_of, form_of
+from cubeflow.core.line_list import form_of
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD, NARROW, fit_blend
 from cubeflow.optical.redshift.evidence import forced_fluxes, ratio_evidence
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, Form, line_profile
-from cubeflow.optical.redshift.ratios import (
-    LEADERS,
-    LYALPHA_SHIFT_KMS,
-    NAMES,
-    RATIOS,
-    USUAL_LEADERS,
-    abundance,
-    scatter_dex,
-)
+from cubeflow.optical.redshift.prior import USUAL, Prior
+from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
 
 NAMED = 0.75  # the probability from which a redshift holds
 _UNKNOWN = 0.004  # the abundance of lines that the list lacks, or that have no usual ratios
@@ -36,21 +29,19 @@ _SHAPE_PRIORS = {
     "CIV1549": ((1,), 900, 0.3),
 }
 _MERGED = 600  # km/s; a line this broad may be Hα and [NII]
+_SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
+_WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
 _WIDTHS = np.geomspace(30, 1800, 13)
 _SHIFTS = np.arange(-12, 13) / 4  # planes
 _PERFECT_SNR = 30  # no line follows a form more closely than one part in this
 _FAINT_SNR, _SURE_SNR = 5.5, 8
 _BLEND = 1.3  # FWHM; a nearer line is part of the peak
 _BLEND_ODDS = 100  # a blend fits many shapes, so it needs these further odds over any one line
-_NAMES = np.array(NAMES)
-RESTS = np.array([centroid_of(name) for name in NAMES])
-_FORBIDDEN = np.char.startswith(_NAMES, "[")
-OWN_FORMS = np.array([form_of(name) for name in NAMES])
 
 
 @dataclass(frozen=True)
 class Identity:
-    """The likeliest name of a peak, and what follows from it. The arrays go by `NAMES`."""
+    """The likeliest name of a peak, and what follows from it. The arrays go by `Prior.names`."""
 
     evidence: float  # the log Bayes factor that other lines add to the peak's own, over all names
     name: str
@@ -64,13 +55,25 @@ class Identity:
     fluxes: np.ndarray
     snr: np.ndarray
     measurable: np.ndarray  # the probability that each line is measurable
+    is_only_choice: bool = False  # the user's range and list leave no other usual name
+
+    @property
+    def is_known_by_shape(self) -> bool:
+        """Whether the line's name holds without a second line."""
+        separation, _, skew = self.fit.form
+        resolved = self.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved |= any(fit.width < BROAD for fit in self.merged.values())
+        return self.probability > 0.9 and (
+            self.is_only_choice or (self.shape_odds > _SHAPE_ODDS and resolved)
+        )
 
 
 class Identifier:
     """Holds the grids of line shapes, which many spectra share."""
 
-    def __init__(self, noise: OpticalNoise) -> None:
-        self.noise, self.sampling = noise, noise.sampling
+    def __init__(self, noise: OpticalNoise, prior: Prior = USUAL) -> None:
+        self.noise, self.sampling, self.prior = noise, noise.sampling, prior
+        self.is_forbidden = np.char.startswith(prior.names, "[")
         self.kms, self.lsf = noise.sampling.kms, noise.sampling.lsf_kms
         self.reach = int(np.clip(1400 / np.median(abs(self.kms)), 8, 60))
         self.grids: dict[int, tuple[np.ndarray, ...]] = {}
@@ -130,7 +133,7 @@ class Identifier:
         # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
         taps = grid[np.argmax(likelihood * self.priors[""])]
         weights = weights / self._excess(flux, weights, taps) ** 2
-        names = LEADERS if peak_snr > _FAINT_SNR else USUAL_LEADERS
+        names = self.prior.leaders if peak_snr > _FAINT_SNR else self.prior.usual_leaders
         merged = {name: nitrogen if name == "Halpha" else {} for name in names}
         tried = [self._try(n, *shapes.get(n, shapes[""]), merged[n], flux, weights, peak_snr) for n in names]
         trials = [each for each in tried if each is not None]
@@ -145,7 +148,16 @@ class Identifier:
         evidence, probability = total - np.logaddexp.reduce(priors), np.exp(posteriors[winner] - total)
         plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
         rival = most * _BLEND_ODDS if merged[name] else plain
-        return Identity(evidence, name, probability, weight / rival, fit, best_fit, merged[name], *found)
+        is_only = self.prior != USUAL and self._choices(fit.z) == [name]
+        odds = weight / rival
+        identity = Identity(evidence, name, probability, odds, fit, best_fit, merged[name], *found)
+        return replace(identity, is_only_choice=is_only)
+
+    def _choices(self, z: float) -> list[str]:
+        """The usual names that the user's range and list leave for a line at this plane."""
+        prior, observed = self.prior, self.sampling.at(self.sampling.vacuum, z)
+        redshifts = {name: observed / prior.rest(name) - 1 for name in prior.usual_leaders}
+        return [n for n, at in redshifts.items() if prior.odds(at, n) == 1 and prior.abundance(n, at).any()]
 
     def _excess(self, flux: np.ndarray, weights: np.ndarray, taps: np.ndarray) -> float:
         filtered = np.convolve(flux * np.sqrt(weights), taps, "same")[: len(flux)][weights > 0]
@@ -164,41 +176,45 @@ class Identifier:
     ) -> tuple | None:
         """The log weight of one name before and after looking for its other lines, and what was found."""
         observed, lyman = float(self.sampling.at(self.sampling.vacuum, fit.z)), name == "Lyalpha"
-        stretch = observed / centroid_of(name) / (1 + lyman * LYALPHA_SHIFT_KMS / C_KMS)
-        shares = abundance(name, stretch - 1)
+        stretch = observed / self.prior.rest(name) / (1 + lyman * LYALPHA_SHIFT_KMS / C_KMS)
+        shares = self.prior.abundance(name, stretch - 1)
         if not shares.any():
             return None
-        planes, broad = self.sampling.plane(RESTS * stretch), fit.width > BROAD
+        planes, broad = self.sampling.plane(self.prior.rests * stretch), fit.width > BROAD
         narrow = next((each.width for each in merged.values()), NARROW)
         widths = np.where(
-            _FORBIDDEN & broad, narrow, min(fit.width, 150) if lyman and not broad else fit.width
+            self.is_forbidden & broad, narrow, min(fit.width, 150) if lyman and not broad else fit.width
         )
-        apart = C_KMS * abs(np.log(RESTS * stretch / observed))
-        sought = np.where(
-            (apart > _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])) & (name != _NAMES),
-            planes,
-            np.nan,
-        )
+        apart = C_KMS * abs(np.log(self.prior.rests * stretch / observed))
+        apart[self.prior.names.index(name)] = 0
+        blended = _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])
+        sought = np.where(apart > blended, planes, np.nan)
         fluxes, errors = forced_fluxes(
-            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, OWN_FORMS, widths
+            flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, self.prior.forms, widths
         )
         if snr < _SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
             fluxes[fluxes / errors > 1.2 * snr + 1] = np.nan
-        total, measurable = weigh_ratios(name, fit.flux, snr, fluxes / errors, errors, shares)
+        total, measurable = weigh_ratios(self.prior, name, fit.flux, snr, fluxes / errors, errors, shares)
         prior, total = np.log(shares.sum()) + np.log(weight), total + np.log(weight)
         return prior, total, name, widths, planes, fluxes, fluxes / errors, measurable
 
 
 def weigh_ratios(
-    name: str, flux: float, snr: float, others: np.ndarray, errors: np.ndarray, shares: np.ndarray
+    prior: Prior,
+    name: str,
+    flux: float,
+    snr: float,
+    others: np.ndarray,
+    errors: np.ndarray,
+    shares: np.ndarray,
 ) -> tuple[float, np.ndarray]:
     """Weigh the S/N of the `others` against a leading line's, over kinds of galaxy with these prior `shares`.
 
     Gives the log of the summed weight, and the probability that each other line is measurable.
     """
     kinds = np.flatnonzero(shares)
-    expected = flux * RATIOS[kinds] / RATIOS[kinds, NAMES.index(name), None] / errors
-    evidence, measurable = ratio_evidence(others, expected, np.hypot(scatter_dex(name), 0.434 / snr))
+    expected = flux * prior.ratios[kinds] / prior.ratios[kinds, prior.names.index(name), None] / errors
+    evidence, measurable = ratio_evidence(others, expected, np.hypot(prior.scatter_dex(name), 0.434 / snr))
     evidence += np.log(shares[kinds])
     total = np.logaddexp.reduce(evidence)
     return total, np.exp(evidence - total) @ measurable

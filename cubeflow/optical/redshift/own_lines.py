@@ -11,17 +11,14 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD, NARROW
 from cubeflow.optical.redshift.classify import Classified, excess_variance
 from cubeflow.optical.redshift.evidence import MEASURABLE
-from cubeflow.optical.redshift.identify import NAMED, OWN_FORMS, RESTS, Identity, weigh_ratios
+from cubeflow.optical.redshift.identify import NAMED, Identity, weigh_ratios
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, line_profile
-from cubeflow.optical.redshift.ratios import KINDS, LEADERS, LYALPHA_SHIFT_KMS, NAMES, RATIOS
+from cubeflow.optical.redshift.prior import Prior
+from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
 from cubeflow.optical.redshift.templates import SMOOTH_KMS, smooth
 
 _HYDROGEN = ("Hdelta", "Hgamma", "Hbeta", "Halpha", "HeI5876", "HeI10830", "Pabeta", "Paalpha", "Brgamma")
 _ULTRAVIOLET = ("Lyalpha", "NV1240", "SiIV1397", "CIV1549", "HeII1640", "CIII]1908", "MgII2796")
-_IN_STARS, _BROAD_IN_QUASARS = np.isin(NAMES, _HYDROGEN), np.isin(NAMES, _HYDROGEN + _ULTRAVIOLET)
-_IN_QUASARS = _BROAD_IN_QUASARS | (np.char.startswith(NAMES, "[") & (RATIOS.max(0) > 0.05))
-_CAN_LEAD, _IS_LYALPHA = np.isin(NAMES, LEADERS), np.isin(NAMES, "Lyalpha")
-_IS_STRONG = _CAN_LEAD | (RATIOS.max(0) > 0.25)
 _WIDTHS, _BROAD_WIDTHS = np.geomspace(40, 1100, 10), np.geomspace(1100, 11000, 8)  # FWHM in km/s
 _OFFSETS = np.array([0, -0.6, 0.6, -1.3, 1.3, -2.5, 2.5])  # errors of the redshift
 _CONTINUUM_KMS = 3000  # σ
@@ -39,44 +36,55 @@ class OwnLines(NamedTuple):
     level: np.ndarray  # the continuum, without absorption lines
     starlight: np.ndarray  # their factor on it
     lines: np.ndarray  # the model of the emission
+    expected: dict[str, tuple[Fit, float]]  # each line that the redshift puts in the band, with its S/N
+
+    def doubtful(self, has_templates: bool) -> np.ndarray:
+        """By how much the continuum under a line may be wrong."""
+        return self.level.clip(0) * (_MISFIT * abs(1 - self.starlight) + _CONTINUUM_ERRORS[has_templates])
 
 
-def own_lines(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, found: Classified) -> OwnLines:
+def own_lines(
+    noise: OpticalNoise, prior: Prior, flux: np.ndarray, weights: np.ndarray, found: Classified
+) -> OwnLines:
     """Fit every line of a likely redshift at once, on the starlight of the best templates.
 
     Without such a redshift, only a broad line is fitted: the search for narrow ones would lose its flux.
     """
-    sampling, best, planes = noise.sampling, found.solutions[0], np.full(len(NAMES), np.nan)
-    is_named, forms, kms = bool(best.probability >= NAMED), OWN_FORMS.copy(), abs(sampling.kms)
+    sampling, best, planes = noise.sampling, found.solutions[0], np.full(len(prior.names), np.nan)
+    is_named, forms, kms = bool(best.probability >= NAMED), prior.forms.copy(), abs(sampling.kms)
+    can_lead, is_lyman, usual = prior.among(prior.leaders), prior.among("Lyalpha"), prior.ratios.max(0)
     if is_named:
-        kinds = {"star": _IN_STARS, "quasar": _IN_QUASARS}.get(best.kind, True)
-        broad = _BROAD_IN_QUASARS & (best.kind == "quasar")
-        forms[_IS_LYALPHA & ~broad] = SKEWED
-        stretch = (1 + best.redshift) * (1 + (_IS_LYALPHA & ~broad) * LYALPHA_SHIFT_KMS / C_KMS)
-        planes = np.where(kinds, sampling.plane(RESTS * stretch), np.nan)
+        broad = prior.among(_HYDROGEN + _ULTRAVIOLET) & (best.kind == "quasar")
+        in_quasars = broad | (np.char.startswith(prior.names, "[") & (usual > 0.05))
+        kinds = {"star": prior.among(_HYDROGEN), "quasar": in_quasars}.get(best.kind, True)
+        kinds |= prior.among([line.name for line in prior.listed])
+        forms[is_lyman & ~broad] = SKEWED
+        stretch = (1 + best.redshift) * (1 + (is_lyman & ~broad) * LYALPHA_SHIFT_KMS / C_KMS)
+        planes = np.where(kinds, sampling.plane(prior.rests * stretch), np.nan)
     else:
-        planes[0], broad = found.broad_line, _IS_LYALPHA
+        planes[0], broad = found.broad_line, is_lyman
     starlight = found.starlight if is_named else np.ones(len(flux))
     inside = np.flatnonzero(np.isfinite(planes))
     at = planes[inside].round().astype(int)
     velocity = (np.arange(len(flux)) - planes[inside, None]) * sampling.kms[at, None]
     reach = np.where(broad, 6000, 1100)[inside] + sampling.lsf_kms[at]
-    is_free = (abs(velocity) > reach[:, None])[(broad | (RATIOS.max(0) > 0.03))[inside]].all(0)
+    is_free = (abs(velocity) > reach[:, None])[(broad | (usual > 0.03))[inside]].all(0)
     sigma = (SMOOTH_KMS if broad[inside].any() else _CONTINUUM_KMS) / np.median(kms)
     level = smooth(flux / starlight, weights * starlight**2 * (is_free + 1e-4), sigma)
-    residual, nothing = flux - level * starlight, OwnLines(None, 0, level, starlight, 0 * flux)
-    if not (_CAN_LEAD | broad)[inside].any():
+    residual, nothing = flux - level * starlight, OwnLines(None, 0, level, starlight, 0 * flux, {})
+    if not len(inside):
         return nothing
 
     def profiles(rows: np.ndarray, offset: float, widths: np.ndarray) -> np.ndarray:
         shapes = zip(
             velocity[rows] - offset, widths, sampling.lsf_kms[at[rows]], forms[inside[rows]], strict=True
         )
-        return np.array([line_profile(*shape, tuple(form)) for *shape, form in shapes]) * kms[at[rows], None]
+        drawn = [line_profile(*shape, tuple(form)) for *shape, form in shapes]
+        return np.reshape(drawn, (-1, len(flux))) * kms[at[rows], None]
 
     def gain(offset: float, narrow: float, wide: float) -> float:
         """In χ², of the strong lines together."""
-        rows = np.flatnonzero((broad | _IS_STRONG)[inside])
+        rows = np.flatnonzero((broad | can_lead | (usual > 0.25))[inside])
         design = profiles(rows, offset, np.where(broad[inside[rows]], wide, narrow))
         sums, gram = design @ (weights * residual), (design * weights) @ design.T
         fluxes = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-12), sums).clip(0)
@@ -97,23 +105,28 @@ def own_lines(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, found:
     widths = np.where(broad, wide, narrow)
     planes[inside] = np.clip(planes[inside] + offset / sampling.kms[at], 0, len(flux) - 1)
     design = profiles(np.arange(len(inside)), offset, widths[inside])
-    fluxes, errors = np.full((2, len(NAMES)), np.nan)
-    doubtful = level.clip(0) * (_MISFIT * abs(1 - starlight) + _CONTINUUM_ERRORS[is_named])
-    fluxes[inside], errors[inside] = _solve(noise, design, residual, weights, doubtful)
+    fluxes, errors = np.full((2, len(planes)), np.nan)
+    doubtful = nothing.doubtful(is_named)
+    fluxes[inside], errors[inside] = solve_fluxes(noise, design, residual, weights, doubtful)
     snr, model = fluxes / errors, np.nan_to_num(fluxes[inside]).clip(0) @ design
-    leader = int(np.argmax(np.nan_to_num(snr) * (_CAN_LEAD | broad)))
-    if not snr[leader] > (MEASURABLE + 0.5 if is_named else _SURE_SNR):
-        return nothing
+    expected = {
+        prior.names[k] * int(is_named): (Fit(planes[k], widths[k], tuple(forms[k]), fluxes[k]), snr[k])
+        for k in np.flatnonzero(np.isfinite(snr))
+    }
+    leader = int(np.argmax(leading := np.nan_to_num(snr) * (can_lead | broad)))
+    if not leading[leader] > (MEASURABLE + 0.5 if is_named else _SURE_SNR):
+        return nothing._replace(expected=expected if is_named else {})
     fit = Fit(planes[leader], widths[leader], tuple(forms[leader]) if is_named else PLAIN, fluxes[leader])
-    strongest, snr[leader], shares = float(snr[leader]), np.nan, np.array(list(KINDS.values()))
-    usual = weigh_ratios(NAMES[leader], fit.flux, strongest, snr, errors, shares * (RATIOS[:, leader] > 0))[1]
-    measurable = np.maximum(usual, special.expit(2 * (np.nan_to_num(snr) - _SURE_SNR)))
-    name, arrays = NAMES[leader] * int(is_named), (widths, planes, fluxes, snr, measurable)
+    strongest, snr[leader], shares = float(snr[leader]), np.nan, np.array(list(prior.kinds.values()))
+    shares *= prior.ratios[:, leader] > 0
+    by_ratios = weigh_ratios(prior, prior.names[leader], fit.flux, strongest, snr, errors, shares)[1]
+    measurable = np.maximum(by_ratios, special.expit(2 * (np.nan_to_num(snr) - _SURE_SNR)))
+    name, arrays = prior.names[leader] * int(is_named), (widths, planes, fluxes, snr, measurable)
     identity = Identity(0, name, best.probability, np.inf, fit, fit, {}, *arrays)
-    return OwnLines(identity, strongest, level, starlight, model)
+    return OwnLines(identity, strongest, level, starlight, model, expected)
 
 
-def _solve(
+def solve_fluxes(
     noise: OpticalNoise, design: np.ndarray, residual: np.ndarray, weights: np.ndarray, doubtful: np.ndarray
 ) -> np.ndarray:
     """The lines' fluxes, with errors that allow for the misfit around them and a `doubtful` continuum."""
@@ -138,7 +151,7 @@ def _filtered(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.nda
 
 def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own: OwnLines) -> np.ndarray:
     """The S/N that a further line would have at each plane, beside the continuum and the object's own."""
-    left, valid = (flux - own.lines) / own.starlight - own.level, np.flatnonzero(weights)
+    left, valid = (flux - own.lines) / own.starlight, np.flatnonzero(weights)
     window = 2 * round(3000 / np.median(abs(noise.sampling.kms))) + 5
     # A line stands above the light on both of its sides, and a break does not.
     middle = ndimage.median_filter(left[valid], window, mode="mirror")

@@ -17,7 +17,7 @@ KINDS = {
     "LAE": 2.0,
     "quasar": 0.03,
 }
-_IS_OPTICAL = np.arange(len(KINDS)) < 5
+ULTRAVIOLET_KINDS = ("LAE", "quasar")
 _FLUXES = {
     "Lyalpha": (0, 0, 0, 0, 0, 1, 1),
     "NV1240": (0, 0, 0, 0, 0, 0.003, 0.15),
@@ -113,7 +113,6 @@ NAMES = list(REST)
 RATIOS = np.array(
     [np.pad(np.array(_FLUXES[name], float), (0, len(KINDS) - len(_FLUXES[name]))) for name in NAMES]
 ).T
-_NUMBERS = RATIOS * (np.array(list(KINDS.values())) / RATIOS.max(1))[:, None]  # counts fall as 1 / flux
 # The lines that can be an object's most significant one.
 LEADERS = (
     *("Lyalpha", "CIV1549", "CIII]1908", "MgII2796", "[OII]3727", "Hgamma", "Hbeta"),
@@ -143,9 +142,9 @@ def scatter_dex(leader: str) -> np.ndarray:
     return scatter
 
 
-def abundance(leader: str, redshift: float) -> np.ndarray:
-    """For each kind, the relative number of emitters whose leader has a given flux at this redshift."""
+def density(redshift: float, is_ultraviolet: bool) -> float:
+    """The relative number of emitters of one flux at a redshift, for kinds that are seen by such lines."""
     decline = math.exp(-max(redshift - 3, 0) / 2.5)
-    nearby = decline * max(redshift, 0.002) / (abs(redshift) + 0.15) * (redshift > -0.002)
-    distant = decline * (redshift > 0.3) * (1 if redshift < 7 else 0.01)  # neutral gas hides Lyα
-    return _NUMBERS[:, NAMES.index(leader)] * np.where(_IS_OPTICAL, nearby, distant)
+    if is_ultraviolet:
+        return decline * (redshift > 0.3) * (1 if redshift < 7 else 0.01)  # neutral gas hides Lyα
+    return decline * max(redshift, 0.002) / (abs(redshift) + 0.15) * (redshift > -0.002)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cubeflow.core.line_list import REST, centroid_of, form_of
+from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, line_profile
-from cubeflow.optical.redshift.ratios import KINDS, LYALPHA_SHIFT_KMS, NAMES, RATIOS
+from cubeflow.optical.redshift.prior import Prior
+from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
 
 (LYALPHA,), _LYMAN_LIMIT = REST["Lyalpha"], 911.8
 # Equivalent widths in Å, by wavelength. Outflowing gas absorbs the ultraviolet light of young stars.
@@ -126,15 +127,17 @@ def winds(wavelength: np.ndarray) -> np.ndarray:
     return np.exp(-np.array(troughs))
 
 
-def nebula(wavelength: np.ndarray, kind: str, fwhm: float, lsf: float) -> np.ndarray:
-    """The emission lines of one of the `KINDS` of galaxy, with a peak near 1. Widths are in km/s."""
+def nebula(wavelength: np.ndarray, prior: Prior, kind: str, fwhm: float, lsf: float) -> np.ndarray:
+    """The emission lines of one of the `prior.kinds` of galaxy, with a peak near 1. Widths are in km/s."""
     velocity, total = C_KMS * np.log(wavelength), np.zeros(len(wavelength))
-    for name, flux in zip(NAMES, RATIOS[list(KINDS).index(kind)], strict=True):
-        at, is_lyman = centroid_of(name), name == "Lyalpha"
+    for name, at, flux in zip(
+        prior.names, prior.rests, prior.ratios[list(prior.kinds).index(kind)], strict=True
+    ):
+        is_lyman = name == "Lyalpha"
         # Beyond CIII], the few lines that are listed for a Lyα emitter would fit any lone line.
         if flux and wavelength[0] < at < min(wavelength[-1], 2000 if kind == "LAE" else np.inf):
             at *= 1 + is_lyman * LYALPHA_SHIFT_KMS / C_KMS
-            _add_line(total, velocity, at, flux, float(fwhm), lsf, SKEWED if is_lyman else form_of(name))
+            _add_line(total, velocity, at, flux, float(fwhm), lsf, SKEWED if is_lyman else prior.form(name))
     return total / (total.max() or 1)
 
 

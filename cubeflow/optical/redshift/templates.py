@@ -4,7 +4,7 @@ All lie on one grid in log wavelength, on which a redshift is a shift. Pixel i i
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.redshift import rest_spectra as rest
 from cubeflow.optical.redshift.blend import BROAD, NARROW
+from cubeflow.optical.redshift.prior import USUAL, Prior
 
 SMOOTH_KMS = 9000  # σ; anything broader is left to dust, to the calibration and to the seeing
 # The prior probabilities. The rest is for a spectrum without features.
@@ -66,6 +67,14 @@ class Family:
     tied: int
     starlight: np.ndarray  # the tied templates without their emission lines
     is_broad: bool  # whether its lines are
+
+    def within(self, low: float, high: float) -> "Family | None":
+        """The same for the shifts between these alone, or None if it has none."""
+        if not len(kept := np.flatnonzero((low <= self.shifts) & (self.shifts <= high))):
+            return None
+        pixels = slice(kept[0], self.templates.shape[1] - (len(self.shifts) - 1 - kept[-1]))
+        part = replace(self, templates=self.templates[:, pixels], starlight=self.starlight[:, pixels])
+        return replace(part, shifts=self.shifts[kept], log_prior=self.log_prior[kept])
 
     @cached_property
     def length(self) -> int:
@@ -140,11 +149,14 @@ def _blur(grid: Grid, spectra: np.ndarray, fwhm: float) -> list[np.ndarray]:
     return list(ndimage.gaussian_filter1d(spectra, sigma, mode="nearest"))
 
 
-def _galaxies(grid: Grid, redshift: float, fwhm: int, wavelength: np.ndarray) -> tuple[list, list, list]:
+def _galaxies(
+    grid: Grid, prior: Prior, redshift: float, fwhm: int, wavelength: np.ndarray
+) -> tuple[list, list, list]:
     stars = _blur(grid, rest.populations(wavelength), fwhm)[: 4 if redshift < 3 else 1]
     stars += _blur(grid, rest.strong_lines(wavelength)[None], 0) if wavelength[-1] > 4000 else []
     gas = [each for each in _GALAXIES[fwhm] if each[0] == "LAE" or wavelength[-1] > 3000]
-    lines = [_without_level(grid, rest.nebula(wavelength, kind, w, grid.lsf), w) for kind, w in gas]
+    gas += [("listed", fwhm)] if prior.added else []
+    lines = [_without_level(grid, rest.nebula(wavelength, prior, kind, w, grid.lsf), w) for kind, w in gas]
     return [each * rest.forest(wavelength, redshift) for each in stars], stars, lines
 
 
@@ -152,7 +164,7 @@ def _quasars(grid: Grid, redshift: float, wavelength: np.ndarray) -> tuple[list,
     nuclei = _blur(grid, rest.quasars(wavelength) * rest.forest(wavelength, redshift), 0)
     nuclei += list(nuclei[2] * rest.winds(wavelength)) if wavelength[0] < 1200 and redshift > 1 else []
     hosts = _blur(grid, rest.populations(wavelength)[1::2], NARROW)[: 2 * (redshift < 1)]
-    lines = [rest.nebula(wavelength, kind, NARROW, grid.lsf) for kind in ("Seyfert", "metal-rich")]
+    lines = [rest.nebula(wavelength, USUAL, kind, NARROW, grid.lsf) for kind in ("Seyfert", "metal-rich")]
     return (
         nuclei + hosts,
         [np.ones(len(wavelength))] * len(nuclei) + hosts,
@@ -187,7 +199,7 @@ def _unknown(grid: Grid) -> Iterator[Family]:
 
 
 @lru_cache(maxsize=2)
-def families(grid: Grid) -> list[Family]:
+def families(grid: Grid, prior: Prior) -> list[Family]:
     """Every hypothesis but that of a spectrum without features."""
 
     def stars(redshift: np.ndarray) -> np.ndarray:
@@ -206,6 +218,7 @@ def families(grid: Grid) -> list[Family]:
         middle = min(sum(ends) / 2, 6)
         found.append(_family(grid, "quasar", ends, quasars, partial(_quasars, grid, middle), True))
         found += [
-            _family(grid, "galaxy", ends, galaxies, partial(_galaxies, grid, middle, w)) for w in _GALAXIES
+            _family(grid, "galaxy", ends, galaxies, partial(_galaxies, grid, prior, middle, w))
+            for w in _GALAXIES
         ]
     return found
