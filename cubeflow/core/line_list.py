@@ -139,8 +139,3 @@ def air_to_vacuum(wavelength: Any) -> np.ndarray:
     """In Å."""
     air = np.asarray(wavelength, float)
     return air * _refractive_index(air * _refractive_index(air))
-
-
-def typical_lsf(wavelength: Any) -> np.ndarray:
-    """The FWHM in Å of MUSE's line spread function, from Bacon et al. (2017)."""
-    return np.polyval([5.866e-8, -9.187e-4, 6.040], np.clip(wavelength, 4600, 9400))
