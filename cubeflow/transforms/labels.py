@@ -24,6 +24,11 @@ def label_cube(cube: Any, masks: Masks, ids: Any = None) -> xr.DataArray:
     masks : Masks
     ids : sequence of int, optional
         Show only the masks with these labels.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, of int32, on the grid of `cube`.
     """
     original, cube = cube, as_cube(cube)
     order = np.arange(len(masks.runs)) if ids is None else np.flatnonzero(np.isin(masks.source + 1, ids))

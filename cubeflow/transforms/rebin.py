@@ -29,6 +29,18 @@ def rebin(cube: Any, factors: PerAxis, *, tile: Any = None) -> xr.DataArray:
         Such as ``{"z": 4}``.
     tile : (z, y, x), optional
         Of the result.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, with the coordinates of the larger voxels.
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, _ = cubeflow.simulate_cube((22, 32, 32), 0)
+    >>> cubeflow.rebin(cube, {"z": 4}).shape
+    (5, 32, 32)
     """
     cube, factors = as_cube(cube), per_axis(factors, "factors", 1)
     shape = tuple(size // factor for size, factor in zip(cube.shape, factors, strict=True))

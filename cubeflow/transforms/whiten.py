@@ -37,6 +37,11 @@ def measure_planes(cube: Any, *, clip: float = 3.0, patch: int = _PATCH) -> xr.D
         Values further than this many σ from the mean are left out. At least 2.
     patch : int
         The side in pixels of the square that is read from each MUSE-sized field, of at most nine.
+
+    Returns
+    -------
+    xarray.Dataset
+        With `mean` and `sigma` along z.
     """
     cube = as_cube(cube)
     check_count(patch, "patch", 8, _PATCH)
@@ -57,6 +62,11 @@ def whiten(
     planes : xarray.Dataset, optional
         From `measure_planes`. Without it, they are measured each time that the result is computed.
     tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, in units of the deviation.
 
     Examples
     --------

@@ -117,6 +117,11 @@ def roc_summary(curves: Table, false_positive_rate: float = 0.1) -> Table:
     curves : astropy.table.Table
         From `roc_curves`.
     false_positive_rate : float
+
+    Returns
+    -------
+    astropy.table.Table
+        One row of `curves` for each curve.
     """
     if not isinstance(false_positive_rate, int | float) or not 0 <= false_positive_rate <= 1:
         raise CubeflowError(f"false_positive_rate must be from 0 to 1, not {false_positive_rate!r}")

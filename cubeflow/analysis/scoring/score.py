@@ -85,6 +85,13 @@ def score(
     Returns
     -------
     Score or LineScore
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> _, truth = cubeflow.simulate_cube(sources=4)
+    >>> cubeflow.score(truth[:3], truth, beam=7, rest_frequency="HI").value  # three perfect rows
+    3.0
     """
     if lists_lines(table := load(truth)):
         if any(option is not None for option in (beam, rest_frequency, band, flux_edges)):
