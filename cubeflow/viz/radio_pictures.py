@@ -13,10 +13,11 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
+from cubeflow.detection.moment_sums import FLUX, VARIANCE
 from cubeflow.radio.products.calibration import Calibration
 from cubeflow.radio.products.detection import Detection
 from cubeflow.radio.products.maker import Patch, RadioProductMaker, patch_of
-from cubeflow.radio.products.moment_maps import FLUX, VARIANCE, shrink
+from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
@@ -113,8 +114,8 @@ def draw_source(figure: Figure, source: Detection) -> None:
         )
 
     panel = sky_panel(figure, grid[0, 1], source.wcs, f"Moment 1, above {_SECURE_SNR}σ")
-    order = np.argsort(own.values)
-    field = np.interp(maps["moment1"], own.values[order], axis.values[order])
+    order = np.argsort(speeds := calibration.moment_axis.values)
+    field = np.interp(maps["moment1"], speeds[order], axis.values[order])
     field[~(maps["moment0"] > _SECURE_SNR * maps["moment0_err"])] = np.nan
     low, high = np.nanpercentile(field, [2, 98]) if np.isfinite(field).any() else band
     _show(panel, field, axis.label, cmap="coolwarm", vmin=low, vmax=high)
