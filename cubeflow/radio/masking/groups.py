@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.mask_runs import LEFT, RIGHT, Y, bounds, paint
+from cubeflow.core.numerics.union_find import root_of
 from cubeflow.radio.masking.tuning import TUNING
 
 # In a group's cutout; a larger mask is binned. It is fixed, so that no row depends on the memory at hand.
@@ -36,9 +35,7 @@ class Group(NamedTuple):
 def group_masks(runs: np.ndarray, masks: np.ndarray, shape: tuple[int, ...], cell_kms: float) -> list[Group]:
     """Link masks that a disc's speed could part along the band, and their own size on the sky."""
     boxes = bounds(runs, masks)
-    labels = _neighbours(boxes, TUNING.widest_gap_kms / cell_kms)
-    crowded = np.diff(_united(boxes, labels), axis=1).prod((1, 2))[labels] > MOST_CELLS
-    labels = np.unique(np.where(crowded, -1 - np.arange(len(boxes)), labels), return_inverse=True)[1]
+    labels = _gathered(boxes, TUNING.widest_gap_kms / cell_kms)
     members = np.split(np.argsort(labels[masks], kind="stable"), np.cumsum(np.bincount(labels[masks]))[:-1])
     groups = []
     for corners, own in zip(_united(boxes, labels), members, strict=True):
@@ -48,19 +45,37 @@ def group_masks(runs: np.ndarray, masks: np.ndarray, shape: tuple[int, ...], cel
     return groups
 
 
-def _neighbours(boxes: np.ndarray, planes: float) -> np.ndarray:
-    """A label that linked boxes share. One that is too large for a group is linked to none."""
+def _gathered(boxes: np.ndarray, planes: float) -> np.ndarray:
+    """A label that linked boxes share.
+
+    In a crowded field the links would chain all masks together. So the closest come first, and a group
+    stops growing when it is as large as all that its largest member could reach.
+    """
+    sides = np.diff(boxes, axis=1)[:, 0]
+    extent = sides[:, 1:].mean(1)
+    reach = np.column_stack([np.full(len(boxes), planes), extent, extent])
+    room = np.minimum((sides + 2 * reach).prod(1), MOST_CELLS).tolist()
+    parents, united = np.arange(len(boxes)), [Box.of(*each) for each in boxes]
+    for link in _links(boxes, reach):
+        first, second = sorted(root_of(parents, each) for each in link)
+        both, allowed = united[first].union(united[second]), max(room[first], room[second])
+        if both.size <= allowed:
+            parents[second], united[first], room[first] = first, both, allowed
+    return np.unique([root_of(parents, at) for at in range(len(boxes))], return_inverse=True)[1]
+
+
+def _links(boxes: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Rows of two boxes whose gap is within the `reach` of both, from the closest pair to the farthest."""
     centres, sides = boxes.mean(1), np.diff(boxes, axis=1)[:, 0]
-    extent, small = sides[:, 1:].mean(1), sides.prod(1) <= MOST_CELLS
-    typical = np.array([planes, *[np.median(extent)] * 2])  # makes the three axes alike for the tree
-    reach = ((sides + np.column_stack([np.full(len(boxes), planes), extent, extent])) / typical).max(1)
-    near = KDTree(centres / typical).query_ball_point(centres / typical, reach * small, p=np.inf)
+    typical = np.median(reach, axis=0)  # makes the three axes alike for the tree
+    radii = ((sides + reach) / typical).max(1) * (sides.prod(1) <= MOST_CELLS)
+    near = KDTree(centres / typical).query_ball_point(centres / typical, radii, p=np.inf)
     first, second = np.repeat(np.arange(len(boxes)), list(map(len, near))), np.concatenate(near)
     gaps = abs(centres[first] - centres[second]) - (sides[first] + sides[second]) / 2
-    on_sky = np.hypot(*gaps[:, 1:].clip(0).T) <= np.minimum(extent[first], extent[second])
-    linked = on_sky & (gaps[:, 0] <= planes) & small[first] & small[second]
-    links = coo_array((linked[linked], (first[linked], second[linked])), (len(boxes),) * 2)
-    return connected_components(links, directed=False)[1]
+    gaps = gaps.clip(0) / np.minimum(reach[first], reach[second])
+    linked = (first != second) & (gaps[:, 0] <= 1) & (np.hypot(*gaps[:, 1:].T) <= 1)
+    distances = np.linalg.norm(gaps[linked], axis=1)
+    return np.column_stack([first, second])[linked][np.argsort(distances, kind="stable")]
 
 
 def _united(boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:

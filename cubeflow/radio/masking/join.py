@@ -33,7 +33,7 @@ def log_odds(layers: Layers, features: np.ndarray) -> np.ndarray:
 
 def learnt_odds(pieces: Pieces) -> np.ndarray:
     """The log odds of one galaxy at each border."""
-    return log_odds(shipped_layers(), pair_features(pieces)) + TUNING.ragged_log_odds
+    return log_odds(shipped_layers(), pair_features(pieces))
 
 
 def join_pieces(pieces: Pieces, judge: Judge) -> tuple[Pieces, np.ndarray, np.ndarray]:

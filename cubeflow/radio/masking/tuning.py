@@ -22,8 +22,6 @@ class Tuning(NamedTuple):
     widest_margin: float = 6  # beams; it bounds the memory and the noise of a field-filling mask's margin
     # From the fastest discs, which turn at about 300 km/s.
     widest_gap_kms: float = 600  # between two horns
-    # Set by hand. Observed discs are more ragged than the simulated ones from which the odds were learnt.
-    ragged_log_odds: float = 2  # added in favour of one galaxy
     # Assumed of a catalogue of positions.
     counterpart_odds: float = 100  # that an entry at the very centre of a galaxy's emission is that galaxy
     counterpart_offset: float = 0.5  # its typical offset on the sky, in σ of the emission

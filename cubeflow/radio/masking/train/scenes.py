@@ -25,11 +25,14 @@ class Field:
     """A random telescope's `cube` of unit `noise`, with each voxel's `light` and its `owner`."""
 
     def __init__(self, seed: int, stacked: bool = False) -> None:
-        """A `stacked` field has small galaxies whose companions are all hard to tell from a second horn."""
+        """A `stacked` field has small galaxies whose companions are all hard to tell from a second horn.
+
+        Such pairs are rare on the sky, so they are bright here: a faint one would only teach doubt of horns.
+        """
         self._stacked = stacked
         self.rng = rng = np.random.default_rng(seed)
         self.kms, ratio = (
-            self.spread(3, 30) if rng.random() < 0.85 else self.spread(25, 60),
+            self.spread(3, 30) if rng.random() < 0.8 else self.spread(25, 60),
             self.spread(1, 2),
         )
         self.beam = rng.uniform(2.1, 3.6) * ratio**0.3
@@ -75,6 +78,7 @@ class Field:
             self.spread(5, 40)
             * max(radius / self.beam / 2, 1)
             * (1 if rng.random() < 0.7 else self.spread(1, 20))
+            * (2.5 if self._stacked else 1)
         )
         centre = rng.uniform(0.03, 0.97, 3) * _SHAPE
         members = [(centre, radius, speed, snr)]
@@ -89,7 +93,7 @@ class Field:
             turning = speed * mass**0.25 * np.exp(rng.normal(0, 0.25))
             members.append((centre + shift, size, turning, max(snr * mass**0.7, self.spread(5, 14))))
         places = np.array([member[0] for member in members])
-        reach = np.array([(speed + 40) / self.kms + 2, *[1.4 * radius + 3 * self.beam] * 2])
+        reach = np.array([(1.3 * speed + 40) / self.kms + 2, *[1.4 * radius + 3 * self.beam] * 2])
         room = np.array([places.min(0) - reach, places.max(0) + reach])
         if ((room[0] < self._taken[:, 1]) & (room[1] > self._taken[:, 0])).all(1).any():
             return
@@ -102,10 +106,13 @@ class Field:
 
     def _disc(self, centre: np.ndarray, radius: float, speed: float) -> np.ndarray:
         """From smooth to ragged: rings, bright centres, warps, arms, clumps and lopsided discs."""
-        rng, disc, ragged = self.rng, np.zeros(1, DISC), self.rng.uniform(0.2, 1.8)
+        rng, disc, ragged = self.rng, np.zeros(1, DISC), self.rng.uniform(0.2, 2.2)
         disc["z"], disc["y"], disc["x"] = centre
         disc["total"], disc["radius"], disc["speed"] = 1, radius, speed / self.kms
         disc["dispersion"] = (self.spread(4, 15) + speed * rng.exponential(0.03)) / self.kms
+        if rng.random() < (0.4 if self.kms > 20 else 0.05):  # turbulence makes the line a Gaussian
+            disc["dispersion"] += disc["speed"] * rng.uniform(0.3, 1.2)
+            disc["speed"] *= rng.random()
         disc["inclination"], disc["pa"] = np.arccos(rng.random()), rng.uniform(0, 2 * np.pi)
         disc["rise"], disc["thickness"] = self.spread(0.02, 0.7), rng.uniform(0.02, 0.15)
         disc["peak"], disc["contrast"] = max(rng.uniform(-0.3, 0.7), 0), self.spread(1.1, 3.5)
@@ -132,7 +139,7 @@ class Field:
 
     def _add_galaxy(self, centre: np.ndarray, radius: float, speed: float, snr: float) -> None:
         rng, discs = self.rng, self._disc(centre, radius, speed)
-        discs = np.concatenate([discs, self._tail(discs)]) if rng.random() < 0.15 else discs
+        discs = np.concatenate([discs, self._tail(discs)]) if rng.random() < 0.25 else discs
         lights = DiscLight(discs, self._response)
         box = Box.of(lights.bounds[:, 0].min(0), lights.bounds[:, 1].max(0)).clip(Box.whole(_SHAPE))
         light = np.zeros(box.shape, "float32")
