@@ -26,26 +26,35 @@ def reliability(
     predicted: np.ndarray,
     prior: np.ndarray,
     slope: float = 1.5,
+    *,
+    slope_weight: float = np.inf,
+    mirrored: bool = False,
 ) -> np.ndarray:
-    """The probability that each positive peak is a source; 0 for the negative ones.
+    """The probability that each positive peak is a source.
 
     `template` indexes two (size, width) tables: the `predicted` number of noise peaks of one sign,
     and the `prior` share of sources. Their counts fall with `slope`, which is 1.5 if they fill space evenly.
+    That slope counts for `slope_weight` sources against the one that the peaks show.
+    A negative peak gets 0 or, if `mirrored`, what a positive one just like it would get.
     """
     size, width = template
     negative, positive = (snr < -threshold) & (snr > -_ABSORPTION), snr > 0
     counts = _noise_counts(-snr[negative], (size[negative], width[negative]), threshold, predicted)
-    strength, index = snr[positive], (size[positive], width[positive])
+    rated = positive | (negative & mirrored)
+    strength, index, is_positive = abs(snr[rated]), (size[rated], width[rated]), positive[rated]
     noise = (counts[:, *index] * _noise_tails(np.maximum(strength, threshold), threshold)).sum(0)
-    source = slope / threshold * (np.maximum(strength, threshold) / threshold) ** -(slope + 1)
-    source = source * np.exp(threshold * np.minimum(strength - threshold, 0))
-    real = np.zeros(len(strength))
+    above = np.log(np.maximum(strength / threshold, 1))
+    taper = np.exp(threshold * np.minimum(strength - threshold, 0))  # of a peak that was measured again
+    chance = np.zeros(len(strength))
     for _ in range(_ROUNDS):
+        real = chance * is_positive
+        fitted = (1 + real.sum() / slope_weight) / (1 / slope + real @ above / slope_weight)
+        source = fitted / threshold * np.exp(-(fitted + 1) * above) * taper
         others = _PRIOR_SOURCES + np.maximum(real.sum() - real, 0)  # a peak may not vouch for itself
         expected = others * _shares(index, real * (strength < _MARGINAL), prior, 15)[index] * source
-        real = expected / (expected + noise)
+        chance = expected / (expected + noise)
     result = np.zeros(len(snr))
-    result[positive] = real
+    result[rated] = chance
     return result
 
 

@@ -18,10 +18,10 @@ from cubeflow.radio.masking.groups import Group
 from cubeflow.radio.masking.join import join_pieces, learnt_odds
 from cubeflow.radio.masking.models import Gaussian, bridge, outskirts, share_cells
 from cubeflow.radio.masking.pieces import cut_into_pieces
+from cubeflow.radio.matched.bank import PEAK
 from cubeflow.radio.matched.grid import Grid
 from cubeflow.radio.noise.model import beam_pixels
 
-PEAK = ("z", "y", "x", "snr", "size", "width")
 _LAST_COLUMN = np.array([0, 0, 0, 0, 1], "int32")
 
 

@@ -12,10 +12,11 @@ from cubeflow.core.mask_runs import RIGHT, Y, Z, add_margins, labels_at, make_di
 from cubeflow.core.masks import Masks
 from cubeflow.detection.sky_filters import SIZES
 from cubeflow.radio.masking.counterparts import listed_positions
-from cubeflow.radio.masking.deblend import PEAK, Deblender, Galaxies
+from cubeflow.radio.masking.deblend import Deblender, Galaxies
 from cubeflow.radio.masking.emission import connected_emission
 from cubeflow.radio.masking.groups import group_masks
 from cubeflow.radio.masking.tuning import TUNING
+from cubeflow.radio.matched.bank import PEAK
 from cubeflow.radio.matched.grid import Grid, search_factors
 from cubeflow.radio.noise.model import Noise, beam_pixels, require_radio
 

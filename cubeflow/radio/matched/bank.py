@@ -18,6 +18,7 @@ from cubeflow.radio.noise.model import Noise
 PLAIN_SHARE = 0.5  # of a peak's strength that plain smoothing must confirm; the filter's ringing fails
 # The columns of a row of peaks: the template's first cell, its width's index, its S/N, its size's index.
 Z, Y, X, WIDTH, SNR, SIZE = range(6)
+PEAK = ("z", "y", "x", "snr", "size", "width")  # the columns of their table
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,12 @@ from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.detection.peak_odds import gaussian_peaks, reliability
-from cubeflow.radio.matched.sidelobes import sidelobe_chances
+from cubeflow.radio.matched.bank import PEAK
+from cubeflow.radio.matched.sidelobes import BEYOND_NOISE, sidelobe_chances
 
 _TYPICAL_KMS, _WIDTH_DEX = 150, 0.5  # a broad prior on galaxies' widths
+_SLOPE_WEIGHT = 10  # sources; a nearby group or a deep field has other counts than an evenly filled space
+_NOISE_PEAKS = 300  # enough to give the classifier's zero point to a tenth
 
 
 def estimate_reliability(peaks: Table) -> Table:
@@ -20,6 +23,12 @@ def estimate_reliability(peaks: Table) -> Table:
     ----------
     peaks : astropy.table.Table
         From `find_peaks`.
+
+    Returns
+    -------
+    astropy.table.Table
+        Its `meta["noise_peaks"]` holds the faint negative peaks that are most like sources, against which
+        `classify_peaks` calibrates itself.
     """
     meta = peaks.meta
     if "searched_voxels" not in meta:
@@ -32,10 +41,14 @@ def estimate_reliability(peaks: Table) -> Table:
         np.exp(-0.5 * (np.log10(widths * meta["channel_kms"] / _TYPICAL_KMS) / _WIDTH_DEX) ** 2) + 1e-3
     )
     result = peaks.copy()
+    prior = np.outer(sizes**-2.0, widths_prior)
     result["reliability"] = reliability(
-        snr, template, meta["threshold"], predicted, np.outer(sizes**-2.0, widths_prior)
+        snr, template, meta["threshold"], predicted, prior, slope_weight=_SLOPE_WEIGHT, mirrored=True
     )
     result["reliability"] *= 1 - sidelobe_chances(peaks, sizes[0])
+    faint = result[(snr < 0) & (snr > -BEYOND_NOISE)]
+    faint = faint[np.argsort(-faint["reliability"], kind="stable")[:_NOISE_PEAKS]]
+    result.meta["noise_peaks"] = np.column_stack([np.asarray(faint[name], float) for name in PEAK])
     return result[snr > 0]
 
 

@@ -9,15 +9,16 @@ from scipy import special
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
+from cubeflow.radio.matched.bank import PEAK
 from cubeflow.radio.networks import runtime as onnx
 from cubeflow.radio.networks.cutouts import Cutouts, CutoutSampler, unsuitable
 from cubeflow.radio.networks.interface import ANGLE_BINS, KMS_UNIT, TARGETS
 from cubeflow.radio.networks.model_files import Models, load_model
 from cubeflow.radio.noise.model import Noise, require_radio
 
-# Training offsets the odds of crowded fields, which run higher than a search's. This restores the
-# calibration on simulated skies and telescopes that took no part in it.
-_SPARSE_FIELD = 0.8
+# The classifier's zero point, tuned by `tests/benchmarks/accuracy.py`, and the peaks that it counts for.
+_ZERO_POINT, _ZERO_POINT_WEIGHT = 0.8, 20
+_MOST_FOR_NOISE = 3.0  # in log odds; a negative peak that looks still more like a source may be absorption
 _MOST_EVIDENCE = 8.0  # in log odds; a strong peak stays, however strange it looks
 
 
@@ -39,10 +40,27 @@ def classify_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = No
         The peaks, with `evidence`, the log odds that the classifier added to `reliability`.
     """
     peaks = peaks.copy()
-    outputs = _predict("classifier", models, cube, peaks, noise)[1]
-    peaks["evidence"] = np.clip(np.nan_to_num(outputs[:, 0] + _SPARSE_FIELD), -_MOST_EVIDENCE, _MOST_EVIDENCE)
+    evidence = _predict("classifier", models, cube, peaks, noise)[1][:, 0]
+    evidence = evidence + _zero_point(models, cube, peaks, noise)
+    peaks["evidence"] = np.clip(np.nan_to_num(evidence), -_MOST_EVIDENCE, _MOST_EVIDENCE)
     peaks["reliability"] = with_evidence(peaks["reliability"], peaks["evidence"])
     return peaks
+
+
+def _zero_point(models: Models, cube: Any, peaks: Table, noise: Noise) -> float:
+    """What makes the classifier's outputs the logarithms of likelihood ratios in this cube's own noise.
+
+    Over noise, any likelihood ratio has a mean of 1. Negative peaks, turned over, are such noise.
+    Much of that mean comes from peaks too rare to be in a sample, so only a mean above 1 is believed.
+    """
+    if not len(peaks) or not len(rows := peaks.meta.get("noise_peaks", ())):
+        return _ZERO_POINT
+    negative = Table(rows, names=PEAK)
+    negative["snr"], negative["reliability"] = -negative["snr"], 0.0
+    outputs = _predict("classifier", models, cube, negative, noise, sign=-1)[1][:, 0]
+    ratios = np.exp(np.minimum(outputs[np.isfinite(outputs)] + _ZERO_POINT, _MOST_FOR_NOISE))
+    mean = (ratios.sum() + _ZERO_POINT_WEIGHT) / (len(ratios) + _ZERO_POINT_WEIGHT)
+    return _ZERO_POINT - np.log(max(mean, 1))
 
 
 def with_evidence(reliability: Any, evidence: Any) -> np.ndarray:
@@ -92,9 +110,9 @@ def regress_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = Non
 
 
 def _predict(
-    kind: str, models: Models, cube: Any, peaks: Table, noise: Noise
+    kind: str, models: Models, cube: Any, peaks: Table, noise: Noise, sign: int = 1
 ) -> tuple[CutoutSampler, np.ndarray]:
-    """Each peak's outputs, followed by its flux unit."""
+    """Each peak's outputs, followed by its flux unit. The cube is multiplied by `sign`."""
     require_radio(cube, noise)
     if missing := {"x", "y", "z", "snr", "size", "width", "reliability"} - set(peaks.colnames):
         raise CubeflowError(f"peaks lacks the columns {sorted(missing)}: use those of estimate_reliability")
@@ -105,11 +123,14 @@ def _predict(
     sampler = CutoutSampler.of(geometry, noise)
     if not len(peaks):
         return sampler, np.zeros((0, 2))
-    results, order = sampler.apply(kind, cube, noise, peaks, partial(_run, model), coarse=kind == "regressor")
+    results, order = sampler.apply(
+        kind, cube, noise, peaks, partial(_run, model, sign), coarse=kind == "regressor"
+    )
     return sampler, np.concatenate(results)[np.argsort(order)]
 
 
-def _run(model: bytes, cutouts: Cutouts) -> np.ndarray:
+def _run(model: bytes, sign: int, cutouts: Cutouts) -> np.ndarray:
+    cutouts.fine[:, 0] *= sign
     return np.column_stack([onnx.run(model, cutouts._asdict()), cutouts.flux_unit])
 
 
