@@ -19,9 +19,9 @@ class Flag(IntFlag):
     CONTINUUM = 8  # a continuum baseline was subtracted under the mask
     UNRESOLVED = 16  # the size is within two errors of zero, so the data say little of the shape
     PRIOR_SIZE = 32  # the regressor's `hi_size` is mostly what it learnt to expect
-    PRIOR_WIDTH = 64  # likewise `w20`
-    PRIOR_INCLINATION = 128
-    PRIOR_PA = 256
+    PRIOR_WIDTH = 64  # the regressor's `w20` is mostly what it learnt to expect
+    PRIOR_INCLINATION = 128  # the regressor's `inclination` is mostly what it learnt to expect
+    PRIOR_PA = 256  # the regressor's `pa` is mostly what it learnt to expect
     OUT_OF_RANGE = 512  # the cube or the source is unlike the regressor's training, so the mask measured it
     BLENDED = 1024  # its emission touches another source's, and deblending divided the two
     ABSORPTION = 2048  # an absorption line lies against it, and lowers its flux

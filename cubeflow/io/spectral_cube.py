@@ -23,6 +23,11 @@ def from_spectral_cube(cube: Any) -> xr.DataArray:
     ----------
     cube : spectral_cube.SpectralCube
         Of any kind, with or without Dask.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, with the dimensions (z, y, x).
     """
     if not hasattr(cube, "unmasked_data") or len(cube.shape) != 3:
         raise CubeflowError(f"a SpectralCube is needed, not {type(cube).__name__}")

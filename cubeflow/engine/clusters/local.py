@@ -36,6 +36,11 @@ def local_cluster(workers: int | None = None) -> Iterator["Client"]:
     workers : int, optional
         The number of threads; by default one for each core.
 
+    Yields
+    ------
+    distributed.Client
+        Searches use it until the `with` block ends.
+
     Examples
     --------
     >>> with local_cluster(workers=2) as client:

@@ -11,6 +11,7 @@ from cubeflow.core.catalog import Flag
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.absorption.line_fit import SIGNIFICANT
+from cubeflow.radio.measure.flag_names import name_flags
 
 _WIDTHS = (1, 3, 9)  # channels
 _SLAB_VOXELS = 2**22
@@ -56,3 +57,4 @@ def link_to_galaxies(absorption: Table, catalog: Table) -> None:
             nearest = around[np.hypot(*(catalog[axis][around] - line[axis] for axis in "xy")).argmin()]
             line["source"] = catalog["id"][nearest]
             catalog["flag"][nearest] |= Flag.ABSORPTION
+    name_flags(catalog)

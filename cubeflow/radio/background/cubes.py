@@ -22,12 +22,30 @@ def subtract_background(cube: Any, noise: Noise, *, tile: Any = None) -> xr.Data
     noise : Noise
         From `measure_noise`. Its `notes` say what the background holds.
     tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, in the cube's unit.
     """
     return _lazy(_cleaned, cube, noise, tile)
 
 
 def background(cube: Any, noise: Noise, *, tile: Any = None) -> xr.DataArray:
-    """What `subtract_background` takes from each voxel, lazily. It takes the same arguments."""
+    """What `subtract_background` takes from each voxel, lazily.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : Noise
+        From `measure_noise`.
+    tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, in the cube's unit.
+    """
     return _lazy(_background, cube, noise, tile)
 
 

@@ -164,6 +164,11 @@ def joint_likelihood(cube: Any, null: NullHypothesis, *, window: int = 4, tile: 
         In channels of this cube, starting ``window // 2`` before each voxel.
     tile : (z, y, x), optional
 
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, on the grid of `cube`.
+
     Examples
     --------
     >>> import cubeflow
@@ -202,6 +207,11 @@ def likelihood_threshold(likelihood: Any, reject: float = 0.997) -> float:
         From `joint_likelihood`.
     reject : float
         Between 0 and 1.
+
+    Returns
+    -------
+    float
+        The threshold for `find_islands`.
     """
     if not isinstance(reject, float) or not 0 < reject < 1:
         raise CubeflowError(f"reject must lie between 0 and 1, not {reject!r}")

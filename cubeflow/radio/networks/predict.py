@@ -71,7 +71,14 @@ def with_evidence(reliability: Any, evidence: Any) -> np.ndarray:
 def regress_peaks(cube: Any, peaks: Table, noise: Noise, *, models: Models = None) -> Table:
     """Estimate the galaxy behind each peak. This reads cutouts only.
 
-    Takes the arguments of `classify_peaks`.
+    Parameters
+    ----------
+    cube : cube
+    peaks : astropy.table.Table
+        From `estimate_reliability` or `classify_peaks`.
+    noise : Noise
+    models : path, optional
+        A folder that `train` wrote; by default the shipped networks.
 
     Returns
     -------

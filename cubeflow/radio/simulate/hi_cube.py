@@ -65,6 +65,13 @@ def simulate_cube(
     cube : xarray.DataArray
     truth : astropy.table.Table
         The columns above, with `ra dec freq w20`, and `pair` if the population has pairs.
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, truth = cubeflow.simulate_cube((128, 64, 64), [{"x": 30, "y": 20, "flux": 300}], rms=1e-4)
+    >>> cube.shape, float(truth["flux"][0])
+    ((128, 64, 64), 300.0)
     """
     shape = check_tile(shape, "shape")
     if unknown := set(changes) - set(Instrument.names()):

@@ -64,6 +64,11 @@ def train_networks(
     overwrite : bool
     **overrides
         As for `open_cube`.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder of the models.
     """
     if missing := [name for name in ("torch", "onnx", "onnxscript") if find_spec(name) is None]:
         raise CubeflowError(f"training needs {', '.join(missing)}: install cubeflow with its extra [train]")
