@@ -65,6 +65,13 @@ def open_cube(
         Dimensions (z, y, x). `cube.cubeflow.wcs`, `.beam` and `.unit` follow slicing and binning.
         `wavelength` (Å), or `freq` (Hz) and `velocity` (km/s), are coordinates along z, for `sel`.
         An optical cube's variance is the lazy coordinate `variance`, and flagged voxels are NaN.
+
+    Examples
+    --------
+    >>> import cubeflow, numpy as np
+    >>> cube = cubeflow.open_cube(np.zeros((5, 20, 30)))  # or "cube.fits"
+    >>> dict(cube.sizes)
+    {'z': 5, 'y': 20, 'x': 30}
     """
     overrides = Overrides(hdu, stokes, override_cards(beam, seeing, rest_frequency, unit, cards, lsf))
     if hasattr(source, "unmasked_data"):

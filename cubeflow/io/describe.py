@@ -20,6 +20,18 @@ def describe(cube: Any, **overrides: Any) -> str:
     """Summarise a cube's axes, beam and units, with each assumption and its override.
 
     Takes the arguments of `open_cube`. The line `unusable` says why a search would refuse the header.
+
+    Parameters
+    ----------
+    cube : path, URL or cube
+        Anything that `open_cube` takes.
+    **overrides
+        As for `open_cube`.
+
+    Returns
+    -------
+    str
+        What `cubeflow info` prints.
     """
     opened = open_cube(cube, **overrides)
     try:

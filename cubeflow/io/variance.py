@@ -27,7 +27,7 @@ MISTAKEN = {
 }  # by the power that mends it
 _SAMPLES = {True: 1200, False: 9000}  # of a plane, with a variance and without
 _BANDS = 4  # of whole rows
-_SLAB = 256
+_SLAB, _RUN = 256, 64
 _SMOOTHED = 1.15  # spectral over spatial scatter, above which the cube counts as smoothed on the sky
 # The slope of log scatter against log σ is measured on planes whose log σ is this far from the median.
 _LEVERAGE, _FEWEST_PLANES = 0.1, 8
@@ -149,7 +149,7 @@ def _plane_levels(tops: np.ndarray, height: int, read: ReadBox, box: Box, _: Non
     block = np.concatenate([read(strip) for strip in strips], axis=2)
     given, block = (abs(block[0]) > 0).reshape(block.shape[1], -1), flagged(block)
     planes, flat = block.shape[1], block.reshape(*block.shape[:2], -1)
-    if not (steps := _curvature(block, 2).reshape(planes, -1)).size:
+    if not (steps := _curvature(_without_continuum(block), 2).reshape(planes, -1)).size:
         return np.zeros((len(PlaneNoise._fields), planes))
     stated, spectral, valid = np.ones((2, planes)), np.zeros(planes), np.isfinite(flat[0])
     if len(block) == 2:
@@ -160,6 +160,19 @@ def _plane_levels(tops: np.ndarray, height: int, read: ReadBox, box: Box, _: Non
     scatters = MAD_TO_SIGMA * np.array([first_axis_median(abs(steps).T), spectral])
     counts = np.isfinite(steps), given, valid, flat[0] < 0, valid & ~np.concatenate([valid[1:], valid[-1:]])
     return np.array([*scatters, *stated, first_axis_median(flat[0].T), *(each.sum(1) for each in counts)])
+
+
+def _without_continuum(block: np.ndarray) -> np.ndarray:
+    """Stars and galaxies that fill a field curve its rows, but alike in every plane."""
+    parts = np.array_split(np.arange(block.shape[1]), max(block.shape[1] // _RUN, 2))
+    if len(parts[-1]) < _RUN // 2:
+        return block
+    knots, middles = np.array([first_axis_median(block[0, at]) for at in parts]), [at.mean() for at in parts]
+    left = np.clip(np.searchsorted(middles, planes := np.arange(block.shape[1])) - 1, 0, len(parts) - 2)
+    share = ((planes - np.take(middles, left)) / np.diff(middles)[left]).astype("float32")[:, None, None]
+    residual = block.copy()
+    residual[0] -= np.nan_to_num(knots[left] + share * (knots[left + 1] - knots[left]))
+    return residual
 
 
 def _curvature(block: np.ndarray, axis: int) -> np.ndarray:

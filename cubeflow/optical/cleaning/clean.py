@@ -48,6 +48,11 @@ def remove_continuum(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.
     noise : OpticalNoise
         From `measure_noise`.
     tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, in the cube's unit.
     """
     return like(cube, lazy_product(as_cube(cube), noise, "lines", "continuum", tile))
 
@@ -56,7 +61,18 @@ def remove_sky(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataAr
     """Subtract the sky residuals that `measure_noise` found from an optical cube, lazily.
 
     They are an offset in each plane, and patterns of any shape that follow the sky lines.
-    Takes the arguments of `remove_continuum`.
+
+    Parameters
+    ----------
+    cube : cube
+    noise : OpticalNoise
+        From `measure_noise`.
+    tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, in the cube's unit.
     """
     check_noise(as_cube(cube), noise)
     return map_overlap(partial(_remove_sky, noise.sky), cube, with_origin=True, tile=tile)
@@ -100,7 +116,10 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
     continuum's knots and the planes' places among them.
     """
     check_noise(cube, noise)
-    data, variance = without_flaws(Voxels.of(cube.data), noise.fill, noise.spikes), variance_of(cube)
+    data, variance = (
+        without_flaws(Voxels.of(cube.data), noise.fill, noise.spikes, noise.dead),
+        variance_of(cube),
+    )
     others = []
     if variance is not None and noise.scale is not None and product != "lines":
         others = [raised(Voxels.of(variance.data), noise.power, noise.pivot)]
@@ -142,6 +161,10 @@ class _Cleaned(BlockReader):
     def __post_init__(self) -> None:
         self.data, self.length, self.shape = self.means.fine, self.means.factors[0], self.noise.shape
         self.has_continuum = self.product == "sky pair"
+        scale = self.noise.sigma if self.variance is None else np.asarray(self.noise.scale)
+        typical = (self.noise.sigma / scale) ** 2
+        darkest = np.minimum(typical, np.percentile(typical, 10))
+        self.levels = np.column_stack([scale, typical, darkest]).astype("float32")
 
     @property
     def halo(self) -> Triple:
@@ -225,21 +248,11 @@ class _Cleaned(BlockReader):
         self, block: np.ndarray, box: Box, field: np.ndarray, chunks: Chunks, out: np.ndarray
     ) -> None:
         wider = self._wider(box)
-        if self.variance is None or self.noise.scale is None:
-            scales, variance = self.noise.sigma, np.tile(field**2, (len(block), 1, 1))
+        if self.variance is None:
+            variance = np.tile(field**2, (len(block), 1, 1))
         else:
-            scales, variance = (
-                self.noise.scale,
-                self.variance.read(wider, chunks).astype("float32", copy=False),
-            )
-        inverse_errors(
-            block,
-            variance,
-            field,
-            box.start[2] - wider.start[2],
-            scales[box.slices[0]].astype("float32"),
-            out,
-        )
+            variance = self.variance.read(wider, chunks).astype("float32", copy=False)
+        inverse_errors(block, variance, field, box.start[2] - wider.start[2], self.levels[box.slices[0]], out)
 
 
 def _remove_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarray:

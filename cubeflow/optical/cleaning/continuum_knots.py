@@ -11,6 +11,7 @@ _BRIGHT = np.float32(2)  # in σ of a block: the level at which the median and t
 _HUGE = np.float32(3e38)
 _STRIP = 512
 _DIFFERENT = np.float32(1.7)
+_QUIETEST, _PADDING = np.float32(0.7), np.float32(0.003)
 _SPIKE = np.float32(5)  # σ
 
 
@@ -119,24 +120,30 @@ def interpolate(knots: np.ndarray, places: np.ndarray, sign: np.float32, out: np
 
 @jit
 def inverse_errors(
-    data: np.ndarray, variance: np.ndarray, field: np.ndarray, left: int, scales: np.ndarray, out: np.ndarray
+    data: np.ndarray, variance: np.ndarray, field: np.ndarray, left: int, levels: np.ndarray, out: np.ndarray
 ) -> None:
     """Write 1 / (scale × σ), or 0 for a blank or zero voxel. `variance` and `field` start `left` sooner.
 
+    `levels` has a row for each plane: the scale, its typical variance, and that between the sky lines.
+
     A pipeline's variance rises with the voxel's own noise, so weighting by it biases the data low.
     The voxels `APART` columns away give the variance instead, unless this one's is plainly different.
+    At an edge, a variance from a few exposures or a shifted frame may be near zero. No voxel is taken to be
+    much quieter than its plane and its spaxel allow, and one that claims to be far quieter is padding.
     """
     count = data.shape[2]
     ratios = np.zeros(count + 2 * APART, np.float32)
     held, before, own, after = ratios[APART - left :], ratios, ratios[APART:], ratios[2 * APART :]
     reciprocal = np.float32(1) / (field * field)
     for z in range(len(data)):
+        scale, typical, darkest = levels[z]
         for y in range(data.shape[1]):
             stated, pixel_noise, factors = variance[z, y], field[y], reciprocal[y]
             for x in range(len(stated)):
-                ratio = stated[x] * factors[x]
-                held[x] = ratio if (ratio > 0) & (ratio < _HUGE) else np.float32(0)
-            values, row, local, scale = data[z, y], out[z, y], pixel_noise[left:], scales[z]
+                ratio, usual = stated[x] * factors[x], min(typical, max(typical * factors[x], darkest))
+                good = (ratio > _PADDING * usual) & (ratio < _HUGE)
+                held[x] = max(ratio, _QUIETEST * usual) if good else np.float32(0)
+            values, row, local = data[z, y], out[z, y], pixel_noise[left:]
             for x in range(count):
                 near = before[x] + after[x]
                 near = np.float32(0.5) * near if min(before[x], after[x]) > 0 else near

@@ -91,8 +91,10 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
     level = _clipped_means(total, weight, level[:, 0].astype(float), 2.5 * spread[:, 0].astype(float))
     error = 1.1 * usual / np.sqrt(weight.sum(1))
     # Sky subtraction errs both ways, so the negative offsets show how large a positive one may be.
-    most = max(0.7, -np.percentile(level, 1)) * (count[:, 0] >= _FEWEST_CELLS) + _MOST_RESIDUAL * strength
-    score = np.minimum(level, np.maximum(2 * most - level, 0)) / error
+    most = np.where(count[:, 0] >= _FEWEST_CELLS, max(0.7, -np.percentile(level, 1)), np.inf)
+    # A source's absorption lines may fill a small field, so there the usual offset sets the limit, both ways.
+    limit = np.where(np.isinf(most), 3 * max(-np.percentile(level, 16), 0), most) + _MOST_RESIDUAL * strength
+    score = np.minimum(level, np.maximum(2 * limit - level, 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
     for group in (strength > _SKY_LINE, strength <= _SKY_LINE):
         if group.any():

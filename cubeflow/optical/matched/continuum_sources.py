@@ -22,6 +22,12 @@ _CONTRAST = 0.03  # of the light under a peak; a bright galaxy has lumps this la
 def find_continuum_sources(cube: Any, noise: OpticalNoise) -> Table:
     """Find the stars and galaxies of an optical cube's white-light image, which `noise` holds.
 
+    Parameters
+    ----------
+    cube : cube
+    noise : OpticalNoise
+        From `measure_noise`.
+
     Returns
     -------
     astropy.table.Table

@@ -11,13 +11,13 @@ from cubeflow.detection.excess import noise_excess
 from cubeflow.detection.scan import strongest
 from cubeflow.optical.matched.line_bank import LineBank
 from cubeflow.optical.matched.odds import COUNT_SLOPE, noise_peaks, pooled_reliability
-from cubeflow.optical.matched.rating import sharpest, summit
+from cubeflow.optical.matched.rating import summit
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES, TYPICAL_PLANES
+from cubeflow.optical.tuning import SEARCH
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
 _MOST_PLATEAU = 0.25  # of the continuum
-_SHARP = {0: 1, 1: 1.45, 2: 1.03}  # by a cosmic ray's side: its S/N over that of the templates
 _EVEN = 1.2  # the excess scatter from which a plane shows a residual pattern
 _LOPSIDED = 0.45  # how much stronger such a pattern may be above zero than below
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
@@ -50,30 +50,39 @@ def examine(
 ) -> Peaks:
     """Give the peaks of a block their summits, and move them to the cube's pixels.
 
-    Cosmic rays are dropped, and so are the shoulders of far stronger peaks.
+    Flaws are dropped, and so are the shoulders of far stronger peaks.
     """
     places, sizes, signs, snr = peaks.voxel.T.copy(), peaks.size_index, np.sign(peaks.snr), abs(peaks.snr)
-    index, side, voxels = 1 % len(bank.widths), bank.sharp_side, (places + origin).T
-    width, tops, sharp = bank.widths[index], np.empty((len(snr), 4), int), np.empty(len(snr))
+    index, voxels = 1 % len(bank.widths), (places + origin).T
+    width, tops = bank.widths[index], np.empty((len(snr), 4), int)
     starts = np.clip(places - (width // 2, 0, 0), 0, np.subtract(block.shape, (width, 1, 1)))
     local, continuum = bank.scatter.local(*voxels, size=sizes), bank.scatter.continuum(*voxels, size=sizes)
-    reach, sharp_gains, ceiling = bank.summit_reach, bank.sharp_gains[origin[0] :], 1.5 * snr * local + 3
+    reach, ceiling = bank.summit_reach, 1.5 * snr * local + 3
     for k, (size, sign) in enumerate(zip(sizes, signs, strict=True)):
         tops[k] = summit(
             cubes[size], gains[size, index], width, starts[k], reach, sign, _DROP * local[k], ceiling[k]
         )
-        sharp[k] = sharpest(block, sharp_gains, places[k], sign, bank.widths[0], side)
     *summits, is_shoulder = tops.T
-    # At an edge, the templates see only a part of a real source.
-    seen = bank.scatter.coverage[sizes, *voxels[1:]] ** 2
-    is_resolved = sharp < _SHARP[side] * snr * local / seen + 0.7
-    level = continuum / np.sqrt(TYPICAL_PLANES)
-    for k in np.flatnonzero(level > 1).tolist():
-        (z, y, x), size = places[k], sizes[k]
-        spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, z + origin[0]]
-        snr[k] -= _plateau(spectrum, z, bank.baseline_reach, level[k]) * np.sqrt(peaks.reach[k]) / local[k]
+    level, kept = continuum / np.sqrt(TYPICAL_PLANES), is_shoulder == 0
+    for k in np.flatnonzero(kept).tolist():
+        (z, y, x), size, plane = places[k], sizes[k], voxels[0, k]
+        spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, plane]
+        if level[k] > 1:
+            snr[k] -= (
+                _plateau(spectrum, z, bank.baseline_reach, level[k]) * np.sqrt(peaks.reach[k]) / local[k]
+            )
+        # Fringes and telluric bands swing both ways, so a trough that noise cannot make shows their size.
+        near = slice(max(z - bank.baseline_reach, 0), z + bank.baseline_reach + 1)
+        sums = np.convolve(spectrum[near], np.ones(width), "valid")
+        depth = -np.min(sums * bank.gains[index, origin[0] + near.start :][: len(sums)]) / local[k]
+        snr[k] /= max(depth / SEARCH.deepest_trough, 1)
+        scatter = bank.scatter.correlated[0] * bank.weights[plane]
+        kept[k] = snr[k] > bank.threshold and not (
+            bank.flaws.along_spectrum(spectrum / local[k], bank.weights[origin[0] :], z, plane)
+            or bank.flaws.on_sky(block, places[k], round(peaks.reach[k] / 3), signs[k], scatter + 1e-30)
+        )
     moved = peaks._replace(place=peaks.place + origin, snr=signs * snr, summit=np.transpose(summits) + origin)
-    return moved.take((is_shoulder == 0) & (snr > bank.threshold) & is_resolved)
+    return moved.take(kept)
 
 
 def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:

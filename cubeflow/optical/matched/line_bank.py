@@ -10,6 +10,7 @@ from cubeflow.core.boxes import Triple
 from cubeflow.core.line_list import form_of
 from cubeflow.optical.cleaning.clean import plane_weights
 from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH
+from cubeflow.optical.matched.sharpness import FlawTest
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES, SeeingFilters
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Form, line_taps
@@ -101,8 +102,8 @@ class LineBank:
     taps: np.ndarray  # (shape, z, tap)
     reaches: np.ndarray
     priors: np.ndarray  # (size, shape), in logs
-    sharp_side: int  # of a cosmic ray, in spaxels; 0 if the seeing is as small
-    sharp_gains: np.ndarray  # (z,)
+    flaws: FlawTest
+    weights: np.ndarray  # (z,): `plane_weights`
     widths_on_sky: np.ndarray  # of a point source along (y, x), in pixels
     threshold: float
 
@@ -120,15 +121,11 @@ class LineBank:
         # The places that a typical peak covers, so that a line's sum comes to about exp(snr² / 2).
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
-        narrowest = filters.fwhm * noise.sharpest / noise.sampling.sides.max()
-        # In a field of two rows, a square of four spaxels holds most of a real source too.
-        side = 2 if narrowest > 2.3 and noise.shape[1] != 2 else 1
-        # With the templates' own correlation, the comparison is one of light, however smooth the noise.
-        sharp = gains[0] / (side * scatter.correlated[0])
-        strides = np.maximum(widths // 4, 1).astype(int)
-        boxcars, cosmic_ray = (widths.astype(int), strides, gains), (side * (filters.fwhm > 1.8), sharp)
-        on_sky = filters.fwhm / noise.stretch
-        return cls(scatter, *boxcars, taps, reaches, priors, *cosmic_ray, on_sky, threshold)
+        boxcars = widths.astype(int), np.maximum(widths // 4, 1).astype(int), gains
+        flaws = FlawTest.of(noise, round(3 * filters.fwhm / noise.sampling.sides.min()))
+        return cls(
+            scatter, *boxcars, taps, reaches, priors, flaws, weights, filters.fwhm / noise.stretch, threshold
+        )
 
     @property
     def filters(self) -> SeeingFilters:

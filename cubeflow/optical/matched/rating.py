@@ -141,16 +141,3 @@ def summit(
             if height > level:
                 stack.append((k, j, i))
     return top[0], top[1], top[2], False
-
-
-@jit
-def sharpest(
-    block: np.ndarray, gains: np.ndarray, seed: np.ndarray, sign: float, width: int, side: int
-) -> float:
-    """The largest sum over a square of spaxels and `width` planes near a seed, times its plane's gain."""
-    best = 0.0
-    for z in range(max(seed[0] - 2 * width, 0), min(seed[0] + width + 2, len(block))):
-        for y in range(max(seed[1] - 2, 0), seed[1] + 2):
-            for x in range(max(seed[2] - 2, 0), seed[2] + 2):
-                best = max(best, sign * gains[z] * block[z : z + width, y : y + side, x : x + side].sum())
-    return best

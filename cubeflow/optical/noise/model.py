@@ -38,6 +38,8 @@ class Sampling:
         In arcsec: the side of a square with a pixel's area. Sizes "in pixels" are in this unit.
     aspect : float
         A pixel's side along x over that along y.
+    is_lsf_known : bool
+        Otherwise `lsf` was guessed from the planes' spacing.
     """
 
     wavelength: np.ndarray
@@ -46,6 +48,7 @@ class Sampling:
     lsf: np.ndarray
     pixel: float
     aspect: float = 1.0
+    is_lsf_known: bool = False
 
     @classmethod
     def of(cls, geometry: Geometry) -> Self:
@@ -60,11 +63,12 @@ class Sampling:
                 f"the wavelengths reach {wavelength.min():g} Å: check the axis, and override it with --card"
             )
         lsf = _line_spread(geometry, wavelength, abs(step))
+        is_known, lsf = lsf is not None, _LSF_PLANES * abs(step) if lsf is None else lsf
         matrix = geometry.arcsec_per_pixel
         pixel = _MUSE_PIXEL if matrix is None else float(np.sqrt(abs(np.linalg.det(matrix))))
         aspect = 1.0 if matrix is None else float(np.divide(*np.linalg.norm(matrix, axis=0)))
         aspect = aspect if abs(aspect - 1) > _SQUARE else 1.0
-        return cls(wavelength, geometry.vacuum_wavelength(z), step, lsf, pixel, aspect)
+        return cls(wavelength, geometry.vacuum_wavelength(z), step, lsf, pixel, aspect, is_known)
 
     @cached_property
     def sides(self) -> np.ndarray:
@@ -110,14 +114,14 @@ class Sampling:
         return np.interp(vacuum, self.vacuum[order], self._planes[order], np.nan, np.nan)
 
 
-def _line_spread(geometry: Geometry, wavelength: np.ndarray, step: np.ndarray) -> np.ndarray:
+def _line_spread(geometry: Geometry, wavelength: np.ndarray, step: np.ndarray) -> np.ndarray | None:
     """Cutouts of MUSE cubes often lose the instrument's name, but their planes tell it."""
     curve, binning = geometry.lsf, step / _MUSE_STEP
     in_band = wavelength.min() > 4500 and wavelength.max() < 9500
     if curve is None and in_band and np.allclose(binning, binning[0].round(), rtol=0.005):
         curve = line_spread(MUSE_LSF)
     if curve is None:
-        return _LSF_PLANES * step
+        return None
     # Planes that were binned beyond half of the line spread widen it, by the FWHM of a boxcar's variance.
     lsf = curve.at(wavelength)
     return np.sqrt(lsf**2 + FWHM**2 / 12 * np.maximum(step**2 - (lsf / 2) ** 2, 0))
@@ -171,6 +175,8 @@ class OpticalNoise:
         The scatter that absorption lines give a spectrum, as a share of its continuum.
     notes : tuple of str
         What was assumed.
+    dead : (z,) array or None
+        The planes in which the data fade to zero, as at the ends of a shifted band. They count as blank.
     """
 
     domain: ClassVar[str] = "optical"
@@ -194,6 +200,7 @@ class OpticalNoise:
     patchiness: Any = None
     roughness: Any = None
     notes: tuple[str, ...] = ()
+    dead: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"<OpticalNoise: σ {np.median(self.sigma):.3g} in a cube of {self.shape}>"

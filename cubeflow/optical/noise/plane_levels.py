@@ -22,10 +22,11 @@ from cubeflow.io.variance import (
     stacked,
 )
 from cubeflow.optical.cleaning.sky_residuals import sky_strength
-from cubeflow.optical.noise.flaws import without_flaws
+from cubeflow.optical.noise.flaws import fading_planes, without_flaws
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 
 _PATCH = 160
+_PADDING = 0.05
 _MOST_LOST = 0.1  # more than bad voxels and a laser's gap take
 
 
@@ -39,6 +40,9 @@ def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
     if variance and not planes.is_informative:
         variance, planes = [], plane_noise(data)
     _check(planes)
+    if (dead := fading_planes(planes.along_rows * planes.stated)) is not None:
+        data = without_flaws(data, None, dead=dead)
+        planes = plane_noise(data, *variance)
     if (lost := 1 - planes.valid.sum() / planes.given.sum()) > _MOST_LOST:
         notes.append(f"left out {lost:.0%} of the data, whose variance is zero, negative or not finite")
     if not variance:
@@ -53,7 +57,7 @@ def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
     field = _by_pixel(stacked(data, *variance), sigma if scale is None else sigma / scale, bool(variance))
     strength = sky_strength(sigma, filled(planes.level, planes.samples))
     return OpticalNoise(
-        cube.shape, sampling, sigma, field, strength, scale, power, pivot, fill, notes=tuple(notes)
+        cube.shape, sampling, sigma, field, strength, scale, power, pivot, fill, notes=tuple(notes), dead=dead
     )
 
 
@@ -81,7 +85,8 @@ def _by_pixel(voxels: Voxels, sigma: np.ndarray, has_variance: bool) -> np.ndarr
     squares, counts = np.nan_to_num(levels)
     if has_variance:
         with np.errstate(invalid="ignore"):
-            return np.sqrt((squares * counts).sum(0) / counts.sum(0))
+            field = np.sqrt((squares * counts).sum(0) / counts.sum(0))
+        return np.where(field > _PADDING * np.median(field[field > 0]), field, np.nan)
     return np.where(counts.any(0), np.sqrt(smooth_map(squares * counts, counts)), np.nan)
 
 

@@ -19,7 +19,7 @@ _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a
 MEAN_TROUGH, _TROUGH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
 _UNDERSTATED = 2.0  # voxels that scatter this much more than their variance says have a wrong one
 _FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
-_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.012  # the prior mean, and a floor
+_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.0  # the prior mean, and a floor
 
 
 class Troughs(NamedTuple):

@@ -60,6 +60,11 @@ def sample_lines(
         As for `sample_continuum`.
     sources : table or path, optional
         Further places to start from: `ra dec` or `x y`, with a `wavelength` or a plane `z`.
+
+    Returns
+    -------
+    Sampled
+        The objects, and the chains that found them.
     """
     cube = as_cube(cube)
     check_noise(cube, noise)

@@ -129,6 +129,11 @@ def max_test(
         that is fainter than the patch is deep.
     tile : (z, y, x), optional
 
+    Returns
+    -------
+    MaxTest
+        The maps, the threshold and the peaks.
+
     Examples
     --------
     >>> import cubeflow, numpy as np

@@ -36,6 +36,11 @@ def sample_continuum(cube: Any, noise: OpticalNoise, *, axes: Any = None, source
     sources : table or path, optional
         Further places to start from: `ra dec` or `x y`. Rows with a `wavelength` or a plane `z` count
         only if their `white` or `continuum` is true.
+
+    Returns
+    -------
+    Sampled
+        The objects, and the chains that found them.
     """
     peaks, image = find_continuum_sources(cube, noise), white_light(noise)
     fwhm, beta = map(float, noise.moffat(noise.shape[0] // 2))

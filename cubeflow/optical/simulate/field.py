@@ -95,7 +95,18 @@ def simulate_field(
 
 
 def field_objects(truth: Table) -> Table:
-    """The stars and galaxies of a simulated field, with or without lines: `id` and a `Body`'s attributes."""
+    """The stars and galaxies of a simulated field, with or without lines: `id` and a `Body`'s attributes.
+
+    Parameters
+    ----------
+    truth : astropy.table.Table
+        From `simulate_field`.
+
+    Returns
+    -------
+    astropy.table.Table
+        A row for each object, whose `id` is the `source` of its lines.
+    """
     columns = truth.meta["objects"]
     return Table(columns, units={name: _UNITS[name] for name in columns if name in _UNITS})
 
