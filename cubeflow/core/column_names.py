@@ -17,6 +17,7 @@ _NAMES = {
     "name": "object objectname sourcename target",
     **dict.fromkeys(("x", "y", "z", "radius", "size", "width", "w20", "hi_size", "pa", "snr", "line"), ""),
     **dict.fromkeys(("x_min", "x_max", "y_min", "y_max", "major", "w50"), ""),
+    "comment": "comments note notes remark remarks",
     "channel": "chan",
     "ra": "raj2000 ra2000 raicrs radeg rightascension alphaj2000",
     "dec": "de decl dej2000 decj2000 dec2000 deicrs dedeg decdeg declination deltaj2000",

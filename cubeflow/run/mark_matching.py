@@ -6,17 +6,8 @@ from astropy.table import Table
 
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column, icrs_degrees
+from cubeflow.io.tables.marks import PLACE
 
-# What places a mark: its heading in a file, its unit, and its decimals there.
-PLACE = {
-    **{name: (name, u.deg, 7) for name in ("ra", "dec")},
-    "radius": ("radius_arcsec", u.arcsec, 2),
-    "freq": ("freq_mhz", u.MHz, 5),
-    "wavelength": ("wavelength", u.AA, 2),
-    "velocity": ("velocity_kms", u.km / u.s, 2),
-    "width": ("width_kms", u.km / u.s, 1),
-    **{axis: (axis, u.pix, 2) for axis in "xyz"},
-}
 _LEAST_KMS, _OPTICAL_KMS = 30.0, 300.0
 _PIXELS, _CHANNELS = 3.0, 5.0  # the reach of a mark in a cube without coordinates
 Places = dict[str, np.ndarray]
@@ -29,6 +20,7 @@ def places_of(catalog: Table, lines: Table | None = None) -> Places:
     """
     places = {name: column(catalog, name, unit) for name, (_, unit, _) in PLACE.items()}
     places["ra"], places["dec"] = icrs_degrees(catalog)
+    places["absorber"] = np.full(len(catalog), np.nan)
     meta = catalog.meta
     beam = meta.get("beam_arcsec") or meta.get("seeing_arcsec") or _PIXELS * meta.get("pixel_arcsec", np.nan)
     places["radius"] = np.fmax(beam, column(catalog, "major", u.arcsec) / 3)
@@ -43,11 +35,21 @@ def places_of(catalog: Table, lines: Table | None = None) -> Places:
     return places
 
 
+def places_with_absorbers(catalog: Table, lines: Table | None, absorption: Table | None) -> Places:
+    """Those of a result's sources, and then those of its absorption lines."""
+    places = places_of(catalog, lines)
+    if absorption is None:
+        return places
+    dips = places_of(Table(absorption, meta=catalog.meta | absorption.meta))  # the catalogue knows the beam
+    dips["absorber"][:] = 1
+    return {name: np.append(places[name], dips[name]) for name in PLACE}
+
+
 def match_marks(ours: Places, marks: Table) -> np.ndarray:
     """The row of `marks` that applies to each source, or -1. The nearest pairs are made first, one to one."""
     from scipy.spatial import KDTree
 
-    theirs = {name: np.asarray(marks[name]) for name in PLACE}
+    theirs = {name: np.asarray(marks[name]) for name in (*PLACE, "redshift")}
     on_sky = np.isfinite(theirs["ra"] + theirs["dec"]) & np.isfinite(ours["ra"]).any()
     sizes = ours["radius"][np.isfinite(ours["radius"])]
     radius = np.where(theirs["radius"] > 0, theirs["radius"], min(sizes, default=10.0))
@@ -62,8 +64,8 @@ def match_marks(ours: Places, marks: Table) -> np.ndarray:
         for mark in np.flatnonzero(used & np.isfinite(spots).all(1)):
             near = rows[tree.query_ball_point(spots[mark], reach[mark])]
             across = np.linalg.norm(sources[near] - spots[mark], axis=1) / reach[mark]
-            along = _spectral_offsets(ours, near, {name: theirs[name][mark] for name in PLACE})
-            close = abs(along) <= 1
+            along = _spectral_offsets(ours, near, {name: theirs[name][mark] for name in theirs})
+            close = (abs(along) <= 1) & ((ours["absorber"][near] > 0) == (theirs["absorber"][mark] > 0))
             pairs += [
                 (d, -mark, row) for d, row in zip(np.hypot(across, along)[close], near[close], strict=True)
             ]
@@ -90,7 +92,11 @@ def _on_grid(places: Places) -> np.ndarray:
 def _spectral_offsets(ours: Places, rows: np.ndarray, mark: dict[str, float]) -> np.ndarray:
     """In units of the mark's reach, by the best coordinate that both have; 0 if they share none."""
     width, wavelength = mark["width"] if mark["width"] > 0 else ours["width"][rows], ours["wavelength"][rows]
-    by_velocity = abs(ours["velocity"][rows] - mark["velocity"]) / (1 + mark["velocity"] / C_KMS) / width
+    # After a rerun, a source has the redshift that its mark gave it.
+    by_velocity, by_own_redshift = (
+        abs(ours["velocity"][rows] - velocity) / (1 + velocity / C_KMS) / width
+        for velocity in (mark["velocity"], C_KMS * mark["redshift"])
+    )
     by_wavelength = C_KMS * abs(wavelength - mark["wavelength"]) / np.maximum(wavelength, 1) / width
     offsets = np.zeros(len(rows))
     for known in (
@@ -99,4 +105,4 @@ def _spectral_offsets(ours: Places, rows: np.ndarray, mark: dict[str, float]) ->
         C_KMS * np.log(ours["freq"][rows] / mark["freq"]) / width,
     ):
         offsets = np.where(np.isfinite(known), known, offsets)
-    return offsets
+    return np.fmin(abs(offsets), np.where(wavelength >= 0, by_own_redshift, np.nan))

@@ -1,107 +1,64 @@
-"""An astronomer's verdicts on sources, kept by position so that they outlive a catalogue's numbering."""
+"""Apply an astronomer's marks to a result: verdicts, redshifts and comments."""
 
 import logging
 import os
 import re
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import astropy.units as u
 import numpy as np
-from astropy.table import Column, Table, vstack
+from astropy.table import Column, MaskedColumn, Table, vstack
 
-from cubeflow.core.column_names import numbers_in
-from cubeflow.core.errors import CubeflowError
-from cubeflow.core.quantities import C_KMS
+from cubeflow.core.sky_positions import column
 from cubeflow.io.storage.location import Location
-from cubeflow.io.tables.positions import sky_of
-from cubeflow.io.tables.read import all_columns, read_table
-from cubeflow.run.mark_matching import PLACE, Places, match_marks, places_of
+from cubeflow.io.tables.marks import as_text, cells_of, differ, read_marks
+from cubeflow.run.mark_matching import Places, match_marks, places_of, places_with_absorbers
 
+if TYPE_CHECKING:
+    from cubeflow.run.result import Result
+
+__all__ = ["as_text", "places_of", "read_marks"]
 log = logging.getLogger("cubeflow")
-FORMAT_VERSION = 1
 MARKS = "marks.csv"
-_SPELLINGS = {"accept": "accept", "accepted": "accept", "reject": "reject", "rejected": "reject", "": ""}
-
-
-def as_text(cell: str) -> str:
-    """A cell that a spreadsheet will not take for a formula.
-
-    >>> as_text("=1+1"), as_text("NGC 2903")
-    ("'=1+1", 'NGC 2903')
-    """
-    return f"'{cell}" if re.match(r"\s*[-=+@]|[\t\r\n]", cell) else cell
+AnyResult = TypeVar("AnyResult", bound="Result")
+_DOWNLOADED = re.compile(r"marks( ?\(\d+\))?\.csv")  # browsers number the later downloads
 
 
 def marks_for(run: Location | None, marks: Any) -> Any:
     """The marks given; or those in a run's folder, unless `marks` is False; or None. Bad ones are refused."""
-    if marks is None and run is not None and (run / MARKS).is_file():
-        marks = run / MARKS
+    if marks is None and run is not None:
+        marks = newest_marks(run)
     if marks is None or marks is False:
         return None
     read_marks(marks)
     return marks
 
 
-def read_marks(source: Any) -> Table:
-    """From a file or a table: `mark`, which is accept or reject, `name`, and the columns of `PLACE`."""
+def newest_marks(run: Location) -> Location | None:
+    """Of `marks.csv`, `marks (1).csv` and so on in a folder, the one that was saved last."""
+    files = marks_files(run)
+    if len(files) < 2:
+        return files[0] if files else None
+    # Copying a file changes its time, so the times that a report wrote into it come first.
+    written = [max(read_marks(file)["saved"], default="") for file in files]
+    changed = [
+        (file.info() or {}).get("mtime") or (file.info() or {}).get("LastModified", 0) for file in files
+    ]
+    *older, newest = (
+        file for *_, file in sorted(zip(written if all(written) else changed, changed, files, strict=True))
+    )
+    log.warning("using %s, which was saved last, and not %s", newest, " or ".join(older))
+    return newest
+
+
+def marks_files(run: Location) -> list[Location]:
+    """Those in a run's folder."""
     try:
-        table = read_table(source := Location(source)) if isinstance(source, str | os.PathLike) else source
-        if not isinstance(table, Table):
-            raise CubeflowError(f"marks must be a file or an astropy Table, not {type(table).__name__}")
-        return _checked(table)
-    except CubeflowError as error:
-        raise error.about(source) from None
-
-
-def _checked(table: Table) -> Table:
-    columns = all_columns(table)
-    if "mark" not in columns or not ({"ra", "dec"} <= set(columns) or {"x", "y"} <= set(columns)):
-        raise CubeflowError(
-            f"marks need the columns mark, and ra and dec or x and y, and have {table.colnames}"
-        )
-    words, names = (
-        [" ".join(str(v or "").split()) for v in columns[key].tolist()]
-        if key in columns
-        else [""] * len(table)
-        for key in ("mark", "name")
-    )
-    for row, word in enumerate(words, 1):
-        if word.lower() not in _SPELLINGS:
-            raise CubeflowError(f"mark {row} must be accept, reject or empty, and is {word!r}")
-    marks = Table(
-        {"mark": np.array([_SPELLINGS[word.lower()] for word in words], "U6"), "name": np.array(names, str)}
-    )
-    if {"ra", "dec"} <= set(columns):
-        sky = sky_of(table, ("ra", "dec")).icrs
-        columns |= {"ra": sky.ra, "dec": sky.dec}
-    if "z" in columns and not {"x", "y"} <= set(columns):
-        columns.setdefault("redshift", columns.pop("z"))
-    for name, (_, unit, _) in (PLACE | {"version": ("", u.one, 0)}).items():
-        marks[name] = (
-            numbers_in(columns[name], name, unit, gaps=True)
-            if name in columns
-            else np.full(len(marks), np.nan)
-        )
-    if "redshift" in columns:
-        speeds = C_KMS * numbers_in(columns["redshift"], "redshift", u.one, gaps=True)
-        marks["velocity"] = np.where(np.isnan(marks["velocity"]), speeds, marks["velocity"])
-    if "freq" in columns and columns["freq"].unit is None:  # as in a catalogue
-        marks["freq"] *= u.Hz.to(u.MHz)
-    for name, (_, unit, _) in PLACE.items():
-        marks[name].unit = unit  # so that they can be read again
-    if (marks["version"] > FORMAT_VERSION).any():
-        raise CubeflowError("these marks need a newer cubeflow")
-    faults = {
-        "has no position": ~np.isfinite(marks["ra"] + marks["dec"]) & ~np.isfinite(marks["x"] + marks["y"]),
-        "has a freq below 1 MHz: name its unit, as in freq_mhz": marks["freq"] < 1,
-        "needs a positive radius and width": (marks["radius"] <= 0) | (marks["width"] <= 0),
-    }
-    for fault, rows in faults.items():
-        if len(wrong := np.flatnonzero(rows & (marks["mark"] != ""))):
-            raise CubeflowError(f"mark {wrong[0] + 1} {fault}")
-    marks.remove_column("version")
-    marks.meta["format_version"] = FORMAT_VERSION
-    return marks[marks["mark"] != ""]
+        names = run.names()
+    except OSError:  # a web server lists nothing
+        names = []
+    files = [run / name for name in sorted({MARKS, *filter(_DOWNLOADED.fullmatch, names)})]
+    return [file for file in files if file.is_file()]
 
 
 def match_anew(ours: Places, marks: Table, applied: Table | None) -> tuple[np.ndarray, Table]:
@@ -109,26 +66,15 @@ def match_anew(ours: Places, marks: Table, applied: Table | None) -> tuple[np.nd
 
     A mark that has removed its source is `spent`, or it would take the next nearest too.
     """
-    spent = marks[:0] if applied is None else applied[applied["spent"]]
-    live = np.flatnonzero(~np.isin(_keys(marks), _keys(spent)))
-    matched, now = np.append(live, -1)[match_marks(ours, marks[live])], marks.copy()
+    spent = marks[:0] if applied is None else read_marks(applied[applied["spent"]])
+    keys, spent_keys = np.array(cells_of(marks), str), np.array(cells_of(spent), str)
+    live = np.flatnonzero(~np.isin(keys, spent_keys))
+    matched = np.append(live, -1)[match_marks(ours, marks[live])]
+    earlier = spent[~np.isin(spent_keys, keys)]
+    now = vstack([marks, earlier]) if len(earlier) else marks.copy()
     now["spent"] = np.ones(len(now), bool)
     now["spent"][live] = np.isin(live, matched) & (marks["mark"][live] == "reject")
-    earlier = spent[~np.isin(_keys(spent), _keys(marks))]
-    return matched, vstack([now, earlier]) if len(earlier) else now
-
-
-def cells_of(places: Any) -> list[tuple[str, ...]]:
-    """Each place as a file of marks has it."""
-    columns = [
-        ["" if np.isnan(value) else f"{value:.{digits}f}" for value in np.asarray(places[name])]
-        for name, (_, _, digits) in PLACE.items()
-    ]
-    return list(zip(*columns, strict=True))
-
-
-def _keys(marks: Table) -> np.ndarray:
-    return np.array([",".join(cells) for cells in cells_of(marks)], str)
+    return matched, now
 
 
 def apply_marks(
@@ -141,12 +87,112 @@ def apply_marks(
     """The rows that are not rejected, with a column `mark` that says "accept" or is empty; and the marks."""
     table = read_marks(marks)
     matched, applied = match_anew(places_of(catalog, lines), table, applied)
-    verdicts = np.append(np.asarray(table["mark"]), "")[matched]
-    accepted, rejected = ((verdicts == word).sum() for word in ("accept", "reject"))
-    name = Location(marks) if isinstance(marks, str | os.PathLike) else "marks"
+    said = _said_of(table, matched)
+    _announce(Location(marks) if isinstance(marks, str | os.PathLike) else "marks", table, said)
+    return _annotated(catalog, said)[
+        said["mark"] == "accept" if only_accepted else said["mark"] != "reject"
+    ], applied
+
+
+def marked(result: AnyResult, marks: Any, only_accepted: bool = False) -> AnyResult:
+    """What `Result.marked` gives."""
+    table, count = read_marks(marks), len(result.catalog)
+    places = places_with_absorbers(result.catalog, result.lines, result.absorption)
+    matched, applied = match_anew(places, table, result.marks)
+    said = _said_of(table, matched)
+    _announce(Location(marks) if isinstance(marks, str | os.PathLike) else "marks", table, said)
+    is_kept = said["mark"] == "accept" if only_accepted else said["mark"] != "reject"
+    absorption = result.absorption
+    if absorption is not None:
+        absorption = _annotated(absorption, said[count:])[is_kept[count:]]
+    result = replace(result, catalog=_annotated(result.catalog, said[:count]), absorption=absorption)
+    result = replace(result, marks=applied).select(is_kept[:count])
+    return with_own_redshifts(result, said[:count][is_kept[:count]])
+
+
+def _said_of(marks: Table, matched: np.ndarray) -> Table:
+    """What the marks say of each source. Those without a mark take the blank at the end."""
+    blanks: dict[str, Any] = {"mark": "", "redshift": np.nan, "confidence": np.nan, "comment": ""}
+    return Table({name: np.append(np.asarray(marks[name]), blank)[matched] for name, blank in blanks.items()})
+
+
+def _announce(name: str, marks: Table, said: Table) -> None:
+    accepted, rejected = ((said["mark"] == word).sum() for word in ("accept", "reject"))
     log.info("%s: %d accepted, %d rejected and left out", name, accepted, rejected)
-    if lost := (table["mark"] == "accept").sum() - accepted:
-        log.warning("%s: no source lies at %d of the accepted positions", name, lost)
-    catalog = catalog.copy()
-    catalog["mark"] = Column(verdicts, description="accept, if the source was accepted by eye")
-    return catalog[verdicts == "accept" if only_accepted else verdicts != "reject"], applied
+    if lost := (marks["mark"] == "accept").sum() - accepted:
+        hint = " (a redshift alone places a mark: to set one, add a column confidence)"
+        is_unclear = np.isnan(marks["freq"]) & np.isnan(marks["wavelength"]) & np.isfinite(marks["velocity"])
+        log.warning(
+            "%s: no source lies at %d of the accepted positions%s", name, lost, hint * int(is_unclear.any())
+        )
+    has_notes = (marks["comment"] != "") | np.isfinite(np.fmax(marks["redshift"], marks["confidence"]))
+    noted = (said["comment"] != "") | np.isfinite(np.fmax(said["redshift"], said["confidence"]))
+    if lost := (has_notes & (marks["mark"] == "")).sum() - (noted & (said["mark"] == "")).sum():
+        log.warning("%s: no source lies at %d of the positions with a comment or a redshift", name, lost)
+
+
+def _annotated(table: Table, said: Table) -> Table:
+    """With a column `mark`; and `confidence` and `comment`, if the marks hold any."""
+    table = table.copy()
+    table["mark"] = Column(said["mark"], description="accept, if the source was accepted by eye")
+    if (is_given := np.isfinite(said["confidence"])).any():
+        levels = np.where(is_given, said["confidence"], column(table, "confidence"))
+        words = "In the redshift, by eye: 3 is secure, 2 likely, 1 possible, and 0 means that there is none"
+        table["confidence"] = MaskedColumn(
+            np.nan_to_num(levels), mask=np.isnan(levels), dtype=int, description=words
+        )
+    if (is_given := said["comment"] != "").any():
+        # A user may have added such a column to the catalogue.
+        before = np.ma.filled(table["comment"].astype(str), "") if "comment" in table.colnames else ""
+        table["comment"] = Column(np.where(is_given, said["comment"], before), description="From the marks")
+    return table
+
+
+def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResult:
+    """Name and measure an optical result's lines again, where a user has changed a source's redshift.
+
+    Parameters
+    ----------
+    result : Result
+        A `redshift` in its catalogue that is not the search's `redshift_1` was edited.
+    said : astropy.table.Table, optional
+        The `redshift` and `confidence` that marks give each row. They prevail over the catalogue.
+
+    Returns
+    -------
+    Result
+    """
+    catalog = result.catalog
+    listed = wanted = column(catalog, "redshift")
+    if said is not None:
+        wanted = np.where(np.isfinite(said["redshift"]), said["redshift"], listed)
+        wanted[said["confidence"] == 0] = np.nan
+    searched = column(catalog, "redshift_1") if "redshift_1" in catalog.colnames else listed
+    if not len(rows := np.flatnonzero(differ(wanted, listed) | differ(wanted, searched))):
+        return result
+    if result.lines is None:
+        log.warning("%d of the marks' redshifts are not used: a radio line keeps its measured one", len(rows))
+        return result
+    log.info("naming and measuring lines again at %d of your own redshifts", len(rows))
+    redshifts = dict(zip(catalog["id"][rows].tolist(), wanted[rows].tolist(), strict=True))
+    parts = [_at_redshifts(part, redshifts).starting_at(result.start) for part in result.by_cube]
+    catalog, lines = (
+        vstack([part.tables[name] for part in parts], metadata_conflicts="silent") if parts[1:] else table
+        for name, table in parts[0].tables.items()
+        if name in ("catalog", "lines")
+    )
+    catalog.meta, lines.meta = result.catalog.meta, result.lines.meta
+    order = np.argsort(catalog["id"])[np.argsort(np.argsort(result.catalog["id"]))]
+    return replace(result, catalog=catalog[order], lines=lines)
+
+
+def _at_redshifts(part: AnyResult, redshifts: dict[int, float]) -> AnyResult:
+    """For the sources of one cube."""
+    from cubeflow.optical.measure.renaming import with_redshift  # slow to import
+
+    if not (own := {n: redshifts[n] for n in part.catalog["id"].tolist() if n in redshifts}):
+        return part
+    if part.cube is None:
+        log.warning("lines are renamed but keep their fluxes, since %s", part.absent or "there is no cube")
+    catalog, lines = with_redshift(part.cube, part.noise, part.catalog, part.lines, own)
+    return replace(part, catalog=catalog, lines=lines)

@@ -21,7 +21,7 @@ from mpdaf.sdetect import Source
 
 import cubeflow
 from cubeflow import CubeflowError
-from cubeflow.run.marks import apply_marks
+from cubeflow.run.result import RadioResult
 from tests.runs import GALAXIES, NAMES, rename, run, saved_run, search  # noqa: F401
 
 STORED = Path(__file__).parents[1] / "formats"
@@ -202,7 +202,7 @@ def test_each_mark_finds_its_own_source_in_another_frame(seed):
         {"id": np.arange(60), "ra": found.ra.deg, "dec": found.dec.deg, "freq": (freq + 0.05) * u.MHz}
     )
     catalog.meta = {"sky_frame": "FK4 1950", "beam_arcsec": 7}
-    assert sorted(apply_marks(catalog[order], marks)[0]["id"]) == list(np.flatnonzero(~rejected))
+    assert sorted(RadioResult(catalog[order]).marked(marks).catalog["id"]) == list(np.flatnonzero(~rejected))
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_marks_as_a_spreadsheet_saves_them(tmp_path, text, encoding):
 def test_a_mark_takes_only_the_nearest_source():
     catalog = Table({"id": [1, 2, 3], "x": [10.0, 11.5, 10], "y": [5.0, 5, 5], "z": [20.0, 20, 60]})
     marks = Table({"mark": ["reject"], "x": [11], "y": [5], "z": [21]})
-    assert list(apply_marks(catalog, marks)[0]["id"]) == [1, 3]
+    assert list(RadioResult(catalog).marked(marks).catalog["id"]) == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_a_mark_takes_only_the_nearest_source():
         ("mark,ra,dec\nreject,here,2", "ra of source 1 must be an angle"),
         ("mark,ra,dec,freq\nreject,1,2,1420", "name its unit"),
         ("mark,ra,dec\nreject,,2", "mark 1 has no position"),
-        ("mark,ra,dec,version\nreject,1,2,2", "newer cubeflow"),
+        ("mark,ra,dec,version\nreject,1,2,3", "newer cubeflow"),
     ],
 )
 def test_bad_marks_are_refused(tmp_path, text, message):

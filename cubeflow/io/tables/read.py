@@ -152,6 +152,9 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
         raise CubeflowError("the file is empty")
     heading = rows[at := _heading(rows)[1]][1]
     names, units = map(list, zip(*map(_name, heading), strict=True))
+    for place, cell in enumerate(heading):
+        if cell.isidentifier() and cell != names[place] and names[place] in heading:
+            names[place], units[place] = cell, ""  # flux_kms beside flux is another column
     rows = [row for row in rows[at + 1 :] if row[1] != heading]
     if rows and len(below := rows[0][1]) == len(names) and _are_units(below):
         units = [unit or other for unit, other in zip(units, rows.pop(0)[1], strict=True)]
@@ -169,7 +172,7 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
                 "quote a value that holds the separator, and begin a remark with #"
             )
     columns = [[cells[at] if at < len(cells) else "" for _, cells in rows] for at in range(len(names))]
-    labels = [known_as(name) in ("id", "name") for name in names]
+    labels = [known_as(name) in ("id", "name", "comment") for name in names]
     numbers = [cells for cells, label in zip(columns, labels, strict=True) if not label]
     point = decimal_mark(numbers) if any("," in "".join(cells) for cells in numbers) else "."
     table = Table()
