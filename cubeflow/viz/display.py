@@ -21,6 +21,11 @@ def as_html(item: Any) -> str:
     Parameters
     ----------
     item : Result, Detection or cube
+
+    Returns
+    -------
+    str
+        A fragment of HTML.
     """
     template = TEMPLATES.get_template("display.html")
     if isinstance(item, Result):

@@ -2,22 +2,22 @@
 
 from typing import Any
 
+import astropy.units as u
 import numpy as np
-from astropy.table import Table
 from matplotlib.figure import Figure
 from scipy import ndimage
 
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.quantities import INFRARED, wavelength_text
 from cubeflow.core.sky_positions import column
-from cubeflow.core.spectral_axis import SpectralAxis, unit_label
+from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.products.detection import OpticalDetection
-from cubeflow.optical.products.source_images import OpticalProductMaker, OpticalProducts
+from cubeflow.optical.products.source_images import OpticalProducts
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
-from cubeflow.viz.panels import TEAL, draw_outline, draw_spectrum, sky_panel
-from cubeflow.viz.report.thumbnails import display_range, picture, side_for, trace
+from cubeflow.viz.panels import TEAL, display_range, draw_outline, draw_spectrum, sky_panel
 
 _SMOOTHING = 0.25  # σ, in the seeing's FWHM
 _ZOOM_PLANES, _MOST_LINES = 30, 3
@@ -32,20 +32,23 @@ def listed_snr(result: Result) -> np.ndarray:
 
 
 def field_image(result: Result) -> tuple[np.ndarray, tuple[float, float]]:
-    return _white_light(result.noise), (0, 1.2)
+    return white_light(result.noise), (0, 1.2)
 
 
-def product_maker(result: Result) -> OpticalProductMaker:
-    return result.product_maker()
+def shown_axis(geometry: Geometry) -> SpectralAxis:
+    """In Å; or in µm, if the whole band is infrared."""
+    axis = SpectralAxis.of(geometry)
+    is_infrared = axis.values.min() >= INFRARED
+    return SpectralAxis(axis.values / 1e4, axis.widths / 1e4, u.um, axis.kind) if is_infrared else axis
 
 
-def _smoothed(image: np.ndarray, noise: OpticalNoise) -> np.ndarray:
+def smoothed(image: np.ndarray, noise: OpticalNoise) -> np.ndarray:
     """An image in which a faint source shows."""
     sigma = _SMOOTHING * float(noise.moffat(noise.shape[0] // 2)[0])
     return np.where(np.isnan(image), np.nan, ndimage.gaussian_filter(np.nan_to_num(image), sigma))
 
 
-def _around(products: OpticalProducts, row: Any, noise: OpticalNoise) -> np.ndarray:
+def around(products: OpticalProducts, row: Any, noise: OpticalNoise) -> np.ndarray:
     """The pixels of a source's images that lie within its FWHM of it."""
     _, rows, columns = products.box.slices
     y, x = np.ogrid[rows, columns]
@@ -60,66 +63,33 @@ def _zoom(products: OpticalProducts, line: int) -> slice:
 
 def _line_label(line: Any) -> str:
     """Its name, or else its wavelength."""
-    return str(line["name"] or f"{line['wavelength']:.0f} Å")
+    return str(line["name"] or wavelength_text(line["wavelength"]))
 
 
-def _white_light(noise: OpticalNoise) -> np.ndarray:
+def white_light(noise: OpticalNoise) -> np.ndarray:
     """The field from 0 to 1, compressed so that faint and bright sources both show."""
-    snr = _smoothed(noise.white / noise.white_error, noise)
+    snr = smoothed(noise.white / noise.white_error, noise)
     image = np.arcsinh(shrink(snr, (overview.sky_factor(snr.shape),) * 2))
     low = max(np.nanpercentile(image, 1), 0)
     return (image - low) / max(np.nanmax(image) - low, 0 if low else 5)
 
 
-def report_pictures(optical: OpticalProductMaker, catalog: Table) -> dict[str, Any]:
-    noise, geometry, side = optical.noise, Geometry.of(optical.cube), side_for(len(catalog))
-    axis = SpectralAxis.of(geometry)
-    cards = [
-        _card(optical, catalog, axis, side, each) for batch in optical.batches(catalog) for each in batch
-    ]
-    field = picture(_white_light(noise), (0, 1), factor=overview.sky_factor(noise.shape))
-    return {"cards": cards, "axes": {"x": axis.label, "y": unit_label(geometry.unit)}, "field": field}
-
-
-def _card(
-    optical: OpticalProductMaker, catalog: Table, axis: SpectralAxis, side: int, products: OpticalProducts
-) -> dict[str, Any]:
-    noise, lines, x = optical.noise, optical.lines[products.lines], axis.values
-    factors = (-(-max(products.box.shape[1:]) // side),) * 2
-    near = shrink(_around(products, catalog[products.row], noise), factors) >= 0.5
-    shown = {_line_label(line): band[0] for line, band in zip(lines[:1], products.bands, strict=False)}
-    shown[f"white light, {products.box.shape[2] * noise.sampling.pixel:.0f}″"] = products.white[0]
-    images = {caption: shrink(_smoothed(image, noise), factors) for caption, image in shown.items()}
-    bands = [
-        [*axis.span(slice(*window)), _line_label(line)]
-        for window, line in zip(products.windows, lines, strict=True)
-    ]
-    spectra = [trace(x, products.spectrum, -(-len(x) // (10 * side)), bands=bands, wide=bool(bands))]
-    if bands:
-        planes = _zoom(products, 0)
-        close = [band for band in bands if x[planes].min() < band[0] < x[planes].max()]
-        spectra.insert(0, trace(x[planes], products.spectrum[:, planes], 1, bands=close))
-    pictures = [
-        picture(image, display_range(image, near), near, caption=name) for name, image in images.items()
-    ]
-    return {"images": pictures, "spectra": spectra}
-
-
 def draw_source(figure: Figure, source: OpticalDetection) -> None:
     products, noise, lines = source.products, source.optical.noise, source.lines
     spectrum, images, shown = source.spectrum, source.images, min(len(lines), _MOST_LINES)
-    x, flux, error = spectrum["wavelength"].value, spectrum["flux_density"], spectrum["flux_density_err"]
+    axis = shown_axis(Geometry.of(source.cubelet))
+    x, flux, error = axis.values, spectrum["flux_density"], spectrum["flux_density_err"]
     figure.set_size_inches(11.5, 8.5 if shown else 6)
     grid = figure.add_gridspec(2 + bool(shown), _MOST_LINES + 1)
-    near = _around(products, source.row, noise)
+    near = around(products, source.row, noise)
     titles = ["White light", *map(_line_label, lines[:shown])]
     for at, (title, image) in enumerate(zip(titles, [images["white"], *images["narrow_band"]], strict=False)):
-        panel, smooth = sky_panel(figure, grid[0, at], source.wcs, title), _smoothed(image.values, noise)
+        panel, smooth = sky_panel(figure, grid[0, at], source.wcs, title), smoothed(image.values, noise)
         panel.imshow(smooth, "inferno", clim=display_range(smooth, near), origin="lower")
         draw_outline(panel, near, *map(np.arange, near.shape[::-1]))
         if at and hasattr(panel, "coords"):
             panel.coords[1].set_ticklabel_visible(False)
-    label = SpectralAxis.of(Geometry.of(source.cubelet)).label
+    label = axis.label.replace("(um)", "(µm)")
     whole = figure.add_subplot(grid[-1, :], xlabel=label)
     draw_spectrum(whole, x, flux, error)
     top, floor = np.nanmax(np.where(error < 3 * np.nanmedian(error), flux, 0)), np.nanmedian(error.value)
@@ -127,12 +97,12 @@ def draw_source(figure: Figure, source: OpticalDetection) -> None:
     for at, line in enumerate(lines):
         ends = x[products.windows[at] - [0, 1]]
         whole.axvspan(*ends, color=TEAL, alpha=0.3, zorder=0)
-        place = line["wavelength"], 0.97 - 0.1 * ((lines["wavelength"] < line["wavelength"]).sum() % 4)
+        place = ends.mean(), 0.97 - 0.1 * ((lines["wavelength"] < line["wavelength"]).sum() % 4)
         whole.annotate(
             _line_label(line),
             place,
             xycoords=("data", "axes fraction"),
-            ha="right" if line["wavelength"] > np.quantile(x, 0.9) else "left",
+            ha="right" if place[0] > np.quantile(x, 0.9) else "left",
             va="top",
             color=TEAL,
             size="small",

@@ -28,12 +28,14 @@ _SHOWN: dict[str, tuple[str, Any, str]] = {
     "w20": ("w20", None, ".0f"),
     "hi_mass": ("HI mass", None, ".2g"),
     "hi_size": ("HI size", None, ".0f"),
+    "tau": ("peak τ", None, ".2g"),
 }
 
 
 class Shown(NamedTuple):
     """A column for people to read."""
 
+    name: str
     label: str
     unit: str
     values: np.ndarray
@@ -49,14 +51,34 @@ class Shown(NamedTuple):
 
 def shown_columns(catalog: Any) -> list[Shown]:
     """Those that any source has."""
-    wanted = _SHOWN | {name: (name, None, ".5f") for name in sky_names(catalog)}
+    frame = frame_name(catalog)
+    wanted = _SHOWN | {
+        name: (f"{name} ({frame})" if frame else name, None, ".5f") for name in sky_names(catalog)
+    }
     if np.isfinite(column(catalog, "velocity")).any():
         del wanted["redshift"]
+    if "line_candidates" in catalog.colnames and np.isnan(column(catalog, "redshift")).all():
+        wanted["velocity"] = ("velocity offset", None, ".0f")  # the line is not known, so this is no cz
     return [
-        Shown(label, unit_label(unit or catalog[name].unit), values, spec)
+        Shown(name, label, unit_label(unit or catalog[name].unit), values, spec)
         for name, (label, unit, spec) in wanted.items()
         if np.isfinite(values := column(catalog, name, unit)).any()
     ]
+
+
+def frame_name(catalog: Any) -> str:
+    """That of a catalogue's coordinates, such as "FK4 B1950"; empty if it states none."""
+    frame = str(catalog.meta.get("sky_frame") or "")
+    names = {
+        "GLON": "Galactic",
+        "SLON": "supergalactic",
+        "ELON": "ecliptic",
+        "FK4 ": "FK4 B",
+        "FK5 ": "FK5 J",
+    }
+    for short, name in names.items():
+        frame = frame.replace(short, name)
+    return frame
 
 
 def flag_words(flag: float) -> list[str]:

@@ -7,6 +7,7 @@ from astropy.wcs import WCS
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.spectral_axis import unit_label
 
 TEAL = "#12a594"
@@ -27,6 +28,14 @@ def sky_panel(figure: Figure, cell: Any, wcs: WCS | None, title: str) -> Any:
         coordinate.set_axislabel(_SKY_LABELS.get(kind.strip(), kind))
         coordinate.set_ticklabel(size="small", exclude_overlapping=True)
     return panel
+
+
+def display_range(image: np.ndarray, near: np.ndarray) -> tuple[float, float]:
+    """From below the noise to the peak where `near` is true."""
+    values = image[np.isfinite(image)]
+    negative, peak = values[values < 0], image[np.isfinite(image) & near]
+    sigma = MAD_TO_SIGMA * float(np.median(-negative)) if len(negative) else 0.0
+    return -2.5 * sigma, max(float(peak.max(initial=0)), 4.5 * sigma)
 
 
 def draw_spectrum(panel: Axes, x: np.ndarray, values: Any, errors: Any, label: str | None = None) -> None:

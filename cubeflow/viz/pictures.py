@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from astropy.table import Table
 from matplotlib.figure import Figure
 
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
@@ -12,7 +11,7 @@ from cubeflow.viz import optical_pictures, radio_pictures
 
 
 class Pictures(Protocol):
-    """What the plots and the report need of a domain."""
+    """What the plots need of a domain."""
 
     def channel_sigma(self, result: Result) -> np.ndarray:
         """The typical noise of each channel."""
@@ -22,12 +21,6 @@ class Pictures(Protocol):
 
     def field_image(self, result: Result) -> tuple[np.ndarray, tuple[float, float]]:
         """The field, binned by `sky_factor`, and the values to draw as white and as black."""
-
-    def product_maker(self, result: Result) -> Any:
-        """What cuts the report's pictures from the cube; an error says why the run has none."""
-
-    def report_pictures(self, maker: Any, catalog: Table, /) -> dict[str, Any]:
-        """The sources' `cards`, the `axes` of their spectra, and the `field`."""
 
     def draw_source(self, figure: Figure, source: Any) -> None:
         """Fill the figure of one of `Result.source`."""

@@ -1,15 +1,12 @@
 """The pictures of a radio search: see `Pictures`."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-from astropy.table import Table
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
-from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
@@ -17,12 +14,10 @@ from cubeflow.detection.moment_sums import FLUX, VARIANCE
 from cubeflow.radio.products.calibration import Calibration
 from cubeflow.radio.products.detection import Detection
 from cubeflow.radio.products.maker import Patch, RadioProductMaker, patch_of
-from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
-from cubeflow.viz.panels import TEAL, draw_outline, draw_spectrum, sky_panel
-from cubeflow.viz.report.thumbnails import display_range, picture, short, side_for, trace
+from cubeflow.viz.panels import TEAL, display_range, draw_outline, draw_spectrum, sky_panel
 
 _SECURE_SNR = 3
 
@@ -60,44 +55,20 @@ def product_maker(result: Result) -> RadioProductMaker:
     return replace(radio, masks=replace(masks, runs=masks.runs[inner], source=masks.source[inner]))
 
 
-def report_pictures(radio: RadioProductMaker, catalog: Table) -> dict[str, Any]:
-    axis = SpectralAxis.for_plots(Geometry.of(radio.cube))
-    card = partial(_card, radio.calibration, axis, column(catalog, "snr"), side_for(len(catalog)))
-    drawn = radio.map("report", card, catalog)
-    field = _emission_map([patch for _, patch in drawn], radio.cube.shape)
-    return {
-        "cards": [each for each, _ in drawn],
-        "axes": {"x": axis.label, "y": unit_label(radio.calibration.density_unit)},
-        "field": picture(field, (1, max(field.max(), 2)), factor=overview.sky_factor(radio.cube.shape)),
-    }
-
-
-def _card(
-    calibration: Calibration, axis: SpectralAxis, snr: np.ndarray, side: int, products: Products, _: Any
-) -> tuple[dict[str, Any], Patch]:
-    """The map, the slice and the spectrum. Channels are binned until a faint line shows."""
-    place = products.place
-    bins = np.clip(np.nan_to_num(snr[place.row]), 6, 48)
-    along = max(round(place.core.shape[0] / bins), -(-place.box.shape[0] // side), 1)
-    across = -(-max(place.box.shape[1:]) // side)
-    image, outline = (shrink(each, (across, across)) for each in (products.image, place.outline))
-    x = axis.values[place.box.slices[0]]
-    order = slice(None, None, 1 if x[-1] >= x[0] else -1)
-    pv, mask = (shrink(each[order], (along, -(-each.shape[1] // side))) for each in products.slices[0])
-    size = place.box.shape[2] * place.step_arcsec
-    caption = "map" if np.isnan(size) else f"map, {size:.0f}″" if size < 180 else f"map, {size / 60:.1f}′"
-    images = [
-        picture(image, display_range(image, outline > 0), outline >= 0.5, caption=caption),
-        picture(pv, display_range(pv, mask > 0), mask >= 0.5, caption="slice", stretch=True),
-    ]
-    columns, band = calibration.spectrum(products), short(*axis.span(place.core.slices[0]))
-    spectrum = trace(x, (columns["aperture"][0], columns["aperture_err"][0]), along, bands=[[*band, ""]])
-    return {"images": images, "spectra": [spectrum]}, patch_of(products)
+def velocity_maps(
+    calibration: Calibration, products: Products, axis: SpectralAxis
+) -> tuple[np.ndarray, np.ndarray]:
+    """Moments 1 and 2 along `axis`, where moment 0 is secure."""
+    maps, own = calibration.maps(products), calibration.moment_axis
+    order, channels = np.argsort(own.values), products.place.core.slices[0]
+    unknown = np.where(maps["moment0"] > _SECURE_SNR * maps["moment0_err"], 0, np.nan)
+    velocity = np.interp(maps["moment1"], own.values[order], axis.values[order])
+    return velocity + unknown, maps["moment2"] * (axis.widths / own.widths)[channels].mean() + unknown
 
 
 def draw_source(figure: Figure, source: Detection) -> None:
     grid, products, calibration = figure.add_gridspec(2, 2), source.products, source.radio.calibration
-    geometry, place, maps = calibration.headers.geometry, products.place, calibration.maps(products)
+    geometry, place = calibration.headers.geometry, products.place
     axis, own = SpectralAxis.for_plots(geometry), calibration.axis
     x, band = axis.values[place.box.slices[0]], axis.span(place.core.slices[0])
 
@@ -114,9 +85,7 @@ def draw_source(figure: Figure, source: Detection) -> None:
         )
 
     panel = sky_panel(figure, grid[0, 1], source.wcs, f"Moment 1, above {_SECURE_SNR}σ")
-    order = np.argsort(speeds := calibration.moment_axis.values)
-    field = np.interp(maps["moment1"], speeds[order], axis.values[order])
-    field[~(maps["moment0"] > _SECURE_SNR * maps["moment0_err"])] = np.nan
+    field, _ = velocity_maps(calibration, products, axis)
     low, high = np.nanpercentile(field, [2, 98]) if np.isfinite(field).any() else band
     _show(panel, field, axis.label, cmap="coolwarm", vmin=low, vmax=high)
     ends = place.centre + np.outer(place.offsets[[0, -1]], place.steps[0])

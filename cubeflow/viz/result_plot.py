@@ -22,6 +22,11 @@ def plot_result(result: Result, path: Any = None) -> Plot:
     result : Result
     path : path, optional
         Where to save the figure; its suffix gives the format.
+
+    Returns
+    -------
+    Plot
+        A matplotlib figure.
     """
     figure, catalog = Plot((12, 5.6), layout="constrained"), result.catalog
     grid = figure.add_gridspec(2, 2, width_ratios=(1.25, 1))

@@ -18,6 +18,11 @@ def plot_roc(curves: Table, path: str | os.PathLike[str] | None = None) -> Plot:
         From `roc_curves`.
     path : path, optional
         Where to save the figure; its suffix gives the format.
+
+    Returns
+    -------
+    Plot
+        A matplotlib figure.
     """
     ranges = sorted({(float(row["flux_min"]), float(row["flux_max"])) for row in curves})
     if not ranges:

@@ -30,6 +30,11 @@ def plot_objects(fit: Any, path: PathLike | None = None) -> Plot:
         Of a search with `method="selfi"`.
     path : path, optional
         Where to save the figure; its suffix gives the format.
+
+    Returns
+    -------
+    Plot
+        A matplotlib figure.
     """
     fit = _fit_of(fit)
     figure = Plot((11, 9.4), layout="constrained")
@@ -83,6 +88,11 @@ def plot_chain(fit: Any, source: int | None = None, path: PathLike | None = None
     source : int, optional
         An `id` of the catalogue; by default the first.
     path : path, optional
+
+    Returns
+    -------
+    Plot
+        A matplotlib figure.
     """
     fit = _fit_of(fit)
     rows = fit.objects if source is None else fit.objects[fit.objects["id"] == source]

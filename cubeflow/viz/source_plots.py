@@ -18,6 +18,11 @@ def plot_source(source: Detection | OpticalDetection, path: Any = None) -> Plot:
         From `Result.source`.
     path : path, optional
         Where to save the figure; its suffix gives the format.
+
+    Returns
+    -------
+    Plot
+        A matplotlib figure.
     """
     figure = Plot((10.5, 8), layout="constrained")
     figure.suptitle(f"{source.row['id']}: {source.row['name']}", parse_math=False, weight="bold")

@@ -70,8 +70,9 @@ def test_an_accepted_emitter_returns_with_its_line_and_takes_its_continuum():
 def test_a_rerun_in_another_folder_remembers_its_marks(run, saved_run, tmp_path):
     write_marks(tmp_path / "mine.csv", cubeflow.open_run(run).catalog, ["reject", "", "accept"])
     search(saved_run / "cube.fits", again := tmp_path / "again", marks=tmp_path / "mine.csv")
-    marks = read(cubeflow.write_report(again)).data["marks"]
-    assert marks["initial"] == ["", "accept"] and [line[:7] for line in marks["others"]] == ["reject,"]
+    marks = read(cubeflow.write_report(again)).marks
+    assert marks["said"] == {"1": {"mark": "accept"}}
+    assert [other["said"] for other in marks["others"]] == [{"mark": "reject"}]
     assert list(Table.read(cubeflow.export(again, tmp_path / "a.csv", only_accepted=True))["id"]) == [3]
     assert len(search(saved_run / "cube.fits", again, overwrite=True).catalog) == 3
     assert cubeflow.open_run(again).marks is None
@@ -119,10 +120,10 @@ def test_a_rejection_takes_no_second_source_after_a_rerun(run, saved_run):
     (run / "marks.csv").write_text(f"mark,ra,dec,radius_arcsec\nreject,{first['ra']},{first['dec']},15")
     again = search(saved_run / "cube.fits", run, overwrite=True)
     assert list(again.catalog["id"]) == list(again.marked(run / "marks.csv").catalog["id"]) == [2, 3]
-    marks = read(cubeflow.write_report(run)).data["marks"]
-    assert marks["initial"] == ["", ""]
+    page = read(cubeflow.write_report(run))
+    assert page.marks["said"] == {}
     assert list(Table.read(cubeflow.export(run, run / "a.csv"))["id"]) == [2, 3]
-    (run / "marks.csv").write_text("\n".join([marks["header"], *marks["others"]]))  # as the page saves them
+    page.write_marks(run / "marks.csv", {})
     assert list(Table.read(cubeflow.export(run, run / "b.csv"))["id"]) == [2, 3]
 
 

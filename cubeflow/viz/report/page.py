@@ -1,29 +1,32 @@
 """The report: one HTML page that needs no server and no network."""
 
-import csv
 import logging
 import os
-from io import StringIO
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
 
 from cubeflow import __version__
-from cubeflow.core.errors import CubeflowError
-from cubeflow.core.sky_positions import column, need_columns, sky_names
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.storage.location import Location
-from cubeflow.run import marks as marking
-from cubeflow.run.folder.outputs import check_file, destination, marks_of, put, result_of, written
-from cubeflow.run.mark_matching import PLACE, places_of
+from cubeflow.io.tables.marks import FORMAT_VERSION, LEAST_REDSHIFT, MOST_REDSHIFT
+from cubeflow.run.folder.outputs import check_file, destination, put, result_of, written
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
 from cubeflow.viz.display import TEMPLATES
-from cubeflow.viz.pictures import PICTURES, noise_curve, peak_counts
+from cubeflow.viz.report.content import content_of
+from cubeflow.viz.report.packing import detail_for
+from cubeflow.viz.report.saved_marks import HEADER, SavedMarks, hash_of
+from cubeflow.viz.report.views import Views
 
 log = logging.getLogger("cubeflow")
 REPORT = "report.html"
+MOST_COMMENT = 2000  # letters
+_BUNDLED = Path(__file__).parents[1] / "templates/uplot"
 
 
 def write_report(
@@ -32,10 +35,11 @@ def write_report(
     *,
     marks: Any = None,
     cube: Any = None,
+    image: Any = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path | str:
-    """Write one offline page on which to look at every source, and to accept or reject it.
+    """Write one offline page on which to look at every source, and to judge and correct it.
 
     Parameters
     ----------
@@ -46,6 +50,8 @@ def write_report(
         Marks to start from; by default the run's `marks.csv`, if it has one.
     cube : path or cube, optional
         As for `open_run`.
+    image : path, optional
+        A FITS image of the field, to show under the contours of each radio source.
     overwrite : bool
         Replace `output` if it exists.
     progress : bool
@@ -57,73 +63,14 @@ def write_report(
         Text if it is a URL.
     """
     result = result_of(run, cube)
-    need_columns(result.catalog, ("id", "name"), "a report")
     path = destination(result, output, REPORT)
-    check_file(result, path, overwrite or (output is None and _is_report(path)), marks, cube)
-    verdicts, catalog = _marks(result, marks_of(result, marks)), result.catalog
+    check_file(result, path, overwrite or (output is None and _is_report(path)), marks, cube, image)
+    saved, views = SavedMarks(result, marks), Views(result, image)
+    page = Page(result, views, saved, path)
     with progress_bars(progress):
-        pictures, warning = _pictures(result)
-    if warning:
-        log.warning(warning)
-    shown, curve, counts = overview.shown_columns(catalog), noise_curve(result), peak_counts(result)
-    data = {
-        "id": _numbers(column(catalog, "id")),
-        "name": [str(name) for name in catalog["name"]],
-        "flags": [overview.flag_words(flag) for flag in column(catalog, "flag")],
-        "columns": [
-            {"label": each.label, "unit": each.unit, "values": _numbers(each.values, 9)}
-            | {"texts": [each.text(row) for row in range(len(catalog))]}
-            for each in shown
-        ],
-        "marks": verdicts,
-        "sky": _sky(result) | {"image": pictures.pop("field", None)},
-        "noise": curve and curve._asdict() | {"x": _numbers(curve.x, 8), "y": _numbers(curve.y, 4)},
-        "peaks": counts and {name: values.tolist() for name, values in counts.items()},
-        **pictures,
-    }
-    page = TEMPLATES.get_template(REPORT).generate(
-        title=overview.title_of(result),
-        facts=overview.facts(result),
-        warning=warning,
-        data=data,
-        version=__version__,
-    )
-    put(result, path, (part.encode("utf-8", "replace") for part in page))
+        packed = views.of(range(len(views)), detail_for(len(views)))
+    put(result, path, page.parts(packed))
     return written(path)
-
-
-def _numbers(values: np.ndarray, digits: int = 10) -> list[float | None]:
-    return [float(f"{value:.{digits}g}") if np.isfinite(value) else None for value in values]
-
-
-def _pictures(result: Result) -> tuple[dict[str, Any], str]:
-    """The `cards`, their `axes` and the `field`; or the reason why there are none."""
-    pictures = PICTURES[result.domain]
-    try:
-        maker = pictures.product_maker(result)
-    except CubeflowError as error:
-        return {"cards": None}, f"no pictures: {error}"
-    return pictures.report_pictures(maker, result.catalog), ""
-
-
-def _sky(result: Result) -> dict[str, Any]:
-    """The sources in pixels, and the coordinates at a few places along the field's lower and left edges."""
-    x, y = column(result.catalog, "x"), column(result.catalog, "y")
-    shape = [int(np.nanmax(each, initial=0) * 1.05) + 2 for each in (y, x)]
-    rows, columns = shape if result.cube is None else result.cube.shape[1:]
-    steps = (np.arange(4) + 0.5) / 4
-    places, labels = [(steps * columns).round(), (steps * rows).round()], ["x (pixel)", "y (pixel)"]
-    texts = [[f"{value:.0f}" for value in each] for each in places]
-    if result.cube is not None and (geometry := result.geometry).arcsec_per_pixel is not None:
-        frame = f", {geometry.sky_frame}" if geometry.sky_frame else ""
-        wcs, labels = geometry.wcs.celestial, [f"{name} (deg{frame})" for name in sky_names(result.catalog)]
-        world = wcs.wcs_pix2world(places[0], 0, 0)[0] % 360, wcs.wcs_pix2world(0, places[1], 0)[1]
-        step = min(rows, columns) * np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))) / 3600 / 4
-        digits = max(int(np.ceil(-np.log10(step))) + 1, 0)
-        texts = [[f"{value:.{digits}f}" if np.isfinite(value) else "" for value in each] for each in world]
-    ticks = [list(zip(at.tolist(), words, strict=True)) for at, words in zip(places, texts, strict=True)]
-    sources = {"x": _numbers(x, 6), "y": _numbers(y, 6)}
-    return {"width": columns, "height": rows, **sources, "ticks": ticks, "labels": labels}
 
 
 def _is_report(place: Location) -> bool:
@@ -131,22 +78,34 @@ def _is_report(place: Location) -> bool:
     return place.is_file() and b'name="generator" content="cubeflow' in place.read_bytes()
 
 
-def _marks(result: Result, source: Any) -> dict[str, Any]:
-    """The lines of a file of marks, each without its verdict; and whole, those that match no source here."""
-    catalog = result.catalog
-    places, initial, others = places_of(catalog, result.lines), [""] * len(catalog), []
-    if source is not None:
-        earlier = marking.read_marks(source)
-        matched, _ = marking.match_anew(places, earlier, result.marks)
-        initial = np.append(np.asarray(earlier["mark"]), "")[matched].tolist()
-        rest = earlier[~np.isin(np.arange(len(earlier)), matched)]
-        others = [mark + line for mark, line in zip(rest["mark"], _lines(rest["name"], rest), strict=True)]
-    header = ",".join(["mark", "name", *(heading for heading, _, _ in PLACE.values()), "version"])
-    return {"header": header, "lines": _lines(catalog["name"], places), "initial": initial, "others": others}
+class Page:
+    """The report's HTML. A browser keeps its unsaved marks under a name that follows from its `home`."""
 
+    def __init__(self, result: Result, views: Views, saved: SavedMarks, home: Location) -> None:
+        if views.warning:
+            log.warning(views.warning)
+        data = content_of(result, views) | {"name": saved.names, "place": saved.places}
+        data |= {"store": f"cubeflow:{hash_of(home.absolute)}:", "made": time.time()}
+        data["format"] = {
+            "header": HEADER,
+            "version": FORMAT_VERSION,
+            "redshifts": [LEAST_REDSHIFT, MOST_REDSHIFT],
+        }
+        self._saved = saved
+        self._fields = {
+            "title": overview.title_of(result),
+            "count": len(result.catalog),
+            "absorbers": len(views) - len(result.catalog),
+            "facts": overview.facts(result),
+            "warning": views.warning,
+            "version": __version__,
+            "most_comment": MOST_COMMENT,
+            "data": htmlsafe_json_dumps(data, **TEMPLATES.policies["json.dumps_kwargs"]),
+            "uplot": {file.name: Markup(file.read_text("utf-8")) for file in _BUNDLED.iterdir()},
+        }
 
-def _lines(names: Any, places: Any) -> list[str]:
-    writer = csv.writer(text := StringIO(), lineterminator="\n")
-    for name, cells in zip(names, marking.cells_of(places), strict=True):
-        writer.writerow(["", marking.as_text(" ".join(str(name).split())), *cells, marking.FORMAT_VERSION])
-    return text.getvalue().splitlines()
+    def parts(self, views: list[str | None] | None) -> Iterator[bytes]:
+        """With the marks as they are now. Without `views`, the page asks its server for them."""
+        template = TEMPLATES.get_template("report/page.html")
+        parts = template.generate(**self._fields, marks=self._saved.state(), views=views)
+        return (part.encode("utf-8", "replace") for part in parts)

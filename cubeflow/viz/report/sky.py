@@ -1,0 +1,53 @@
+"""Where a view's maps lie on the sky, and the map of the whole field."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.geometry import Geometry
+from cubeflow.core.sky_positions import column
+from cubeflow.viz.report.packing import short
+
+
+def frames_of(geometry: Geometry, table: Table) -> list[dict[str, Any]]:
+    """For each row: its `centre` in pixels, and the `matrix` from (x, y) to (east, north) in arcsec."""
+    x, y, z = (column(table, axis) for axis in "xyz")
+    matrices = geometry.sky_matrices(x, y) if geometry.wcs.has_celestial else [None] * len(table)
+    channels = np.nan_to_num(z).round().astype(int).clip(0, geometry.shape[0] - 1)
+    return [
+        {
+            "centre": (x[row], y[row]),
+            "matrix": None if matrix is None else short(*matrix.ravel()),
+            "beam": None if geometry.beams is None else short(*geometry.beams[channels[row]]),
+        }
+        for row, matrix in enumerate(matrices)
+    ]
+
+
+def within(frame: dict[str, Any], box: Box) -> dict[str, Any]:
+    """A row's frame for maps that cover `box`."""
+    centre = short(*np.subtract(frame["centre"], box.start[:0:-1]))
+    return frame | {"centre": centre, "width": box.shape[2], "height": box.shape[1]}
+
+
+def edge_ticks(geometry: Geometry) -> list[list[tuple[float, str]]]:
+    """The pixels and the coordinates of a few places along the field's lower edge, and along its left."""
+    _, rows, columns = geometry.shape
+    steps = (np.arange(3) + 0.5) / 3
+    world = places = (steps * columns).round(), (steps * rows).round()
+    digits = 0
+    if geometry.arcsec_per_pixel is not None:
+        wcs = geometry.wcs.celestial
+        world = wcs.wcs_pix2world(places[0], 0, 0)[0] % 360, wcs.wcs_pix2world(0, places[1], 0)[1]
+        step = min(rows, columns) * np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))) / 3600 / 3
+        digits = max(int(np.ceil(-np.log10(step))) + 1, 0)
+    return [
+        [
+            (at, f"{value:.{digits}f}")
+            for at, value in zip(pixels.tolist(), values, strict=True)
+            if np.isfinite(value)
+        ]
+        for pixels, values in zip(places, world, strict=True)
+    ]
