@@ -27,10 +27,19 @@ class Source(NamedTuple):
     inflation: np.ndarray  # of each pixel's noise; 0 outside the source
 
 
-def smoothed(planes: np.ndarray, beam: float) -> np.ndarray:
-    """On coarse cells, and so that a point source stands out."""
+def smoothed(planes: np.ndarray, beam: float, step: int | None = None) -> np.ndarray:
+    """So that a point source stands out, at every `step`-th pixel; by default on the coarse cells."""
     taps = gaussian_taps(_SMOOTHING * beam / FWHM)
-    return correlate(planes, taps, taps, coarse_step(beam))
+    return correlate(planes, taps, taps, step or coarse_step(beam))
+
+
+def _spectra_around(planes: np.ndarray, y: int, x: int, beam: float) -> np.ndarray:
+    """The `smoothed` spectra of the pixels that are nearer to a cell than the next cells are."""
+    step = coarse_step(beam)
+    rows, columns = _grown(np.s_[y : y + 1, x : x + 1], 2, step)
+    y, x = y * step - rows.start, x * step - columns.start
+    near = _grown(np.s_[y : y + 1, x : x + 1], step - 1)
+    return smoothed(planes[:, rows, columns].copy(), beam, 1)[:, *near].reshape(len(planes), 1, -1)
 
 
 def fit_continuum(
@@ -61,7 +70,9 @@ def fit_continuum(
             weights = band.weights * good[:, y * step, x * step]
             if excess[y, x] <= 1 or (weights > 0).sum() < 4:
                 continue
-            if (baseline := fit_baseline(smooth[:, y, x].astype(float) / unit, weights, band)) is None:
+            spectra = _spectra_around(planes, y, x, beam)  # a source between two cells is weak in both
+            spectrum = spectra[:, 0, _excess(combine(band.modes, spectra), gains, counts, limits).argmax()]
+            if (baseline := fit_baseline(spectrum.astype(float) / unit, weights, band)) is None:
                 continue
             shape = baseline.coefficients @ band.modes
             cells = _extent(smooth, y, x, shape / np.linalg.norm(shape) / unit, beam / step)

@@ -22,6 +22,8 @@ from cubeflow.radio.noise.model import Noise
 
 _BINNING = 4  # channels, for the first look that most blocks need no more than
 _FINER = 0.85  # beams; gridding correlates a dish's noise over about 0.7, and an array's beam over 1 or more
+_PASSES = 3  # a strong burst hides the weaker ones beside it until it is removed
+Streak = tuple[tuple[slice, ...], np.ndarray, np.ndarray]  # pixels, spectra and maps
 
 
 def find_interference(
@@ -93,24 +95,31 @@ def _fit(noise: Noise, is_scanned: bool, read: ReadBox, box: Box, is_striped: bo
     return Spots.join(spots), waves
 
 
-def _streaks(block: np.ndarray, noise: Noise) -> Iterator[tuple[tuple[slice, ...], np.ndarray, np.ndarray]]:
-    """Subtract each burst and shadow from a normalised block, and give its pixels, spectra and maps."""
+def _streaks(block: np.ndarray, noise: Noise) -> Iterator[Streak]:
+    """Subtract each burst and shadow from a normalised block, and give it."""
     sums, beam = _binned(block), noise.beam_pixels
-    for snr, planes, y, x in bright_places(sums, beam):
-        image, found = sums[planes].sum(0), None
-        if burst := streak_image(image, y, x, noise.beam_covariance, noise.sky_correlation):
-            pixels, shape = burst
-            channels = np.s_[planes.start * _BINNING : planes.stop * _BINNING]
-            found = (
-                pixels,
-                burst_spectrum(np.nan_to_num(block[:, *pixels]), shape, channels)[None],
-                shape[None],
-            )
-        elif snr > 2 * MASK_SNR:
-            lines = np.flatnonzero(sums[:, y, x] > sums[:, y, x].max() / 4)
-            found = find_shadow(block, sums[lines].sum(0), y, x, beam, max(noise.sky_correlation.sum(), 1))
-        if found and found[1].any():
-            pixels, spectra, maps = found
-            block[:, *pixels] -= np.tensordot(spectra.T, maps, 1)
-            sums[:, *pixels] = _binned(np.ascontiguousarray(block[:, *pixels]))
-            yield found
+    for done in range(_PASSES):
+        has_bursts = False
+        for snr, planes, y, x in bright_places(sums, beam):
+            found = _burst(block, sums, planes, y, x, noise)
+            has_bursts |= found is not None
+            if found is None and not done and snr > 2 * MASK_SNR:
+                lines = np.flatnonzero(sums[:, y, x] > sums[:, y, x].max() / 4)
+                area = max(noise.sky_correlation.sum(), 1)
+                found = find_shadow(block, sums[lines].sum(0), y, x, beam, area)
+            if found and found[1].any():
+                pixels, spectra, maps = found
+                block[:, *pixels] -= np.tensordot(spectra.T, maps, 1)
+                sums[:, *pixels] = _binned(np.ascontiguousarray(block[:, *pixels]))
+                yield found
+        if not has_bursts:
+            return
+
+
+def _burst(block: np.ndarray, sums: np.ndarray, planes: slice, y: int, x: int, noise: Noise) -> Streak | None:
+    """The burst through a bright place in some planes of the binned `sums`, if there is one."""
+    burst = streak_image(sums[planes].sum(0), y, x, noise.beam_covariance, noise.sky_correlation)
+    if burst is None:
+        return None
+    (pixels, image), channels = burst, np.s_[planes.start * _BINNING : planes.stop * _BINNING]
+    return pixels, burst_spectrum(np.nan_to_num(block[:, *pixels]), image, channels)[None], image[None]

@@ -19,7 +19,7 @@ from cubeflow.radio.matched.peaks import find_peaks
 _HIDDEN, _DROPOUT, _DECAY = (128, 64), 0.2, 0.6
 _EACH_ROUND, _EACH_GROUP = 16, 60  # the most examples, so that large galaxies do not swamp the rest
 _PAIR_WEIGHT = 0.3  # two simulated systems in five are pairs; the odds are for one in six
-_FIRST_FIELDS, _FIELDS = 40, 380  # whose pieces are joined by saddles, and then by the first odds learnt
+_FIRST_FIELDS, _FIELDS = 40, 440  # whose pieces are joined by saddles, and then by the first odds learnt
 _STACKED_FIELDS = 70
 
 

@@ -76,7 +76,7 @@ class Field:
         )
         snr = (
             self.spread(5, 40)
-            * max(radius / self.beam / 2, 1)
+            * max(radius / self.beam / 2, 1) ** rng.uniform(0.2, 1)  # a large disc may show only horns
             * (1 if rng.random() < 0.7 else self.spread(1, 20))
             * (2.5 if self._stacked else 1)
         )
@@ -106,7 +106,7 @@ class Field:
 
     def _disc(self, centre: np.ndarray, radius: float, speed: float) -> np.ndarray:
         """From smooth to ragged: rings, bright centres, warps, arms, clumps and lopsided discs."""
-        rng, disc, ragged = self.rng, np.zeros(1, DISC), self.rng.uniform(0.2, 2.2)
+        rng, disc, ragged = self.rng, np.zeros(1, DISC), self.rng.uniform(0.2, 1.8)
         disc["z"], disc["y"], disc["x"] = centre
         disc["total"], disc["radius"], disc["speed"] = 1, radius, speed / self.kms
         disc["dispersion"] = (self.spread(4, 15) + speed * rng.exponential(0.03)) / self.kms
@@ -139,7 +139,7 @@ class Field:
 
     def _add_galaxy(self, centre: np.ndarray, radius: float, speed: float, snr: float) -> None:
         rng, discs = self.rng, self._disc(centre, radius, speed)
-        discs = np.concatenate([discs, self._tail(discs)]) if rng.random() < 0.25 else discs
+        discs = np.concatenate([discs, self._tail(discs)]) if rng.random() < 0.15 else discs
         lights = DiscLight(discs, self._response)
         box = Box.of(lights.bounds[:, 0].min(0), lights.bounds[:, 1].max(0)).clip(Box.whole(_SHAPE))
         light = np.zeros(box.shape, "float32")
