@@ -25,6 +25,7 @@ from .engine.clusters.local import local_cluster as local_cluster
 from .engine.clusters.slurm import slurm_cluster as slurm_cluster
 from .engine.overlap import map_overlap as map_overlap
 from .exports.formats import export as export
+from .exports.sofia_run import find_like_sofia as find_like_sofia
 from .exports.spectral_cube import to_spectral_cube as to_spectral_cube
 from .io.cube import open_cube as open_cube
 from .io.describe import describe as describe
@@ -77,12 +78,16 @@ from .radio.simulate.population import Population as Population
 from .run.find import find as find
 from .run.finders import FindOptions as FindOptions
 from .run.folder.reopen import open_run as open_run
+from .run.joint.merge import merge as merge
 from .run.noise import matched_filter as matched_filter
 from .run.noise import measure_noise as measure_noise
 from .run.noise import normalize as normalize
 from .run.plan import Plan as Plan
 from .run.plan import plan as plan
 from .run.products import write_products as write_products
+from .run.repair.edits import join_sources as join_sources
+from .run.repair.edits import remeasure as remeasure
+from .run.repair.edits import split_source as split_source
 from .run.result import OpticalResult as OpticalResult
 from .run.result import RadioResult as RadioResult
 from .run.result import Result as Result

@@ -13,6 +13,7 @@ class NoiseOptions(TypedDict, total=False):
     """The noise of radio cubes"""
 
     weights: Annotated[Any, Option(None, "A cube or map proportional to the inverse variance.", is_path=True)]
+    noise_cube: Annotated[Any, Option(None, "A cube proportional to the noise.", is_path=True)]
     gain: Annotated[Any, Option(None, "The primary beam by which the cube has been divided.", is_path=True)]
     primary_beam: Annotated[
         Any, Option(None, "The primary beam, if the cube is not yet divided by it.", is_path=True)

@@ -77,6 +77,10 @@ def noise_pattern(options: Mapping[str, Any]) -> dict[str, Any]:
     That division makes the primary beam a gain, unless weights already give the pattern.
     """
     weights, gain, response = (options.get(name) for name in ("weights", "gain", "primary_beam"))
+    if (sigma := options.get("noise_cube")) is not None:
+        if weights is not None:
+            raise CubeflowError("give either weights or noise_cube, not both")
+        weights = map_overlap(_inverse_power, open_cube(sigma), power=2.0)
     return {"weights": weights, "gain": response if response is not None and weights is None else gain}
 
 
