@@ -102,6 +102,7 @@ from .transforms.whiten import measure_planes as measure_planes
 from .transforms.whiten import whiten as whiten
 from .viz.display import as_html as as_html
 from .viz.report.page import write_report as write_report
+from .viz.report.server import serve_report as serve_report
 from .viz.result_plot import plot_result as plot_result
 from .viz.roc_plots import plot_roc as plot_roc
 from .viz.selfi_plots import plot_chain as plot_chain
