@@ -5,6 +5,7 @@ from typing import Any, Unpack
 from cubeflow.core.options import with_keywords
 from cubeflow.run.finders import FindOptions
 from cubeflow.run.job import Job, PathLike
+from cubeflow.run.joint.several import are_several, jobs_for, search_several
 from cubeflow.run.result import Result
 from cubeflow.run.search import search
 
@@ -27,8 +28,8 @@ def find(
 
     Parameters
     ----------
-    cube : path, URL or cube
-        Anything that `open_cube` takes.
+    cube : path, URL or cube, or a list of them
+        Anything that `open_cube` takes. Several fields or spectral windows give one catalogue.
     output : path or URL, optional
         A folder for `catalog.ecsv` and `run.json`. A FITS cube larger than one tile is converted
         to `cube.zarr` there, and an interrupted search resumes. Without it, nothing is kept.
@@ -94,7 +95,7 @@ def find(
         Threads on this machine; by default one for each core.
     scheduler : str
         The address or scheduler file of a running Dask cluster to use.
-    hdu, stokes, beam, seeing, rest_frequency, unit, cards
+    hdu, stokes, beam, seeing, lsf, rest_frequency, unit, cards
         As for `open_cube`.
 
     Returns
@@ -108,4 +109,8 @@ def find(
     >>> [(round(row["x"]), round(row["y"])) for row in cubeflow.find(cube).catalog]
     [(30, 20)]
     """
+    if are_several(cube):
+        return search_several(
+            jobs_for(cube, output, store, config, options), output, overwrite, marks, progress
+        )
     return search(Job.of(cube, output, store, config, options), overwrite, marks, progress)

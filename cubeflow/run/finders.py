@@ -25,6 +25,10 @@ class ReadingOptions(TypedDict, total=False):
     stokes: Annotated[int | None, Option(None, "The 0-based plane on a fourth axis.", "N", "Stokes I")]
     beam: Annotated[Any, Option(None, "The beam, in arcsec and degrees.", "MAJ[,MIN[,PA]]")]
     seeing: Annotated[Any, Option(None, "An optical cube's FWHM at the middle of its band.", "ARCSEC")]
+    lsf: Annotated[
+        Any,
+        Option(None, "The line spread's FWHM: in Å, as 100km/s or R=2700, or as 5000:2.9,9000:2.5.", "FWHM"),
+    ]
     rest_frequency: Annotated[Any, Option(None, "Such as 115.271GHz, or HI.", "FREQ")]
     unit: Annotated[Any, Option(None, "The unit of the voxels, such as Jy/beam or K.", "UNIT")]
     cards: Annotated[dict[str, Any] | None, Option(None, "Replace a header card.", "KEY=VALUE")]

@@ -1,9 +1,9 @@
 """What `find` was asked to do, checked before any voxel is read."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
@@ -24,6 +24,9 @@ from cubeflow.run.marks import marks_for
 from cubeflow.run.region.selection import Selection
 from cubeflow.run.settings import choose_finder, read_settings, reading
 
+if TYPE_CHECKING:
+    from cubeflow.run.joint.pieces import Pieces
+
 PathLike = str | os.PathLike[str]
 _WORTH_COPYING = 0.5  # of a file; a smaller region is read from it, since a store holds the whole cube
 
@@ -42,6 +45,8 @@ class Job:
     run: Location | None
     cache: Cache | None
     selection: Selection | None
+    pieces: "Pieces | None" = None  # from which the cube was put together
+    made_of: Sequence[Any] = ()  # the identity and the settings of each of those
 
     @classmethod
     def of(
@@ -87,6 +92,19 @@ class Job:
     def store(self) -> Location | None:
         """Where the cube is converted to."""
         return None if self.cache is None else self.cache.place
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a run's record says of its input."""
+        return folder.identify(self.source) | ({"pieces": self.made_of} if self.made_of else {})
+
+    def keeping_a_copy(self) -> Self:
+        """With a store in the run's folder, for a cube that no file holds."""
+        if self.run is None:
+            return self
+        return replace(
+            self, cache=Cache(self.run / folder.STORE, self.cube, self.source, self.settings, self.run)
+        )
 
     @property
     def start(self) -> tuple[int, ...]:

@@ -34,7 +34,7 @@ def write_products(
     ----------
     run : Result or path
     output : path, optional
-        A folder; by default `products` in the run's.
+        A folder; by default `products` in the run's. Each cube of a joint run gets a folder within it.
     velocity : bool, optional
         True gives moments, spectra and slices in optical velocity, and False on the cube's own axis. By
         default moments 1 and 2 are in km/s where a rest frequency is known, and the rest on the cube's axis.
@@ -66,11 +66,16 @@ def write_products(
     """
     result = chosen(result_of(run, cube), marks, only_accepted, ids)
     path = destination(result, output, "products")
-    maker = result.product_maker(velocity=velocity, subtract=subtract, whole_band=whole_band)
-    cubes = result.separated() if cleaned else {}
-    with whole_folder(result, path, _OURS, overwrite) as scratch, progress_bars(progress):
-        (scratch / "sources").mkdir()
-        maker.write(scratch, result.catalog)
-        for name, part in cubes.items():
-            write_fits(part, scratch / f"{name}.fits", progress=progress)
+    parts = result.by_cube
+    places = [path / str(part.catalog["cube"][0]) for part in parts] if result.runs is not None else [path]
+    makers = [
+        part.product_maker(velocity=velocity, subtract=subtract, whole_band=whole_band) for part in parts
+    ]
+    for part, place, maker in zip(parts, places, makers, strict=True):
+        cubes = part.separated() if cleaned else {}
+        with whole_folder(part, place, _OURS, overwrite) as scratch, progress_bars(progress):
+            (scratch / "sources").mkdir()
+            maker.write(scratch, part.catalog)
+            for name, cube in cubes.items():
+                write_fits(cube, scratch / f"{name}.fits", progress=progress)
     return written(path)

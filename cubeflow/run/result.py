@@ -1,5 +1,6 @@
 """What a search gives."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -75,6 +76,8 @@ class Result(Displayed):
         Of a search with ``method="selfi"``: the sampler's objects, its chains and its maps.
     start : (z, y, x)
         Where `cube` begins in the whole cube, if a `region` was searched. Tables count the whole's pixels.
+    runs : dict or None
+        Of a joint catalogue, which has no `cube` of its own: by name, what opens each cube's run. Use `by_cube`.
     """
 
     domain: ClassVar[str]
@@ -94,9 +97,11 @@ class Result(Displayed):
     parts: Table | None = None
     line_masks: Masks | None = None
     start: tuple[int, ...] = (0, 0, 0)
+    runs: "Mapping[str, Callable[[], Result]] | None" = None
 
     def __repr__(self) -> str:
         where = "" if self.cube is None else f" in a cube of {self.cube.shape}"
+        where += "" if self.runs is None else f" from {len(self.runs)} run{'s' * (len(self.runs) > 1)}"
         return f"<Result: {len(self.catalog)} sources{where}>"
 
     @property
@@ -106,8 +111,12 @@ class Result(Displayed):
 
     @property
     def by_cube(self) -> "list[Result]":
-        """A result for each cube. Its rows keep their `id`, and their pixels are indices of its `cube`."""
-        return [self.starting_at((0, 0, 0))]
+        """A result for each cube that holds any rows. They keep their `id`, and count its `cube`'s pixels."""
+        if self.runs is None:
+            return [self.starting_at((0, 0, 0))]
+        from cubeflow.run.joint.shares import shares_of
+
+        return shares_of(self, self.runs)
 
     def starting_at(self, start: tuple[int, ...]) -> Self:
         """With the pixels in its tables counted so that the first voxel of `cube` is at (z, y, x)."""
@@ -142,6 +151,10 @@ class Result(Displayed):
 
     def need_cube(self) -> xr.DataArray:
         """The cube, or an error that says why it is missing."""
+        if self.runs is not None:
+            raise CubeflowError(
+                "this needs one cube, and the result joins several: use each of its `by_cube`"
+            )
         if self.cube is None:
             raise CubeflowError(
                 f"this needs the cube, and {self.absent}. For a cube that is elsewhere, "
@@ -238,6 +251,8 @@ class RadioResult(Result):
             object.__setattr__(self, "peak_snr", self.masks.peak_snr)
 
     def need_masks(self) -> Masks:
+        if self.runs is not None:
+            self.need_cube()
         if self.masks is None or self.noise is None:
             raise CubeflowError("this needs masks, and the run kept none: run `find` again")
         return self.masks

@@ -38,7 +38,7 @@ def search(job: Job, overwrite: bool, marks: Any, progress: bool, *, drop_reject
         marks, recorded = job.check(overwrite, marks), folder.recorded_settings(settings)
         if run is not None:
             check = stack.enter_context(folder.locked_folder(run, overwrite))
-            identity = folder.identify(job.source)
+            identity = job.identity
         job.geometry.announce()
         # A cluster would copy a cube that is already in memory.
         is_large = not job.is_small and not Voxels.of(job.cube.data).reader.in_memory
@@ -72,8 +72,7 @@ def search(job: Job, overwrite: bool, marks: Any, progress: bool, *, drop_reject
         if run is not None:
             record = {"input": identity, **record}
             record = folder.save(run, result.files | _selection_files(job, whole), record, check)
-            result = replace(result, folder=run, record=record)
-    return result
+    return replace(result, folder=run, record=folder.as_json(record))
 
 
 def _result(job: Job, cube: xr.DataArray, marks: Any) -> Result:
@@ -83,6 +82,9 @@ def _result(job: Job, cube: xr.DataArray, marks: Any) -> Result:
     noise = checked_noise(data, finder.domain, settings)
     accepted = None if marks is None else AcceptedMarks(shifted(read_marks(marks), np.negative(job.start)))
     found = finder.search(data, noise, job.finder_options, accepted)
+    for name in ("catalog", "absorption"):
+        if job.pieces is not None and found.get(name) is not None:
+            found[name]["seen_in"] = job.pieces.seen_in(found[name])
     return RESULTS[finder.domain](cube=cube, noise=noise, **found).starting_at(job.start)
 
 

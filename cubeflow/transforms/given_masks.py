@@ -53,7 +53,7 @@ def read_masks(cube: Any, mask: Any, *, split: bool = True, cards: Any = None) -
 
 
 def _read(geometry: Geometry, mask: xr.DataArray, split: bool) -> Masks:
-    (z, y, x), direction = _placement(geometry, Geometry.of(mask))
+    (z, y, x), direction = placement(geometry, Geometry.of(mask))
     tiles = Box.whole(mask.shape).split(plan_tile(mask.shape, bytes_per_voxel=48))
     runs, labels = map(np.concatenate, zip(*Voxels.of(mask.data).map("mask", _runs, tiles), strict=True))
     if split and len(runs) and labels.max() == 1:
@@ -88,7 +88,7 @@ def _runs(read: ReadBox, box: Box, _: None) -> tuple[np.ndarray, np.ndarray]:
     return runs.astype("int32"), labels[first].astype(int)
 
 
-def _placement(cube: Geometry, mask: Geometry) -> tuple[np.ndarray, int]:
+def placement(cube: Geometry, mask: Geometry, tolerance: float = _GRID_TOLERANCE) -> tuple[np.ndarray, int]:
     """The cube's (z, y, x) of the mask's first voxel, and whether their channels run the same way."""
     # The two ends and the middle of each axis, and one more corner of the sky, which shows a rotation.
     z, y, x = np.outer(np.maximum(np.subtract(mask.shape, 1), 1), [0, 1, 0.5]).tolist()
@@ -109,7 +109,7 @@ def _placement(cube: Geometry, mask: Geometry) -> tuple[np.ndarray, int]:
     offsets = [place - own for place, own in zip(places, (direction * z, y, x), strict=True)]
     corner = np.round([offset[0] for offset in offsets])
     for axis, offset, start in zip("zyx", offsets, corner, strict=True):
-        if not (worst := abs(offset - start).max()) < _GRID_TOLERANCE:
+        if not (worst := abs(offset - start).max()) < tolerance:
             raise CubeflowError(
                 f"its grid is up to {worst:.2g} voxels off the cube's along {axis}: regrid it"
             )

@@ -123,7 +123,9 @@ def inputs_of(record: dict[str, Any]) -> list[str]:
     """The paths of the files from which a run was made."""
     settings = record.get("settings", {})
     named = [record.get("input"), *settings.values(), *(settings.get("flag") or ())]
-    return [each["path"] for each in named if isinstance(each, dict) and "path" in each]
+    named += [each for each, _ in record.get("input", {}).get("pieces", ())]
+    paths = [each["path"] for each in named if isinstance(each, dict) and "path" in each]
+    return paths + record.get("inputs", [])
 
 
 def save(
@@ -176,7 +178,7 @@ def _bytes(content: Any, scratch: Path) -> bytes:
 
 def read_record(folder: Location) -> dict[str, Any]:
     """The content of `run.json`; nothing if `find` wrote no such file there."""
-    with suppress(FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError):
+    with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError, KeyError, TypeError):
         record = json.loads((folder / RECORD).read_bytes())
         kinds = {"input": dict, "files": list, "crc32": dict}
         if "cubeflow" in record["versions"]:

@@ -93,6 +93,16 @@ def keep_edited(folder: Location, names: Iterable[str]) -> list[str]:
     return [name for name in is_own if is_own[name]]
 
 
+def remove_unedited(folder: Location, names: Sequence[str]) -> None:
+    """Delete those of these files or folders that are as the ledger records them."""
+    entries = read_ledger(folder) or {}
+    own = [name for name in names if name in entries and is_unedited(folder / name, entries[name].checksum)]
+    for name in own:
+        (folder / name).remove()
+    if own:
+        update(folder, own)
+
+
 @contextmanager
 def replacing(folder: Location, names: Sequence[str], is_derived: bool = False) -> Iterator[None]:
     """Within this, these files may be written over or removed. Afterwards they are recorded."""

@@ -32,6 +32,7 @@ from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.files import LINE_MASKS, MASKS, NOISE, ORIGIN, PEAKS, SELECTION, SELFI
 from cubeflow.run.folder.landmarks import check_landmarks
 from cubeflow.run.folder.run_tables import open_tables, parse_record, read_listed
+from cubeflow.run.joint.members import CUBES, locate
 from cubeflow.run.region.selection import Selection
 from cubeflow.run.result import Result
 from cubeflow.run.settings import READING
@@ -63,6 +64,11 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")
     result = open_tables(run)
     path, record = Location(run), result.record
+    if CUBES in record:
+        if cube is not None or moved:
+            raise CubeflowError(f"{path} joins several cubes: put each beside its own run, or in its folder")
+        runs = {name: partial(_open_member, name, entry, path) for name, entry in record[CUBES].items()}
+        return replace(result, runs=runs)
     masks, line_masks, noise, peaks, selection = (
         read_listed(path, record, name, partial(read_archive, kinds=_ARCHIVED))
         for name in (MASKS, LINE_MASKS, NOISE, PEAKS, SELECTION)
@@ -100,6 +106,16 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         if cube is not None:
             raise CubeflowError(str(error)).about(cube) from None
         return replace(result, absent=str(error))
+
+
+def _open_member(name: str, entry: dict[str, Any], joint: Location) -> Result:
+    run = open_run(locate(name, entry, joint))
+    if run.record.get("catalog_crc32") != entry["catalog_crc32"]:
+        raise CubeflowError(
+            f"the run of {name} has been searched again or repaired: bring {joint} up to date, "
+            f"with `cubeflow merge {joint} -o {joint} --overwrite`"
+        )
+    return run
 
 
 def _selfi_fit(file: Location) -> SelfiFit | None:
@@ -143,7 +159,7 @@ def _locate_and_warn(run: Location, given: dict[str, Any]) -> Location:
 
 def _searched_cube(run: Location, record: dict[str, Any]) -> xr.DataArray:
     """The store, which is quicker to cut from, or else the file, also if it has moved with the run."""
-    given = record.get("input", {})
+    given = {key: value for key, value in record.get("input", {}).items() if key != "pieces"}
     for store in (run / folder.STORE, Location(record["store"])) if record.get("store") else ():
         try:
             mark = read_mark(store) or {}
@@ -153,6 +169,8 @@ def _searched_cube(run: Location, record: dict[str, Any]) -> xr.DataArray:
         is_read_alike = all(origin.get(name) == settings.get(name) for name in READING)
         if mark.get("complete") and given.items() <= origin.items() and is_read_alike:
             return open_cube(store)
+    if "path" not in given and record.get("store"):
+        raise CubeflowError(f"its store, {record['store']}, is gone or is not as it was")
     if "path" not in given:
         raise CubeflowError("the cube that was searched was not a file")
     return _open(_locate_and_warn(run, given), record.get("settings", {}))
