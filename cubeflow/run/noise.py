@@ -39,6 +39,13 @@ def measure_noise(cube: Any, *, weights: Any = None, gain: Any = None, continuum
     Returns
     -------
     Noise or OpticalNoise
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, _ = cubeflow.simulate_cube((64, 64, 64), 0, rms=2e-3)
+    >>> round(float(cubeflow.measure_noise(cube).channel.mean()), 4)
+    0.002
     """
     cube, settings = as_cube(cube), read_settings({"weights": weights, "gain": gain})
     finder = choose_finder(settings, Geometry.of(cube).domain)
@@ -62,6 +69,11 @@ def normalize(cube: Any, noise: "Noise | OpticalNoise", *, tile: Any = None) -> 
     noise : Noise or OpticalNoise
         From `measure_noise`.
     tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, in units of the noise.
     """
     return _domain_of(noise).normalize(cube, noise, tile=tile)
 
@@ -86,6 +98,11 @@ def matched_filter(
     width : float
         Of its line in km/s: flat-topped in a radio cube, and a Gaussian's intrinsic FWHM in an optical one.
     tile : (z, y, x), optional
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy: the signal-to-noise ratio of the template at each voxel.
     """
     width = positive(width, u.km / u.s, "width")
     if not 1 <= size <= 20:

@@ -93,6 +93,13 @@ def plan(
 
     A folder or a store that `find` would refuse is an error here too, unless only a write would show that.
 
+    Parameters
+    ----------
+    cube : path, URL or cube
+    output : path or URL, optional
+    **options
+        Any other argument of `find`.
+
     Returns
     -------
     Plan
