@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from cubeflow.core.options import with_keywords
 from cubeflow.run.finders import FindOptions
-from cubeflow.run.job import Job, PathLike
+from cubeflow.run.job import Job, PathLike, cube_named
 from cubeflow.run.joint.several import are_several, jobs_for, search_several
 from cubeflow.run.result import Result
 from cubeflow.run.search import search
@@ -12,7 +12,7 @@ from cubeflow.run.search import search
 
 @with_keywords(FindOptions)
 def find(
-    cube: Any,
+    cube: Any = None,
     output: PathLike | None = None,
     *,
     store: PathLike | None = None,
@@ -38,7 +38,8 @@ def find(
     overwrite : bool
         Replace an earlier result.
     config : path, optional
-        A TOML file of the options below. Those given here take precedence.
+        A TOML file of the options below, or a SoFiA-2 parameter file, which may also name the cube. Options
+        given here take precedence. `find_like_sofia` also writes that file's outputs.
     marks : path or False, optional
         From a report; by default `marks.csv` in `output`, if it is there. Rejected sources are left out,
         and accepted ones stay though they fall below `min_reliability`.
@@ -87,6 +88,8 @@ def find(
         For "selfi": as for `sample_lines`.
     weights, gain, continuum
         As for `measure_noise`.
+    noise_cube : path or cube
+        Proportional to the noise, in place of `weights`.
     primary_beam : path, cube or (y, x) array
         The response by which the cube has not yet been divided. Fluxes are corrected for it.
     tile : (z, y, x)
@@ -109,7 +112,7 @@ def find(
     >>> [(round(row["x"]), round(row["y"])) for row in cubeflow.find(cube).catalog]
     [(30, 20)]
     """
-    if are_several(cube):
+    if are_several(cube := cube_named(cube, config)):
         return search_several(
             jobs_for(cube, output, store, config, options), output, overwrite, marks, progress
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import xarray as xr
 
-from cubeflow.core.errors import CubeflowError
+from cubeflow.core.errors import CubeflowError, SettingError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.options import only
 from cubeflow.core.pixel_columns import shifted
@@ -23,12 +23,22 @@ from cubeflow.run.folder.cache import Cache
 from cubeflow.run.marks import marks_for
 from cubeflow.run.region.selection import Selection
 from cubeflow.run.settings import choose_finder, read_settings, reading
+from cubeflow.run.sofia_parameters import Parameters
 
 if TYPE_CHECKING:
     from cubeflow.run.joint.pieces import Pieces
 
 PathLike = str | os.PathLike[str]
 _WORTH_COPYING = 0.5  # of a file; a smaller region is read from it, since a store holds the whole cube
+
+
+def cube_named(cube: Any, config: PathLike | None) -> Any:
+    """The cube given, or else the one that a SoFiA parameter file names."""
+    if cube is None and (sofia := Parameters.read(config)) is not None:
+        cube = sofia.path("input.data")
+    if cube is None:
+        raise SettingError("give a cube, or a SoFiA parameter file whose input.data names one")
+    return cube
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a search would need, from the headers alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -18,7 +18,8 @@ from cubeflow.io.zarr.convert import chunk_shape, conversion_tiles
 from cubeflow.io.zarr.store import StoreReader
 from cubeflow.run.finders import FindOptions, domain_named
 from cubeflow.run.folder import files as folder
-from cubeflow.run.job import Job, PathLike
+from cubeflow.run.job import Job, PathLike, cube_named
+from cubeflow.run.joint.several import are_several, jobs_for
 
 CONVERT_SECONDS = 12.0  # of CPU for a billion voxels, on the machine and by the method of docs/deployment.md
 _IDLE_BYTES = 450e6  # a process with the libraries and the kernels loaded
@@ -31,7 +32,7 @@ class Plan:
     Attributes
     ----------
     shape : (z, y, x)
-        Of the cube, or of its `region`.
+        Of the cube, or of its `region`; of several, the largest.
     stages : dict
         For each pass over the whole cube: its tiles, the largest of them, and its tasks.
     threads, worker_bytes : int
@@ -66,7 +67,7 @@ class Plan:
             "disk": f"{_gigabytes(self.store_bytes)} for {self.store}" if self.store else "the results only",
             "core-hours": f"about {self.core_hours:.2g}, and more if the storage is slow",
         }
-        return "\n".join(f"{name:<12}{text}" for name, text in lines.items())
+        return "\n".join(f"{name:<11} {text}" for name, text in lines.items())
 
 
 def _sizes(shape: Triple) -> str:
@@ -79,7 +80,7 @@ def _gigabytes(count: float) -> str:
 
 @with_keywords(FindOptions)
 def plan(
-    cube: Any,
+    cube: Any = None,
     output: PathLike | None = None,
     *,
     store: PathLike | None = None,
@@ -111,7 +112,26 @@ def plan(
     >>> list(cubeflow.plan(cube).stages)
     ['continuum', 'noise', 'search']
     """
-    job = Job.of(cube, output, store, config, options)
+    if not are_several(cube := cube_named(cube, config)):
+        return _plan(Job.of(cube, output, store, config, options), overwrite, marks)
+    jobs = jobs_for(cube, output, store, config, options)
+    if output is not None:
+        folder.prepare(output, overwrite, make=False)
+    # The runs within an unfinished joint one are no obstacle.
+    plans = {name: _plan(job, True, False if marks is None else marks) for name, job in jobs.items()}
+    stores = [each.store for each in plans.values() if each.store]
+    return replace(
+        max(plans.values(), key=lambda each: math.prod(each.shape)),
+        stages={
+            f"{name} {label}": stage for name, each in plans.items() for label, stage in each.stages.items()
+        },
+        store=f"{len(stores)} stores" if stores else None,
+        store_bytes=sum(each.store_bytes for each in plans.values()),
+        core_hours=sum(each.core_hours for each in plans.values()),
+    )
+
+
+def _plan(job: Job, overwrite: bool, marks: Any) -> Plan:
     job.check(overwrite, marks)
     folder.recorded_settings(job.settings)  # raises if a file is missing
     with scheduler(job.settings["workers"], False, job.settings["scheduler"]):

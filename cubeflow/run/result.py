@@ -32,10 +32,12 @@ from cubeflow.run.folder.files import (
     ORIGIN,
     PARTS,
     PEAKS,
+    SELECTION,
     SELFI,
 )
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.marks import apply_marks
+from cubeflow.run.region.selection import Selection
 from cubeflow.transforms.labels import label_cube
 
 
@@ -76,8 +78,10 @@ class Result(Displayed):
         Of a search with ``method="selfi"``: the sampler's objects, its chains and its maps.
     start : (z, y, x)
         Where `cube` begins in the whole cube, if a `region` was searched. Tables count the whole's pixels.
+    selection, origin
+        For a region or flags: which voxels were searched, and the file of the whole cube.
     runs : dict or None
-        Of a joint catalogue, which has no `cube` of its own: by name, what opens each cube's run. Use `by_cube`.
+        Of a joint catalogue, which has no `cube`: what opens each cube's run, by name. See `by_cube`.
     """
 
     domain: ClassVar[str]
@@ -97,6 +101,8 @@ class Result(Displayed):
     parts: Table | None = None
     line_masks: Masks | None = None
     start: tuple[int, ...] = (0, 0, 0)
+    selection: Selection | None = None
+    origin: Origin | None = None
     runs: "Mapping[str, Callable[[], Result]] | None" = None
 
     def __repr__(self) -> str:
@@ -140,7 +146,8 @@ class Result(Displayed):
             SELFI: self.selfi,
             MASKS: self.masks if self.masks is None else Archive(self.masks),
             NOISE: self.noise if self.noise is None else Archive(self.noise),
-            ORIGIN: self.cube if self.cube is None else Origin.of(self.cube),
+            ORIGIN: self.origin or (self.cube if self.cube is None else Origin.of(self.cube)),
+            SELECTION: self.selection if self.selection is None else Archive(self.selection),
         }
         return {name: content for name, content in files.items() if content is not None}
 

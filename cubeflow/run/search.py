@@ -14,7 +14,6 @@ from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.execute import current_client, progress_bars
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.stages import resuming
-from cubeflow.io.storage.archive import Archive
 from cubeflow.io.storage.journal import Journal
 from cubeflow.run.accepted import AcceptedMarks
 from cubeflow.run.finders import domain_named
@@ -30,8 +29,19 @@ from cubeflow.run.settings import science
 from cubeflow.transforms.wavelets.undo import before_denoising
 
 
-def search(job: Job, overwrite: bool, marks: Any, progress: bool, *, drop_rejected: bool = True) -> Result:
-    """`find` for one cube. Without `drop_rejected`, marks only keep the sources that they accept."""
+def search(
+    job: Job,
+    overwrite: bool,
+    marks: Any,
+    progress: bool,
+    *,
+    drop_rejected: bool = True,
+    announce: bool = True,
+) -> Result:
+    """`find` for one cube.
+
+    Without `drop_rejected`, marks only keep the sources that they accept. `announce` logs the header's notes.
+    """
     started, job = time.monotonic(), replace(job, cube=before_denoising(job.cube))
     settings, run = job.settings, job.run
     with ExitStack() as stack:
@@ -39,7 +49,8 @@ def search(job: Job, overwrite: bool, marks: Any, progress: bool, *, drop_reject
         if run is not None:
             check = stack.enter_context(folder.locked_folder(run, overwrite))
             identity = job.identity
-        job.geometry.announce()
+        if announce:
+            job.geometry.announce()
         # A cluster would copy a cube that is already in memory.
         is_large = not job.is_small and not Voxels.of(job.cube.data).reader.in_memory
         stack.enter_context(scheduler(settings["workers"], is_large, settings["scheduler"]))
@@ -54,6 +65,8 @@ def search(job: Job, overwrite: bool, marks: Any, progress: bool, *, drop_reject
             result = _result(job, readable, marks)
         except CubeflowError as error:
             raise error.of_input(job.source) from None
+        if job.selection is not None:
+            result = replace(result, selection=job.selection, origin=Origin.of(whole))
         if readable is not cube:
             result = replace(result, cube=domain_named(job.geometry.domain).prepared(cube, job.part_settings))
         if (folder.identify(searched), folder.recorded_settings(settings)) != (before, recorded):
@@ -71,7 +84,7 @@ def search(job: Job, overwrite: bool, marks: Any, progress: bool, *, drop_reject
         }
         if run is not None:
             record = {"input": identity, **record}
-            record = folder.save(run, result.files | _selection_files(job, whole), record, check)
+            record = folder.save(run, result.files, record, check)
     return replace(result, folder=run, record=folder.as_json(record))
 
 
@@ -86,11 +99,3 @@ def _result(job: Job, cube: xr.DataArray, marks: Any) -> Result:
         if job.pieces is not None and found.get(name) is not None:
             found[name]["seen_in"] = job.pieces.seen_in(found[name])
     return RESULTS[finder.domain](cube=cube, noise=noise, **found).starting_at(job.start)
-
-
-def _selection_files(job: Job, whole: xr.DataArray) -> dict[str, Any]:
-    """What `open_run` needs to find the whole cube again, and to cut and flag it alike."""
-    if job.selection is None:
-        return {}
-    origin = Origin.of(whole)
-    return {folder.SELECTION: Archive(job.selection)} | ({folder.ORIGIN: origin} if origin else {})

@@ -12,11 +12,13 @@ from cubeflow.core.options import Option, flag_of, options_in, spelled
 from cubeflow.detection.finder import Finder
 from cubeflow.io.storage.location import Location
 from cubeflow.run.config import read_config
-from cubeflow.run.finders import DEFAULT_METHOD, FINDERS, METHODS, FindOptions, ReadingOptions
+from cubeflow.run.finders import DEFAULT_METHOD, FINDERS, METHODS, FindOptions, ReadingOptions, RegionOptions
 from cubeflow.run.region.ranges import are_ranges
+from cubeflow.run.sofia_parameters import Parameters
 
 OPTIONS = {name: option for name, (_, option) in options_in(FindOptions).items()}
 READING = tuple(options_in(ReadingOptions))
+APPLIED_TO_CUBE = (*READING, *options_in(RegionOptions), "primary_beam")  # a `Result.cube` shows these
 _ARGUMENTS = {"cube", "output", "store", "marks", "overwrite", "progress", "config", "dry_run"}
 _TAKEN_BY = {name: [each for each in FINDERS if name in options_in(each.options)] for name in OPTIONS}
 _ARTICLES = {"radio": "a radio", "optical": "an optical"}
@@ -74,8 +76,14 @@ _Model = create_model(
 
 
 def read_settings(options: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> FindOptions:
-    """Every option's value: the one given, or else that in a TOML file, or else the default."""
-    given = ({} if config is None else read_config(Location(config), OPTIONS)) | dict(options)
+    """Every option's value: the one given, or else that in a file, or else the default."""
+    if (sofia := Parameters.read(config)) is not None:
+        in_file = sofia.settings()
+    else:
+        in_file = {} if config is None else read_config(Location(config), OPTIONS)
+    if options.get("scheduler") is not None and sofia is not None:
+        in_file.pop("workers", None)
+    given = in_file | dict(options)
     try:
         settings = cast(FindOptions, dict(_Model(**given)))
     except ValidationError as error:

@@ -42,6 +42,7 @@ PARTS, LINE_MASKS, SELECTION = "parts.ecsv", "line_masks.npz", "selection.npz"
 LINES, MASKS, NOISE, PEAKS = "lines.ecsv", "masks.npz", "noise.npz", "peaks.npz"
 ABSORPTION, APPLIED, ORIGIN = "absorption.ecsv", "applied_marks.ecsv", "cube.json"
 _RESULT_FILES = {LINES, PARTS, ABSORPTION, MASKS, LINE_MASKS, NOISE, PEAKS, APPLIED, ORIGIN, SELFI, SELECTION}
+OF_FILES = ("format_version", "files", "crc32", "catalog_crc32", "versions")  # what `save` adds to a record
 _PACKAGES = ("cubeflow", "numpy", "scipy", "astropy", "xarray", "dask", "distributed", "zarr", "numba")
 
 

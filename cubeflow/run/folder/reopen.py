@@ -40,7 +40,7 @@ from cubeflow.run.settings import READING
 log = logging.getLogger("cubeflow")
 # Saved runs name these classes and their fields, so renaming one takes a migration.
 _ARCHIVED = (Masks, Noise, Continuum, Spots, Waves, OpticalNoise, Sampling, Sky, Seeing, Selection)
-_COMPANIONS = ("weights", "gain", "primary_beam")
+_COMPANIONS = ("weights", "noise_cube", "gain", "primary_beam")
 
 
 def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Result:
@@ -53,7 +53,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     run : path or URL
     cube : path or cube, optional
         What was given to `find`, if it has moved or was not a file. The run's overrides apply to a path.
-    weights, gain, primary_beam : optional
+    weights, noise_cube, gain, primary_beam : optional
         Likewise.
 
     Returns
@@ -80,6 +80,7 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
         result,
         masks=masks,
         line_masks=line_masks,
+        selection=selection,
         noise=noise,
         peak_snr=None if peaks is None else np.asarray(peaks["snr"]),
     )

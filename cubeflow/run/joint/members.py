@@ -4,12 +4,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.io.storage.location import Location
 from cubeflow.run.folder.files import read_record
+from cubeflow.run.result import Result
 
 CUBES = "cubes"  # in a joint run's folder, the folder of the runs that it made
 _SUFFIXES = re.compile(r"(\.(fits?|gz|bz2|xz|fz|zarr|image|im))+$", re.IGNORECASE)
@@ -53,3 +55,8 @@ def locate(name: str, entry: dict[str, Any], joint: Location) -> Location:
     raise CubeflowError(
         f"the run of {name} {'is no longer at ' + entry['path'] if entry else 'was not saved'}"
     )
+
+
+def light(run: Result) -> Result:
+    """A saved run without its masks and its noise model, which would add up over a survey."""
+    return run if run.folder is None else replace(run, masks=None, line_masks=None, noise=None, selfi=None)

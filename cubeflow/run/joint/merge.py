@@ -1,41 +1,24 @@
 """Merge finished runs into one catalogue."""
 
-import json
-import logging
 import os
 import time
-import uuid
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.io.storage.location import Location
 from cubeflow.run.folder import files as folder
-from cubeflow.run.folder import ledger
 from cubeflow.run.folder.outputs import chosen, result_of
 from cubeflow.run.folder.reopen import open_run
-from cubeflow.run.job import Job, PathLike
-from cubeflow.run.joint.members import CUBES, entry_for, locate, names_for
-from cubeflow.run.joint.seams import Seam, Survey
-from cubeflow.run.joint.sightings import GRAZED, Sightings
+from cubeflow.run.job import PathLike
+from cubeflow.run.joint.across import remove_other_seams, search_seams
+from cubeflow.run.joint.members import CUBES, entry_for, light, locate, names_for
 from cubeflow.run.joint.tables import check_alike, joint_tables
 from cubeflow.run.marks import marks_for
 from cubeflow.run.result import RESULTS, Result
-from cubeflow.run.search import search
-from cubeflow.run.settings import OPTIONS, READING, changed
-
-log = logging.getLogger("cubeflow")
-_SEAM = "seam-"
-# A seam is cut from cubes to which these have been applied.
-_APPLIED = (*READING, "region", "flag", "flag_radius", "weights", "gain", "primary_beam", "noise_cube")
-_OF_ONE_GRID = ("continuum_image", "positions", "workers", "scheduler")
 
 
 def merge(
@@ -105,18 +88,13 @@ def _opened(run: Any) -> Result:
     return light(chosen(result_of(run), None, False, None))
 
 
-def light(run: Result) -> Result:
-    """A saved run without its masks and its noise model, which would add up over a survey."""
-    return run if run.folder is None else replace(run, masks=None, line_masks=None, noise=None, selfi=None)
-
-
 def joined(
     runs: Mapping[str, Result], place: Location | None, marks: Any, progress: bool, check: Any, started: float
 ) -> Result:
     """The joint result of runs by name. It is saved in `place`, if that is given, whose lock is `check`."""
     check_alike({name: (run.domain, run.catalog.meta) for name, run in runs.items()})
     first = next(iter(runs.values()))
-    seams = dict(_seam_runs(runs, place, progress)) if first.domain == "radio" else {}
+    seams = search_seams(runs, place, progress) if first.domain == "radio" else {}
     everything, tables = {**runs, **seams}, joint_tables({**runs, **seams}, seams)
     openers = {
         name: partial(replace, run) if run.folder is None else partial(_reopened, run)
@@ -136,8 +114,7 @@ def joined(
         "seconds": round(time.monotonic() - started, 2),
     }
     record = folder.save(place, result.files, record, check)
-    unused = [n for n in ledger.read_ledger(place) or () if n.startswith(f"{CUBES}/{_SEAM}")]
-    ledger.remove_unedited(place, [name for name in unused if name.partition("/")[2] not in seams])
+    remove_other_seams(place, seams)
     return replace(result, folder=place, record=record)
 
 
@@ -146,78 +123,3 @@ def _reopened(run: Result) -> Result:
     assert run.folder is not None
     saved = open_run(run.folder)
     return saved if saved.cube is not None else replace(saved, cube=run.cube)
-
-
-def _seam_runs(
-    runs: Mapping[str, Result], place: Location | None, progress: bool
-) -> Iterator[tuple[str, Result]]:
-    """A search of each seam by its name, with only the rows that no one cube holds whole."""
-    names = list(runs)
-    rows = Sightings.joined([Sightings.of(run, run.catalog, at) for at, run in enumerate(runs.values())])
-    cut = np.flatnonzero(rows.best(rows.links()) & (rows.state >= GRAZED))
-    searched = {n: run for n, run in runs.items() if run.record.get("settings", {}).get("method") != "mask"}
-    if absent := [name for name, run in searched.items() if run.cube is None]:
-        log.warning(
-            "sources are not followed across the edges of %s, since %s",
-            ", ".join(absent[:5]),
-            runs[absent[0]].absent,
-        )
-    if len(cubes := {name: run.cube for name, run in searched.items() if run.cube is not None}) < 2:
-        return
-    survey, waiting = Survey(cubes), set(cut.tolist())
-
-    def searched_across(seam: Seam) -> tuple[str, Result]:
-        name, run = _search_seam(seam, runs, place, progress)
-        own = Sightings.of(run, run.catalog, len(runs))
-        mine, theirs = Sightings.joined([own, rows.only(cut)]).links()
-        is_pair = mine < len(own.run)
-        waiting.difference_update(
-            cut[
-                theirs[is_pair & (np.append(own.state, 0)[mine.clip(max=len(own.run))] < GRAZED)]
-                - len(own.run)
-            ].tolist()
-        )
-        wanted = np.isin(np.arange(len(own.run)), mine)
-        if seam.junction is not None:
-            wanted |= (run.catalog["z_min"] < seam.junction) & (seam.junction < run.catalog["z_max"])
-        return name, light(run.select(wanted))
-
-    yield from map(searched_across, survey.between_windows())
-    firsts = np.searchsorted(rows.run, np.arange(len(runs)))
-    for row in cut[np.argsort(rows.cost[cut], kind="stable")]:
-        if row in waiting and (name := names[rows.run[row]]) in cubes:
-            source = runs[name].catalog[row - firsts[rows.run[row]]]
-            corners = [
-                [source[f"{axis}_min"] for axis in "zyx"],
-                [source[f"{axis}_max"] + 1 for axis in "zyx"],
-            ]
-            if seam := survey.around(name, Box.of(*np.subtract(corners, runs[name].start))):
-                yield searched_across(seam)
-
-
-def _search_seam(
-    seam: Seam, runs: Mapping[str, Result], place: Location | None, progress: bool
-) -> tuple[str, Result]:
-    """With the settings of its base. Its name follows from what it is made of, so an earlier search serves."""
-    records = [runs[name].record for name in (seam.base, *seam.others)]
-    made_of = [
-        [each["finished"], each["input"], each["crc32"].get(folder.NOISE)]
-        if "crc32" in each
-        else uuid.uuid4().hex
-        for each in records
-    ]
-    name = f"{_SEAM}{zlib.crc32(json.dumps([seam.box, made_of]).encode()):08x}"
-    run = None if place is None else place / CUBES / name
-    if run is not None and (run / folder.CATALOG).is_file():
-        return name, open_run(run)
-    log.info("searching across the edge between %s and %s", seam.base, ", ".join(seam.others))
-    settings = {
-        key: value.get("path") if isinstance(value, dict) else value
-        for key, value in records[0].get("settings", {}).items()
-        if key in OPTIONS and key not in _APPLIED + _OF_ONE_GRID
-    }
-    job = Job.of(seam.cube, run, None, None, changed(settings)).keeping_a_copy()
-    result = search(job, False, False, progress)
-    if place is not None:
-        ledger.update(place, [f"{CUBES}/{name}"])
-    return name, result

@@ -10,6 +10,7 @@ import xarray as xr
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.sky_columns import pixels_to_sky
 from cubeflow.engine.graph import Voxels
 from cubeflow.radio.matched.widths import widest_line_kms
@@ -67,8 +68,8 @@ class Survey:
         """For a mask's bounds in a cube. None unless another has data beside it that this one lacks."""
         grid, (centres, radii) = self.geometries[base], self._circles
         covariance = grid.beam_covariance
-        beam = 4 if covariance is None else 2.355 * np.sqrt(covariance.max())
-        box = source.grow(np.maximum(source.shape, [_CHANNELS, *[_BEAMS * beam] * 2]))
+        beam = 4 if covariance is None else FWHM * np.sqrt(covariance.max())
+        box = source.grow(np.maximum(source.shape, [_CHANNELS, *[_BEAMS * beam] * 2]).tolist())
         centre, radius = _circle(grid, box)
         is_near = np.linalg.norm(centres - centre, axis=1) < radius + radii
         near = [name for name, close in zip(self.cubes, is_near, strict=True) if close and name != base]

@@ -17,15 +17,15 @@ from cubeflow.io.storage.location import Location
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import Job, PathLike
-from cubeflow.run.joint.members import CUBES, names_for
-from cubeflow.run.joint.merge import joined, light
+from cubeflow.run.joint.members import CUBES, light, names_for
+from cubeflow.run.joint.merge import joined
 from cubeflow.run.joint.pieces import find_pieces
 from cubeflow.run.joint.tables import check_alike
 from cubeflow.run.marks import marks_for
 from cubeflow.run.region.selection import OutsideError
 from cubeflow.run.result import Result
 from cubeflow.run.search import search
-from cubeflow.run.settings import READING, changed, read_settings, science
+from cubeflow.run.settings import APPLIED_TO_CUBE, changed, read_settings, science
 
 log = logging.getLogger("cubeflow")
 _OF_ONE_CUBE = ("weights", "gain", "primary_beam", "noise_cube", "psf", "mask")
@@ -93,8 +93,9 @@ def _with_pieces_joined(jobs: dict[str, Job], output: PathLike | None) -> dict[s
         first, *others = pieces.cubes
         name = f"{first}+{others[0] if len(others) == 1 else len(others)}"
         log.info("%s are parts of one cube, and are searched as one", ", ".join(pieces.cubes))
-        applied = (*READING, "region", "flag", "flag_radius")
-        options = {key: value for key, value in changed(own[0].settings).items() if key not in applied}
+        options = {
+            key: value for key, value in changed(own[0].settings).items() if key not in APPLIED_TO_CUBE
+        }
         job = Job.of(pieces.whole(), _folder_of(name, output), None, None, options).keeping_a_copy()
         made_of = [[folder.identify(each.source), folder.recorded_settings(each.settings)] for each in own]
         jobs[name] = replace(job, pieces=pieces, made_of=made_of)

@@ -10,11 +10,12 @@ from scipy.spatial import KDTree
 
 from cubeflow.core.catalog import Flag
 from cubeflow.core.quantities import C_KMS
-from cubeflow.core.sky_positions import column
+from cubeflow.core.sky_positions import column, on_sphere
 from cubeflow.run.mark_matching import places_of
 from cubeflow.run.result import Result
 
-WHOLE, IN_SEAM, GRAZED, CUT = range(4)  # in falling order of merit; a seam's voxels are resampled
+# In falling order of merit. A seam's voxels are resampled. A grazed mask lacks voxels, but no edge cuts it.
+WHOLE, IN_SEAM, GRAZED, CUT = range(4)
 
 
 class Sightings(NamedTuple):
@@ -25,38 +26,41 @@ class Sightings(NamedTuple):
     radius: np.ndarray  # of the mask, in arcsec
     speed: np.ndarray  # (n, 2): c ln λ of the strongest line, and c ln (1 + redshift)
     reach: np.ndarray  # half of the mask's length, in km/s
+    half_width: np.ndarray  # of the line
+    room: np.ndarray  # from its centre to the nearer end of the band
     state: np.ndarray  # WHOLE to CUT
-    cost: np.ndarray  # lower for the better of two in one state
+    noise: np.ndarray  # in a unit of volume; the S/N would favour the cube in which noise added flux
+    flux: np.ndarray
 
     @classmethod
     def of(cls, result: Result, table: Table, run: int, is_seam: bool = False) -> Self:
         """The rows of a result's catalogue, or of its absorption lines."""
         places = places_of(table, result.lines)
-        ra, dec = np.radians([places["ra"], places["dec"]])
-        point = np.column_stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
         first, last = (np.array([column(table, f"{axis}_{end}") for axis in "zyx"]) for end in ("min", "max"))
         pixel, channel = result.catalog.meta.get("pixel_arcsec", np.nan), _channel_kms(table)
         sides = last - first + 1
         with np.errstate(all="ignore"):
             wavelength = np.where(np.isnan(places["freq"]), places["wavelength"], 1 / places["freq"])
             speed = C_KMS * np.log([wavelength, 1 + places["velocity"] / C_KMS]).T
-            # The noise in a unit of volume. The S/N would favour the cube in which noise added flux.
-            volume = column(table, "n_voxels") * pixel**2 * channel
-            cost = column(table, "flux_mask_err") / np.sqrt(volume)
-            cost = np.where(
-                np.isnan(cost), 1 / np.fmax(column(table, "snr"), column(table, "continuum_snr")), cost
-            )
+            noise = column(table, "flux_mask_err") / np.sqrt(column(table, "n_voxels") * pixel**2 * channel)
+            by_snr = 1 / np.fmax(column(table, "snr"), column(table, "continuum_snr"))
         if result.domain == "radio":  # its redshifts rest on an assumed line
             speed[np.isfinite(speed[:, 0]), 1] = np.nan
-        state = _states(result, table, first, last)
+        start, stop = _extent(result)
+        flag = np.nan_to_num(column(table, "flag")).astype(int)
+        is_grazed = ((start >= first.T) | (stop <= last.T + 1)).any(1) | (flag & Flag.BLANKS > 0)
+        state = np.where(flag & (Flag.SKY_EDGE | Flag.BAND_EDGE), CUT, GRAZED * is_grazed)
         return cls(
             np.full(len(table), run),
-            3600 * np.degrees(point),
+            on_sphere(places["ra"], places["dec"]),
             np.nan_to_num(np.fmax(pixel * sides[1:].mean(0) / 2, places["radius"]), nan=1.0),
             np.where(np.isfinite(speed), speed, np.nan),
             np.where(np.isfinite(sides[0] * channel), sides[0] * channel / 2, places["width"]),
+            column(table, "w20", u.km / u.s) / 2,
+            np.minimum(column(table, "z") + 0.5 - start[0], stop[0] - 0.5 - column(table, "z")) * channel,
             np.maximum(state, IN_SEAM * is_seam),
-            np.where(state == CUT, -column(table, "flux_mask"), cost),
+            np.where(np.isnan(noise), by_snr, noise),
+            column(table, "flux_mask"),
         )
 
     @classmethod
@@ -86,10 +90,26 @@ class Sightings(NamedTuple):
         )
         across = np.linalg.norm(self.point[one] - self.point[other], axis=1) / radius
         along = np.nan_to_num(np.fmin(*abs(self.speed[one] - self.speed[other]).T) / reach)
-        pairs = pairs[:, np.argsort(np.hypot(across, along))]
-        pairs = pairs[:, (np.maximum(across, along) <= 1)[np.argsort(np.hypot(across, along))]]
+        is_close = np.maximum(across, along) <= 1
+        pairs = pairs[:, is_close][:, np.argsort(np.hypot(across, along)[is_close], kind="stable")]
         pairs = pairs[:, np.unique([pairs[0], self.run[pairs[1]]], axis=1, return_index=True)[1]]
         return np.unique(np.c_[pairs, pairs[::-1]], axis=1)
+
+    def judged(self, links: np.ndarray) -> Self:
+        """With a row taken as cut if another cube shows its line to run past the end of its band.
+
+        One horn of a broad line looks whole by itself.
+        """
+        one, other = links
+        offset = np.fmin(*abs(self.speed[one] - self.speed[other]).T)
+        state = self.state.copy()
+        state[one[offset + self.half_width[other] > np.fmax(self.room[one], self.reach[one])]] = CUT
+        return self._replace(state=state)
+
+    @property
+    def cost(self) -> np.ndarray:
+        """Lower for the better of two rows in one state: the deeper, or if both are cut, the larger part."""
+        return np.where((self.state == CUT) & np.isfinite(self.flux), -self.flux, self.noise)
 
     def best(self, links: np.ndarray) -> np.ndarray:
         """Whether each row stays: from the best down, one does unless it is linked to one that has stayed."""
@@ -109,12 +129,9 @@ def _channel_kms(table: Table) -> np.ndarray:
         return error / column(table, "z_err")
 
 
-def _states(result: Result, table: Table, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """GRAZED is for a mask of which an edge cuts only the margin, or that holds blanks."""
-    flag = np.nan_to_num(column(table, "flag")).astype(int)
-    shape = result.record.get("landmarks", {}).get("shape", np.full(3, np.inf))
-    stop = (result.record.get("region") or {}).get("stop", shape)
+def _extent(result: Result) -> tuple[np.ndarray, np.ndarray]:
+    """The first (z, y, x) that was searched, and the last plus one, which is infinite if it is not known."""
     if result.cube is not None:
-        stop = np.add(result.start, result.cube.shape)
-    is_grazed = ((result.start >= first.T) | (stop <= last.T + 1)).any(1) | (flag & Flag.BLANKS > 0)
-    return np.where(flag & (Flag.SKY_EDGE | Flag.BAND_EDGE), CUT, GRAZED * is_grazed)
+        return np.array(result.start), np.add(result.start, result.cube.shape)
+    shape = result.record.get("landmarks", {}).get("shape", [np.inf] * 3)
+    return np.array(result.start), np.array((result.record.get("region") or {}).get("stop", shape))

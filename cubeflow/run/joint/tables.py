@@ -9,6 +9,7 @@ from astropy.table import Column, MaskedColumn, Table, TableMergeError, vstack
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column
+from cubeflow.radio.lines.identify import identify_lines
 from cubeflow.run.joint.sightings import Sightings
 from cubeflow.run.result import Result
 
@@ -37,7 +38,13 @@ def check_alike(cubes: Mapping[str, tuple[str, Mapping[str, Any]]]) -> None:
 
 def joint_tables(runs: Mapping[str, Result], seams: Collection[str]) -> dict[str, Table | None]:
     """The tables of the joint result, by their names in a `Result`. `seams` names those among the runs."""
-    catalog = _once_each(runs, {name: run.catalog for name, run in runs.items()}, seams)
+    is_radio = next(iter(runs.values())).domain == "radio"
+    catalogs = {name: run.catalog for name, run in runs.items()}
+    if is_radio:  # those of earlier releases name no line
+        catalogs = {
+            n: each if "line" in each.colnames else identify_lines(each) for n, each in catalogs.items()
+        }
+    catalog = _once_each(runs, catalogs, seams)
     assert catalog is not None
     catalog.meta = _joint_meta([run.catalog.meta for run in runs.values()])
     if "group" in catalog.colnames:
@@ -61,6 +68,8 @@ def joint_tables(runs: Mapping[str, Result], seams: Collection[str]) -> dict[str
         return tables
 
     absorbers = {name: table for name, table in renumbered("absorption").items() if name not in seams}
+    if is_radio and "line_candidates" in catalog.colnames:  # a line in one window may name that in another
+        catalog = identify_lines(catalog)
     tables = {"catalog": catalog, "absorption": _once_each(runs, absorbers, seams)}
     for key in ("lines", "parts"):
         if own := {name: table[table["source"] > 0] for name, table in renumbered(key).items()}:
@@ -76,7 +85,7 @@ def _once_each(runs: Mapping[str, Result], tables: dict[str, Table], seams: Coll
     names, tables = np.array(list(tables)), _in_common_units(tables)
     rows = Sightings.joined([Sightings.of(runs[n], tables[n], at, n in seams) for at, n in enumerate(tables)])
     links = rows.links()
-    stays = rows.best(links)
+    stays = rows.judged(links).best(links)
     places = [
         [name] * (name not in seams) if "seen_in" not in table.colnames else text.split()
         for name, table in tables.items()
@@ -100,7 +109,7 @@ def _once_each(runs: Mapping[str, Result], tables: dict[str, Table], seams: Coll
 
 
 def _in_common_units(tables: dict[str, Table]) -> dict[str, Table]:
-    """Each column in the first unit that it has. Values that do not convert are masked; fluxes must convert."""
+    """Each column in the first unit that it has. What does not convert is masked, but fluxes must."""
     units: dict[str, Any] = {}
     tables = {name: table.copy(copy_data=False) for name, table in tables.items()}
     for name, table in tables.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Column
+from astropy.table import Column, Table
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.column_names import known_as
@@ -15,7 +15,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import parse_unit
 from cubeflow.core.sky_columns import pixels_to_sky, sky_names
-from cubeflow.io.tables.positions import degrees_in, to_channels
+from cubeflow.io.tables.positions import degrees_in, locate_sources, to_channels
 from cubeflow.run.region.areas import boxes_where, clipped
 
 Ends = tuple[Any, Any]  # None leaves one open
@@ -45,13 +45,30 @@ def area_of_ranges(value: Any, geometry: Geometry) -> np.ndarray:
             sky[name] = [None if end is None else _degrees(end, name) for end in ends]
             continue
         axis = "zyx".index("z" if name in _SPECTRAL else name)
-        low, high = _channels(name, ends, geometry) if name in _SPECTRAL else _pixels(name, ends)
+        low, high = _nearest(*(_channels(name, ends, geometry) if name in _SPECTRAL else _pixels(name, ends)))
         corners = np.array(Box.whole(geometry.shape))
         corners[:, axis] = np.clip([low, high + 1], 0, geometry.shape[axis])
         box = box.clip(Box.of(*corners))
     if sky and not geometry.wcs.has_celestial:
         raise CubeflowError("the cube has no sky coordinates: give x and y")
     return boxes_where(partial(_is_within, sky, geometry), box) if sky else clipped(np.array([box]), box)
+
+
+def point_of(value: Any, geometry: Geometry, start: tuple[int, ...]) -> np.ndarray:
+    """The (z, y, x) of named coordinates, in a cube that begins at `start` in the whole. z may be NaN."""
+    named, place = _named_ends(value), np.full(3, np.nan)
+    for name, ends in named.items():
+        if name in _SPECTRAL:
+            place[0] = _channels(name, ends, geometry)[0]
+        elif name not in _SKY:
+            place["zyx".index(name)] = _pixels(name, ends)[0] - start["zyx".index(name)]
+    if sky := {name: [_degrees(ends[0], name)] for name, ends in named.items() if name in _SKY}:
+        table = Table(sky, meta={"placed": True, "sky_frame": geometry.sky_frame or "ICRS"})
+        (located,) = locate_sources(table, geometry, spectral=False)
+        place[1:] = located["y"], located["x"]
+    if np.isnan(place[1:]).any():
+        raise CubeflowError(f"the position {value} needs x and y, ra and dec, or l and b, within the field")
+    return place
 
 
 def extent_of(geometry: Geometry) -> str:
@@ -111,13 +128,13 @@ def _pixels(name: str, ends: Ends) -> tuple[float, float]:
     if any(unit not in (None, u.pix) for _, unit in numbers):
         raise CubeflowError(f"{name} counts pixels: for a unit, name a coordinate such as ra or freq")
     low, high = (number for number, _ in numbers)
-    if name == "z" and 0 < low % 1 < 1:
+    if name == "z" and 0 < low % 1 < 1 and low != high:
         raise CubeflowError(f"z counts channels, and cannot be {low:g}: for a redshift, give a velocity")
-    return _nearest(low, high)
+    return low, high
 
 
 def _channels(name: str, ends: Ends, geometry: Geometry) -> tuple[float, float]:
-    """The first and the last that a range touches. A unit at one end serves both."""
+    """Those of the two ends, in the order of the channels. A unit at one end serves both."""
     if name not in (known := geometry.physical(np.zeros(1))):
         raise CubeflowError(f"the cube has no {name}: give z, or one of {extent_of(geometry)}")
     own = known[name][1]
@@ -132,7 +149,7 @@ def _channels(name: str, ends: Ends, geometry: Geometry) -> tuple[float, float]:
         return geometry.physical(z)[name][0]
 
     z = to_channels(along, values, geometry.shape[0])
-    return _nearest(*(z if np.diff(along(np.arange(2))) > 0 else z[::-1]))
+    return (z[0], z[1]) if np.diff(along(np.arange(2))) > 0 else (z[1], z[0])
 
 
 def _nearest(low: float, high: float) -> tuple[float, float]:

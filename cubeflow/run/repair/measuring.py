@@ -14,6 +14,8 @@ from cubeflow.core.mask_runs import bounds
 from cubeflow.core.masks import Masks
 from cubeflow.core.sky_positions import column
 from cubeflow.radio.absorption.galaxies import link_to_galaxies
+from cubeflow.radio.lines.identify import identify_lines
+from cubeflow.radio.measure.flag_names import name_flags
 from cubeflow.radio.measure.sidelobes import beam_responses
 from cubeflow.radio.measure.sources import measure_sources
 from cubeflow.radio.noise.model import Noise
@@ -75,19 +77,26 @@ def with_masks(result: Result, old: Sequence[int], new: Masks, how: str, reliabi
         np.r_[masks.margin[kept], new.margin],
     )
     joined = replace(joined.numbered(joined.peaks["id"], at_least=len(masks)), peak_snr=masks.peak_snr)
-    rows.meta = {}
+    rows.meta, groups, was = {}, column(catalog, "group")[~is_kept], np.asarray(catalog["id"])[~is_kept]
     catalog = vstack([catalog[is_kept], rows], metadata_conflicts="silent")
     catalog.sort("id")
+    is_one = len(old) == 1 or len(rows) == 1  # a split or a join
+    blends = [(rows["id"], groups)] if is_one else [([n], groups[was == n]) for n in rows["id"]]
+    for ids, former in blends:
+        _regroup(catalog, ids, former[former > 0])
     absorption = None if result.absorption is None else result.absorption.copy()
     if absorption is not None:
         absorption["source"][np.isin(absorption["source"], old)] = 0
         link_to_galaxies(absorption, catalog)
+    name_flags(catalog)
+    if "line_candidates" in catalog.colnames:  # other rows may have been identified by the old ones
+        catalog = identify_lines(catalog)
     return replace(result, catalog=catalog, masks=joined, absorption=absorption)
 
 
-def regroup(catalog: Table, ids: Sequence[int], groups: Sequence[int]) -> None:
+def _regroup(catalog: Table, ids: Any, groups: np.ndarray) -> None:
     """Make one blend of the rows with these `ids` and of those in these `groups`. One row alone is none."""
-    members = np.isin(catalog["id"], ids) | np.isin(catalog["group"], np.setdiff1d(groups, [0]))
-    is_blend = members.sum() > 1
+    members = np.isin(catalog["id"], ids) | np.isin(column(catalog, "group"), groups)
+    is_blend = bool(members.sum() > 1)
     catalog["group"][members] = catalog["id"][members].min() * is_blend
     catalog["flag"][members] = catalog["flag"][members] & ~int(Flag.BLENDED) | int(Flag.BLENDED) * is_blend
