@@ -1,4 +1,4 @@
-"""The commands that turn a run into products, exports and a report."""
+"""The commands that turn a run into products and exports."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,9 @@ _run = click.argument("run", metavar="DIR")
 _marks = click.option("--marks", type=PLACE, help="Marks saved from a report.  [default: DIR/marks.csv]")
 _cube = click.option("--cube", metavar="CUBE", help="The cube that was searched, if it has moved.")
 _progress = click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
+_whole_band = click.option(
+    "--whole-band", is_flag=True, help="Optical: cubelets of every plane, about 20 MB each."
+)
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace what an earlier command wrote there.")
 
 
@@ -20,7 +23,8 @@ def _ids(context: click.Context, option: click.Parameter, values: tuple[str, ...
     return [part for value in values for part in value.split(",") if part.strip()] or None
 
 
-def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+def choosing(command: Callable[..., None]) -> Callable[..., None]:
+    """A decorator that adds the options with which sources are chosen."""
     options = (
         click.option(
             "--id", "ids", metavar="N,N,...", multiple=True, callback=_ids, help="Only these ids or names."
@@ -28,9 +32,6 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
         _marks,
         click.option("--no-marks", is_flag=True, help="Keep rejected sources too."),
         click.option("--only-accepted", is_flag=True, help="Leave out unmarked sources too."),
-        click.option(
-            "--whole-band", is_flag=True, help="Optical: cubelets of every plane, about 20 MB each."
-        ),
         _cube,
         _progress,
         _overwrite,
@@ -40,7 +41,8 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _chosen(options: dict[str, Any]) -> dict[str, Any]:
+def chosen(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were typed, as Python takes them."""
     if options.pop("no_marks"):
         if options["marks"] or options["only_accepted"]:
             raise click.UsageError("--no-marks cannot go with --marks or --only-accepted")
@@ -51,14 +53,19 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
 @click.command()
 @_run
 @click.option("-o", "--output", type=PLACE, help="The folder to write.  [default: DIR/products]")
-@click.option("--velocity", is_flag=True, help="Radio: use velocities, in place of the cube's spectral axis.")
+@click.option(
+    "--velocity/--no-velocity",
+    default=None,
+    help="Radio: all in velocity, or all on the cube's axis.  [default: moments 1 and 2 in km/s]",
+)
 @click.option("--subtract", is_flag=True, help="Radio: remove the background, as the catalogue does.")
 @click.option("--cleaned", is_flag=True, help="Radio: also write the cleaned cube and its background.")
 @click.option("--report", "with_report", is_flag=True, help="Also write DIR/report.html.")
-@_choosing
+@_whole_band
+@choosing
 def products(run: str, with_report: bool, **options: Any) -> None:
     """Write the masks, maps, cubelets, spectra and slices of the run in DIR."""
-    result, options = cubeflow.open_run(run, options.pop("cube")), _chosen(options)
+    result, options = cubeflow.open_run(run, options.pop("cube")), chosen(options)
     click.echo(f"wrote {cubeflow.write_products(result, **options)}")
     if with_report:
         page = cubeflow.write_report(result, marks=options.get("marks"), progress=options["progress"])
@@ -70,22 +77,18 @@ def products(run: str, with_report: bool, **options: Any) -> None:
 @click.option("--format", metavar="|".join(FORMATS), help="[default: from the output's suffix]")
 @click.option("-o", "--output", type=PLACE, required=True, help="The file; for sofia and mpdaf, the folder.")
 @click.option(
-    "--cosmology", metavar="NAME|H0,OM", help="For HI masses, such as Planck18.  [default: 67,0.32]"
+    "--cosmology", metavar="NAME|H0,OM", help="For HI masses and L′, such as Planck18.  [default: 67,0.32]"
 )
 @click.option("--frame", metavar="CMB|BARYCENT|LSRK", help="For redshifts and masses.  [default: the cube's]")
-@_choosing
+@click.option(
+    "--parts",
+    metavar="cubelets,moments,mask",
+    multiple=True,
+    callback=_ids,
+    help="For sofia.  [default: all]",
+)
+@_whole_band
+@choosing
 def export(run: str, output: str, **options: Any) -> None:
     """Write the run in DIR in another program's format."""
-    click.echo(f"wrote {cubeflow.export(run, output, **_chosen(options))}")
-
-
-@click.command()
-@_run
-@click.option("-o", "--output", type=PLACE, help="The page to write.  [default: DIR/report.html]")
-@_marks
-@_cube
-@_progress
-@_overwrite
-def report(run: str, **options: Any) -> None:
-    """Write one offline page on which to look at each source of the run in DIR, and accept or reject it."""
-    click.echo(f"wrote {cubeflow.write_report(run, **given(options))}")
+    click.echo(f"wrote {cubeflow.export(run, output, **chosen(options))}")

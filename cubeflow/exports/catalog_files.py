@@ -14,6 +14,7 @@ from astropy.io.votable import tree
 from astropy.table import Column, Table
 
 from cubeflow import __version__
+from cubeflow.analysis.counterparts.match import COUNTERPART_COLUMNS
 from cubeflow.core.catalog import SKY
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column, sky_names, sky_positions
@@ -35,6 +36,7 @@ _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galact
 _DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000", "galactic": "None"}
 _TABLES = SKY, COLUMNS, BLIND_COLUMNS, OBJECT_COLUMNS, LINE_COLUMNS
 _UCDS = {name: spec.ucd for specs in _TABLES for name, spec in specs.items() if spec.ucd}
+_UCDS |= {f"counterpart{end}": spec.ucd or "" for end, spec in COUNTERPART_COLUMNS.items()}
 _UCDS["mark"] = "meta.code"
 
 
@@ -71,13 +73,15 @@ def to_votable(result: Result) -> bytes:
     return write_votable(result.tables, ucd_of)
 
 
-def write_votable(tables: dict[str, Table], ucds: Any) -> bytes:
-    """`ucds(name)` describes a column."""
+def write_votable(tables: dict[str, Table], ucds: Any, parameters: dict[str, str] | None = None) -> bytes:
+    """`ucds(name)` describes a column, and `parameters` are texts that go with the tables."""
     document, resource = tree.VOTableFile(version="1.4"), tree.Resource()
     document.resources.append(resource)
     first = next(iter(tables.values()))
     for key, value in {"creator": f"cubeflow {__version__}", **_conventions(first)}.items():
         resource.infos.append(tree.Info(name=key, value=str(value)))
+    for key, value in (parameters or {}).items():
+        resource.params.append(tree.Param(document, name=key, value=value, datatype="char", arraysize="*"))
     positions = sky_positions(first)
     if has_system := positions is not None and positions.frame.name in _COOSYS:
         equinox = None if positions.equinox is None else str(positions.equinox).removesuffix(".000")

@@ -6,16 +6,16 @@ from typing import NamedTuple
 class Exporter(NamedTuple):
     """A format that `export` writes.
 
-    The writer of a file takes a `Result` and gives bytes. That of a folder takes a `Result`, the folder and
-    `overwrite`, and gives the `Location` to report.
+    The writer of a file takes a `Result` and gives bytes. One that needs the cube takes a `Result` of one
+    cube, a path and `overwrite`. It writes for itself, and gives the `Location` to report.
     """
 
     name: str  # the value of `format`
     writer: str  # as "module:function" within this package, which is imported when it is needed
     suffixes: tuple[str, ...] = ()  # of a path that chooses it; the longest that fits decides
     domains: tuple[str, ...] = ("radio", "optical")
-    is_folder: bool = False
-    has_whole_band: bool = False  # the writer also takes `whole_band`, for an optical run
+    needs_cube: bool = False
+    options: tuple[str, ...] = ()  # those of `export` that only this writer takes
 
 
 EXPORTERS = [
@@ -24,7 +24,8 @@ EXPORTERS = [
     Exporter("fits", "catalog_files:to_fits", (".fits",)),
     Exporter("csv", "catalog_files:to_csv", (".csv",)),
     Exporter("ds9", "catalog_files:to_ds9", (".reg",)),
-    Exporter("sofia", "sofia:to_sofia", ("_cat.xml",), ("radio",), is_folder=True),
-    Exporter("mpdaf", "mpdaf:to_mpdaf", is_folder=True, has_whole_band=True),
+    Exporter("sofia", "sofia:to_sofia", ("_cat.xml",), ("radio",), True, ("parts",)),
+    Exporter("mpdaf", "mpdaf:to_mpdaf", needs_cube=True, options=("whole_band",)),
+    Exporter("clean", "clean_mask:to_clean_mask", domains=("radio",), needs_cube=True),
 ]
 FORMATS = {exporter.name: exporter for exporter in EXPORTERS}

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,14 +10,18 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Column, Table
 
 from cubeflow import __version__
-from cubeflow.core.catalog import Flag
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.quantities import C_KMS
-from cubeflow.core.sky_positions import column, need_columns, sky_names
-from cubeflow.exports.catalog_files import ucd_of, write_votable
+from cubeflow.core.sky_positions import column, need_columns
+from cubeflow.exports.sofia_catalog import (
+    BOUNDS,
+    SPECTRAL,
+    SPEED,
+    cubelet_statistics,
+    sofia_catalog,
+    sofia_votable,
+)
 from cubeflow.io.fits import hdus
 from cubeflow.io.storage.location import Location
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
@@ -27,84 +31,52 @@ from cubeflow.run.folder.outputs import whole_folder
 from cubeflow.run.result import Result
 
 _log = logging.getLogger(__name__)
-_SPEED, _MARGIN = u.m / u.s, 10  # SoFiA's unit, and its default margin in channels
-_SPECTRAL = {"FREQ": "freq", "VRAD": "v_rad", "VOPT": "v_opt", "VELO": "v_app"}
-_STATISTICS = [(name, float) for name in ("f_min", "f_max", "rms", "kin_pa")]  # measured on the cubelets
-_BOUNDS = [f"{axis}_{end}" for axis in "xyz" for end in ("min", "max")]
-# SoFiA's name for a column, and cubeflow's.
-_OURS = {"n_pix": "n_voxels", "f_sum": "flux", "err_f_sum": "flux_err", "rel": "reliability", "kin_pa": "pa"}
-_OURS |= {f"err_{axis}": f"{axis}_err" for axis in "xyz"}
-_OURS |= dict.fromkeys(("v_rad", "v_opt", "v_app"), "velocity")
-_UCDS = {"f_min": "phot.flux.density;stat.min", "f_max": "phot.flux.density;stat.max"}
-_UCDS |= {"rms": "instr.det.noise", "v_rad": "spect.dopplerVeloc.radio", "v_app": "spect.dopplerVeloc"}
+_MARGIN = 10  # SoFiA's default, in channels
+_PARTS = {
+    "cubelets": r"cubelets/{0}_\d+_\w+\.(fits|txt)",
+    "moments": r"(mom[012]|chan)\.fits",
+    "mask": r"mask(-2d)?\.fits",
+}
 
 
-def to_sofia(result: Result, path: Location, overwrite: bool) -> Location:
+def to_sofia(
+    result: Result, path: Location, overwrite: bool, parts: Collection[str] = tuple(_PARTS)
+) -> Location:
     """Write to the folder `path`, or beside it if it ends in _cat.xml. Gives the XML catalogue."""
-    need_columns(result.catalog, ("id", "name", "flag", "n_voxels", *_BOUNDS), "the sofia format")
+    need_columns(result.catalog, ("id", "name", "flag", "n_voxels", *BOUNDS), "the sofia format")
+    if unknown := sorted(set(parts) - set(_PARTS)):
+        raise CubeflowError(f"parts must be among {', '.join(_PARTS)}, not {unknown[0]!r}")
     folder, base = path, "cubeflow"
     if path.endswith("_cat.xml"):
         parent, _, name = path.url.rpartition("/")
         folder, base = Location(parent + "/"), name.removesuffix("_cat.xml")
-    ours = r"{0}_(cat\.(xml|txt)|(mask|mask-2d|mom[012]|chan)\.fits|cubelets/{0}_\d+_\w+\.(fits|txt))"
+    ours = ("{0}_(" + "|".join([r"cat\.(xml|txt)", *_PARTS.values()]) + ")").format(re.escape(base))
     radio = None if result.masks is None or result.noise is None else result.product_maker()
-    with whole_folder(result, folder, ours.format(re.escape(base)), overwrite) as scratch:
+    with whole_folder(result, folder, ours, overwrite) as scratch:
         if radio is None:
             _log.warning(
                 "the run kept no masks, so only its catalogue is written: run `find` again for cubelets"
             )
-            catalog = _catalog(result.catalog, None, np.full(len(result.catalog), np.nan, _STATISTICS))
+            catalog = sofia_catalog(result.catalog, None, [{}] * len(result.catalog))
         else:
-            radio = replace(radio, calibration=Calibration.of(radio.cube, speed=_SPEED))
-            if radio.calibration.axis.kind not in _SPECTRAL:
+            radio = replace(radio, calibration=Calibration.of(radio.cube, speed=SPEED))
+            if radio.calibration.axis.kind not in SPECTRAL:
                 raise CubeflowError("the sofia format needs a frequency or velocity axis")
             result.geometry.refuse_table("SoFiA")
-            (cubelets := scratch / f"{base}_cubelets").mkdir()
-            writer = _Writer(radio.calibration, cubelets / base, list(map(str, result.catalog["name"])))
+            if "cubelets" in parts:
+                (scratch / f"{base}_cubelets").mkdir()
+            names = list(map(str, result.catalog["name"]))
+            writer = _Writer(radio.calibration, scratch / f"{base}_cubelets" / base, names, tuple(parts))
             # SoFiA's slices and its kin_pa point to the side with the higher channels.
             turned = result.catalog.copy()
             turned["pa"] = column(turned, "pa", u.deg) + 180 * (result.geometry.channel_kms(0) < 0)
-            written = radio.map("sofia", writer.write, turned, _MARGIN)
+            written = radio.map("sofia", writer.measure, turned, _MARGIN)
             writer.write_field(result, radio, scratch / base, [patch for patch, _ in written])
-            statistics = np.array([row for _, row in written], _STATISTICS)
-            catalog = _catalog(result.catalog, radio.calibration, statistics)
-        xml = write_votable({"catalog": catalog}, lambda n: _UCDS.get(n) or ucd_of(_OURS.get(n) or n))
-        (scratch / f"{base}_cat.xml").write_bytes(xml)
+            catalog = sofia_catalog(result.catalog, radio.calibration, [row for _, row in written])
+        (scratch / f"{base}_cat.xml").write_bytes(sofia_votable(catalog))
         text = _text("Source catalogue", {c.name: (c.value, c.unit) for c in catalog.itercols()}, 18)
         (scratch / f"{base}_cat.txt").write_text(text, encoding="utf-8")
     return folder / f"{base}_cat.xml"
-
-
-def _catalog(ours: Table, calibration: Calibration | None, statistics: np.ndarray) -> Table:
-    """SoFiA's columns: widths and the spectral position are on the cube's own axis, in SI units."""
-    if calibration is None:
-        kind = "FREQ" if np.isfinite(column(ours, "freq")).all() else "VOPT"
-        centre = column(ours, "freq", u.Hz) if kind == "FREQ" else column(ours, "velocity", _SPEED)
-        per_kms, unit = (centre / C_KMS, u.Hz) if kind == "FREQ" else (1000 + centre / C_KMS, _SPEED)
-        voxel_unit = None
-    else:
-        geometry, z = calibration.headers.geometry, column(ours, "z")
-        kind, unit, voxel_unit = calibration.axis.kind, calibration.axis.unit, geometry.unit
-        centre, after, before = (geometry.spectral(z + step) if len(z) else z for step in (0, 0.5, -0.5))
-        per_kms = abs((after - before) / geometry.channel_kms(z)) if len(z) else z
-
-    def own(name: str) -> Column:
-        name = _OURS.get(name, name)
-        return Column(column(ours, name), unit=ours[name].unit if name in ours.colnames else None)
-
-    shared = Flag.SKY_EDGE | Flag.BAND_EDGE | Flag.BLANKS  # the bits that mean the same to SoFiA
-    columns = {"name": np.array([str(name) for name in ours["name"]], str), "id": np.array(ours["id"])}
-    columns |= {axis: Column(column(ours, axis), unit=u.pix) for axis in "xyz"}
-    columns |= {name: Column(np.array(ours[name]), unit=u.pix) for name in _BOUNDS}
-    columns |= {"n_pix": np.array(ours["n_voxels"])}
-    columns |= {name: Column(statistics[name], unit=voxel_unit) for name in ("f_min", "f_max")}
-    columns |= {"f_sum": own("f_sum"), "rel": own("rel"), "flag": np.array(ours["flag"]) & int(shared)}
-    columns |= {"rms": Column(statistics["rms"], unit=voxel_unit)}
-    columns |= {name: Column(column(ours, name, u.km / u.s) * per_kms, unit=unit) for name in ("w20", "w50")}
-    columns |= {"kin_pa": Column(statistics["kin_pa"], unit=u.deg)}
-    columns |= {f"err_{axis}": Column(column(ours, f"{axis}_err"), unit=u.pix) for axis in "xyz"}
-    columns |= {name: own(name) for name in ("err_f_sum", "snr", *sky_names(ours))}
-    return Table(columns | {_SPECTRAL[kind]: Column(centre, unit=unit)}, meta=ours.meta)
 
 
 def _text(title: str, columns: dict[str, tuple[Any, Any]], names_line: int = 4) -> str:
@@ -137,6 +109,7 @@ class _Writer:
     calibration: Calibration
     stem: Path
     names: list[str]
+    parts: tuple[str, ...]
 
     def _maps(self, maps: dict[str, np.ndarray]) -> dict[str, tuple[np.ndarray, str | None]]:
         """Moment 0 is zero outside the masks, and its unit is spelt as a product."""
@@ -151,7 +124,12 @@ class _Writer:
             "chan": (maps["channels"], None),
         }
 
-    def write(self, products: Products, slabs: Iterator[np.ndarray]) -> tuple[Patch, tuple[float, ...]]:
+    def measure(self, products: Products, slabs: Iterator[np.ndarray]) -> tuple[Patch, dict[str, float]]:
+        if "cubelets" in self.parts:
+            self._write_source(products, slabs)
+        return patch_of(products), cubelet_statistics(products, self.calibration)
+
+    def _write_source(self, products: Products, slabs: Iterator[np.ndarray]) -> None:
         place, calibration = products.place, self.calibration
         stem, name = f"{self.stem}_{place.id}", self.names[place.row]
         with Path(f"{stem}_cube.fits").open("wb") as file:
@@ -173,17 +151,18 @@ class _Writer:
         spectrum = calibration.spectrum(products)
         in_mask, in_outline = spectrum["n_pixels"][0], np.full(place.box.shape[0], place.outline.sum())
         for end, key, pixels in (("", "flux_density", in_mask), ("_aperture", "aperture", in_outline)):
-            columns = {"chan": spectrum["z"][:2], _SPECTRAL[calibration.axis.kind]: spectrum["spectral"][:2]}
+            columns = {"chan": spectrum["z"][:2], SPECTRAL[calibration.axis.kind]: spectrum["spectral"][:2]}
             columns |= {"f_sum": spectrum[key][:2], "n_pix": (pixels, None)}
             text = _text("Integrated source spectrum", columns)
             Path(f"{stem}_spec{end}.txt").write_text(text, encoding="utf-8")
-        on_grid = np.degrees(np.arctan2(-place.steps[0, 1], place.steps[0, 0])) % 360
-        return patch_of(products), (*products.extremes, products.sigma, on_grid)
 
     def write_field(self, result: Result, radio: RadioProductMaker, stem: Path, patches: list[Patch]) -> None:
         headers, labels = self.calibration.headers, np.zeros(radio.cube.shape[1:], "int32")
-        for key, (image, unit) in self._maps(radio.field_maps(patches)).items():
-            _write(f"{stem}_{key}.fits", image, headers.of((1, 2), BUNIT=unit))
+        if "moments" in self.parts:
+            for key, (image, unit) in self._maps(radio.field_maps(patches)).items():
+                _write(f"{stem}_{key}.fits", image, headers.of((1, 2), BUNIT=unit))
+        if "mask" not in self.parts:
+            return
         for number, (core, sums) in reversed(list(zip(result.catalog["id"], patches, strict=True))):
             labels[core.slices[1:]][sums[0] > 0] = number
         _write(f"{stem}_mask-2d.fits", labels, headers.of((1, 2)), "i4")

@@ -19,6 +19,11 @@ def to_spectral_cube(cube: Any) -> Any:
     ----------
     cube : cube
         With sky and spectral coordinates.
+
+    Returns
+    -------
+    spectral_cube.DaskSpectralCube
+        Or a `DaskVaryingResolutionSpectralCube`, if the beam varies.
     """
     try:
         import spectral_cube

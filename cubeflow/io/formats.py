@@ -7,6 +7,7 @@ import xarray as xr
 
 from cubeflow.core.cube import DIMS, HEADER, VARIANCE, new_cube, with_beams
 from cubeflow.core.errors import CubeflowError
+from cubeflow.io.casa.reader import CasaReader, is_casa
 from cubeflow.io.fits.reader import FitsReader
 from cubeflow.io.overrides import Overrides
 from cubeflow.io.storage.location import Location
@@ -23,7 +24,16 @@ class CubeFormat(NamedTuple):
 
 
 def _open_fits(place: Location, overrides: Overrides) -> xr.DataArray:
-    reader = FitsReader(place, *overrides)
+    return _cube_of(FitsReader(place, *overrides))
+
+
+def _open_casa(place: Location, overrides: Overrides) -> xr.DataArray:
+    if overrides.hdu not in (None, 0):
+        raise CubeflowError("hdu applies to FITS files, and this is a CASA image")
+    return _cube_of(CasaReader(place, overrides.stokes, overrides.cards))
+
+
+def _cube_of(reader: FitsReader) -> xr.DataArray:
     cube = new_cube(lazy_array(reader, "read-fits"), reader.text)
     cube[HEADER].attrs["notes"] = reader.notes
     if reader.variance is not None:
@@ -38,10 +48,11 @@ def _open_zarr(place: Location, overrides: Overrides) -> xr.DataArray:
     return overrides.applied_to(open_store(place))
 
 
-# The first that recognises a place opens it. FITS takes any file and Zarr the rest, so others go above them.
+# The first that recognises a place opens it. FITS takes any file and Zarr any folder, so others go above.
 FORMATS = {
     "zarr over http": CubeFormat(is_served, _open_zarr, needs_conversion=False),
     "fits": CubeFormat(Location.is_file, _open_fits, needs_conversion=True),
+    "casa": CubeFormat(is_casa, _open_casa, needs_conversion=False),
     "zarr": CubeFormat(lambda place: True, _open_zarr, needs_conversion=False),
 }
 

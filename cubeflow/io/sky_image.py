@@ -15,6 +15,7 @@ from scipy import ndimage
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.cards import mended
 from cubeflow.core.sky_frames import sky_frame_named
+from cubeflow.io.fits.hdus import padded
 from cubeflow.io.fits.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
@@ -73,7 +74,7 @@ class SkyImage:
         with quiet_hdus(place, packing := packing_of(place)) as hdus:
             for index, hdu in enumerate(hdus):
                 if hdu.is_image and _is_image(hdu.shape) and (wcs := _sky_wcs(hdu.header, hdus)):
-                    return cls(wcs, hdu.shape[-2:], (place, index, packing, data_end(hdu)))
+                    return cls(wcs, hdu.shape[-2:], (place, index, packing, padded(data_end(hdu))))
         raise CubeflowError(f"it holds no image with sky coordinates and at most {_MOST_BANDS} bands")
 
     @property

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from astropy.table import Table
 from astropy.wcs import WCS
 from astropy.wcs.utils import proj_plane_pixel_area
 from matplotlib.patches import Ellipse
+from tqdm import tqdm
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
@@ -22,6 +23,7 @@ from cubeflow.io.figure import Plot
 from cubeflow.io.sky_image import SkyImage
 from cubeflow.radio.products.detection import Detection
 from cubeflow.run.folder.outputs import chosen, destination, result_of, whole_folder, written
+from cubeflow.run.result import Result
 from cubeflow.viz.panels import sky_panel
 
 log = logging.getLogger("cubeflow")
@@ -94,6 +96,7 @@ def write_overlays(
     only_accepted: bool = False,
     cube: Any = None,
     overwrite: bool = False,
+    progress: bool = True,
 ) -> Path | str:
     """Save `plot_overlay` for each source of a radio run that lies on an image, without the background.
 
@@ -105,7 +108,7 @@ def write_overlays(
     output : path, optional
         A folder; by default `overlays` in the run's.
     format : {"png", "pdf", "svg"}
-    ids, marks, only_accepted, cube, overwrite
+    ids, marks, only_accepted, cube, overwrite, progress
         As for `write_products`.
 
     Returns
@@ -116,21 +119,29 @@ def write_overlays(
     if format not in ("png", "pdf", "svg"):
         raise CubeflowError(f"format must be png, pdf or svg, not {format!r}")
     result = chosen(result_of(run, cube), marks, only_accepted, ids)
-    result.need_masks()
+    if result.domain != "radio":
+        raise CubeflowError("overlays are for radio runs")
     sky, levels, place = SkyImage.open(image), _checked(levels), destination(result, output, "overlays")
-    maker, outside = result.product_maker(subtract=True), 0
+    outside = 0
     with whole_folder(result, place, rf"source-\d+\.{format}", overwrite) as scratch:
-        for row in result.catalog:
-            source = Detection(row, maker, maker.cut(result.catalog[[row.index]]))
+        hidden = None if progress else True  # None hides it unless there is a terminal
+        for source in tqdm(_sources(result), "overlays", len(result.catalog), False, disable=hidden, delay=1):
             if (figure := _overlay(source, sky, levels)) is None:
                 outside += 1
             else:
-                figure.saved(scratch / f"source-{row['id']:05d}.{format}")
+                figure.saved(scratch / f"source-{source.row['id']:05d}.{format}")
         if outside and outside == len(result.catalog):
             raise CubeflowError("no source lies on the image").about(image)
     if outside:
         log.info("%d of the %d sources lie outside the image", outside, len(result.catalog))
     return written(place)
+
+
+def _sources(result: Result) -> Iterator[Detection]:
+    for member in result.by_cube:
+        maker = member.product_maker(subtract=True)
+        for row in member.catalog:
+            yield Detection(row, maker, maker.cut(member.catalog[[row.index]]))
 
 
 def _checked(levels: Any) -> np.ndarray | None:

@@ -28,7 +28,6 @@ _LAYOUT = {
 _BYTES, _CRC = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
 _RESCALING = {"scale_factor", "add_offset", "missing_value"}  # attributes by which xarray changes values
 _OTHER_FOLDERS = {
-    "table.dat": "it is a CASA image: save it with exportfits",
     "image": "it is a Miriad image: save it with fits op=xyout",
     f"{VARIABLE}/{ROOT}": f"it has lost its {ROOT}: convert again",
     "run.json": "it is a run's folder",

@@ -9,21 +9,13 @@ from astropy.table import MaskedColumn, Table
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.flux import line_luminosity, luminosity_distance, mass_per_flux
 from cubeflow.core.quantities import C_KMS, HI_HZ
+from cubeflow.core.rest_motions import MOTIONS, doppler_factor
 from cubeflow.core.sky_positions import column, need_columns, sky_positions
 from cubeflow.radio.lines.line_list import line_at
 from cubeflow.radio.measure.columns import COLUMNS
 from cubeflow.radio.measure.units import JY_KMS
 
 _PECULIAR_KMS = 300  # how far a galaxy's velocity typically strays from the Hubble flow
-# The barycentre's speed in km/s through each frame, and the Galactic longitude and latitude of its apex.
-_MOTIONS = {
-    **dict.fromkeys(("BARYCENT", "HELIOCEN"), (0.0, 0.0, 0.0)),
-    "LSRK": (20.0, 56.16, 22.77),
-    "LSRD": (16.55, 53.13, 25.02),
-    "GALACTOC": (232.28, 87.78, 1.73),  # LSRD's, plus the Galaxy's rotation of 220 km/s
-    "LOCALGRP": (300.0, 90.0, 0.0),
-    **dict.fromkeys(("CMB", "CMBDIPOL"), (369.82, 264.021, 48.253)),  # Planck 2018
-}
 
 
 def hi_mass(
@@ -146,9 +138,9 @@ def _megaparsecs(distance: Any, rows: int) -> np.ndarray:
 
 def _boost(catalog: Table, own: str, wanted: str) -> np.ndarray:
     """The factor on 1 + z from one frame of rest to another."""
-    if wanted not in _MOTIONS:
-        raise CubeflowError(f"frame must be one of {', '.join(_MOTIONS)}, not {wanted!r}")
-    if own not in _MOTIONS:
+    if wanted not in MOTIONS:
+        raise CubeflowError(f"frame must be one of {', '.join(MOTIONS)}, not {wanted!r}")
+    if own not in MOTIONS:
         raise CubeflowError(
             f"the cube's frame of rest is {own or 'not stated'}, which cannot be converted to {wanted}; "
             "if it is known, give `find` --card SPECSYS=BARYCENT, or LSRK"
@@ -157,9 +149,4 @@ def _boost(catalog: Table, own: str, wanted: str) -> np.ndarray:
         if len(catalog):
             raise CubeflowError(f"redshifts in the {wanted} frame need positions on the sky")
         return np.zeros(0)
-    lon, lat, factors = positions.galactic.l.rad, positions.galactic.b.rad, []
-    for speed, *apex in (_MOTIONS[own], _MOTIONS[wanted]):
-        apex_lon, apex_lat = np.radians(apex)
-        cosine = np.sin(lat) * np.sin(apex_lat) + np.cos(lat) * np.cos(apex_lat) * np.cos(lon - apex_lon)
-        factors.append(np.sqrt(1 - (speed / C_KMS) ** 2) / (1 - speed / C_KMS * cosine))
-    return factors[1] / factors[0]
+    return doppler_factor(positions, own, wanted)

@@ -38,6 +38,12 @@ class Calibration:
         headers = hdus.Headers(cube)
         geometry, z = headers.geometry, np.arange(len(cube))
         axis = moment_axis = SpectralAxis.of(geometry, bool(velocity), speed)
+        if (
+            velocity is None
+            and not axis.unit.is_equivalent(speed)
+            and np.isfinite(geometry.frequency_ratio(0))
+        ):
+            moment_axis = SpectralAxis.of(geometry, True, speed)
         if (scale := flux_scale(geometry)) is None:
             return cls(headers, axis, moment_axis, np.ones(len(z)), headers.unit)
         column = None

@@ -4,8 +4,6 @@ import numpy as np
 
 from cubeflow.core.numerics.correlation import window_variance
 from cubeflow.core.numerics.filters import FWHM, gaussian_taps
-from cubeflow.detection.moment_sums import FLUX as FLUX
-from cubeflow.detection.moment_sums import VARIANCE as VARIANCE
 from cubeflow.detection.sky_filters import smoothed_sigma
 from cubeflow.detection.smooth_and_clip import smooth_and_clip
 from cubeflow.radio.noise.model import Noise

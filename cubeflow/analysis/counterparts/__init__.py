@@ -1,0 +1,1 @@
+"""Which entry of a user's catalogue each source is."""

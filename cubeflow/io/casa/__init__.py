@@ -1,0 +1,1 @@
+"""CASA's images, which are folders."""
