@@ -21,9 +21,10 @@ from cubeflow.core.sky_positions import column, sky_names, sky_positions
 from cubeflow.core.spectral_axis import unit_label
 from cubeflow.io.fits import hdus
 from cubeflow.io.tables.challenge import SDC2_COLUMNS, sources_of
+from cubeflow.io.tables.marks import as_text
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
 from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
-from cubeflow.run.marks import as_text, places_of
+from cubeflow.run.mark_matching import places_of
 from cubeflow.run.result import Result
 
 _log = logging.getLogger(__name__)
