@@ -62,9 +62,9 @@ def fit_continuum(
     excess = _excess(modes, gains, counts, limits) * covered
     del modes
     sources: list[Source] = []
-    changed, apart = covered, 2 * round(beam / step) + 1
+    changed = covered
     for _ in range(_ROUNDS):
-        peaks = np.argwhere((excess > 1) & (excess == ndimage.maximum_filter(excess, apart)) & changed)
+        peaks = np.argwhere((excess > 1) & (excess == ndimage.maximum_filter(excess, 3)) & changed)
         changed = np.zeros_like(covered)
         for y, x in peaks[np.argsort(-excess[*peaks.T], kind="stable")]:
             weights = band.weights * good[:, y * step, x * step]
