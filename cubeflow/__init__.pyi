@@ -3,6 +3,7 @@
 from .analysis.completeness.added import add_sources as add_sources
 from .analysis.completeness.inject import inject as inject
 from .analysis.completeness.recovery import Completeness as Completeness
+from .analysis.counterparts.match import match_counterparts as match_counterparts
 from .analysis.forced_photometry.measurement import Measurement as Measurement
 from .analysis.forced_photometry.measurement import measure as measure
 from .analysis.scoring.line_score import LineScore as LineScore
@@ -55,6 +56,8 @@ from .optical.simulate.spectrograph import Spectrograph as Spectrograph
 from .radio.absorption.search import find_absorption as find_absorption
 from .radio.background.cubes import background as background
 from .radio.background.cubes import subtract_background as subtract_background
+from .radio.lines.identify import identify_lines as identify_lines
+from .radio.lines.identify import line_candidates as line_candidates
 from .radio.lisa.candidates import rate_candidates as rate_candidates
 from .radio.lisa.islands import find_islands as find_islands
 from .radio.lisa.likelihood import NullHypothesis as NullHypothesis
@@ -101,6 +104,8 @@ from .transforms.wavelets.transform import wavelet_transform as wavelet_transfor
 from .transforms.whiten import measure_planes as measure_planes
 from .transforms.whiten import whiten as whiten
 from .viz.display import as_html as as_html
+from .viz.overlay import plot_overlay as plot_overlay
+from .viz.overlay import write_overlays as write_overlays
 from .viz.report.page import write_report as write_report
 from .viz.report.server import serve_report as serve_report
 from .viz.result_plot import plot_result as plot_result
