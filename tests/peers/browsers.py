@@ -69,7 +69,7 @@ class Browser:
         return value
 
     def wait(self, is_done):
-        return WebDriverWait(self.driver, 30, 0.02).until(lambda _: is_done())
+        return WebDriverWait(self.driver, 20, 0.02).until(lambda _: is_done())
 
     def open(self, page):
         self.driver.get(page if isinstance(page, str) else page.as_uri())

@@ -131,7 +131,8 @@ class _MarksHandler(_Handler):
             marks.change((row, name, value) for (_, row, name), (_, value) in new.items())
             latest.update({key: time for key, (time, _) in new.items()})
         if marks.revision == asked.revision + bool(new):
-            self.write({"revision": marks.revision, "rows": {row: marks.said.get(row, {}) for row in rows}})
+            said = {row: marks.said.get(row, {}) for row in rows}
+            self.write({"revision": marks.revision, "file": marks.file_name, "rows": said})
         else:
             self.write(marks.state())
 

@@ -88,10 +88,15 @@ class SavedMarks:
             "said": self.said,
             "others": [{"said": said, "name": name, "place": place} for said, name, place, _ in self._others],
             "times": sorted(self._times),
-            "file": None if self.file is None else self.file.rpartition("/")[2],
+            "file": self.file_name,
             "version": hash_of(self._version),
             "revision": self.revision,
         }
+
+    @property
+    def file_name(self) -> str | None:
+        """Of the file that the marks are from, if there is one."""
+        return None if self.file is None else self.file.rpartition("/")[2]
 
     @property
     def target(self) -> Location:

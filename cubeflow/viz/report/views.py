@@ -54,11 +54,11 @@ class Views:
         image = None if image is None else SkyImage.open(image)
         self.cubes: list[tuple[Result, CubeViews]] = []
         self.warning = ""
-        for part in result.by_cube:
-            try:
+        try:
+            for part in result.by_cube:
                 self.cubes.append((part, _DOMAINS[part.domain](part, image)))
-            except CubeflowError as error:
-                self.warning = f"no pictures: {error}"
+        except CubeflowError as error:
+            self.warning = f"no pictures: {error}"
         homes = {
             (kind, number): (cube, kind, row)
             for cube, (part, _) in enumerate(self.cubes)

@@ -1,7 +1,7 @@
 // The cards. Only one page of them exists at a time, and a card is drawn when it comes near the window.
 
 const PAGE = 24;
-let cards = [], page = -1;
+let cards = [], page = -1, clickedAt; // how far the window was scrolled when a card was last clicked
 
 const nearWindow = new IntersectionObserver((changes) => changes.forEach(({ target, isIntersecting }) => isIntersecting && drawCard(target, 1)), { rootMargin: "400px" });
 const currentCard = () => cards[position - page * PAGE];
@@ -22,7 +22,7 @@ function makeCard(row) {
   });
   card.querySelector(".pictures").append(...figures);
   card.onclick = ({ target }) => {
-    position = shown.indexOf(row);
+    [position, clickedAt] = [shown.indexOf(row), scrollY];
     if (target.dataset.mark) toggleMark(target.dataset.mark);
     else if (target.closest(".pictures, [data-open]")) setOpen(true);
     else showCurrent();
@@ -77,7 +77,7 @@ function shareInView(card) {
 
 // Keys must act on a card that the user sees. Says whether there is one.
 function followScrolling() {
-  if (!cards.length || shareInView(currentCard()) > 0.7) return cards.length > 0;
+  if (!cards.length || shareInView(currentCard()) > (scrollY === clickedAt ? 0 : 0.7)) return cards.length > 0;
   const shares = cards.map((card) => Math.min(shareInView(card), 0.7)), best = Math.max(...shares);
   if (best < 0.3) return false;
   if (best > shares[position - page * PAGE]) {

@@ -37,7 +37,7 @@ async function sendEdits() {
   try {
     const answer = await askServer("marks", { browser: browserName, revision: filed.revision, edits });
     if (answer.rows) Object.assign(filed.said, answer.rows);
-    filed = answer.rows ? { ...filed, revision: answer.revision } : answer;
+    filed = answer.rows ? { ...filed, revision: answer.revision, file: answer.file } : answer;
     removeItems((item) => sent.has(item));
     failure = "";
   } catch (error) {
