@@ -206,7 +206,7 @@ def test_the_next_redshift_and_the_zoom(browser, optical, tmp_path):
     drag = ActionChains(browser.driver, duration=0).move_to_element(browser.find(".whole .u-over"))
     drag.click_and_hold().move_by_offset(50, 0).move_by_offset(50, 0).release().perform()
     browser.press("n")
-    low, high = browser.js("[scene.plot.scales.x.min, scene.plot.scales.x.max]")
+    low, high = browser.js("window.eval('[scene.plot.scales.x.min, scene.plot.scales.x.max]')")
     assert (low, high) == pytest.approx((6500, 6555), abs=10)
     browser.press("a")
     result = optical.marked(browser.save(tmp_path / "marks.csv"))
