@@ -1,6 +1,7 @@
 """The spectral axis of moments, spectra and plots."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import astropy.units as u
@@ -62,6 +63,7 @@ class SpectralAxis:
         return float(np.min(values - half)), float(np.max(values + half))
 
 
+@cache
 def unit_label(unit: u.UnitBase | str | None) -> str:
     """A unit as astronomers write it, in plain text."""
     unit = u.Unit(unit or "", parse_strict="silent")

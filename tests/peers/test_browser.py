@@ -27,11 +27,10 @@ def ids(browser, which="article"):
 
 def is_in_view(browser, selector):
     """Wholly, and under nothing else."""
-    return browser.js(
-        """((card, { left, top, bottom } = card.getBoundingClientRect()) =>
-        [top + 8, bottom - 8].every((y) => card.contains(document.elementFromPoint(left + 20, y))))(arguments[0])""",
-        browser.find(selector),
-    )
+    card = browser.find(selector)
+    box = browser.js("arguments[0].getBoundingClientRect().toJSON()", card)
+    is_on_top = "arguments[0].contains(document.elementFromPoint(arguments[1], arguments[2]))"
+    return all(browser.js(is_on_top, card, box["left"] + 20, y) for y in (box["top"] + 8, box["bottom"] - 8))
 
 
 def hover(browser, selector, x=0, y=0):
@@ -206,8 +205,8 @@ def test_the_next_redshift_and_the_zoom(browser, optical, tmp_path):
     drag = ActionChains(browser.driver, duration=0).move_to_element(browser.find(".whole .u-over"))
     drag.click_and_hold().move_by_offset(50, 0).move_by_offset(50, 0).release().perform()
     browser.press("n")
-    low, high = browser.js("window.eval('[scene.plot.scales.x.min, scene.plot.scales.x.max]')")
-    assert (low, high) == pytest.approx((6500, 6555), abs=10)
+    hover(browser, ".whole .u-over")
+    assert float(browser.text(".whole .readout").partition(":")[0]) == pytest.approx(6527, abs=5)
     browser.press("a")
     result = optical.marked(browser.save(tmp_path / "marks.csv"))
     assert result.catalog["redshift"][result.row_of(row["id"])] == pytest.approx(row["redshift_2"], abs=1e-6)

@@ -20,12 +20,9 @@ COMMENT = '=1+1, "two" <img src=x onerror=hit=1> é☉; 1,5'
 
 def verdicts(browser):
     """By id, as the cards show them."""
+    mark = "card.querySelector('[aria-pressed=true]')?.dataset.mark ?? ''"
     cards = "[...document.querySelectorAll('article')]"
-    return dict(
-        browser.js(
-            f"{cards}.map((card) => [+card.dataset.id, card.querySelector('[aria-pressed=true]')?.dataset.mark ?? ''])"
-        )
-    )
+    return dict(browser.js(f"{cards}.map((card) => [+card.dataset.id, {mark}])"))
 
 
 def exported(run):

@@ -34,14 +34,12 @@ class RadioViews:
 
     def field(self) -> np.ndarray:
         """The masks of the listed sources, darker where they are deeper."""
-        masks, shape = self.maker.masks, self.geometry.shape
-        runs, factor = (
-            masks.runs[np.isin(masks.source + 1, self.result.catalog["id"])],
-            overview.sky_factor(shape),
-        )
-        edges = np.zeros((-(-shape[1] // factor), shape[2] + 1), "int32")
-        for end, change in ((LEFT, 1), (RIGHT, -1)):
-            np.add.at(edges, (runs[:, Y] // factor, runs[:, end]), change)
+        masks, (_, rows, columns) = self.maker.masks, self.geometry.shape
+        is_listed = np.isin(np.arange(len(masks)) + 1, self.result.catalog["id"])[masks.source]
+        factor = overview.sky_factor((rows, columns))
+        starts, size = masks.runs[:, Y] // factor * (columns + 1), bins_for(rows, factor) * (columns + 1)
+        opened, closed = (np.bincount(starts + masks.runs[:, end], is_listed, size) for end in (LEFT, RIGHT))
+        edges = (opened - closed).reshape(-1, columns + 1)
         depth = np.sqrt(shrink(edges.cumsum(1)[:, :-1], (1, factor)))
         return depth / (1.5 * max(depth.max(), 1))
 

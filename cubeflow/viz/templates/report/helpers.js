@@ -48,8 +48,8 @@ function sexagesimal(value, decimals, sign = "") {
 
 // The values below which these shares of the known ones lie.
 function quantiles(values, ...shares) {
-  const sorted = Float64Array.from(values).filter(Number.isFinite).sort();
-  return shares.map((share) => sorted[Math.round(share * (sorted.length - 1))] ?? NaN);
+  const sorted = new Float64Array(values).sort(), last = sorted.findLastIndex(Number.isFinite); // NaN sorts last
+  return shares.map((share) => (last < 0 ? NaN : sorted[Math.round(share * last)]));
 }
 
 // The value at a fractional index, continued straight beyond the ends.

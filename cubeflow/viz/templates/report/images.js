@@ -12,12 +12,16 @@ const PALETTES = {
   sea: [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]],
 };
 
+const NOISE_SAMPLES = 5000, sheet = element("canvas").getContext("2d", { willReadFrequently: true });
 const shaped = (values, shape) => Object.assign(values, { shape });
 
 // From below the noise to the peak within the mask. With a `sign` of -1, the peak is the deepest dip.
 function noisyRange(image, mask, sign = 1) {
-  const sigma = 1.4826 * quantiles(image.filter((value) => sign * value < 0).map(Math.abs), 0.5)[0] || 0;
-  const peak = image.reduce((most, value, at) => ((!mask || mask[at] > 0) && sign * value > most ? sign * value : most), 4.5 * sigma) || 1;
+  const stride = Math.ceil(image.length / NOISE_SAMPLES), opposite = [];
+  for (let at = 0; at < image.length; at += stride) if (sign * image[at] < 0) opposite.push(Math.abs(image[at]));
+  const sigma = 1.4826 * quantiles(opposite, 0.5)[0] || 0;
+  let peak = 4.5 * sigma;
+  for (let at = 0; at < image.length; at++) if (mask[at] > 0 && sign * image[at] > peak) peak = sign * image[at];
   return [-2.5 * sigma * sign, peak * sign];
 }
 
@@ -30,12 +34,12 @@ function paintImage(pen, image, place, palette, [low, high]) {
     for (let k = 0; k < 3; k++) pixels.data[4 * at + k] = palette[stop][k] + (palette[stop + 1][k] - palette[stop][k]) * (level - stop);
     pixels.data[4 * at + 3] = 255;
   });
-  const sheet = element("canvas", { width: columns, height: rows });
-  sheet.getContext("2d").putImageData(pixels, 0, 0);
+  Object.assign(sheet.canvas, { width: columns, height: rows });
+  sheet.putImageData(pixels, 0, 0);
   pen.save();
   pen.setTransform(place);
   pen.imageSmoothingEnabled = Math.hypot(place.a, place.b) < 1;
-  pen.drawImage(sheet, 0, 0);
+  pen.drawImage(sheet.canvas, 0, 0);
   pen.restore();
 }
 

@@ -13,7 +13,7 @@ async function unpack(text) {
 }
 
 async function unpackPart(text) {
-  const stream = new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const stream = new Response(bytesOf(text)).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer()), end = bytes.indexOf(0);
   return JSON.parse(new TextDecoder().decode(bytes.subarray(0, end)), (_, item) => {
     if (item?.steps) return summed(item.first, item.steps);
