@@ -24,15 +24,23 @@ _update = click.option(
 @click.option("--redshift", type=float, metavar="Z", help="Of the sources, if it is known.")
 @click.option("--blind", is_flag=True, help="Pay no heed to the line that the header names.")
 @click.option("--cosmology", metavar="NAME|H0,OM", help="For L′, such as Planck18.  [default: 67,0.32]")
+@click.option("--candidates", type=PLACE, help="Also write every possible identification to this table.")
 @_update
 @overwrite_option
-def lines(run: str, output: str | None, update: bool, overwrite: bool, **options: Any) -> None:
+def lines(
+    run: str, output: str | None, candidates: str | None, update: bool, overwrite: bool, **options: Any
+) -> None:
     """Identify the lines of a radio or millimetre run, and give their redshifts and luminosities."""
+    from cubeflow.core.sky_positions import column
     from cubeflow.exports.revised import Revision
 
     revision = Revision.of(run, output, "identified.ecsv", update, overwrite)
     catalog = cubeflow.identify_lines(revision.catalog, **options)
-    catalog["GHz"] = catalog["freq"].to("GHz").value
+    if candidates is not None:
+        evidence = {"redshift": options["redshift"], "blind": options["blind"], "min_probability": 0}
+        listing = Revision.of(run, candidates, "", False, overwrite)
+        click.echo(f"wrote {listing.save(cubeflow.line_candidates(revision.catalog, **evidence))}")
+    catalog["GHz"] = column(catalog, "freq", "GHz")
     formats = {
         "id": "",
         "GHz": ".4f",

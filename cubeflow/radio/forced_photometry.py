@@ -12,7 +12,7 @@ from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.filters import fwhm_axes
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column
-from cubeflow.detection.photometry import Photometry, first_known, if_positive
+from cubeflow.detection.photometry import Photometry, first_known, if_positive, masked
 from cubeflow.detection.stacking import Spectrum
 from cubeflow.radio.measure.apertures import LARGEST_PIXELS, aperture_spectra
 from cubeflow.radio.measure.columns import COLUMNS
@@ -21,6 +21,7 @@ from cubeflow.radio.measure.growth import grow_apertures
 from cubeflow.radio.measure.options import BeamOptions
 from cubeflow.radio.measure.sidelobes import beam_responses
 from cubeflow.radio.measure.sources import measure_sources
+from cubeflow.radio.measure.units import JY_KMS, conversions
 from cubeflow.radio.noise.model import Noise
 
 
@@ -71,6 +72,15 @@ class AperturePhotometry(Photometry):
             "freq": self.geometry.frequency(z),
             "velocity": C_KMS * (1 / self.geometry.frequency_ratio(z) - 1),
         }
+
+    def catalog(self, listed: Table, measured: dict[str, Any]) -> Table:
+        """With the flux in Jy km/s too."""
+        table = super().catalog(listed, measured)
+        if self.flux_unit is not None:
+            factor, _ = conversions(self.flux_unit, column(table, "freq"))
+            for end in ("", "_err"):
+                table[f"flux_kms{end}"] = Column(factor * column(table, f"flux{end}"), unit=JY_KMS)
+        return masked(table)
 
     def in_masks(self, masks: Masks) -> Table:
         """The catalogue of `find`, less what only a search gives."""

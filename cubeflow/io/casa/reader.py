@@ -53,20 +53,20 @@ class _Tiles(NamedTuple):
         return *counts, -(-voxels // 8) if self.dtype.kind == "b" else voxels * self.dtype.itemsize
 
     def read(self, cuts: list[slice]) -> np.ndarray:
-        held = [
-            slice(cut.start // side, -(-cut.stop // side)) for cut, side in zip(cuts, self.tile, strict=True)
-        ]
-        raw = np.asarray(np.memmap(self.file, "u1", "r", shape=self.stored_shape)[tuple(held)])
+        held, inner, outer = zip(*map(_tiles_of, cuts, self.tile), strict=True)
+        raw = np.asarray(np.memmap(self.file, "u1", "r", shape=self.stored_shape)[held])
         if self.dtype.kind == "b":
             raw = np.unpackbits(raw, -1, math.prod(self.tile), "little")
-        counts, axes = raw.shape[:-1], range(len(self.shape))
-        tiles = raw.view(self.dtype).reshape(*counts, *self.tile)
-        joined = tiles.transpose([n + part for n in axes for part in (0, len(axes))])
-        starts = [part.start * side for part, side in zip(held, self.tile, strict=True)]
-        within = tuple(
-            slice(cut.start - start, cut.stop - start) for cut, start in zip(cuts, starts, strict=True)
-        )
-        return joined.reshape(np.multiply(counts, self.tile))[within]
+        tiles, axes = raw.view(self.dtype).reshape(*raw.shape[:-1], *self.tile)[(..., *inner)], len(cuts)
+        side_by_side = tiles.transpose([n + part for n in range(axes) for part in (0, axes)])
+        return side_by_side.reshape(np.multiply(tiles.shape[:axes], tiles.shape[axes:]))[outer]
+
+
+def _tiles_of(cut: slice, side: int) -> tuple[slice, slice, slice]:
+    """Along one axis: the tiles that hold a cut, the part to take of each, and the cut within those parts."""
+    first, last = cut.start // side, (cut.stop - 1) // side
+    within = slice(cut.start - first * side, cut.stop - first * side)
+    return slice(first, last + 1), *((within, slice(None)) if first == last else (slice(None), within))
 
 
 class CasaReader(FitsReader):

@@ -1,6 +1,6 @@
 """Name each row's line, and give the redshift and the luminosity that follow."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -9,17 +9,15 @@ from astropy.table import Table
 from cubeflow.core.catalog import ColumnSpec, build_table
 from cubeflow.core.errors import CubeflowError, SettingError
 from cubeflow.core.flux import line_luminosity, luminosity_distance
-from cubeflow.core.quantities import C_KMS
-from cubeflow.core.sky_positions import column, need_columns, on_sphere, sky_names
+from cubeflow.core.sky_positions import column, need_columns
 from cubeflow.radio.lines import odds
+from cubeflow.radio.lines.evidence import ids_of, judge, lines_of
 from cubeflow.radio.lines.line_list import UNKNOWN, line_at, line_named
 from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 from cubeflow.radio.measure.mass import hi_mass
 
 _SECURE = 0.8  # the probability above which a line that has other evidence gets its name
 _LISTED = 0.01  # and above which an identification is listed
-_TRUST = 0.98  # in a redshift that the user gives
-_MOST_NEIGHBOURS = 16
 _CANDIDATE_COLUMNS = {
     "id": ColumnSpec("The row of the catalogue", "meta.id", dtype=int),
     "line": COLUMNS["line"],
@@ -27,14 +25,6 @@ _CANDIDATE_COLUMNS = {
     "probability": ColumnSpec("That the row is this line, if it is real", "stat.probability"),
     "line_luminosity": COLUMNS["line_luminosity"]._replace(has_error=False),
 }
-
-
-class _Verdict(NamedTuple):
-    """By (row, candidate)."""
-
-    probability: np.ndarray
-    is_supported: np.ndarray  # by a second line or a known redshift, and not by the prior alone
-    partner: np.ndarray  # the id of the likeliest other line of the galaxy, or 0
 
 
 def identify_lines(
@@ -74,7 +64,7 @@ def identify_lines(
     names, rest, is_open = _given(catalog, line, blind or redshift is not None, redshift)
     added: dict[str, Any] = {}
     if is_open.any():
-        verdict, rows = _judge(catalog, is_open, rest, redshift), np.arange(len(catalog))
+        verdict, rows = judge(catalog, is_open, rest, redshift), np.arange(len(catalog))
         best = verdict.probability.argmax(1)
         chance = verdict.probability[rows, best]
         is_fixed = is_open & (chance >= _SECURE) & verdict.is_supported[rows, best]
@@ -92,27 +82,31 @@ def identify_lines(
     return hi_mass(catalog, cosmology)
 
 
-def line_candidates(catalog: Table, *, redshift: Any = None, blind: bool = False) -> Table:
+def line_candidates(
+    catalog: Table, *, redshift: Any = None, blind: bool = False, min_probability: float = _LISTED
+) -> Table:
     """The possible identifications of each line that the header does not name, the likeliest first.
 
     Parameters
     ----------
     catalog, redshift, blind
         As for `identify_lines`.
+    min_probability : float
+        0 lists every line that would put the source at a redshift from 0 to 12.
 
     Returns
     -------
     astropy.table.Table
-        `id line redshift probability line_luminosity`, for those that are at least 1% likely.
+        `id line redshift probability line_luminosity`.
     """
     _, rest, is_open = _given(catalog, None, blind or redshift is not None, redshift)
-    chances = _judge(catalog, is_open, rest, redshift).probability
-    rows, which = np.nonzero(chances >= _LISTED)
+    chances = judge(catalog, is_open, rest, redshift).probability
+    rows, which = np.nonzero(chances > max(min_probability, 0))
     order = np.lexsort((-chances[rows, which], rows))
-    rows, which, lines = rows[order], which[order], _lines_of(catalog)
+    rows, which, lines = rows[order], which[order], lines_of(catalog)
     z = odds.REST_HZ[which] / lines.freq[rows] - 1
     luminosity = line_luminosity(lines.flux[rows], odds.REST_HZ[which], z, luminosity_distance(z))
-    values = {"id": _ids(catalog)[rows], "line": [odds.CANDIDATES[n].name for n in which], "redshift": z}
+    values = {"id": ids_of(catalog)[rows], "line": [odds.CANDIDATES[n].name for n in which], "redshift": z}
     values |= {"probability": chances[rows, which], "line_luminosity": luminosity}
     return build_table(values, _CANDIDATE_COLUMNS, {})
 
@@ -139,87 +133,6 @@ def _given(catalog: Table, line: Any, blind: bool, redshift: Any) -> tuple[np.nd
     was_judged = np.isfinite(column(catalog, "redshift_probability"))
     is_open = (np.isnan(rest) | was_judged | blind) & (column(catalog, "freq", u.Hz) > 0)
     return np.where(is_open, UNKNOWN, names), np.where(is_open, np.nan, rest), is_open
-
-
-def _ids(catalog: Table) -> np.ndarray:
-    return np.asarray(catalog["id"]) if "id" in catalog.colnames else np.arange(1, len(catalog) + 1)
-
-
-def _lines_of(catalog: Table) -> odds.Lines:
-    freq, snr = column(catalog, "freq", u.Hz), column(catalog, "snr")
-    flux = column(catalog, "flux", u.Jy * u.Hz) * C_KMS / freq
-    return odds.Lines(
-        freq,
-        np.where(flux > 0, flux, np.nan),
-        np.where(snr > 0, snr, 6.0),
-        np.nan_to_num(column(catalog, "w50", u.km / u.s), nan=300),
-        np.nan_to_num(C_KMS * column(catalog, "freq_err", u.Hz) / freq),
-        np.nan_to_num(1 - column(catalog, "reliability")),
-    )
-
-
-def _judge(catalog: Table, is_open: np.ndarray, rest: np.ndarray, redshift: Any) -> _Verdict:
-    lines, ids, bands = _lines_of(catalog), _ids(catalog), _bands(catalog)
-    known, error, trust = _known_redshifts(catalog, redshift)
-    weights = odds.prior(lines) * is_open[:, None]
-    support, partner = np.zeros(weights.shape), np.zeros(weights.shape, int)
-    for row, near, closeness in _neighbours(catalog, is_open, lines):
-        likelihood, shared = odds.other_lines(lines.rows(row), lines.rows(near), closeness, bands)
-        weights[row] *= likelihood
-        if len(near):
-            support[row] = shared.max(0)
-            partner[row] = ids[near][shared.argmax(0)] * (support[row] > 0.5)
-        if len(named := near[np.isfinite(rest[near])]) and np.isnan(known[row]):
-            known[row], error[row], trust[row] = rest[named[0]] / lines.freq[named[0]] - 1, 0, 0.9
-    likelihood, is_right = odds.known_redshift(lines, known, error, trust)
-    is_supported = np.maximum(support, is_right) > 0.5
-    return _Verdict(np.nan_to_num(odds.posterior(weights * likelihood)), is_supported, partner)
-
-
-def _known_redshifts(catalog: Table, redshift: Any) -> list[np.ndarray]:
-    """Each row's redshift from elsewhere, its error, and the probability that it is right."""
-    if redshift is None:
-        known, error, trust = (
-            column(catalog, f"counterpart_{name}") for name in ("redshift", "redshift_err", "probability")
-        )
-        return [known, np.nan_to_num(error), _TRUST * np.nan_to_num(trust, nan=1)]
-    try:
-        known = np.broadcast_to(np.ma.filled(np.ma.asarray(redshift, float), np.nan), len(catalog)).copy()
-    except (TypeError, ValueError):
-        known = np.array([np.inf])
-    if ((known < -0.01) | (known > 20)).any():
-        raise SettingError(f"redshift must be from 0 to 20: one, or one for each of the {len(catalog)} rows")
-    return [known, np.zeros(len(known)), np.full(len(known), _TRUST)]
-
-
-def _bands(catalog: Table) -> np.ndarray:
-    """The searched ranges of frequency, in order and with overlaps joined."""
-    joined: list[list[float]] = []
-    for low, high in sorted(map(sorted, catalog.meta.get("bands_hz") or ())):
-        if joined and low <= joined[-1][1]:
-            joined[-1][1] = max(high, joined[-1][1])
-        else:
-            joined.append([low, high])
-    return np.array(joined)
-
-
-def _neighbours(catalog: Table, is_open: np.ndarray, lines: odds.Lines) -> Any:
-    """For each open row: its index, the rows at its place, and how well each agrees in position."""
-    from scipy.spatial import KDTree  # slow to import
-
-    points = on_sphere(*(column(catalog, name, u.deg) for name in sky_names(catalog)))
-    beam = catalog.meta.get("beam_arcsec") or 3 * catalog.meta.get("pixel_arcsec", 0.5)
-    reach = np.fmax(beam, column(catalog, "major", u.arcsec) / 2)
-    if np.isnan(points).all():
-        points, reach = np.column_stack([column(catalog, axis) for axis in "xy"]), np.full(len(catalog), 3.0)
-    placed = np.flatnonzero(np.isfinite(points).all(1) & (lines.freq > 0))
-    tree = KDTree(points[placed])
-    for row in placed[is_open[placed]]:
-        distances, found = tree.query(
-            points[row], _MOST_NEIGHBOURS + 1, distance_upper_bound=1.5 * reach[row]
-        )
-        near, distances = placed[found[np.isfinite(distances)]], distances[np.isfinite(distances)]
-        yield row, near[near != row], np.exp(-2 * (distances[near != row] / reach[row]) ** 2)
 
 
 def _in_words(chances: np.ndarray, redshifts: np.ndarray) -> list[str]:

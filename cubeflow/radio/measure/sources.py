@@ -1,7 +1,6 @@
 """Measure sources through their masks.
 
-The flux's error follows from the noise's correlations. Every other error is the scatter over
-draws of that same noise, added to the source's image and spectrum.
+The flux's error follows from the noise's correlations. `draws` and `peaks` give the other columns.
 """
 
 from dataclasses import dataclass, replace
@@ -16,24 +15,21 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.catalog import Flag
 from cubeflow.core.cube import as_cube
 from cubeflow.core.flux import SURFACE_DENSITY, channel_widths, flux_scale
-from cubeflow.core.geometry import Geometry, beam_on_sky
+from cubeflow.core.geometry import Geometry
 from cubeflow.core.mask_runs import bounds, paint
 from cubeflow.core.masks import Masks
 from cubeflow.core.numerics.correlation import sum_variance
-from cubeflow.core.numerics.moments import Sums, image_moments, line_widths, sky_noise, spectral_noise
+from cubeflow.core.numerics.moments import Sums
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.readers import Stack
 from cubeflow.engine.tiling import task_bytes
-from cubeflow.radio.measure.disc import disc_shape, ellipse
+from cubeflow.radio.measure.draws import drawn_parameters
 from cubeflow.radio.measure.peaks import peaks_and_profile
 from cubeflow.radio.measure.table import build_catalog
-from cubeflow.radio.measure.tuning import INTERFERENCE, MOST_SMOOTHING, OUTLINE, PEAK_SNR
+from cubeflow.radio.measure.tuning import INTERFERENCE
 from cubeflow.radio.noise.model import Noise, require_radio
 
-_DRAWS = 48
-_IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
 _BYTES_PER_VOXEL = 64
-_FULL_TURNS = {"pa": 360, "ell_pa": 180}
 
 
 def measure_sources(cube: Any, masks: Masks, noise: Noise) -> Table:
@@ -122,7 +118,7 @@ class Photometer:
             )
         with np.errstate(invalid="ignore", divide="ignore"):
             row = self._fluxes(whole, box, to_sky)
-            row |= self._parameters(sums.scaled(self._relative_scale(box)), box, to_sky, row["flux"])
+            row |= drawn_parameters(self, sums.scaled(self._relative_scale(box)), box, to_sky, row["flux"])
             row |= peaks_and_profile(self, whole, box, to_sky)
             row["unseen"] = _unseen(sums, box, self.noise.shape)
         start, stop = bounds(runs[~margin], np.zeros((~margin).sum(), int))[0]
@@ -190,52 +186,6 @@ class Photometer:
         """Of the sum of channels with these errors."""
         return sum_variance(sigma, self.noise.spectral_correlation)
 
-    def _parameters(self, sums: Sums, box: Box, to_sky: np.ndarray, flux: float) -> dict[str, float]:
-        noise, sigma, rng = self.noise, np.sqrt(sums.variance), np.random.default_rng([*box.start, *box.stop])
-        # The first draw is the measurement itself.
-        count = int(np.clip(_IMAGE_PIXELS // sums.image.size, 8, _DRAWS))
-        noisy = (np.arange(count) > 0)[:, None]
-        jitter = sigma * noisy * spectral_noise(len(sigma), noise.spectral_correlation, (3, count), rng)
-        spectra = sums.spectrum + jitter[0]
-        along_z = self.total_variance(sigma) / sums.variance.sum()
-        maps = sky_noise(box.shape[1:], noise.sky_correlation, count, rng) * np.sqrt(
-            along_z * sums.image_variance
-        )
-        centroid, covariance = image_moments(sums.image + maps * noisy[..., None])
-        z = spectra @ np.arange(len(sigma)) / spectra.sum(1)
-        draws = dict(zip("zyx", np.column_stack([z, centroid]).T + np.array(box.start)[:, None], strict=True))
-
-        middle = int(np.clip(np.nan_to_num(z[0]), 0, len(sigma) - 1)) + box.start[0]
-        step = self.channel_kms[middle]
-        width = sums.spectrum.sum() / sums.spectrum.max()
-        needed = (PEAK_SNR * np.median(sigma) / sums.spectrum.max()) ** 2 / (2 * np.sqrt(np.pi))
-        smoothing = float(np.clip(np.nan_to_num(min(needed, MOST_SMOOTHING * width)), 0, len(sigma)))
-        smoothing *= needed > 0.3  # a narrower Gaussian has no weight beyond one channel
-        draws |= {
-            name: abs(step) * line_widths(spectra, smoothing, level)
-            for name, level in (("w20", 0.2), ("w50", 0.5))
-        }
-
-        # Σ flux × (z - centre) × (position - centre) points along the major axis, whatever the beam.
-        offsets = np.arange(len(sigma)) - z[0]
-        gradient = offsets @ (sums.centres - np.outer(sums.spectrum, centroid[0]))
-        arms = np.indices(box.shape[1:]) - centroid[0, :, None, None]
-        lever = np.einsum("nyx,iyx->ni", maps, arms).std(0) / np.sqrt(self.total_variance(sigma))
-        gradient = gradient + (jitter[1:] @ offsets).T * lever
-        to_sky = to_sky[:, ::-1]
-        draws |= ellipse(covariance := to_sky @ covariance @ to_sky.T)
-        covariance = covariance - beam_on_sky(*self.beams[middle])
-        mass = flux * self.density[middle] * spectra.sum(1) / sums.spectrum.sum()
-        draws |= disc_shape(covariance, np.sign(step) * gradient @ to_sky.T, mass)
-        draws["east"], draws["north"] = to_sky @ centroid.T
-        row = {}
-        for name, values in draws.items():
-            shifts = values[1:] - values[0]
-            if turn := _FULL_TURNS.get(name):
-                shifts = (shifts + turn / 2) % turn - turn / 2
-            row[name], row[f"{name}_err"] = values[0], OUTLINE * _scatter(shifts)
-        return row
-
 
 def _unseen(sums: Sums, box: Box, shape: tuple[int, ...]) -> float:
     """The flux that may lie in blanks or beyond the cube, over the flux that was seen.
@@ -249,9 +199,3 @@ def _unseen(sums: Sums, box: Box, shape: tuple[int, ...]) -> float:
         if profile.max() > 0:
             share += profile[[0, -1]].clip(0) @ [start == 0, stop == size] / profile.max()
     return float(share)
-
-
-def _scatter(shifts: np.ndarray) -> float:
-    """The distance within which 68% of the draws stay, of those that give a value."""
-    shifts = np.sort(abs(shifts[np.isfinite(shifts)]))
-    return float(shifts[int(0.683 * len(shifts))]) if len(shifts) else np.nan
