@@ -15,7 +15,7 @@ from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column
 from cubeflow.detection.photometry import Photometry, first_known, if_positive
 from cubeflow.detection.stacking import Spectrum
-from cubeflow.io.tables.positions import KMS, as_table, locate_sources
+from cubeflow.io.tables.positions import KMS, locate_sources
 from cubeflow.optical.forced_photometry import ProfilePhotometry
 from cubeflow.radio.forced_photometry import AperturePhotometry
 
@@ -28,32 +28,28 @@ _ANGLES, _WIDTHS = ("radius", "size", "hi_size", "major"), ("width", "w20", "w50
 _W20_BEYOND_W50 = 30.0  # km/s, as in a typical galaxy
 
 
-def read_list(source: Any, geometry: Geometry, line: str | None, **given: float | None) -> Table:
+def read_list(table: Table, geometry: Geometry, line: str | None, **given: float | None) -> Table:
     """Each row's `x y z`, its sizes and widths or NaN, and any `id` and `name`. `given` values come first."""
-    try:
-        table = as_table(source)
-        if len(table) > MOST_ROWS:
-            raise CubeflowError(f"the list has {len(table):,} rows, and the most is {MOST_ROWS:,}")
-        listed, columns = locate_sources(table, geometry, line), columns_of(table)
-        for name in (*_ANGLES, *_WIDTHS):
-            applies = name in columns and name in (*_WIDTHS, *PHOTOMETRY[geometry.domain].size_columns)
-            applies &= name != "major" or "hi_size" in columns  # other catalogues mean other things by it
-            listed[name] = np.full(len(table), given.get(name) or np.nan)
-            if applies and not given.get(name):
-                listed[name] = _sizes(columns[name], name, geometry, np.asarray(listed["z"]))
-            if name in given and len(wrong := np.flatnonzero(listed[name] <= 0)):
-                raise CubeflowError(f"the {name} of source {wrong[0] + 1} must be positive, or left empty")
-        listed["w20"] = first_known(
-            if_positive(listed, "w20"), if_positive(listed, "w50") + _W20_BEYOND_W50, np.nan
-        )
-        listed["extent"] = _extent(columns, len(table))
-        if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
-            raise CubeflowError(f"a width must be below {_WIDEST_KMS:,} km/s: is it in another unit?")
-        if geometry.arcsec_per_pixel is None and np.isfinite([listed["radius"], listed["hi_size"]]).any():
-            raise CubeflowError("the cube has no sky coordinates, so a size in arcsec cannot be used")
-        _check_overlap(listed, geometry)
-    except CubeflowError as error:
-        raise error.about(source) from None
+    if len(table) > MOST_ROWS:
+        raise CubeflowError(f"the list has {len(table):,} rows, and the most is {MOST_ROWS:,}")
+    listed, columns = locate_sources(table, geometry, line), columns_of(table)
+    for name in (*_ANGLES, *_WIDTHS):
+        applies = name in columns and name in (*_WIDTHS, *PHOTOMETRY[geometry.domain].size_columns)
+        applies &= name != "major" or "hi_size" in columns  # other catalogues mean other things by it
+        listed[name] = np.full(len(table), given.get(name) or np.nan)
+        if applies and not given.get(name):
+            listed[name] = _sizes(columns[name], name, geometry, np.asarray(listed["z"]))
+        if name in given and len(wrong := np.flatnonzero(listed[name] <= 0)):
+            raise CubeflowError(f"the {name} of source {wrong[0] + 1} must be positive, or left empty")
+    listed["w20"] = first_known(
+        if_positive(listed, "w20"), if_positive(listed, "w50") + _W20_BEYOND_W50, np.nan
+    )
+    listed["extent"] = _extent(columns, len(table))
+    if (np.fmax(listed["width"], listed["w20"]) > _WIDEST_KMS).any():
+        raise CubeflowError(f"a width must be below {_WIDEST_KMS:,} km/s: is it in another unit?")
+    if geometry.arcsec_per_pixel is None and np.isfinite([listed["radius"], listed["hi_size"]]).any():
+        raise CubeflowError("the cube has no sky coordinates, so a size in arcsec cannot be used")
+    _check_overlap(listed, geometry)
     for name in {"id", "name"} & set(columns):
         listed[name] = columns[name]
     return listed

@@ -1,8 +1,10 @@
 """Measure a cube at given positions or through a given mask."""
 
 import os
-from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Unpack
 
 import astropy.units as u
 import xarray as xr
@@ -16,18 +18,24 @@ from cubeflow.analysis.forced_photometry.limits import (
     means,
 )
 from cubeflow.analysis.forced_photometry.listed import PHOTOMETRY, measure_list, read_list
-from cubeflow.analysis.scoring.saved_tables import SavedTables
-from cubeflow.core.drawable import Drawable
+from cubeflow.analysis.forced_photometry.objects import ObjectList, names_no_line
+from cubeflow.analysis.forced_photometry.outcome import Measurement
+from cubeflow.analysis.line_transfer import as_line, masks_in_line
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.masks import Masks
 from cubeflow.core.options import options_in, with_keywords
 from cubeflow.core.quantities import positive
+from cubeflow.detection.photometry import Photometry
 from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.execute import progress_bars
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
-from cubeflow.io.tables.positions import KMS
+from cubeflow.io.tables.positions import KMS, as_table
+from cubeflow.optical.measure.known_objects import Objects
+from cubeflow.optical.measure.numbers import SEGMENTS
+from cubeflow.optical.redshift.options import RedshiftOptions
+from cubeflow.optical.redshift.user_prior import read_prior
 from cubeflow.radio.measure.options import BeamOptions
 from cubeflow.radio.measure.table import build_catalog
 from cubeflow.radio.options import NoiseOptions
@@ -40,43 +48,12 @@ from cubeflow.run.settings import read_settings, reading
 from cubeflow.transforms.given_masks import read_masks
 from cubeflow.transforms.wavelets.undo import before_denoising
 
+__all__ = ["MeasureOptions", "Measurement", "measure"]
 _CUBES = {"radio": "a radio cube", "optical": "an optical cube"}
 
 
-class MeasureOptions(NoiseOptions, BeamOptions, ReadingOptions, ClusterOptions, total=False):
+class MeasureOptions(RedshiftOptions, NoiseOptions, BeamOptions, ReadingOptions, ClusterOptions, total=False):
     """Those options of `find` that `measure` takes."""
-
-
-@dataclass(frozen=True, repr=False)
-class Measurement(SavedTables, Drawable):
-    """The outcome of `measure`. `plot` draws the stacked spectrum.
-
-    Attributes
-    ----------
-    summary : dict
-        Counts of `sources` and of those `measured` and `detected`, and the `sigma` of the limits.
-    catalog : astropy.table.Table
-        A row for each of the list's, in its order, or for each source of the mask.
-    stack : astropy.table.Table or None
-        The mean spectrum: `velocity flux flux_err sources`.
-    mean : astropy.table.Table or None
-        For the flux, any HI mass and a control in blank sky: `mean`, `error`, `scatter_error` and `limit`.
-    """
-
-    summary: dict[str, Any]
-    catalog: Table
-    stack: Table | None = None
-    mean: Table | None = None
-    prefix: ClassVar[str] = "measure"
-
-    def __repr__(self) -> str:
-        return "<Measurement: {measured} of {sources} sources measured, {detected} detected>".format(
-            **self.summary
-        )
-
-    @property
-    def has_plot(self) -> bool:
-        return self.stack is not None
 
 
 @with_keywords(MeasureOptions)
@@ -86,6 +63,10 @@ def measure(
     output: str | os.PathLike[str] | None = None,
     *,
     mask: Any = None,
+    segmentation: Any = None,
+    image: Any = None,
+    image_fwhm: Any = None,
+    spectra: bool = False,
     radius: Any = None,
     size: Any = None,
     width: Any = None,
@@ -99,16 +80,27 @@ def measure(
 ) -> Measurement:
     """Measure fluxes at given positions or through a given mask, with upper limits.
 
+    In an optical cube, a list that places no single line stands for objects. Their spectra are then extracted
+    together, and each gets a redshift, a kind and its lines.
+
     Parameters
     ----------
     cube : path or cube
     positions : path or table
         A run, or a list with `ra dec`, `l b` or `x y`,
-        and `freq`, `wavelength`, `channel`, `velocity` or `redshift`.
+        and `freq`, `wavelength`, `channel`, `velocity` or `redshift`. Optical objects need only their places,
+        and may have a `redshift`, a `kind` and a `size`.
     output : path, optional
         A folder for the tables. Without it, nothing is written.
     mask : path, cube, array or Result
         In place of `positions`; as for `read_masks`, or a run.
+    segmentation, image : path, HDU, or (array, header or WCS)
+        In place of `positions` for an optical cube: a map of labels and a sharper image, such as HST's, which
+        give the objects' shapes. `positions` may then give redshifts by `id`.
+    image_fwhm : Quantity, str or float, optional
+        Of a star in that image, in arcsec; by default 0.1.
+    spectra : bool
+        Take a list for optical objects although it places lines, as a run's catalogue does.
     radius : Quantity, str or float, optional
         Of a radio aperture, in arcsec. By default a row's `radius`, or what holds its `hi_size`, or one beam,
         which grows to hold a detected source.
@@ -119,13 +111,16 @@ def measure(
         which grows likewise; 600 in an optical cube.
     line : str, optional
         The line that a redshift places in an optical cube, such as "Halpha", or its vacuum wavelength in Å.
+        With a radio run as `mask`, the line to which its masks move, such as "13CO(2-1)", on any grid.
     sigma : float
         A flux below this many errors is not `detected`, and gets a limit this many errors above it.
     stack : bool
         Also average the spectra and fluxes at the positions.
     split : bool
         As for `read_masks`.
-    overwrite, progress, weights, gain, primary_beam, continuum, psf, workers, scheduler
+    redshift_range, line_list
+        As for `find`, for optical objects. Only the lines of the list are reported.
+    overwrite, progress, weights, noise_cube, gain, primary_beam, continuum, psf, workers, scheduler
         As for `find`.
     hdu, stokes, beam, seeing, rest_frequency, unit, cards
         As for `open_cube`.
@@ -144,65 +139,111 @@ def measure(
     cube, positions, mask = (
         Location(each) if isinstance(each, str | os.PathLike) else each for each in (cube, positions, mask)
     )
-    if (positions is None) == (mask is None):
-        raise CubeflowError("give either a list of positions or a mask")
-    listing = {"radius": radius, "size": size, "width": width, "line": line, "stack": stack or None}
-    if mask is not None and (idle := [name for name, value in listing.items() if value is not None]):
-        raise CubeflowError(f"{idle[0]} applies to a list of positions, and not to a mask")
+    for_lines = {"radius": radius, "width": width, "line": line, "stack": stack or None}
+    for_objects: dict[str, Any] = {name: options.get(name) for name in options_in(RedshiftOptions)}
+    for_objects |= {"segmentation": segmentation, "spectra": spectra or None}
     if unknown := sorted(set(options) - set(options_in(MeasureOptions))):
         raise CubeflowError(f"measure has no option {unknown[0]!r}")
-    units = {"radius": u.arcsec, "size": u.arcsec, "width": KMS}
-    sizes = {
-        key: None if listing[key] is None else positive(listing[key], unit, key)
-        for key, unit in units.items()
-    }
-    settings, sigma, source = read_settings(options), positive(sigma, u.one, "sigma"), cube
+    if (positions is None and segmentation is None) == (mask is None):
+        raise CubeflowError("give either a list of positions or a mask, or a segmentation map with its image")
+    if (segmentation is None) != (image is None) or (image is None and image_fwhm is not None):
+        raise CubeflowError("segmentation and image go together: the image gives each label its shape")
+    if mask is not None:
+        _refuse(
+            for_lines | for_objects | {"size": size, "line": None},
+            "applies to a list of positions, and not to a mask",
+        )
+    lengths = {"radius": (radius, u.arcsec), "size": (size, u.arcsec), "width": (width, KMS)}
+    sizes = {key: None if v is None else positive(v, unit, key) for key, (v, unit) in lengths.items()}
+    settings = read_settings({name: value for name, value in options.items() if name not in for_objects})
+    sigma, source = positive(sigma, u.one, "sigma"), cube
     cube = before_denoising(open_cube(source, **reading(settings)))
     if output is not None:
         Measurement.prepare(output, overwrite)
     geometry = Geometry.of(cube)
-    kind = PHOTOMETRY[geometry.domain]
-    if idle := [name for name in kind.foreign_options if {**listing, **options}.get(name) is not None]:
-        raise CubeflowError(f"{idle[0]} does not apply to {_CUBES[geometry.domain]}")
+    kind, elsewhere = PHOTOMETRY[geometry.domain], f"does not apply to {_CUBES[geometry.domain]}"
+    _refuse({name: {**for_lines, **options}.get(name) for name in kind.foreign_options}, elsewhere)
+    _refuse({} if geometry.is_optical else for_objects, elsewhere)
+    positions = positions / CATALOG if _is_run(positions) else positions
+    table, objects = None if positions is None else as_table(positions), None
     with scheduler(settings["workers"], False, settings["scheduler"]), progress_bars(progress):
         if mask is not None:
-            masks = _masks(cube, mask, split, settings)
-        else:
-            listed = read_list(
-                positions / CATALOG if _is_run(positions) else positions, geometry, line, **sizes
+            masks = _masks(cube, mask, split, settings, line)
+        elif segmentation is not None:
+            _refuse(for_lines | {"size": size}, "does not apply to a segmentation map")
+            fwhm = positive(SEGMENTS.image_fwhm if image_fwhm is None else image_fwhm, u.arcsec, "image_fwhm")
+            objects = ObjectList.of_segments(
+                (segmentation, image), fwhm, table, geometry, read_prior(options)
             )
-        try:
+        elif geometry.is_optical and (spectra or names_no_line(table, line)):
+            _refuse(for_lines, "needs a list of single lines: give wavelengths, or redshifts and --line")
+            prior = read_prior(options)
+            with _about(positions):
+                objects = ObjectList.of_list(table, geometry, sizes["size"], prior)
+        else:
+            _refuse(for_objects, "applies to objects, and this list places single lines: give --spectra")
+            with _about(positions):
+                listed = read_list(table, geometry, line, **sizes)
+        with _about(source):
             geometry.check()
             geometry.announce()
             cube = domain_named(geometry.domain).prepared(cube, settings)
             photometry = kind.of(cube, checked_noise(cube, geometry.domain, settings), settings)
-        except CubeflowError as error:
-            raise error.about(source) from None
-        if mask is not None:
-            catalog = photometry.in_masks(masks)
+        if objects is not None:
+            result = _of_objects(objects.measured(cube, photometry.noise, sigma, progress), sigma)
+        elif mask is not None:
+            result = _of_fluxes(photometry, photometry.in_masks(masks), None, sigma)
+            result = result if line is None else replace(result, catalog=as_line(result.catalog, line))
         else:
-            catalog, spectra = measure_list(photometry, listed, STACK_WIDTHS * stack)
-        catalog.meta.update(build_catalog([], catalog[:0], geometry, None).meta)
-        stacked = []
-        if stack:
-            stacked.append(mean_spectrum(catalog, spectra, geometry, photometry.lags))
-            stacked.append(
-                means(catalog, measure_list(photometry, displaced(catalog, geometry), 1)[0], sigma)
-            )
-    add_limits(catalog, sigma)
-    summary = {"sources": len(catalog), "measured": int(catalog["snr"].count()), "sigma": sigma}
-    summary["detected"] = int(catalog["detected"].sum())
-    result = Measurement(summary, catalog, *stacked)
+            catalog, cut = measure_list(photometry, listed, STACK_WIDTHS * stack)
+            result = _of_fluxes(photometry, catalog, cut if stack else None, sigma)
     if output is not None:
         result.save(output, overwrite=overwrite)
     return result
+
+
+def _refuse(given: dict[str, Any], why: str) -> None:
+    if idle := [name for name, value in given.items() if value is not None]:
+        raise CubeflowError(f"{idle[0]} {why}")
+
+
+@contextmanager
+def _about(source: Any) -> Iterator[None]:
+    try:
+        yield
+    except CubeflowError as error:
+        raise error.about(source) from None
+
+
+def _of_objects(objects: Objects, sigma: float) -> Measurement:
+    catalog = objects.catalog
+    summary = {"sources": len(catalog), "measured": int(catalog["continuum_snr"].count()), "sigma": sigma}
+    summary |= {
+        "detected": int((catalog["n_lines"] > 0).sum()),
+        "redshifts": int(catalog["redshift"].count()),
+    }
+    return Measurement(summary, catalog, lines=objects.lines, spectra=objects.spectra)
+
+
+def _of_fluxes(photometry: Photometry, catalog: Table, spectra: Any, sigma: float) -> Measurement:
+    """With limits, and with a stack if the `spectra` are given."""
+    geometry, stack, mean = photometry.geometry, None, None
+    catalog.meta.update(build_catalog([], catalog[:0], geometry, None).meta)
+    if spectra is not None:
+        stack = mean_spectrum(catalog, spectra, geometry, photometry.lags)
+        mean = means(catalog, measure_list(photometry, displaced(catalog, geometry), 1)[0], sigma)
+    add_limits(catalog, sigma)
+    summary = {"sources": len(catalog), "measured": int(catalog["snr"].count()), "sigma": sigma}
+    return Measurement(summary | {"detected": int(catalog["detected"].sum())}, catalog, stack, mean)
 
 
 def _is_run(source: Any) -> bool:
     return isinstance(source, Location) and (source / CATALOG).is_file()
 
 
-def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: FindOptions) -> Masks:
+def _masks(cube: xr.DataArray, mask: Any, split: bool, settings: FindOptions, line: Any) -> Masks:
+    if line is not None:
+        return masks_in_line(open_run(mask) if _is_run(mask) else mask, Geometry.of(cube), line)
     if _is_run(mask):
         run = open_run(mask)
         mask = run if run.cube is not None else open_run(mask, cube)  # which must then be on the same voxels

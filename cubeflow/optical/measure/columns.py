@@ -85,3 +85,39 @@ OBJECT_COLUMNS = {
     "redshift_3": ColumnSpec("The next likeliest", "src.redshift"),
     "redshift_3_probability": ColumnSpec("That redshift_3 is right", "stat.probability"),
 }
+
+# The tables of objects at known places.
+_PLACED = {name: OBJECT_COLUMNS[name]._replace(has_error=False) for name in ("x", "y", "ra", "dec")}
+_OF_SPECTRUM = ("kind", "redshift", "redshift_probability", "magnitude", "line", "wavelength", "flux", "snr")
+KNOWN_COLUMNS = {
+    "id": ID.described("The list's, or the label in the segmentation map, or else the row number from 1"),
+    "name": NAME.described("The list's, or else from the position"),
+    **_PLACED,
+    **{name: OBJECT_COLUMNS[name] for name in _OF_SPECTRUM},
+    "n_lines": ColumnSpec("Lines that are detected", "meta.number", dtype=int),
+    "continuum_snr": SNR.described("Of the mean of the spectrum"),
+    "size": OBJECT_COLUMNS["size"].described(
+        "FWHM with the seeing, of the profile that weighted the spectrum"
+    ),
+    "flag": FLAG,
+    "blended_with": ColumnSpec("The id of the object that it cannot be parted from", "meta.id.cross"),
+    **{name: spec for name, spec in OBJECT_COLUMNS.items() if name.startswith(("redshift_2", "redshift_3"))},
+}
+_OF_SHAPE = (
+    "fwhm",
+    "intrinsic_fwhm",
+    "flux_blue",
+    "flux_red",
+    "doublet_ratio",
+    "asymmetry",
+    "equivalent_width",
+)
+FITTED_LINE_COLUMNS = {
+    **{name: LINE_COLUMNS[name] for name in ("source", "name", "wavelength", "flux")},
+    "flux_limit": ColumnSpec(
+        "If not detected: max(flux, 0) + sigma * flux_err", "phot.flux;stat.max", LINE_FLUX
+    ),
+    "snr": SNR.described("Of the flux, for a line of this shape"),
+    "detected": ColumnSpec("Whether snr reaches sigma", "meta.code", dtype=bool),
+    **{name: LINE_COLUMNS[name] for name in (*_OF_SHAPE, "z", "flag", "voxel_sum")},
+}

@@ -20,6 +20,7 @@ from cubeflow.optical.measure.spectrum_fit import weighted
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.templates import SMOOTH_KMS, smooth
 
+_LEAST_SNR = 15  # of a whole spectrum
 _RESOLVED_STAR = 0.01  # the odds that a source wider than the seeing is a star all the same
 _SIZE_SCATTER = 0.2  # in logs
 
@@ -49,6 +50,15 @@ class Crowd:
 
     def spectrum(self, at: int) -> tuple[np.ndarray, np.ndarray]:
         return weighted(self.noise, *self.spectra[:, at])
+
+    def snr(self, at: int) -> float:
+        """Of the mean of a spectrum."""
+        flux, weights = self.spectrum(at)
+        return float(flux @ weights / np.sqrt(weights.sum() * self.noise.correlated_planes))
+
+    def has_continuum(self, at: int) -> bool:
+        """Whether that is bright enough to say something of the redshift."""
+        return self.snr(at) >= _LEAST_SNR
 
     def _features(self, flux: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return flux - smooth(flux, weights, SMOOTH_KMS / np.median(abs(self.noise.sampling.kms)))
@@ -99,12 +109,12 @@ class Crowd:
         )
 
 
-def fitted_sizes(noise: OpticalNoise, positions: Any) -> np.ndarray:
+def fitted_sizes(noise: OpticalNoise, positions: Any, rows: Any = slice(None)) -> np.ndarray:
     """The FWHM of the round galaxy that fits each source's own pixels best, on a level background."""
     sites, white, error = Sites.of(noise, positions), noise.white, noise.white_error
     fwhm, beta = map(float, noise.moffat(noise.shape[0] // 2))
     tree, sizes = spatial.KDTree(sites.centre), []
-    for at, stamp in enumerate(sites.stamp):
+    for at, stamp in zip(np.arange(len(sites))[rows], sites.stamp[rows], strict=True):
         cut, trials = tuple(map(slice, *stamp)), np.linspace(fwhm, 1.6 * sites.size[at], 25)
         own = (tree.query(np.moveaxis(np.mgrid[cut], 0, -1))[1] == at) & np.isfinite(white[cut] + error[cut])
         data = white[cut][own] / (np.median(error[cut][own]) if own.any() else 1)

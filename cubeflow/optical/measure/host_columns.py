@@ -31,11 +31,16 @@ def continuum_rows(
             "magnitude": magnitude,
             "magnitude_err": error,
         }
-        if at in hosts and (best := hosts[at].solutions[0]).probability >= _LISTED:
-            row |= {"redshift": best.redshift, "redshift_err": best.error, "kind": best.kind}
-            row["redshift_probability"] = best.probability
-        rows.append(row)
+        rows.append(row | (best_solution(hosts[at]) if at in hosts else {}))
     return rows
+
+
+def best_solution(host: Host) -> dict:
+    """The columns of a host's redshift, if that is likely enough to list."""
+    if (best := host.solutions[0]).probability < _LISTED:
+        return {}
+    columns = {"redshift": best.redshift, "redshift_err": best.error, "kind": best.kind}
+    return columns | {"redshift_probability": best.probability}
 
 
 def merged(emitter: dict, host: dict, is_own: bool) -> dict:
@@ -43,7 +48,9 @@ def merged(emitter: dict, host: dict, is_own: bool) -> dict:
     kept = ["continuum", "continuum_snr", "magnitude", "magnitude_err"]
     if "redshift" in host and (is_own or "redshift" not in emitter):
         kept += ["kind", "redshift_probability"]
-        if not emitter.get("redshift_err", np.inf) < host["redshift_err"]:
+        # The templates' error leaves out the velocity of a galaxy's Lyα.
+        is_lyman = emitter["line"] == "Lyalpha" and host["kind"] == "galaxy"
+        if not (is_lyman or emitter.get("redshift_err", np.inf) < host["redshift_err"]):
             kept += ["redshift", "redshift_err"]
     if is_own:
         kept += ["x", "y", "x_err", "y_err"]

@@ -13,7 +13,6 @@ from cubeflow.optical.psf.moffat import shared_light
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
 
-_LEAST_SNR = 15  # of a whole spectrum; a fainter continuum says nothing of the redshift
 _DIFFUSE = 0.5  # the light around a source, as a share of its peak
 _FAR = 6  # seeing discs
 _LINE_KMS = 600  # on either side of a neighbour's line
@@ -32,11 +31,11 @@ def fit_hosts(
     crowd, tree = Crowd.of(cube, noise, scatter, real), spatial.KDTree(np.c_[peaks["y"], peaks["x"]])
     white = np.nan_to_num(noise.white)
     for at, row in enumerate(rows.tolist()):
-        flux, weights = crowd.spectrum(at)
+        weights = crowd.spectrum(at)[1]
         if not weights.any() or _is_lump(white, real[at], seeing):
             continue
         magnitudes[row] = crowd.magnitude(at)
-        if flux @ weights < _LEAST_SNR * np.sqrt(weights.sum() * noise.correlated_planes):
+        if not crowd.has_continuum(at):
             continue
         near = peaks[tree.query_ball_point((real["y"][at], real["x"][at]), _FAR * seeing)]
         used = ~_foreign_lines(noise, real[at], near, near["host"] == row)

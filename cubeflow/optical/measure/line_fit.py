@@ -1,11 +1,12 @@
 """Fit one line along a spectrum: its centre, its width, a doublet's two members, and Lyα's asymmetry."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from cubeflow.core.line_list import REST, form_of
-from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.numerics.fitting import fit_shape
 from cubeflow.optical.measure.numbers import LINE_FIT
 from cubeflow.optical.noise.model import OpticalNoise
@@ -113,17 +114,32 @@ def _red_share(share: float, error: float, usual: float) -> dict[str, float]:
     return {"red_share": usual + (share - usual) / error**2 / precision, "red_share_err": precision**-0.5}
 
 
+@cache
+def _skew_normals() -> np.ndarray:
+    """For a range of shapes: the log of the red half-width over the blue, the shape, its mode and FWHM."""
+    shapes, t, rows = np.sinh(np.linspace(-4, 4, 161)), np.linspace(-2, 2, 8001), []
+    for shape in shapes:
+        values = np.exp(-(t**2) / 2) * special.ndtr(shape * t)
+        top, half = int(values.argmax()), values.max() / 2
+        blue, red = np.interp(half, values[:top], t[:top]), np.interp(-half, -values[top:], t[top:])
+        rows.append((np.log((red - t[top]) / (t[top] - blue)), shape, t[top], red - blue))
+    return np.array(rows)[(abs(shapes) > 0.5) | (abs(shapes) < 1e-9)].T  # the ratio starts as shape³
+
+
 def _asymmetry(
     velocity: np.ndarray, data: np.ndarray, root: np.ndarray, others: np.ndarray, fwhm: float
 ) -> dict[str, float]:
-    """The ratio of the widths of two half Gaussians that meet at the peak, the red over the blue."""
+    """The red half-width at half maximum over the blue one, of the skew-normal that fits best."""
+    ratios, *table = _skew_normals()
 
-    def halves(p: np.ndarray) -> np.ndarray:
-        sigma = np.exp(p[1] + np.sign(velocity - p[0]) * p[2] / 2)
-        return np.exp(-0.5 * ((velocity - p[0]) / sigma) ** 2) * root
+    def skewed(p: np.ndarray) -> np.ndarray:
+        """p is the peak's velocity, the log FWHM, and the log of that ratio."""
+        shape, mode, width = (np.interp(p[2], ratios, each) for each in table)
+        t = (velocity - p[0]) * width / np.exp(p[1]) + mode
+        return np.exp(-(t**2) / 2) * special.ndtr(shape * t) * root
 
-    start, scales = np.array([0, np.log(fwhm / FWHM), 0]), np.array([fwhm, 1, 1.5])
-    amplitude, p, errors = fit_shape(halves, data, start, (start, scales), scales / 4, others * root)
+    start, scales = np.array([0, np.log(fwhm), 0]), np.array([fwhm, 1, 1.5])
+    amplitude, p, errors = fit_shape(skewed, data, start, (start, scales), scales / 4, others * root)
     if not (amplitude > 0 and errors[2] < LINE_FIT.most_asymmetry_error):
         return {}
     return {"asymmetry": np.exp(p[2]), "asymmetry_err": np.exp(p[2]) * errors[2]}

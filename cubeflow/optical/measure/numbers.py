@@ -25,6 +25,7 @@ class Extraction:
 
     reach: float = 1.4  # derived: in FWHM; a Moffat of β 2.8 has 99.6% of its squared weight within it
     widest: float = 6  # chosen: in seeing discs, the greatest FWHM
+    usual_size: float = 1.2  # chosen: in seeing discs, the FWHM of a source too faint to show its own
     wings: float = 3  # derived: in FWHM; beyond it that Moffat is below 0.2% of its peak
     most_neighbours: int = 12  # chosen: the nearest, with which a source is fitted
     inseparable: float = 0.85  # derived: the squared correlation at which errors grow 2.6 times
@@ -46,3 +47,18 @@ class SpectrumLines:
 
 
 SPECTRUM_LINES = SpectrumLines()
+
+
+@dataclass(frozen=True)
+class Segments:
+    """A sharper image as the sources' profiles."""
+
+    image_fwhm: float = 0.1  # chosen: in arcsec, about that of HST's cameras
+    margin: int = 20  # chosen: in pixels; sources this far outside the field still light it up
+    cells_per_fwhm: float = 2.5  # chosen: of the seeing; the image is shared among cells at least this fine
+    most_offset: float = 2  # chosen: in seeing discs, between the image's astrometry and the cube's
+    offset_gain: float = 50  # chosen: in χ², which an offset must gain; correlated noise can give about 30
+    bright_snr: float = 20  # chosen: a pixel of white light above this counts by its logarithm
+
+
+SEGMENTS = Segments()

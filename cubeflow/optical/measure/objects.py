@@ -22,7 +22,7 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
 from cubeflow.optical.redshift.host import with_hosts
 from cubeflow.optical.redshift.identify import Identifier
-from cubeflow.optical.redshift.prior import USUAL, Prior
+from cubeflow.optical.redshift.user_prior import read_prior
 
 _LEAST_RELIABILITY = 0.04  # other lines seldom lift a less reliable peak
 
@@ -35,7 +35,8 @@ def measure_lines(
     min_reliability: float = 0.5,
     continuum: Table | None = None,
     refine: bool = True,
-    prior: Prior = USUAL,
+    redshift_range: Any = None,
+    line_list: Any = None,
 ) -> tuple[Table, Table]:
     """Give white-light objects and emitters their redshifts, find their fainter lines, and measure them.
 
@@ -52,14 +53,15 @@ def measure_lines(
         In place of `find_continuum_sources`, with its columns.
     refine : bool
         Fit the positions on the sky. Otherwise an object stays where its strongest line was given.
-    prior : Prior
-        The user's range of redshifts and list of lines, as `find` reads them.
+    redshift_range, line_list : optional
+        As for `find`.
 
     Returns
     -------
     catalog, lines : astropy.table.Table
     """
     check_noise(cube := as_cube(cube), noise)
+    prior = read_prior({"redshift_range": redshift_range, "line_list": line_list})
     if missing := {"x", "y", "z", "snr", "reliability"} - set(lines.colnames):
         raise CubeflowError(f"lines lacks the columns {sorted(missing)}")
     if not (abs(2 * np.asarray(lines["z"]) + 1 - cube.shape[0]) < cube.shape[0]).all():

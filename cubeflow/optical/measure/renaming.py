@@ -83,7 +83,9 @@ def _renamed(lines: Table, number: int, redshift: float, prior: Prior) -> Table:
         apart = (
             np.where(prior.among("Lyalpha"), apart / 2, apart) / reach
         )  # it lies off the galaxy's velocity
-        odds = np.where(apart < 1, strength - (3 * apart) ** 2, -np.inf)
+        odds = np.where(
+            apart < np.where(prior.among(prior.leaders), 1, 0.4), strength - (3 * apart) ** 2, -np.inf
+        )
         name = prior.names[int(odds.argmax())] if np.isfinite(odds.max()) else ""
         lost += [at] * bool(lines["guided"][at] and name != lines["name"][at])
         lines["name"][at] = name

@@ -11,8 +11,8 @@ from cubeflow.optical.measure.line_fit import fit_line
 from cubeflow.optical.measure.numbers import SPECTRUM_LINES
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.emitters import Line
-from cubeflow.optical.redshift.evidence import MEASURABLE
-from cubeflow.optical.redshift.host import Host
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE
+from cubeflow.optical.redshift.host import UNLISTED, Host
 from cubeflow.optical.redshift.identify import NAMED, Identifier
 from cubeflow.optical.redshift.line_profiles import Fit, line_profile
 from cubeflow.optical.redshift.own_lines import solve_fluxes
@@ -66,6 +66,22 @@ def find_redshift(identifier: Identifier, flux: np.ndarray, weights: np.ndarray,
     sampling, shift = identifier.sampling, (line.name == "Lyalpha") * LYALPHA_SHIFT_KMS / C_KMS
     stretch = sampling.at(sampling.vacuum, line.fit.z) / identifier.prior.rest(line.name) / (1 + shift)
     return host.with_first(Host.at(identifier, flux, weights, stretch - 1), line.probability)
+
+
+def second_object(identifier: Identifier, host: Host) -> Host | None:
+    """The fit of another redshift, if a spectrum that has one also holds strong lines that it leaves."""
+    if not (host.is_named and host.own.snr):
+        return None
+    if host.unexplained.max() < max(UNLISTED * host.own.snr, SPECTRUM_LINES.blind_snr):
+        return None
+    residual, weights, _ = host.spectrum
+    other = find_redshift(
+        identifier, residual - host.own.lines, weights / (1 + weights * host.own.lines**2), 1
+    )
+    # Any galaxy has faint lines that no list holds, and one of them must not pass for an object.
+    return (
+        other if other.is_named and other.own.snr > max(UNLISTED * host.own.snr, 2 * EVEN_ODDS_SNR) else None
+    )
 
 
 def _summit(snr: np.ndarray) -> float:
@@ -141,13 +157,18 @@ def _expected(identifier: Identifier, host: Host, redshift: float) -> list[Line]
 def _unnamed(identifier: Identifier, host: Host, named: list[Line]) -> list[Line]:
     """The peaks that the host's model leaves, the strongest first."""
     left, lines, planes = host.unexplained.copy(), list[Line](), np.arange(len(host.flux))
-    for line in named:
-        left[_drawn(identifier.noise, line.fit) > 1e-3] = 0
+    is_free = np.ones(len(left), bool)
+    for line in (line for line in named if line.snr >= MEASURABLE):
+        shape = _drawn(identifier.noise, line.fit)
+        is_free &= shape < 0.02 * shape.max()
+    left *= is_free
     while len(lines) < SPECTRUM_LINES.most_unnamed and (snr := float(left.max())) >= SPECTRUM_LINES.blind_snr:
         z = _summit(left)
         if (found := identifier.identify(*host.spectrum[:2], z, snr)) is None:
             break
-        lines.append(Line("", found.best_fit, snr, 0))
+        shape = _drawn(identifier.noise, found.best_fit)
+        if not (shape[~is_free] > shape.max() / 2).any():  # else it is a named line's wing
+            lines.append(Line("", found.best_fit, snr, 0))
         # The whole hill of S/N belongs to this peak.
         valleys = np.r_[-1, np.flatnonzero(left < MEASURABLE), len(left)]
         left[(planes > valleys[valleys < z].max()) & (planes < valleys[valleys > z].min())] = 0

@@ -59,13 +59,12 @@ class Identity:
 
     @property
     def is_known_by_shape(self) -> bool:
-        """Whether the line's name holds without a second line."""
+        """Whether a likely name holds without a second line."""
         separation, _, skew = self.fit.form
         resolved = self.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
         resolved |= any(fit.width < BROAD for fit in self.merged.values())
-        return self.probability > 0.9 and (
-            self.is_only_choice or (self.shape_odds > _SHAPE_ODDS and resolved)
-        )
+        by_shape = self.probability > 0.9 and self.shape_odds > _SHAPE_ODDS and resolved
+        return by_shape or self.is_only_choice
 
 
 class Identifier:
