@@ -19,6 +19,7 @@ from cubeflow.analysis.scoring.score_setup import listed
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.options import with_keywords
+from cubeflow.core.pixel_columns import shifted
 from cubeflow.core.quantities import positive
 from cubeflow.detection.finder import SEED_RELIABILITY
 from cubeflow.detection.pairing import pair
@@ -32,7 +33,7 @@ from cubeflow.run.folder.files import RECORD
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import PathLike
 from cubeflow.run.result import Result
-from cubeflow.run.settings import OPTIONS, READING, changed, read_settings, reading
+from cubeflow.run.settings import APPLIED_TO_CUBE, OPTIONS, changed, read_settings, reading
 
 log = logging.getLogger("cubeflow")
 MOST_SOURCES = 100_000
@@ -86,7 +87,7 @@ def inject(
     """
     if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
         raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
-    source, given = _search_of(cube, dict(options))
+    source, given, start = _search_of(cube, dict(options))
     settings = read_settings(given, config)
     geometry = Geometry.of(open_cube(source, **reading(settings)))
     kind = PROBES[geometry.domain]
@@ -106,6 +107,7 @@ def inject(
     chosen = changed(settings)
     chosen["min_reliability"] = min(cut, SEED_RELIABILITY)
     plain = find(source, store=store, overwrite=overwrite, progress=progress, **chosen)
+    start, (plain,) = np.add(start, plain.start), plain.by_cube
     before, rng = kind.detections(plain), np.random.default_rng(seed)
     cube, free = plain.cube, partial(is_free, plain.cube, partial(kind.taken, plain, cut))
     places = free_places(cube.shape, free, count, rng)
@@ -127,18 +129,22 @@ def inject(
         table["round"][rows] = number
         _record(probes, rows, before, kind.detections(run), cut)
         table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
-    result = Completeness.of(table, min_reliability=cut, method=settings["method"], seed=int(seed))
+    result = Completeness.of(
+        shifted(table, start), min_reliability=cut, method=settings["method"], seed=int(seed)
+    )
     if output is not None:
         result.save(output, overwrite=overwrite)
     return result
 
 
-def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The cube and the options; for a run, its own, with those given taking precedence."""
+def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any], Any]:
+    """The cube, the options, and where any region starts. Options that are given outrank a run's own."""
     source = Location(source) if isinstance(source, str | os.PathLike) else source
     if not isinstance(source, Location) or not (source / RECORD).is_file():
-        return source, options
+        return source, options, (0, 0, 0)
     run = open_run(source)
+    if run.runs is not None:
+        raise CubeflowError(f"{source} joins several cubes: give the run of one of them")
     if run.cube is None:
         raise CubeflowError(f"{source}: {run.absent}; give the cube itself, with the options of the search")
     stored = {
@@ -146,13 +152,13 @@ def _search_of(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any
         for name, value in run.record["settings"].items()
         if name in OPTIONS and name not in ("scheduler", "workers")
     }
-    return run.cube, _once_opened(changed(stored)) | options
+    return run.cube, _once_opened(changed(stored)) | options, run.start
 
 
 def _once_opened(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that repeat a search on its `Result.cube`, which any primary beam has divided."""
+    """The options that repeat a search on its `Result.cube`, which is cut, flagged and divided already."""
     options = options | noise_pattern(options)
-    return {name: value for name, value in options.items() if name not in (*READING, "primary_beam")}
+    return {name: value for name, value in options.items() if name not in (*APPLIED_TO_CUBE, "noise_cube")}
 
 
 def _range(ends: Any, unit: Any, name: str) -> Range:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Priors:
     """What is believed before a spectrum is seen."""
 
-    ruled_out: float = 0.01  # chosen: the odds that remain for what the user's range or list excludes
+    ruled_out: float = 0.002  # chosen: the odds that remain for what the user's range or list excludes
     listed_share: float = 0.1  # chosen: of the emitters, for the kind that a user's list describes
     added_ratio: float = 0.003  # chosen: a user's own line over the strongest, in the other kinds
     added_dex: float = 0.5  # chosen: the scatter of its ratio to any other
