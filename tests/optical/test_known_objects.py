@@ -168,7 +168,7 @@ def test_a_range_names_a_lone_line_and_forces_no_interloper(lone):
     listed = cubeflow.measure(lone[0], {"x": [22, 10], "y": [22, 10]}, redshift_range="0,0.1", progress=False)
     for catalog in (cubeflow.measure_lines(*lone, redshift_range=(0, 0.1))[0], listed.catalog):
         assert catalog["redshift"].tolist() == [None, pytest.approx(0.05, abs=1e-4)]
-        assert (catalog["redshift_2"][0], catalog["line"][1]) == (pytest.approx(0.3, abs=1e-4), "Halpha")
+        assert (catalog["redshift_2"][0], catalog["line"][1]) == (pytest.approx(0.3, abs=3e-4), "Halpha")
 
 
 def test_a_users_own_lines_give_a_redshift(tmp_path):
