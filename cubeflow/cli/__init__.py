@@ -14,12 +14,14 @@ from cubeflow.cli.commands import commands
 from cubeflow.cli.followup import inject, measure, score
 from cubeflow.cli.outputs import export, products
 from cubeflow.cli.report import report
+from cubeflow.cli.runs import join, merge, remeasure, split
 from cubeflow.cli.training import simulate, train
 from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.memory import reuse_freed_memory
 from cubeflow.io.storage.outage import Outage
 
-for command in (products, export, report, inject, measure, score, simulate, train):
+_AFTER_A_SEARCH = (merge, split, join, remeasure, products, export, report)
+for command in (*_AFTER_A_SEARCH, inject, measure, score, simulate, train):
     commands.add_command(command)
 
 

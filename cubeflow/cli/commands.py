@@ -7,18 +7,14 @@ import click
 
 import cubeflow
 from cubeflow.cli.options import PATH, PLACE, WithSettings, given, overwrite_option
-from cubeflow.cli.show import show
+from cubeflow.cli.show import show, show_radio
 from cubeflow.run.finders import FindOptions, ReadingOptions
 
-_RADIO = {
-    **{"id": "d", "x": ".1f", "y": ".1f", "z": ".1f", "flux": ".4g", "flux_err": ".2g", "true_flux": ".4g"},
-    **{"w20": ".0f", "snr": ".1f", "reliability": ".2f", "flag": "d"},
-}
 _OPTICAL = {
     **{"id": "d", "x": ".1f", "y": ".1f", "kind": "s", "redshift": ".4f", "n_lines": "d", "line": "s"},
     **{"wavelength": ".1f", "flux": ".4g", "snr": ".1f", "reliability": ".2f"},
 }
-_SHOWN, _NOUNS = {"radio": _RADIO, "optical": _OPTICAL}, {"catalog": "source", "lines": "line"}
+_NOUNS = {"catalog": "source", "lines": "line"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -35,7 +31,7 @@ def demo(output: Path, overwrite: bool) -> None:
     from cubeflow.analysis.demo import demo
 
     catalog, truth = demo(output, overwrite)
-    show(catalog, _RADIO)
+    show_radio(catalog)
     found = catalog["true_flux"].count()
     click.echo(
         f"{len(catalog)} rows, with {found} of the {len(truth)} simulated galaxies: {output / 'catalog.ecsv'}"
@@ -67,29 +63,50 @@ def convert(cube: str, store: str, overwrite: bool, **reading: Any) -> None:
 
 
 @commands.command(cls=WithSettings, settings=[FindOptions])
-@click.argument("cube")
-@click.option("-o", "--output", type=PLACE, required=True, help="The run's folder, or its URL.")
+@click.argument("cube", metavar="CUBE...", nargs=-1)
+@click.option("-o", "--output", type=PLACE, help="The run's folder, or its URL.  [required]")
 @click.option("--store", type=PLACE, help="Where to keep the Zarr copy.  [default: OUTPUT/cube.zarr]")
 @click.option("--marks", type=PLACE, help="Marks saved from a report.  [default: OUTPUT/marks.csv]")
-@click.option("--config", type=PLACE, help="A TOML file of settings; options take precedence.")
+@click.option(
+    "--config", type=PLACE, help="Settings in TOML, or SoFiA-2's parameter file; options come first."
+)
 @click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
 @click.option("--dry-run", is_flag=True, help="Print what the search would need, and stop.")
 @overwrite_option
-def find(cube: str, output: str, dry_run: bool, overwrite: bool, progress: bool, **options: Any) -> None:
-    """Find and measure the galaxies in CUBE, a FITS file or a Zarr store, on disk or at a URL."""
-    from cubeflow.io.storage.location import Location
+def find(
+    cube: tuple[str, ...], output: str | None, dry_run: bool, config: str | None, **options: Any
+) -> None:
+    """Find and measure the galaxies in CUBE, a FITS file or a Zarr store, on disk or at a URL.
 
+    Several fields or spectral windows give one catalogue. A SoFiA parameter file may name the cube and
+    the output.
+    """
+    from cubeflow.run.sofia_parameters import Parameters
+
+    cubes, sofia = list(cube) if len(cube) > 1 else next(iter(cube), None), Parameters.read(config)
+    if sofia is None and (cubes is None or output is None):
+        raise click.UsageError(
+            "Missing argument 'CUBE'." if cubes is None else "Missing option '-o' / '--output'."
+        )
     if dry_run:
-        return click.echo(cubeflow.plan(cube, output, overwrite=overwrite, **given(options)))
-    result = cubeflow.find(cube, output, overwrite=overwrite, progress=progress, **given(options))
-    show(result.catalog, _SHOWN[result.domain])
+        return click.echo(cubeflow.plan(cubes, output, config=config, **given(options)))
+    if sofia is None:
+        return show_result(cubeflow.find(cubes, output, config=config, **given(options)))
+    return show_result(cubeflow.find_like_sofia(sofia.file, cubes, output, **given(options)))
+
+
+def show_result(result: Any) -> None:
+    """Print the first rows of a saved result, and where its tables are."""
+    if result.domain == "radio":
+        show_radio(result.catalog)
+    else:
+        show(result.catalog, _OPTICAL)
     for name, table in result.tables.items():
         noun = _NOUNS[name] + "s" * (len(table) != 1)
-        click.echo(f"{len(table)} {noun}: {Location(output) / f'{name}.ecsv'}")
+        click.echo(f"{len(table)} {noun}: {result.folder / f'{name}.ecsv'}")
     if result.absorption:
         count = len(result.absorption)
-        click.echo(f"{count} absorption line{'s' * (count != 1)}: {Location(output) / 'absorption.ecsv'}")
-    return None
+        click.echo(f"{count} absorption line{'s' * (count != 1)}: {result.folder / 'absorption.ecsv'}")
 
 
 @commands.command(cls=WithSettings, settings=[ReadingOptions])

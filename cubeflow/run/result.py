@@ -36,7 +36,7 @@ from cubeflow.run.folder.files import (
     SELFI,
 )
 from cubeflow.run.folder.origin import Origin
-from cubeflow.run.marks import apply_marks
+from cubeflow.run.marks import marked
 from cubeflow.run.region.selection import Selection
 from cubeflow.transforms.labels import label_cube
 
@@ -187,6 +187,9 @@ class Result(Displayed):
     def marked(self, marks: Any, *, only_accepted: bool = False) -> Self:
         """Without the sources that were rejected in a report, and with a column `mark`.
 
+        Redshifts, confidences and comments in the marks are applied too, and rejected absorption lines
+        are left out.
+
         Parameters
         ----------
         marks : path or astropy.table.Table
@@ -194,8 +197,7 @@ class Result(Displayed):
         only_accepted : bool
             Leave out unmarked sources too.
         """
-        catalog, applied = apply_marks(self.catalog, marks, only_accepted, self.lines, self.marks)
-        return replace(self, catalog=catalog, marks=applied).select(slice(None))
+        return marked(self, marks, only_accepted)
 
     def row_of(self, source: int | str) -> int:
         """The row of the source with this `id` or `name`."""

@@ -15,6 +15,7 @@ from cubeflow.engine.execute import current_client, progress_bars
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.stages import resuming
 from cubeflow.io.storage.journal import Journal
+from cubeflow.io.tables.marks import read_marks
 from cubeflow.run.accepted import AcceptedMarks
 from cubeflow.run.finders import domain_named
 from cubeflow.run.folder import files as folder
@@ -22,7 +23,6 @@ from cubeflow.run.folder.cache import scratch_copy
 from cubeflow.run.folder.landmarks import landmarks
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.job import Job
-from cubeflow.run.marks import read_marks
 from cubeflow.run.noise import checked_noise
 from cubeflow.run.result import RESULTS, Result
 from cubeflow.run.settings import science

@@ -21,7 +21,7 @@ from cubeflow.run.folder import derived, ledger
 from cubeflow.run.folder.files import CATALOG, RECORD, inputs_of
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.folder.reopen import locate_input, open_run
-from cubeflow.run.marks import MARKS, marks_for
+from cubeflow.run.marks import MARKS, marks_for, with_own_redshifts
 from cubeflow.run.result import LINES, Result
 
 
@@ -49,6 +49,8 @@ def chosen(result: Result, marks: Any, only_accepted: bool, ids: Sequence[int | 
         result = result.marked(marks, only_accepted=only_accepted)
     elif only_accepted:
         raise CubeflowError(f"--only-accepted needs marks: give --marks, or put {MARKS} in the run's folder")
+    else:
+        result = with_own_redshifts(result)  # the catalogue may have been edited
     return result if wanted is None else result.select(np.isin(result.catalog["id"], wanted))
 
 

@@ -25,7 +25,7 @@ class Sightings(NamedTuple):
     point: np.ndarray  # (n, 3), on a sphere on which small separations are in arcsec
     radius: np.ndarray  # of the mask, in arcsec
     speed: np.ndarray  # (n, 2): c ln λ of the strongest line, and c ln (1 + redshift)
-    reach: np.ndarray  # half of the mask's length, in km/s
+    reach: np.ndarray  # from the centre to the further end of the mask, in km/s
     half_width: np.ndarray  # of the line
     room: np.ndarray  # from its centre to the nearer end of the band
     state: np.ndarray  # WHOLE to CUT
@@ -38,7 +38,8 @@ class Sightings(NamedTuple):
         places = places_of(table, result.lines)
         first, last = (np.array([column(table, f"{axis}_{end}") for axis in "zyx"]) for end in ("min", "max"))
         pixel, channel = result.catalog.meta.get("pixel_arcsec", np.nan), _channel_kms(table)
-        sides = last - first + 1
+        centre = np.array([column(table, axis) for axis in "zyx"])
+        arms = np.maximum(centre - first, last - centre) + 0.5
         with np.errstate(all="ignore"):
             wavelength = np.where(np.isnan(places["freq"]), places["wavelength"], 1 / places["freq"])
             speed = C_KMS * np.log([wavelength, 1 + places["velocity"] / C_KMS]).T
@@ -53,11 +54,11 @@ class Sightings(NamedTuple):
         return cls(
             np.full(len(table), run),
             on_sphere(places["ra"], places["dec"]),
-            np.nan_to_num(np.fmax(pixel * sides[1:].mean(0) / 2, places["radius"]), nan=1.0),
+            np.nan_to_num(np.fmax(pixel * arms[1:].mean(0), places["radius"]), nan=1.0),
             np.where(np.isfinite(speed), speed, np.nan),
-            np.where(np.isfinite(sides[0] * channel), sides[0] * channel / 2, places["width"]),
+            np.where(np.isfinite(arms[0] * channel), arms[0] * channel, places["width"]),
             column(table, "w20", u.km / u.s) / 2,
-            np.minimum(column(table, "z") + 0.5 - start[0], stop[0] - 0.5 - column(table, "z")) * channel,
+            np.minimum(centre[0] + 0.5 - start[0], stop[0] - 0.5 - centre[0]) * channel,
             np.maximum(state, IN_SEAM * is_seam),
             np.where(np.isnan(noise), by_snr, noise),
             column(table, "flux_mask"),
@@ -103,7 +104,7 @@ class Sightings(NamedTuple):
         one, other = links
         offset = np.fmin(*abs(self.speed[one] - self.speed[other]).T)
         state = self.state.copy()
-        state[one[offset + self.half_width[other] > np.fmax(self.room[one], self.reach[one])]] = CUT
+        state[one[offset + self.half_width[other] > self.room[one]]] = CUT
         return self._replace(state=state)
 
     @property

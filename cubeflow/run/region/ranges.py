@@ -178,8 +178,9 @@ def _is_within(ranges: dict[str, list], geometry: Geometry, x: np.ndarray, y: np
             place = getattr(pixels_to_sky(geometry, x, y), frame).spherical
             lon, lat = place.lon.deg, place.lat.deg
         low, high = _closed(ranges.get(names[0]), 0, 360)
-        # A falling range is the shorter way round, so that 359..1 crosses zero.
-        first, span = (high, low - high) if 0 < low - high < 180 else (low, high - low + 360 * (low > high))
+        first, span = min(low, high), abs(high - low)
+        if 180 < span < 360 and None not in ranges[names[0]]:  # the shorter way round, so 359..1 crosses zero
+            first, span = max(low, high), 360 - span
         inside &= (lon - first) % 360 <= span
         low, high = sorted(_closed(ranges.get(names[1]), -90, 90))
         inside &= (low <= lat) & (lat <= high)

@@ -126,6 +126,9 @@ def _parse(text: str, kind: str) -> list[Any]:
 
     if kind == "ds9":  # DS9 takes pixels unless told otherwise, and a cube's physical pixels are its own
         text = "image\n" + re.sub(r"(?im)^physical\b", "image", text)
+        text = re.sub(
+            r"(?i)((?:box|ellipse)\((?:[^,()]+,){3}[^,()]+)\)", r"\1,0)", text
+        )  # the angle is optional
     elif not text.startswith("#CRTF"):
         text = "#CRTFv0\n" + text
     try:
@@ -149,22 +152,24 @@ def _of_regions(regions: list[Any], geometry: Geometry, radius: Any) -> np.ndarr
     shapes = [each for each in shapes if not isinstance(each, TextPixelRegion | LinePixelRegion)]
     if not shapes:
         raise CubeflowError("it holds no region that has an area")
-    # The `contains` of an excluded region is true outside it.
-    holes, whole = [each for each in shapes if not each.meta.get("include", True)], Box.whole(geometry.shape)
+    holes = [each for each in shapes if not each.meta.pop("include", True)]
+    shapes, whole = [each for each in shapes if id(each) not in map(id, holes)], Box.whole(geometry.shape)
 
-    def area(parts: list[Any], box: Box) -> np.ndarray:
-        return boxes_where(lambda x, y: np.all([each.contains(PixCoord(x, y)) for each in parts], 0), box)
+    def area(shape: Any, box: Box) -> np.ndarray:
+        def is_inside(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            inside = np.ones(x.shape, bool) if shape is None else shape.contains(PixCoord(x, y))
+            return inside & ~np.any([hole.contains(PixCoord(x, y)) for hole in holes], axis=0)
 
-    if len(holes) == len(shapes):
-        return area(holes, whole)
-    boxes = [NOWHERE]
-    for shape in (each for each in shapes if each.meta.get("include", True)):
+        return boxes_where(is_inside, box)
+
+    boxes = [NOWHERE if shapes else area(None, whole)]
+    for shape in shapes:
         if isinstance(shape, PointPixelRegion):
             boxes.append(_of_list(Table({"x": [shape.center.x], "y": [shape.center.y]}), geometry, radius))
         elif np.isfinite(shape.area):  # it is not on the far side of the sky
             edges = shape.bounding_box
             around = Box.of((0, edges.iymin, edges.ixmin), (whole.stop[0], edges.iymax, edges.ixmax))
-            found = area([shape, *holes], around.clip(whole))
+            found = area(shape, around.clip(whole))
             for band in _bands(shape.meta.get("range"), geometry):
                 boxes.append(clipped(found, Box.of(*band)))
     return np.concatenate(boxes)

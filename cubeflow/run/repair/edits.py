@@ -103,7 +103,7 @@ def _split(source: int | str, positions: Any, start: tuple[int, ...], result: Re
     places = places_near(positions, result.geometry, start, masks.runs[own], number)
     runs, label, origin = split_runs(result.cube, result.noise, masks.runs[own], places)
     if len(empty := np.setdiff1d(np.arange(len(places)), label)):
-        raise CubeflowError(f"position {empty[0] + 1} is too close to another to get any of the emission")
+        raise CubeflowError(f"position {empty[0] + 1} gets none of the emission: is there a galaxy there?")
     ids = np.r_[number, len(masks) + np.arange(1, len(places))]
     new = masks_from(runs, ids[label], masks.margin[own][origin])
     return with_masks(result, [number], new, f"split from {number}"), f"split {number} into {_listed(ids)}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
+from scipy.spatial.distance import pdist
 
 from cubeflow.core.column_names import columns_of
 from cubeflow.core.errors import CubeflowError
@@ -34,6 +35,8 @@ def places_near(
             raise CubeflowError(f"position {count}, at {where}, is outside the mask of source {number}")
     if len(places) < 2:
         raise CubeflowError(f"splitting needs two positions or more in the mask of source {number}")
+    if pdist(np.nan_to_num(places)[:, int(np.isnan(places).any()) :]).min() < 0.5:
+        raise CubeflowError("two of the positions are too close: give each its own pixel, or else a channel")
     return np.array(places)
 
 
