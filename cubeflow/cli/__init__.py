@@ -12,6 +12,7 @@ import click
 
 from cubeflow.cli.commands import commands
 from cubeflow.cli.followup import inject, measure, score
+from cubeflow.cli.identify import lines, match, overlay
 from cubeflow.cli.outputs import export, products
 from cubeflow.cli.report import report
 from cubeflow.cli.runs import join, merge, remeasure, split
@@ -20,7 +21,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.memory import reuse_freed_memory
 from cubeflow.io.storage.outage import Outage
 
-_AFTER_A_SEARCH = (merge, split, join, remeasure, products, export, report)
+_AFTER_A_SEARCH = (merge, split, join, remeasure, products, export, report, lines, match, overlay)
 for command in (*_AFTER_A_SEARCH, inject, measure, score, simulate, train):
     commands.add_command(command)
 

@@ -80,7 +80,8 @@ def test_a_range_of_right_ascension_may_cross_zero(ones):
 
 
 RING = (np.hypot(X - 19, Y - 14) < 8.3) & ~(np.hypot(X - 19, Y - 14) < 3.3)
-DS9 = "# Region file format: DS9 version 4.1\nglobal color=green\nimage\ncircle(20,15,8.3) # text={Müller}\n-circle(20,15,3.3)\n"
+DS9 = "# Region file format: DS9 version 4.1\nglobal color=green\nimage\n"
+DS9 += "circle(20,15,8.3) # text={Müller}\n-circle(20,15,3.3)\n"
 
 
 @pytest.mark.parametrize(
@@ -168,7 +169,7 @@ def test_a_region_keeps_the_whole_cubes_positions_through_to_the_products(saved_
     (row,), expected = part.catalog, whole.catalog[0]
     assert [row[axis] for axis in "xyz"] == pytest.approx([expected[axis] for axis in "xyz"], abs=0.3)
     assert (row["ra"], row["dec"]) == pytest.approx(
-        whole.geometry.wcs.celestial.wcs_pix2world(row["x"], row["y"], 0), abs=1e-9
+        tuple(whole.geometry.wcs.celestial.wcs_pix2world([[row["x"], row["y"]]], 0)[0]), abs=1e-9
     )
     assert row["flux"] == pytest.approx(expected["flux"], rel=0.03)
     assert np.isnan(part.cube.sel(z=130)).all() and np.isnan(part.cube.sel(x=66, y=40)).all()

@@ -32,6 +32,7 @@ _REGION_FILES = {
         r"^# Region file|(^|;)\s*[-+]?(circle|ellipse|box|polygon|annulus|point)[( ]+[-+\d]", re.I | re.M
     ),
 }
+_WITHOUT_ANGLE = re.compile(r"((?:box|ellipse)\((?:[^,()]+,){3}[^,()]+)\)", re.I)  # DS9 allows that
 _BARE_POSITION = re.compile(r"\s*([-+]?\d+\.\d*)[\s,;]+([-+]?\d+\.?\d*)[\s,;]*(#.*)?")
 
 
@@ -126,9 +127,7 @@ def _parse(text: str, kind: str) -> list[Any]:
 
     if kind == "ds9":  # DS9 takes pixels unless told otherwise, and a cube's physical pixels are its own
         text = "image\n" + re.sub(r"(?im)^physical\b", "image", text)
-        text = re.sub(
-            r"(?i)((?:box|ellipse)\((?:[^,()]+,){3}[^,()]+)\)", r"\1,0)", text
-        )  # the angle is optional
+        text = _WITHOUT_ANGLE.sub(r"\1,0)", text)
     elif not text.startswith("#CRTF"):
         text = "#CRTFv0\n" + text
     try:
