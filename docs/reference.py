@@ -9,7 +9,7 @@ import cubeflow
 from cubeflow.cli import commands
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
 from cubeflow.radio.absorption.columns import ABSORPTION_COLUMNS
-from cubeflow.radio.measure.columns import COLUMNS
+from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 
 # A public name is listed under the longest of these that its module starts with.
 SUBJECTS = {
@@ -32,6 +32,7 @@ def substitutions():
         "functions": "\n".join(_summary(title, names) for title, names in names_by_subject().items()),
         "commands": "\n".join(map(_help, commands.commands.values())),
         "radio_columns": _columns(COLUMNS),
+        "blind_columns": _columns(BLIND_COLUMNS),
         "absorption_columns": _columns(ABSORPTION_COLUMNS),
         "object_columns": _columns(OBJECT_COLUMNS),
         "line_columns": _columns(LINE_COLUMNS),

@@ -32,3 +32,20 @@ def selfi():
     pair = [{"x": x, "y": 20, "z": 100, "flux": 2000} for x in (18, 22)]
     cube = cubeflow.simulate_field((200, 40, 40), pair, **FIELD)[0].compute()
     return cubeflow.plot_chain(cubeflow.find(cube, method="selfi", progress=False), source=1)
+
+
+def redshifts():
+    galaxy = {"kind": "galaxy", "x": 15, "y": 15, "redshift": 0.35, "flux": 2500, "magnitude": 21.5}
+    cube = cubeflow.simulate_field((1700, 30, 30), [galaxy], **FIELD | {"start": 4800})[0].compute()
+    fit = cubeflow.measure(cube, {"x": [15.0], "y": [15.0]}, progress=False)
+    spectrum, row = fit.spectra.isel(source=0), fit.catalog[0]
+    figure, ax = panels(1, 3)
+    for name, colour, width in [("flux", "0.7", 0.5), ("model", "C1", 0.8), ("continuum", "C0", 0.8)]:
+        ax.plot(spectrum.wavelength, spectrum[name], color=colour, lw=width, label=name)
+    for line in fit.lines[fit.lines["snr"] > 5]:
+        place = {"ha": "right", "va": "top", "transform": ax.get_xaxis_transform()}
+        ax.text(line["wavelength"] - 5, 0.98, line["name"], rotation=90, fontsize=7, **place)
+    ax.set(title=f"redshift {row['redshift']:.4f}, with a probability of {row['redshift_probability']:.2f}")
+    ax.set(xlabel="wavelength (Å)", ylabel="10⁻²⁰ erg/s/cm²/Å")
+    ax.legend(loc="upper center", ncols=3)
+    return figure
