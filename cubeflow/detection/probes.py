@@ -34,6 +34,16 @@ class Ranges(NamedTuple):
                 raise CubeflowError(f"{name}_range must end below {most:.4g}")
 
 
+class Depth(NamedTuple):
+    """The error of a typical line's flux is `by_plane` times `by_pixel`. Either is NaN without data."""
+
+    wavelength: np.ndarray  # of each plane, in Å
+    by_plane: np.ndarray
+    covered: np.ndarray  # the share of the field that has data in each plane
+    by_pixel: np.ndarray  # with a median of 1
+    pixel_area: float  # in arcsec²
+
+
 class Probes(ABC):
     """Random sources at given places, and how a search's result lists them. A `run` is such a `Result`."""
 
@@ -63,6 +73,11 @@ class Probes(ABC):
     @abstractmethod
     def check(geometry: Geometry, ranges: Ranges, population: Any) -> None:
         """Refuse now what would fail after the first search."""
+
+    @staticmethod
+    def depth(run: Any) -> Depth | None:
+        """The noise of a line by wavelength and place, if this kind of cube has a selection function."""
+        return None
 
     @staticmethod
     @abstractmethod

@@ -17,7 +17,8 @@ from cubeflow.core.quantities import C_KMS
 from cubeflow.core.seeing import Seeing
 from cubeflow.core.sky_positions import column
 from cubeflow.detection.pairing import REACH_ANGSTROM, REACH_ARCSEC, pair
-from cubeflow.detection.probes import Light, Probes, Ranges, Sources, log_uniform
+from cubeflow.detection.probes import Depth, Light, Probes, Ranges, Sources, log_uniform
+from cubeflow.optical.measure.depth import line_depth
 from cubeflow.optical.noise.model import Sampling
 from cubeflow.optical.simulate.bodies import draw_bodies
 from cubeflow.optical.simulate.field import line_table
@@ -97,6 +98,10 @@ class Lines(Probes):
 
     def light(self, rows: np.ndarray) -> Light:
         return partial(_scene_light, self.scene.only(rows), self.scale)
+
+    @staticmethod
+    def depth(run: Any) -> Depth:
+        return line_depth(Geometry.of(run.cube), run.noise)
 
     @staticmethod
     def detections(run: Any) -> Table:

@@ -158,7 +158,25 @@ def test_optical_completeness_rises_where_the_noise_says(tmp_path):
     )
     assert 4 < result.summary["flux_50"] * line["snr"] / 100 < 7
     assert result.by_flux["flux_bias"][-1] == pytest.approx(0, abs=0.12)
-    assert len(result.save(tmp_path)) == 5
+    assert len(result.save(tmp_path)) == 8
+
+
+def test_the_selection_function_knows_of_sky_lines_and_of_the_field():
+    cube = cubeflow.simulate_field((120, 100, 100), 0, edge=0, sky_lines=0, blanks=False)[0].compute()
+    gain = np.ones(cube.shape, "float32")
+    gain[60:] = 3  # the sky is bright in the red half of the band
+    gain[:, :, 50:] *= 10  # and half of the field is too shallow to show anything
+    cube = (cube * gain).assign_coords(variance=cube.variance * gain**2)
+    result = cubeflow.inject(cube, count=160, flux_range=(40, 900), progress=False)
+    sources, (blue, red) = result.sources, cube.cubeflow.geometry.wavelength(np.array([30, 90]))
+    for half in (sources[sources["z"] < 60], sources[sources["z"] >= 60]):
+        expected = result.probability(half["flux"], wavelength=half["wavelength"]).sum()
+        assert expected == pytest.approx(half["found"].sum(), abs=2 * np.sqrt(expected))
+    assert result.probability(200, wavelength=blue) == pytest.approx(
+        result.probability(600, wavelength=red), 0.1
+    )
+    areas = result.effective_area([500, 1e6, 1e6], [blue, blue, 3000]).to_value("arcsec2")
+    assert areas == pytest.approx([200, 400, 0], rel=0.12)
 
 
 @pytest.mark.parametrize("count", [1, 300])

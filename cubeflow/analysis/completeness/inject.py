@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from cubeflow.analysis.completeness.added import PROBES, with_light
 from cubeflow.analysis.completeness.placing import deal, free_places, is_free
 from cubeflow.analysis.completeness.recovery import PROPERTIES, Completeness
+from cubeflow.analysis.completeness.selection import depth_tables, noise_at
 from cubeflow.analysis.scoring.score_setup import listed
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
@@ -84,6 +85,13 @@ def inject(
     Returns
     -------
     Completeness
+
+    Examples
+    --------
+    >>> import cubeflow
+    >>> cube, _ = cubeflow.simulate_cube((100, 64, 64), 0)
+    >>> cubeflow.inject(cube, count=2, flux_range=(200, 300), networks=False, progress=False)
+    <Completeness: 2 of 2 sources found>
     """
     if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_SOURCES:
         raise CubeflowError(f"count must be from 1 to {MOST_SOURCES:,}, not {count!r}")
@@ -129,9 +137,10 @@ def inject(
         table["round"][rows] = number
         _record(probes, rows, before, kind.detections(run), cut)
         table["merged"][rows] = ~table["found"][rows] & kind.taken(run, _SURE, places[rows])
-    result = Completeness.of(
-        shifted(table, start), min_reliability=cut, method=settings["method"], seed=int(seed)
-    )
+    more: dict[str, Any] = {"min_reliability": cut, "method": settings["method"], "seed": int(seed)}
+    if (depth := kind.depth(plain)) is not None:
+        table["noise"], more = noise_at(depth, places), more | depth_tables(depth)
+    result = Completeness.of(shifted(table, start), **more)
     if output is not None:
         result.save(output, overwrite=overwrite)
     return result

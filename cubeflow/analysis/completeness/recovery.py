@@ -1,18 +1,20 @@
 """What a search found of the sources that were added, against their flux, width and size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import astropy.units as u
 import numpy as np
 from astropy.stats import binom_conf_interval
 from astropy.table import Table
-from scipy import special
 
+from cubeflow.analysis.completeness.logistic import Logistic
+from cubeflow.analysis.completeness.selection import found_area, selection_table
 from cubeflow.analysis.scoring.saved_tables import SavedTables
 from cubeflow.analysis.scoring.score_tables import ranges, spread
 from cubeflow.analysis.scoring.score_text import table_text
 from cubeflow.core.drawable import Drawable
+from cubeflow.core.errors import CubeflowError
 from cubeflow.core.spectral_axis import unit_label
 
 PROPERTIES = ("flux", "width", "size")
@@ -35,6 +37,11 @@ class Completeness(SavedTables, Drawable):
     by_flux, by_width, by_size : astropy.table.Table
         For each range: `injected`, `found`, `completeness` and its 68% interval from `lower` to `upper`, and
         for each property the median of measured over true less 1, as `flux_bias` and `flux_bias_err`.
+    selection : astropy.table.Table or None
+        Of an optical cube: the `completeness` and the `effective_area` by `wavelength` and `flux`.
+    depth, area : astropy.table.Table or None
+        Of an optical cube: the `noise` of a line's flux by wavelength, and the field's area at each multiple
+        of that. `sources` then has the `noise` at each one's place.
     """
 
     summary: dict[str, Any]
@@ -42,36 +49,101 @@ class Completeness(SavedTables, Drawable):
     by_flux: Table
     by_width: Table
     by_size: Table
+    selection: Table | None = None
+    depth: Table | None = None
+    area: Table | None = None
     prefix: ClassVar[str] = "inject"
 
     @classmethod
-    def of(cls, sources: Table, **summary: Any) -> Self:
-        """From a table like `sources`, such as a part of it or those of several runs joined."""
+    def of(
+        cls, sources: Table, *, depth: Table | None = None, area: Table | None = None, **summary: Any
+    ) -> Self:
+        """From a table like `sources`, such as a part of it or those of several runs joined.
+
+        Parameters
+        ----------
+        sources : astropy.table.Table
+        depth, area : astropy.table.Table, optional
+            Those of an optical result, for a selection function.
+
+        Returns
+        -------
+        Completeness
+        """
         found, flux = np.asarray(sources["found"]), np.log(np.asarray(sources["flux"]))
         rng = np.random.default_rng(0)
         draws = [np.arange(len(flux)), *rng.integers(len(flux), size=(_RESAMPLES, len(flux)))]
-        fits = [_Logistic.fit(flux[at, None], found[at]) for at in draws]
+        fits = [Logistic.fit(flux[at, None], found[at]) for at in draws]
         summary |= {"injected": len(flux), "found": int(found.sum())}
         for percent in (50, 90):
             levels = np.array([fit.level(percent / 100) for fit in fits])
             known = 0 < found.mean() < 1 and flux.min() <= levels[0] <= flux.max()
             value = float(np.exp(levels[0])) if known else np.nan
             summary |= {f"flux_{percent}": value, f"flux_{percent}_err": value * float(spread(levels[1:])[1])}
-        return cls(summary, sources, *(binned(sources, name, _BINS[name]) for name in PROPERTIES))
+        result = cls(summary, sources, *(binned(sources, name, _BINS[name]) for name in PROPERTIES))
+        if depth is None or area is None:
+            return result
+        result = replace(result, depth=depth, area=area)
+        return replace(result, selection=selection_table(result.effective_area, sources, depth, area))
 
-    def probability(self, flux: Any, width: Any = None, size: Any = None) -> np.ndarray:
+    def probability(
+        self, flux: Any, width: Any = None, size: Any = None, wavelength: Any = None
+    ) -> np.ndarray:
         """The chance that a source is found, from a logistic fit in the logarithms of what is given.
 
         Parameters
         ----------
         flux, width, size : Quantity or array
             True values, in the units of `sources` if bare.
+        wavelength : Quantity or array, optional
+            In an optical cube, the line's, in Å if bare. The chance then allows for the sky lines there, and
+            is 0 outside the band. Without it, the chance is the mean over the band.
+
+        Returns
+        -------
+        array
+            The mean over the field.
         """
-        given = {name: v for name, v in zip(PROPERTIES, (flux, width, size), strict=True) if v is not None}
-        known = np.log(np.column_stack([self.sources[name] for name in given]))
+        if wavelength is not None:
+            area = self.effective_area(flux, wavelength, width, size)
+            return area.value / self._depth_and_area()[1]["area"].sum()
+        known, wanted = self._logs(flux, width, size)
+        return Logistic.fit(known, np.asarray(self.sources["found"])).chance(wanted)
+
+    def effective_area(self, flux: Any, wavelength: Any, width: Any = None, size: Any = None) -> u.Quantity:
+        """The area of an optical field, with each part weighted by the chance of finding a line there.
+
+        Parameters
+        ----------
+        flux, wavelength, width, size : Quantity or array
+            As for `probability`.
+
+        Returns
+        -------
+        Quantity
+            In arcsec². The number of lines found is their density on the sky times this.
+        """
+        (depth, area), (known, wanted) = self._depth_and_area(), self._logs(flux, width, size)
+        known[:, 0] -= np.log(np.asarray(self.sources["noise"]))
+        used = np.isfinite(known[:, 0])
+        fit = Logistic.fit(known[used], np.asarray(self.sources["found"])[used])
+
+        def chance(noise: np.ndarray) -> np.ndarray:
+            return fit.chance(wanted - np.log(noise)[..., None] * np.eye(wanted.shape[-1])[0])
+
+        return found_area(chance, depth, area, wavelength) * u.arcsec**2
+
+    def _depth_and_area(self) -> tuple[Table, Table]:
+        if self.depth is None or self.area is None:
+            raise CubeflowError("a selection function by wavelength needs `inject` on an optical cube")
+        return self.depth, self.area
+
+    def _logs(self, *values: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Of those `PROPERTIES` that have values: the sources' own, and the values, along the last axis."""
+        given = {name: v for name, v in zip(PROPERTIES, values, strict=True) if v is not None}
         wanted = (u.Quantity(value, self.sources[name].unit).value for name, value in given.items())
-        fit = _Logistic.fit(known, np.asarray(self.sources["found"]))
-        return fit.chance(np.log(np.stack(np.broadcast_arrays(*wanted), axis=-1)))
+        known = np.column_stack([self.sources[name] for name in given])
+        return np.log(known), np.log(np.stack(np.broadcast_arrays(*wanted), axis=-1))
 
     @property
     def has_plot(self) -> bool:
@@ -128,30 +200,3 @@ def binned(sources: Table, name: str, most: int) -> Table:
 
 def _rounded(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
-
-
-@dataclass(frozen=True)
-class _Logistic:
-    centre: np.ndarray
-    terms: np.ndarray  # the log odds at the centre, then their slopes
-
-    @classmethod
-    def fit(cls, values: np.ndarray, found: np.ndarray) -> Self:
-        """By Newton's method. A weak prior on the terms keeps them finite when the step is sharp."""
-        centre = values.mean(0)
-        design, terms = np.c_[np.ones(len(values)), values - centre], np.zeros(len(centre) + 1)
-        for _ in range(25):
-            chance = special.expit(design @ terms)
-            curvature = design.T * chance * (1 - chance) @ design + 0.01 * np.eye(len(terms))
-            terms += (step := np.linalg.solve(curvature, design.T @ (found - chance) - 0.01 * terms))
-            if abs(step).max() < 1e-6:
-                break
-        return cls(centre, terms)
-
-    def chance(self, values: np.ndarray) -> np.ndarray:
-        return special.expit(self.terms[0] + (values - self.centre) @ self.terms[1:])
-
-    def level(self, chance: float) -> float:
-        """Where a fit in one variable rises through this chance."""
-        rises = self.terms[1] > 0
-        return self.centre[0] + (special.logit(chance) - self.terms[0]) / self.terms[1] if rises else np.nan
