@@ -40,7 +40,7 @@ def lines(
         evidence = {"redshift": options["redshift"], "blind": options["blind"], "min_probability": 0}
         listing = Revision.of(run, candidates, "", False, overwrite)
         click.echo(f"wrote {listing.save(cubeflow.line_candidates(revision.catalog, **evidence))}")
-    catalog["GHz"] = column(catalog, "freq", "GHz")
+    catalog["GHz"] = column(catalog, "freq", "Hz") / 1e9
     formats = {
         "id": "",
         "GHz": ".4f",

@@ -16,6 +16,7 @@ class Exporter(NamedTuple):
     domains: tuple[str, ...] = ("radio", "optical")
     needs_cube: bool = False
     options: tuple[str, ...] = ()  # those of `export` that only this writer takes
+    ending: str = ""  # of the one file that it writes for a cube; empty if it writes a folder
 
 
 EXPORTERS = [
@@ -26,6 +27,7 @@ EXPORTERS = [
     Exporter("ds9", "catalog_files:to_ds9", (".reg",)),
     Exporter("sofia", "sofia:to_sofia", ("_cat.xml",), ("radio",), True, ("parts",)),
     Exporter("mpdaf", "mpdaf:to_mpdaf", needs_cube=True, options=("whole_band",)),
-    Exporter("clean", "clean_mask:to_clean_mask", domains=("radio",), needs_cube=True),
+    Exporter("clean", "clean_mask:to_clean_mask", domains=("radio",), needs_cube=True, ending=".fits"),
+    Exporter("marz", "marz:to_marz", ("_marz.fits",), ("optical",), True, ending="_marz.fits"),
 ]
 FORMATS = {exporter.name: exporter for exporter in EXPORTERS}

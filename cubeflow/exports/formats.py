@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.quantities import parse_unit
 from cubeflow.engine.execute import progress_bars
 from cubeflow.exports.exporters import EXPORTERS, FORMATS, Exporter
 from cubeflow.io.storage.location import Location
@@ -44,9 +45,9 @@ def export(
     catalog : Result, astropy.table.Table or path
         A result or a run's folder; for the formats that are tables, also a catalogue or its file.
     path : path
-        The file to write; for "sofia" and "mpdaf", the folder. Those two and "clean" write a run of several
-        cubes into a folder, under each cube's name.
-    format : {"votable", "fits", "csv", "ds9", "sdc2", "sofia", "mpdaf", "clean"}, optional
+        The file to write; for "sofia" and "mpdaf", the folder. Those two, "clean" and "marz" write a run of
+        several cubes into a folder, under each cube's name.
+    format : {"votable", "fits", "csv", "ds9", "sdc2", "sofia", "mpdaf", "clean", "marz"}, optional
         By default from the suffix: .vot or .xml, .fits, .csv, .reg. "sdc2" is a submission to SKA Science
         Data Challenge 2, at J2000, with 0 for what is unknown. "clean" is a FITS mask for deconvolution.
     parts : sequence of {"cubelets", "moments", "mask"}, optional
@@ -86,7 +87,7 @@ def export(
             f"the {exporter.name} format is for {' and '.join(exporter.domains)} runs, "
             f"and this is {result.domain}: use one of {names}"
         )
-    if not exporter.needs_cube:
+    if not exporter.needs_cube or exporter.ending:
         check_file(result, place, overwrite, marks, cube)
     result = chosen(result, marks, only_accepted, ids)
     if cosmology is not None or frame is not None:
@@ -113,8 +114,7 @@ def _write_by_cube(write: Any, result: Result, place: Location, exporter: Export
     if place.endswith(exporter.suffixes) and place.parent is not None:
         folder, name = place.parent, "/" + Path(place).name
     for member in result.by_cube:
-        ending = ".fits" if exporter.name == "clean" else name
-        write(member, folder / f"{member.catalog['cube'][0]}{ending}")
+        write(member, folder / f"{member.catalog['cube'][0]}{exporter.ending or name}")
     return folder
 
 
@@ -137,4 +137,7 @@ def tables_of(catalog: Any) -> Result:
     if not (place := Location(catalog)).is_local or Path(place.url, RECORD).is_file():
         return open_tables(place)
     run = place if Path(place.url).is_dir() else None
-    return kind_of(table := load(catalog))(table, folder=run, record={"input": {"path": locate(catalog)}})
+    table = load(catalog)
+    if len(table) and {"flux", "flux_err", "flux_unit"} <= set(table.colnames):  # an exported CSV file
+        table["flux"].unit = table["flux_err"].unit = parse_unit(str(table["flux_unit"][0]))
+    return kind_of(table)(table, folder=run, record={"input": {"path": locate(catalog)}})

@@ -57,11 +57,11 @@ def prior(lines: Lines) -> np.ndarray:
     mpc = z * np.interp(z, grid, luminosity_distance(grid) / grid)
     volume = mpc**2 / (1 + z) / np.sqrt(0.32 * (1 + z) ** 3 + 0.68)  # per e-fold in frequency
     # The luminosity function of CO(1-0), chosen after the deep fields' (Decarli et al. 2019). Its knee rises
-    # to z = 1.2, and its density falls beyond 1.5. A power law at the bright end stands for lensed galaxies.
+    # to z = 1.2, and its density falls beyond 1.5. It is Schechter's, with a tail of starbursts and lenses.
     knee, density = 10 ** (9.6 + 0.75 * np.minimum(z, 1.2)), 10 ** (-0.3 * np.maximum(z - 1.5, 0))
     flux = np.where(lines.flux > 0, lines.flux, 1.0)[:, None]
     x = line_luminosity(flux, REST_HZ, z, mpc) / _RATIOS / knee
-    weights = possible * volume * density * x**-0.2 / (1 + x**1.3)
+    weights = possible * volume * density * x**-0.2 * (np.exp(-x) + 0.1 / (1 + x**1.3))
     return (1 - _UNLISTED) * weights / np.maximum(weights.sum(1, keepdims=True), 1e-300)
 
 

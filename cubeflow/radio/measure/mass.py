@@ -13,7 +13,7 @@ from cubeflow.core.rest_motions import MOTIONS, doppler_factor
 from cubeflow.core.sky_positions import column, need_columns, sky_positions
 from cubeflow.radio.lines.line_list import line_at
 from cubeflow.radio.measure.columns import COLUMNS
-from cubeflow.radio.measure.units import JY_KMS
+from cubeflow.radio.measure.units import conversions
 
 _PECULIAR_KMS = 300  # how far a galaxy's velocity typically strays from the Hubble flow
 
@@ -98,7 +98,8 @@ def _observed(catalog: Table) -> tuple[np.ndarray, ...]:
 
 
 def _jy_kms(catalog: Table, name: str, freq: np.ndarray) -> np.ndarray:
-    return np.fmax(column(catalog, name, JY_KMS), column(catalog, name, u.Jy * u.Hz) * C_KMS / freq)
+    unit = catalog["flux"].unit or u.Jy * u.Hz
+    return column(catalog, name, unit) * conversions(unit, freq)[0]
 
 
 def _distances(cosmology: Any, redshift: np.ndarray) -> tuple[str, np.ndarray]:

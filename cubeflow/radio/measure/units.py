@@ -17,5 +17,8 @@ def conversions(unit: u.UnitBase, freq: np.ndarray) -> tuple[np.ndarray, np.ndar
     one = np.ones(len(freq))
     if unit.is_equivalent(K_KMS_ARCSEC2):
         return one * np.nan, one * unit.to(K_KMS_ARCSEC2)
-    jy_kms = unit.to(u.Jy * u.Hz) * C_KMS / freq if unit.is_equivalent(u.Jy * u.Hz) else one * unit.to(JY_KMS)
+    if unit.is_equivalent(u.Jy * u.Hz):
+        jy_kms = unit.to(u.Jy * u.Hz) * C_KMS / freq
+    else:
+        jy_kms = one * (unit.to(JY_KMS) if unit.is_equivalent(JY_KMS) else np.nan)
     return jy_kms, jy_kms * _KELVIN / freq**2
