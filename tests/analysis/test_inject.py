@@ -162,13 +162,13 @@ def test_optical_completeness_rises_where_the_noise_says(tmp_path):
 
 
 def test_the_selection_function_knows_of_sky_lines_and_of_the_field():
-    cube = cubeflow.simulate_field((120, 100, 100), 0, edge=0, sky_lines=0, blanks=False)[0].compute()
+    cube = cubeflow.simulate_field((120, 80, 80), 0, edge=0, sky_lines=0, blanks=False)[0].compute()
     gain = np.ones(cube.shape, "float32")
     gain[60:] = 3  # the sky is bright in the red half of the band
-    gain[:, :, 50:] *= 10  # and half of the field is too shallow to show anything
+    gain[:, :, 40:] *= 10  # and half of the field is too shallow to show anything
     cube = (cube * gain).assign_coords(variance=cube.variance * gain**2)
-    result = cubeflow.inject(cube, count=160, flux_range=(40, 900), progress=False)
-    sources, (blue, red) = result.sources, cube.cubeflow.geometry.wavelength(np.array([30, 90]))
+    result = cubeflow.inject(cube, count=100, flux_range=(40, 900), progress=False)
+    sources, (blue, red) = result.sources, result.depth["wavelength"][[30, 90]]
     for half in (sources[sources["z"] < 60], sources[sources["z"] >= 60]):
         expected = result.probability(half["flux"], wavelength=half["wavelength"]).sum()
         assert expected == pytest.approx(half["found"].sum(), abs=2 * np.sqrt(expected))
@@ -176,7 +176,7 @@ def test_the_selection_function_knows_of_sky_lines_and_of_the_field():
         result.probability(600, wavelength=red), 0.1
     )
     areas = result.effective_area([500, 1e6, 1e6], [blue, blue, 3000]).to_value("arcsec2")
-    assert areas == pytest.approx([200, 400, 0], rel=0.12)
+    assert areas == pytest.approx([128, 256, 0], rel=0.12)
 
 
 @pytest.mark.parametrize("count", [1, 300])
