@@ -1,0 +1,1 @@
+"""Nebulae, arcs and galaxies that are larger than the seeing: their masks, fluxes and parts."""
