@@ -4,23 +4,46 @@ import csv
 import re
 from io import StringIO
 
-from astropy.table import MaskedColumn, Table
+import numpy as np
+from astropy.table import Column, Table
+from pydantic_core import to_json
 
 from cubeflow.core.errors import CubeflowError
 
 _SIGNATURE = re.compile(r'[\s"]*#[\s",;]*%ECSV')
 _PREAMBLE = 20  # lines
+_ROWS_AT_ONCE = 4096
+_BARE = re.compile(r'[^\s"#][^\s"]*')  # text that needs no quotes
 
 
 def ecsv_bytes(table: Table) -> bytes:
-    """In UTF-8, whatever the locale."""
-    # astropy writes a masked column nine times more slowly, so those without a gap lose their mask.
-    columns = [
-        each.filled() if isinstance(each, MaskedColumn) and not each.mask.any() else each
-        for each in table.itercols()
-    ]
-    Table(columns, meta=table.meta, copy=False).write(text := StringIO(), format="ascii.ecsv")
-    return text.getvalue().encode()
+    """In UTF-8, whatever the locale. astropy takes ten times as long over plain columns as `_cells` does."""
+    is_plain = all(
+        isinstance(c, Column) and c.ndim == 1 and c.dtype.kind in "fiubU" for c in table.itercols()
+    )
+    (table[:0] if is_plain else table).write(text := StringIO(), format="ascii.ecsv")
+    parts = [text.getvalue().encode()]
+    for first in range(0, len(table) * is_plain, _ROWS_AT_ONCE):
+        columns = [_cells(each[first : first + _ROWS_AT_ONCE]) for each in table.itercols()]
+        parts.append(b"\n".join(map(b" ".join, zip(*columns, strict=True))) + b"\n")
+    return b"".join(parts)
+
+
+def _cells(column: Column) -> list[bytes]:
+    values = np.asarray(column)
+    if values.dtype == float or values.dtype.kind in "iu":  # with the fewest digits that lose nothing
+        cells = to_json(values.tolist())[1:-1].split(b",")
+        is_spelt_alike = (
+            (values == 0) | ((abs(values) >= 1e-4) & (abs(values) < 1e16)) | np.ma.getmask(column)
+        )
+        for row in np.flatnonzero(~is_spelt_alike).tolist():
+            cells[row] = str(values[row]).encode()
+    else:
+        words = values.astype(str).tolist()
+        cells = [(w if _BARE.fullmatch(w) else '"' + w.replace('"', '""') + '"').encode() for w in words]
+    for row in np.flatnonzero(np.ma.getmask(column)).tolist():
+        cells[row] = b'""'
+    return cells
 
 
 def ecsv_start(lines: list[str]) -> int | None:
