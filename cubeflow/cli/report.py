@@ -30,9 +30,8 @@ def report(run: str, serve: bool, port: int | None, **options: Any) -> None:
         return
     if options["output"]:
         raise click.UsageError("--serve writes no page, so it cannot go with --output")
-    from cubeflow.viz.report.server import serve_report  # slow to import
 
     inputs = {name: options[name] for name in ("marks", "cube", "image")}
-    with serve_report(run, port=port, **inputs) as server, suppress(KeyboardInterrupt):
+    with cubeflow.serve_report(run, port=port, **inputs) as server, suppress(KeyboardInterrupt):
         click.echo(f"open {server.url}\nmarks are saved in {server.marks}; Ctrl-C stops the server")
         server.wait()

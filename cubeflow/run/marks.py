@@ -175,7 +175,7 @@ def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResul
         return result
     log.info("naming and measuring lines again at %d of your own redshifts", len(rows))
     redshifts = dict(zip(catalog["id"][rows].tolist(), wanted[rows].tolist(), strict=True))
-    parts = [_at_redshifts(part, redshifts).starting_at(result.start) for part in result.by_cube]
+    parts = [_at_redshifts(part, redshifts).starting_at(_start_of(part, result)) for part in result.by_cube]
     catalog, lines = (
         vstack([part.tables[name] for part in parts], metadata_conflicts="silent") if parts[1:] else table
         for name, table in parts[0].tables.items()
@@ -184,6 +184,11 @@ def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResul
     catalog.meta, lines.meta = result.catalog.meta, result.lines.meta
     order = np.argsort(catalog["id"])[np.argsort(np.argsort(result.catalog["id"]))]
     return replace(result, catalog=catalog[order], lines=lines)
+
+
+def _start_of(part: "Result", whole: "Result") -> tuple[int, ...]:
+    """Where one of `whole.by_cube` begins, by the count of the whole's tables."""
+    return whole.start if whole.runs is None else whole.runs[part.catalog["cube"][0]]().start
 
 
 def _at_redshifts(part: AnyResult, redshifts: dict[int, float]) -> AnyResult:

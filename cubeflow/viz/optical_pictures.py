@@ -36,9 +36,9 @@ def field_image(result: Result) -> tuple[np.ndarray, tuple[float, float]]:
 
 
 def shown_axis(geometry: Geometry) -> SpectralAxis:
-    """In Å; or in µm, if the whole band is infrared."""
+    """In Å; or in µm, if most of the band is infrared."""
     axis = SpectralAxis.of(geometry)
-    is_infrared = axis.values.min() >= INFRARED
+    is_infrared = np.median(axis.values) >= INFRARED
     return SpectralAxis(axis.values / 1e4, axis.widths / 1e4, u.um, axis.kind) if is_infrared else axis
 
 

@@ -101,6 +101,8 @@ def facts(result: Result) -> list[tuple[str, str]]:
     """The cube, the search, and the conventions of the catalogue."""
     settings, meta = result.record.get("settings", {}), result.catalog.meta
     found = [("cube", f"not shown: {result.absent}")] if result.cube is None else cube_facts(result.cube)
+    if result.runs is not None:
+        found = [("cubes", ", ".join(result.runs))]
     stated = {text for _, text in found}
     found += [("assumed", note) for note in result.record.get("notes", ()) if note not in stated]
     found += [("noise", note) for note in result.record.get("noise", ())]

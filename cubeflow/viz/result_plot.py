@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cubeflow.core.sky_positions import column
+from cubeflow.core.sky_positions import column, sky_names
 from cubeflow.io.figure import Plot
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
@@ -28,6 +28,8 @@ def plot_result(result: Result, path: Any = None) -> Plot:
     Plot
         A matplotlib figure.
     """
+    if result.cube is not None:
+        (result,) = result.by_cube  # whose pixels count from a region's corner
     figure, catalog = Plot((12, 5.6), layout="constrained"), result.catalog
     grid = figure.add_gridspec(2, 2, width_ratios=(1.25, 1))
     title = f"{len(catalog):,} source{'s' * (len(catalog) != 1)}"
@@ -40,6 +42,18 @@ def plot_result(result: Result, path: Any = None) -> Plot:
             sky.imshow(image, "Greys", clim=limits, origin="lower", extent=(-0.5, right, -0.5, top))
         sky.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
     x, y, size = column(catalog, "x"), column(catalog, "y"), np.clip(6000 / max(len(catalog), 1), 2, 120)
+    if result.runs is not None and len(catalog):  # its pixels are those of several cubes
+        names = sky_names(catalog)
+        lon, y = (column(catalog, name) for name in names)
+        x = lon[0] + (lon - lon[0] + 180) % 360 - 180
+        labels = [f"{name} (deg, {overview.frame_name(catalog)})" for name in names]
+        sky.set(
+            xlabel=labels[0],
+            ylabel=labels[1],
+            aspect=1 / np.cos(np.radians(np.mean(y))),
+            adjustable="datalim",
+        )
+        sky.xaxis.set(inverted=True, major_formatter=lambda value, _: f"{value % 360:g}")
     sky.scatter(x, y, size, "none", edgecolors=_BLUE, linewidths=1 if size > 10 else 0.5)
     labelled = _MOST_LABELS if len(catalog) <= 5 * _MOST_LABELS else 0
     for at, number in enumerate(catalog["id"][:labelled]):

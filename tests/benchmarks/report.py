@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 import cubeflow
-from cubeflow.viz.report.server import serve_report
 from tests.peers.browsers import Browser
 from tests.peers.many_sources import repeated, write_long_report
 from tests.runs import GALAXIES, search
@@ -65,7 +64,7 @@ def main(names):
         patch.undo()
         print(f"a page of 10,000 sources: {page.stat().st_size / 1e6:.0f} MB")
         many, start = with_masks(result, 50_000), time.perf_counter()
-        with serve_report(many, marks=folder / "marks.csv") as server:
+        with cubeflow.serve_report(many, marks=folder / "marks.csv") as server:
             print(f"a server of 50,000 sources starts in {time.perf_counter() - start:.1f} s")
             for name in names:
                 browser = Browser(name, folder)

@@ -12,7 +12,6 @@ from astropy.table import Table
 from selenium.webdriver import ActionChains, Keys
 
 import cubeflow
-from cubeflow.viz.report.server import serve_report
 from tests.optical.test_products import search_field
 from tests.peers.many_sources import write_long_report
 from tests.runs import GALAXIES, run, saved_run, search  # noqa: F401
@@ -109,7 +108,7 @@ def test_a_served_radio_source_in_an_old_frame_with_an_image(browser, saved_run,
     fits.writeto(
         image, np.random.default_rng(0).normal(size=(64, 88)), result.geometry.wcs.celestial.to_header()
     )
-    with serve_report(result, marks=tmp_path / "mine.csv", image=image) as server:
+    with cubeflow.serve_report(result, marks=tmp_path / "mine.csv", image=image) as server:
         browser.open(server.url)
         assert "ra (FK4 B1950)" in browser.text("article")
         browser.press(Keys.ENTER)
@@ -172,7 +171,7 @@ def optical(tmp_path_factory):
 
 def test_a_redshift_goes_from_the_page_to_an_export(browser, optical, tmp_path):
     lone = next(row for row in optical.catalog if abs(row["wavelength"] - 6700) < 3)
-    with serve_report(optical, marks=tmp_path / "marks.csv") as server:
+    with cubeflow.serve_report(optical, marks=tmp_path / "marks.csv") as server:
         browser.open(server.url)
         browser.press("/", str(lone["id"]), Keys.ENTER, Keys.ENTER)
         browser.wait_for_view(lone["id"])

@@ -12,7 +12,6 @@ from selenium.webdriver import Keys
 
 import cubeflow
 from cubeflow.io.tables.marks import read_marks
-from cubeflow.viz.report.server import serve_report
 from tests.runs import NAMES, rename, run, saved_run  # noqa: F401
 
 COMMENT = '=1+1, "two" <img src=x onerror=hit=1> é☉; 1,5'
@@ -121,7 +120,11 @@ def test_marks_that_a_page_of_version_1_kept_are_taken_over(browser, tmp_path):
 @pytest.mark.parametrize("served", [False, True], ids=["file", "served"])
 def test_random_sequences(browser, run, served):
     """Against a model in which the last word on a source counts, whether it is a key's or the file's."""
-    rng, model, server = random.Random(browser.name), {1: "", 2: "", 3: ""}, served and serve_report(run)
+    rng, model, server = (
+        random.Random(browser.name),
+        {1: "", 2: "", 3: ""},
+        served and cubeflow.serve_report(run),
+    )
     tabs = [browser.new_tab(server.url if served else cubeflow.write_report(run)) for _ in range(2)]
 
     def settle():
@@ -167,14 +170,14 @@ def test_random_sequences(browser, run, served):
 
 
 def test_marks_made_while_the_server_is_down_reach_the_next_one(browser, run):
-    with serve_report(run) as server:
+    with cubeflow.serve_report(run) as server:
         browser.open(server.url)
         browser.press("a")
         browser.expect("#status", "Every mark is saved in marks.csv")
     browser.press("r")
     browser.expect("#status", "1 source are not saved: the server does not answer")
     assert list(read_marks(run / "marks.csv")["mark"]) == ["accept"]
-    with serve_report(run) as server:
+    with cubeflow.serve_report(run) as server:
         browser.open(server.url)
         browser.expect("#status", "Every mark is saved")
         assert exported(run) == {1: "accept", 2: "reject", 3: ""}

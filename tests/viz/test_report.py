@@ -102,7 +102,7 @@ def test_views_hold_the_products(run):
             row["velocity"], abs=15
         )
         widths = abs(np.gradient(spectrum["other"]["x"])) * 1e6
-        assert (spectrum["unit"], spectrum["masked"] @ widths / 1e3) == (
+        assert (spectrum["unit"], np.nansum(spectrum["masked"] * widths) / 1e3) == (
             "mJy",
             pytest.approx(row["flux_mask"], rel=0.15),  # that is in the mask with its margin
         )

@@ -35,7 +35,7 @@ class RadioViews:
     def field(self) -> np.ndarray:
         """The masks of the listed sources, darker where they are deeper."""
         masks, (_, rows, columns) = self.maker.masks, self.geometry.shape
-        is_listed = np.isin(np.arange(len(masks)) + 1, self.result.catalog["id"])[masks.source]
+        is_listed = np.isin(masks.source + 1, self.result.catalog["id"], kind="table")
         factor = overview.sky_factor((rows, columns))
         starts, size = masks.runs[:, Y] // factor * (columns + 1), bins_for(rows, factor) * (columns + 1)
         opened, closed = (np.bincount(starts + masks.runs[:, end], is_listed, size) for end in (LEFT, RIGHT))
@@ -123,7 +123,7 @@ class _Viewer:
             "frame": sky.within(self.frames[place.row], box) | {"scale": factor, "pa": round(place.angle, 1)},
             "sign": -1 if self.is_absorption else 1,
             # So many channels together show a faint line.
-            "bin": max(round(core.shape[0] / np.clip(self.snr[place.row], 6, 48)), 1),
+            "bin": max(round(core.shape[0] / np.clip(1.5 * self.snr[place.row], 6, 100)), 1),
             "outline": shrink(place.outline, (factor, factor)) > 0,
             "maps": self._maps(products, factor),
             "slices": self._slices(products),
@@ -204,7 +204,7 @@ class _Viewer:
     def _spectrum(self, products: Products) -> dict[str, Any]:
         place, (axis, own) = products.place, self.axes
         channels, first = place.box.slices[0], place.box.start[0]
-        masked, _, _, flux, error = products.spectrum * self._density(products)
+        masked, _, pixels, flux, error = products.spectrum * self._density(products)
         rounded = Rounded.noisy(flux, self.detail._replace(levels=3 * self.detail.levels))
         spectrum = {
             "x": axis_of(axis.values[channels]),
@@ -219,5 +219,5 @@ class _Viewer:
         if own.label != axis.label:
             spectrum["other"] = {"x": axis_of(own.values[channels]), "label": own.label}
         if not self.is_absorption:
-            spectrum["masked"] = replace(rounded, values=masked)
+            spectrum["masked"] = replace(rounded, values=np.where(pixels, masked, np.nan))
         return spectrum

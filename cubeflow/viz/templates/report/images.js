@@ -20,7 +20,8 @@ function noisyRange(image, mask, sign = 1) {
   const stride = Math.ceil(image.length / NOISE_SAMPLES), opposite = [];
   for (let at = 0; at < image.length; at += stride) if (sign * image[at] < 0) opposite.push(Math.abs(image[at]));
   const sigma = 1.4826 * quantiles(opposite, 0.5)[0] || 0;
-  let peak = 4.5 * sigma;
+  // Where a neighbour lights up the whole image, no noise shows.
+  let peak = opposite.length * stride > 0.05 * image.length ? 4.5 * sigma : Math.abs(quantiles(image, 0.5 + 0.4 * sign)[0]) || 0;
   for (let at = 0; at < image.length; at++) if (mask[at] > 0 && sign * image[at] > peak) peak = sign * image[at];
   return [-2.5 * sigma * sign, peak * sign];
 }

@@ -42,6 +42,9 @@ function lineMarkers(row, spectrum, redshift, neighbours) {
     isWeak: !line.snr && !line.strong,
   }));
   const measured = expected.filter(({ snr }) => snr).sort((a, b) => b.snr - a.snr), others = expected.filter(({ snr }) => !snr);
-  const unexplained = data.lines[row].filter(([x]) => !measured.some((line) => areOneLine(line.x, x))).map(([x]) => ({ x, text: "unnamed", colour: COLOURS.reject }));
+  const unexplained = data.lines[row].filter(([x]) => !measured.some((line) => areOneLine(line.x, x))).map(([x, name]) => {
+    const isNamed = name && areSame(redshift, numberOf("redshift", row)); // by the search, though it lies off its place
+    return { x, text: isNamed ? `${prettyLine(name)}, as measured` : "unnamed", colour: COLOURS.reject };
+  });
   return [...measured.flatMap(markersOf), ...unexplained, ...(neighbours ? [...neighboursLines(row, neighbours), ...others.flatMap(markersOf)] : [])];
 }

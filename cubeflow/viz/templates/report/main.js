@@ -81,7 +81,7 @@ const KEYS = {
   z: undo, y: redo, s: save, "/": () => $("search").select(), "?": () => $("help").showModal(),
   c: inFullView(() => $("comment").focus()),
   "+": binBy(1), "=": binBy(1), "-": binBy(-1), "]": () => scene && stepChannel(1), "[": () => scene && stepChannel(-1),
-  n: onRedshift(() => tryNextRedshift(1)), e: onRedshift(() => ($("redshift").focus(), $("redshift").select())),
+  n: onRedshift(tryNextRedshift), e: onRedshift(() => ($("redshift").focus(), $("redshift").select())),
   ".": onRedshift(() => nudgeRedshift(1)), ",": onRedshift(() => nudgeRedshift(-1)),
   ...Object.fromEntries([0, 1, 2, 3].map((level) => [level, onCurrent(() => setConfidence(level))])),
 };

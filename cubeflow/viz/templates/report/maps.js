@@ -27,13 +27,13 @@ function rangeOf({ kind, image }, view) {
 // A `map` has a kind and an image; and perhaps its own scale, outline and range. A thumbnail has no `neighbours`.
 function drawMap(box, row, view, map, neighbours) {
   const { frame } = view, [x, y] = extentOf(frame), [unit, perUnit] = angleUnit(frame), scale = map.scale ?? frame.scale;
-  const range = map.range ?? rangeOf(map, view), isDark = map.kind === "sum", ink = isDark ? "white" : COLOURS.ink;
+  const range = map.range ?? rangeOf(map, view), isDark = map.kind === "sum";
   const inUnits = new DOMMatrix().scale(1 / perUnit), names = frame.matrix ? data.sky.names.map((name) => `Δ${name.replace("ra", "RA").replace("dec", "Dec")}`) : ["Δx", "Δy"];
   const axes = [axis(`${names[0]} (${unit})`, false, { space: 36 }), axis(`${names[1]} (${unit})`, true, { size: 31 })];
 
   function over(pen, plot) {
     const offsets = toCanvas(plot).multiply(inUnits), pixels = (size) => offsets.multiply(toOffsets(frame, size));
-    if (!isDark && map.kind !== "optical") Object.assign(pen, { fillStyle: "#f4f6f9" }).fillRect(0, 0, pen.canvas.width, pen.canvas.height);
+    Object.assign(pen, { fillStyle: "#eceff4" }).fillRect(0, 0, pen.canvas.width, pen.canvas.height);
     paintImage(pen, map.image, pixels(scale), MAP_PALETTES[map.kind], range);
     for (const level of map.levels ?? []) strokePath(pen, contour(map.contours, level), pixels(frame.scale), "#0072b2", 1);
     if (view.partners && !map.outline) strokePath(pen, contour(view.partners, 0.5), pixels(frame.scale), COLOURS.neighbour, 1);
@@ -44,11 +44,11 @@ function drawMap(box, row, view, map, neighbours) {
       const [east, north] = [Math.sin, Math.cos].map((along) => along((frame.pa * Math.PI) / 180) * reachOf(frame));
       strokePath(pen, segment(-east, -north, east, north), frame.matrix ? offsets : offsets.flipX(), COLOURS.ink, 0.8, [2, 4]);
     }
-    if (frame.beam && frame.matrix) drawBeam(pen, plot, offsets, frame.beam, ink);
+    if (frame.beam && frame.matrix) drawBeam(pen, plot, offsets, frame.beam);
     for (const { row: other, offset: [x, y] } of neighbours) {
       const point = offsets.transformPoint({ x, y });
-      writeText(pen, "×", point.x, point.y, COLOURS.neighbour, { align: "center", edge: isDark ? "black" : "white" });
-      writeText(pen, data.id[other], point.x + 6 * devicePixelRatio, point.y - 7 * devicePixelRatio, COLOURS.neighbour, { edge: isDark ? "black" : "white" });
+      for (const sign of [1, -1]) strokePath(pen, segment(-4, -4 * sign, 4, 4 * sign), new DOMMatrix().translate(point.x, point.y).scale(devicePixelRatio), COLOURS.neighbour);
+      writeText(pen, data.id[other], point.x + 6 * devicePixelRatio, point.y - 8 * devicePixelRatio, "#9a5200");
     }
   }
 
@@ -65,16 +65,18 @@ function drawMap(box, row, view, map, neighbours) {
 }
 
 // In the lower left corner.
-function drawBeam(pen, { bbox }, offsets, [major, minor, angle], colour) {
+function drawBeam(pen, { bbox }, offsets, [major, minor, angle]) {
   const ellipse = new Path2D(), margin = 0.5 * major * Math.abs(offsets.d) + 5 * devicePixelRatio;
   ellipse.ellipse(0, 0, minor / 2, major / 2, (-angle * Math.PI) / 180, 0, 2 * Math.PI);
-  strokePath(pen, ellipse, new DOMMatrix([offsets.a, 0, 0, offsets.d, bbox.left + margin, bbox.top + bbox.height - margin]), colour, 1.3);
+  const place = new DOMMatrix([offsets.a, 0, 0, offsets.d, bbox.left + margin, bbox.top + bbox.height - margin]);
+  strokePath(pen, ellipse, place, "white", 3);
+  strokePath(pen, ellipse, place, COLOURS.ink, 1.2);
 }
 
 // Put a map and its colour scale in a panel.
 function fillMapPanel(figure, { row, view, neighbours }, map) {
   const range = drawMap(figure.box, row, view, map, neighbours);
-  const contours = map.levels?.length ? `contours from ${short(map.levels[0])}, doubling` : "";
+  const contours = map.levels?.length ? `contours: ${withUnit(short(map.levels[0]), view.maps[0].unit)} × 2ⁿ` : "";
   figure.querySelector(".scale")?.remove();
   figure.append(map.kind === "optical" ? element("div", { className: "scale" }, contours) : colourScale(MAP_PALETTES[map.kind], range, map.unit));
 }

@@ -76,8 +76,9 @@ function drawStamps(holder, scene) {
   const measured = expected.filter(({ snr }) => snr).sort((a, b) => b.snr - a.snr).slice(0, MOST_STAMPS - 2);
   const unnamed = data.lines[row].map(([x, , snr]) => ({ x, snr, name: wavelengthText(x) })), lines = [];
   const isSeen = ({ x }) => lines.some((line) => Math.abs(line.x / x - 1) * KMS < STAMP_KMS * 0.8);
+  const hasData = ({ x }) => Number.isFinite(spectrum.flux[Math.round(indexAt(spectrum.x, x))]);
   const telling = data.lines[row].length ? expected : expected.toSorted((a, b) => !a.absorption - !b.absorption);
-  for (const line of [...measured, ...unnamed.slice(0, 2), ...telling]) if (lines.length < MOST_STAMPS && !isSeen(line)) lines.push(line);
+  for (const line of [...measured, ...unnamed.slice(0, 2), ...telling]) if (lines.length < MOST_STAMPS && !isSeen(line) && hasData(line)) lines.push(line);
   const figures = lines.sort((a, b) => a.x - b.x).map(({ name }) => panel(prettyLine(name))), markers = lineMarkers(row, spectrum, redshift, neighbours);
   holder.replaceChildren(...figures);
   lines.forEach(({ x, snr }, at) => {

@@ -11,13 +11,13 @@ function skyLayout() {
   if (shape) {
     const fixed = (marks) => ({ splits: () => marks.map(([at]) => at), values: () => marks.map(([, text]) => text) });
     const places = everyone.map((row) => [numberOf("x", row) - start[2], numberOf("y", row) - start[1]]);
-    return { places, x: [-0.5, shape[2] - 0.5], y: [-0.5, shape[1] - 0.5], axes: [axis(labels[0], false, fixed(ticks[0])), axis(labels[1], true, { size: 58, ...fixed(ticks[1]) })] };
+    return { places, x: [-0.5, shape[2] - 0.5], y: [-0.5, shape[1] - 0.5], axes: [axis(labels[0], false, fixed(ticks[0])), axis(labels[1], true, { size: 66, ...fixed(ticks[1]) })] };
   }
   const [centre] = skyOf(0), turned = ([lon, lat]) => [centre + ((lon - centre + 540) % 360) - 180, lat];
   const places = everyone.map((row) => (isOnSky ? turned(skyOf(row)) : [numberOf("x", row), numberOf("y", row)]));
   const [x, y] = [0, 1].map((k) => quantiles(places.map((place) => place[k]), 0, 1)).map(([low, high]) => (low <= high ? [low - 0.1 * (high - low) - 1e-3, high + 0.1 * (high - low) + 1e-3] : [0, 1]));
   const wrapped = isOnSky ? { values: (plot, marks) => tickTexts(plot, marks.map((lon) => (lon + 360) % 360)) } : {};
-  return { places, x: isOnSky ? x.reverse() : x, y, axes: [axis(labels[0], false, wrapped), axis(labels[1], true, { size: 58 })] };
+  return { places, x: isOnSky ? x.reverse() : x, y, axes: [axis(labels[0], false, wrapped), axis(labels[1], true, { size: 66 })] };
 }
 
 async function drawSky() {

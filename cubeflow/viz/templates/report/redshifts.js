@@ -1,6 +1,7 @@
 // Trying and setting an optical source's redshift. The scene's `redshift` is the one that is drawn.
 
 const NUDGE_KMS = 30, CONFIDENCES = ["no redshift", "possible", "likely", "secure"];
+const USUAL_LINES = ["Halpha", "[OIII]5007", "[OII]3727", "Lyalpha"];
 
 // The user's, or else the catalogue's; NaN if there is none.
 function redshiftOf(row) {
@@ -13,9 +14,13 @@ const areSame = (first, second) => Math.abs(first - second) < 1e-6 || (Number.is
 const searchedRedshift = (row) => numberOf(columns.has("redshift_1") ? "redshift_1" : "redshift", row);
 const isOwnRedshift = (row) => isOptical && !areSame(redshiftOf(row), searchedRedshift(row));
 
-function solutionsOf(row) {
+// The search's best redshifts. Where it has too few, the strongest line is tried as each of the usual ones.
+function solutionsOf({ row, view }) {
   const others = [2, 3].map((rank) => ({ redshift: numberOf(`redshift_${rank}`, row), probability: numberOf(`redshift_${rank}_probability`, row) }));
-  return [{ redshift: searchedRedshift(row), probability: numberOf("redshift_probability", row) }, ...others].filter(({ redshift }) => Number.isFinite(redshift));
+  const found = [{ redshift: searchedRedshift(row), probability: numberOf("redshift_probability", row) }, ...others].filter(({ redshift }) => Number.isFinite(redshift));
+  const isNew = ({ redshift }) => !found.some((each) => areOneLine(1 + each.redshift, 1 + redshift));
+  const guesses = identifications({ view, chosen: data.lines[row][0]?.[0] }).filter(({ name }) => USUAL_LINES.includes(name));
+  return [...found, ...guesses.filter(isNew)].slice(0, found.length > 2 ? found.length : USUAL_LINES.length);
 }
 
 const isTrying = () => isOptical && scene !== null && !areSame(scene.redshift, redshiftOf(scene.row));
@@ -41,11 +46,11 @@ function setConfidence(confidence) {
   showMarks();
 }
 
-function tryNextRedshift(step) {
-  const own = redshiftOf(scene.row), choices = solutionsOf(scene.row).map(({ redshift }) => redshift);
+function tryNextRedshift() {
+  const own = redshiftOf(scene.row), choices = solutionsOf(scene).map(({ redshift }) => redshift);
   if (Number.isFinite(own) && !choices.some((redshift) => areSame(redshift, own))) choices.unshift(own);
   const at = choices.findIndex((redshift) => areSame(redshift, scene.redshift));
-  if (choices.length) changeScene({ redshift: choices.at((at + step) % choices.length) });
+  if (choices.length) changeScene({ redshift: choices[(at + 1) % choices.length] });
 }
 
 function nudgeRedshift(steps) {
@@ -66,8 +71,9 @@ function showRedshifts() {
   if (document.activeElement !== $("redshift")) $("redshift").setCustomValidity("");
   $("confidence").value = saidOf(row).confidence ?? "";
   $("trial").textContent = isTrying() ? "Only tried: a, 1, 2 or 3 keeps it." : isOwnRedshift(row) && Number.isFinite(redshift) ? "Your redshift." : "";
-  $("solutions").replaceChildren(...solutionsOf(row).map((each) => {
-    const text = `${each.redshift.toFixed(4)}${Number.isNaN(each.probability) ? "" : ` (${Math.round(100 * each.probability)}%)`}`;
+  $("solutions").replaceChildren(...solutionsOf(scene).map((each) => {
+    const note = each.name ? prettyLine(each.name) : each.probability >= 0 && `${Math.round(100 * each.probability)}%`;
+    const text = each.redshift.toFixed(4) + (note ? ` (${note})` : "");
     return element("button", { ariaPressed: areSame(each.redshift, redshift), onclick: () => changeScene({ redshift: each.redshift }) }, text);
   }));
   if (document.activeElement === $("identify")) return;
