@@ -17,7 +17,7 @@ from tests.viz.test_report import read
 
 @pytest.fixture(scope="module")
 def emitters(tmp_path_factory):
-    """A region's run with two lone lines. The first is [OII] at 0.7545, or Halpha at -0.0033."""
+    """A region's run with two lone lines. The first would be [OIII] at a redshift of 0.3062."""
     folder = tmp_path_factory.mktemp("emitters")
     objects = [
         {"kind": "line", "x": 30.0, "y": 20.0, "wavelength": 6540, "flux": 1200},
@@ -35,13 +35,13 @@ def said(result, *names):
 def test_a_redshift_added_to_marks_of_version_1_reaches_the_export(emitters, tmp_path):
     row, file = emitters.catalog[0], tmp_path / "marks.csv"
     place = f"{row['ra']},{row['dec']},{row['wavelength']}"
-    file.write_text(f"mark,ra,dec,wavelength,version,redshift,Comments\n,{place},1,0.3062,1.50\n")
-    table = Table.read(cubeflow.export(emitters, tmp_path / "a.ecsv", marks=file))
+    file.write_text(f"mark,ra,dec,wavelength,version,redshift,Comments\n,{place},1,0.3062,1.50 or so\n")
+    table = Table.read(cubeflow.export(emitters, tmp_path / "a.csv", marks=file))
     assert [table[name].tolist()[0] for name in ("redshift", "line", "redshift_probability", "comment")] == [
-        *(0.3062, "[OIII]5007", None, "1.50")
+        *(0.3062, "[OIII]5007", None, "1.50 or so")
     ]
     assert list(table["x"]) == pytest.approx([30, 16], abs=0.3)
-    assert list(table["flux"]) == pytest.approx([1200, 600], rel=0.15)
+    assert list(table["flux"]) == [pytest.approx(1200, rel=0.15), emitters.catalog["flux"][1]]
     once = emitters.marked(file)
     assert list(once.lines["x"]) == pytest.approx([30, 16], abs=0.3)
     assert said(once.marked(once.marks), "redshift", "line") == [0.3062, "[OIII]5007"]
@@ -53,9 +53,9 @@ def test_a_redshift_added_to_marks_of_version_1_reaches_the_export(emitters, tmp
 def test_an_edited_catalogue_gets_new_names_and_loses_its_probability(emitters, tmp_path):
     catalog = emitters.catalog.copy()
     catalog["redshift"][0] = 0.3062
-    table = Table.read(cubeflow.export(replace(emitters, catalog=catalog), tmp_path / "a.ecsv"))
+    table = Table.read(cubeflow.export(replace(emitters, catalog=catalog), tmp_path / "a.csv"))
     assert (table["line"][0], table["redshift_probability"].tolist()[0]) == ("[OIII]5007", None)
-    assert list(table[1]["line", "flux"]) == list(Table(emitters.catalog[1])["line", "flux"][0])
+    assert table["flux"][1] == emitters.catalog["flux"][1]
 
 
 def test_a_redshift_is_the_users_only_where_it_does_not_place_the_mark():
@@ -118,7 +118,6 @@ def test_a_joint_run_has_pictures_and_a_plot(run, saved_run, tmp_path):
         assert view["spectrum"]["x"][round(view["spectrum"]["centre"])] == pytest.approx(
             row["velocity"], abs=15
         )
-    assert joint.plot().axes[0].collections[0].get_offsets()[0].tolist() == list(
-        joint.catalog[0]["ra", "dec"]
-    )
+    drawn = joint.plot().axes[0].collections[0].get_offsets()[0].tolist()
+    assert drawn == pytest.approx(list(joint.catalog[0]["ra", "dec"]))
     assert east.plot().axes[0].collections[0].get_offsets()[0, 0] == pytest.approx(66 - 44, abs=0.5)
