@@ -17,7 +17,7 @@ from cubeflow.cli.options import PLACE, given
 )
 @click.option("--port", type=click.IntRange(0, 65535), help="To serve on.  [default: the run's own]")
 @click.option("--marks", type=PLACE, help="Marks saved from a report.  [default: DIR/marks.csv]")
-@click.option("--image", type=PLACE, help="Radio: a FITS image of the field, to show under each source.")
+@click.option("--image", type=PLACE, help="A FITS image of the field, to show with each source.")
 @click.option("--cube", metavar="CUBE", help="The cube that was searched, if it has moved.")
 @click.option("--progress/--no-progress", default=True, help="Show progress bars.  [default: on]")
 @click.option("--overwrite", is_flag=True, help="Replace what an earlier command wrote there.")

@@ -11,13 +11,12 @@ from astropy.table import Column, MaskedColumn, Table, vstack
 
 from cubeflow.core.sky_positions import column
 from cubeflow.io.storage.location import Location
-from cubeflow.io.tables.marks import as_text, cells_of, differ, read_marks
-from cubeflow.run.mark_matching import Places, match_marks, places_of, places_with_absorbers
+from cubeflow.io.tables.marks import cells_of, differ, read_marks
+from cubeflow.run.mark_matching import Places, match_marks, places_with_absorbers
 
 if TYPE_CHECKING:
     from cubeflow.run.result import Result
 
-__all__ = ["as_text", "places_of", "read_marks"]
 log = logging.getLogger("cubeflow")
 MARKS = "marks.csv"
 AnyResult = TypeVar("AnyResult", bound="Result")
@@ -75,23 +74,6 @@ def match_anew(ours: Places, marks: Table, applied: Table | None) -> tuple[np.nd
     now["spent"] = np.ones(len(now), bool)
     now["spent"][live] = np.isin(live, matched) & (marks["mark"][live] == "reject")
     return matched, now
-
-
-def apply_marks(
-    catalog: Table,
-    marks: Any,
-    only_accepted: bool = False,
-    lines: Table | None = None,
-    applied: Table | None = None,
-) -> tuple[Table, Table]:
-    """The rows that are not rejected, with a column `mark` that says "accept" or is empty; and the marks."""
-    table = read_marks(marks)
-    matched, applied = match_anew(places_of(catalog, lines), table, applied)
-    said = _said_of(table, matched)
-    _announce(Location(marks) if isinstance(marks, str | os.PathLike) else "marks", table, said)
-    return _annotated(catalog, said)[
-        said["mark"] == "accept" if only_accepted else said["mark"] != "reject"
-    ], applied
 
 
 def marked(result: AnyResult, marks: Any, only_accepted: bool = False) -> AnyResult:

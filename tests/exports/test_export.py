@@ -267,7 +267,9 @@ def test_ids_and_names_choose_rows_in_the_catalogues_order(tmp_path):
 
 @pytest.mark.parametrize(("name", "format"), [("lines.txt", "sdc2"), ("lines_cat.xml", None)])
 def test_a_radio_format_refuses_an_optical_run_and_names_those_that_suit(tmp_path, name, format):
-    expected = f"{format or 'sofia'} format is for radio runs.* use one of votable, fits, csv, ds9, mpdaf$"
+    expected = (
+        f"{format or 'sofia'} format is for radio runs.* use one of votable, fits, csv, ds9, mpdaf, marz$"
+    )
     with pytest.raises(CubeflowError, match=expected):
         cubeflow.export(STORED / "run-1-optical", tmp_path / name, format=format)
     assert not list(tmp_path.iterdir())

@@ -12,11 +12,11 @@ from astropy.io import fits
 from astropy.table import Table
 
 import cubeflow
+from cubeflow.io.tables.marks import read_marks
 from cubeflow.optical.measure.listing import listed_objects
 from cubeflow.radio.measure.listing import listed_sources
 from cubeflow.run.accepted import AcceptedMarks
 from cubeflow.run.mark_matching import places_of
-from cubeflow.run.marks import read_marks
 from tests.exports.test_export import write_marks
 from tests.runs import run, saved_run, search  # noqa: F401
 from tests.viz.test_report import read

@@ -4,11 +4,18 @@
 
 import json
 import socket
+from dataclasses import replace
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
+from hypothesis import example, given
+from hypothesis import strategies as st
+
 import cubeflow
-from cubeflow.io.tables.marks import read_marks
+from cubeflow.io.storage.location import Location
+from cubeflow.io.tables.marks import one_line, read_marks
+from cubeflow.run.folder.run_tables import open_tables
+from cubeflow.viz.report.saved_marks import SavedMarks
 from tests.runs import run, saved_run  # noqa: F401
 from tests.viz.test_report import Page, unpack
 
@@ -59,6 +66,16 @@ def test_marks_go_into_the_file_beside_those_of_an_editor_and_another_server(run
     expected = [("accept", ""), ("accept", "none"), ("", '"007", -1'), ("reject", "")]
     assert list(marks.iterrows("mark", "comment")) == expected
     assert [copy.read_text() for copy in run.glob("marks.csv.before-*")] == [original]
+
+
+@given(st.lists(st.text(st.sampled_from([*' ,;|\t\n"“#=-@\\<é1.']), max_size=8), min_size=1, max_size=3))
+@example(["total"])
+@example(["1,5", "007", "n/a"])
+def test_any_comment_is_read_as_it_was_saved(saved_run, tmp_path_factory, comments):
+    result = replace(open_tables(saved_run / "run"), folder=Location(tmp_path_factory.mktemp("marks")))
+    (saved := SavedMarks(result)).change((row, "comment", text) for row, text in enumerate(comments))
+    expected = {row: {"comment": one_line(text)} for row, text in enumerate(comments) if text.strip()}
+    assert SavedMarks(result).said == saved.said == expected
 
 
 def test_the_command_refuses_what_it_cannot_serve(cli, run):

@@ -163,7 +163,7 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
     ]:
         log.warning("%d rows begin with # and are passed over as remarks, from line %d", len(left), left[0])
     rows = [row for row in rows if not row[1][0].startswith("#") and "".join(row[1]).strip("-=+|:` ")]
-    while rows and _TOTALS.fullmatch(next(filter(None, rows[-1][1]))):
+    while rows and _is_total(rows[-1][1], names):
         rows.pop()
     for number, cells in rows:
         if any(cells[len(names) :]) or (len(cells) < len(names) and (spaced or len(cells) == 1)):
@@ -187,6 +187,12 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
             table[name] = label_column(cells) if label else value_column(name, cells, point)
             table[name].unit = _unit(unit)
     return table
+
+
+def _is_total(cells: list[str], names: list[str]) -> bool:
+    """Whether a row is a spreadsheet's sum. A comment may say anything."""
+    filled = (cell for cell, name in zip(cells, names, strict=False) if cell and known_as(name) != "comment")
+    return bool(_TOTALS.fullmatch(next(filled, "")))
 
 
 def _are_units(cells: list[str]) -> bool:

@@ -13,12 +13,13 @@ from tornado.web import Application, HTTPError, RequestHandler
 from cubeflow.core.errors import CubeflowError
 from cubeflow.io.tables.marks import LEAST_REDSHIFT, MOST_REDSHIFT
 from cubeflow.viz.report.packing import CARD, FULL
-from cubeflow.viz.report.page import MOST_COMMENT, Page
+from cubeflow.viz.report.page import Page
 from cubeflow.viz.report.saved_marks import SavedMarks
 from cubeflow.viz.report.views import Views
 
 log = logging.getLogger("cubeflow")
 Redshift = Annotated[float, Field(gt=LEAST_REDSHIFT, lt=MOST_REDSHIFT)]
+_MOST_LETTERS = 60_000  # of a comment, which the reader of CSV must take with its quotes doubled
 _MOST_VIEWS = 50  # at a time
 
 
@@ -26,7 +27,7 @@ class _Said(BaseModel, extra="forbid"):
     mark: Literal["accept", "reject"] | None = None
     redshift: Redshift | None = None
     confidence: Literal[0, 1, 2, 3] | None = None
-    comment: Annotated[str, Field(max_length=MOST_COMMENT)] | None = None
+    comment: Annotated[str, Field(max_length=_MOST_LETTERS)] | None = None
 
 
 class _Edit(BaseModel):

@@ -8,6 +8,7 @@ from astropy.table import Row, Table
 from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.quantities import wavelength_text
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
+from cubeflow.io.sky_image import SkyImage
 from cubeflow.optical.products.source_images import OpticalProducts
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.run.result import Result
@@ -54,7 +55,8 @@ def expected_lines() -> list[dict[str, Any]]:
 class OpticalViews:
     """Those of the sources in one cube: see `CubeViews`."""
 
-    def __init__(self, result: Result, image: Any) -> None:
+    def __init__(self, result: Result, image: SkyImage | None) -> None:
+        self.image = image
         self.maker, self.noise, self.geometry = result.product_maker(), result.noise, result.geometry
         self.axis, self.shown = SpectralAxis.of(self.geometry), optical_pictures.shown_axis(self.geometry)
         self.vacuum = self.geometry.vacuum_wavelength(np.arange(len(self.axis.values)))
@@ -88,6 +90,9 @@ class OpticalViews:
             picture(wavelength_text(line["wavelength"]), band[0], unit.removesuffix("/Å"))
             for line, band in bands
         ]
+        maps.insert(len(maps[:1]), picture("White light", products.white[0], unit))
+        if self.image is not None and detail.image_side:
+            maps.insert(2, sky.image_map(self.image, self.geometry, products.box, detail.image_side))
         seeing = float(noise.moffat(noise.shape[0] // 2)[0]) * noise.sampling.pixel
         return pack(
             {
@@ -96,7 +101,7 @@ class OpticalViews:
                 "sign": 1,
                 "bin": 1,
                 "outline": shrink(optical_pictures.around(products, row, noise), (factor, factor)) >= 0.5,
-                "maps": [*maps[:1], picture("White light", products.white[0], unit), *maps[1:]],
+                "maps": maps,
                 "spectrum": self._spectrum(products, row, detail) | {"unit": unit},
             }
         )

@@ -25,7 +25,6 @@ from cubeflow.viz.report.views import Views
 
 log = logging.getLogger("cubeflow")
 REPORT = "report.html"
-MOST_COMMENT = 2000  # letters
 _BUNDLED = Path(__file__).parents[1] / "templates/uplot"
 
 
@@ -51,7 +50,7 @@ def write_report(
     cube : path or cube, optional
         As for `open_run`.
     image : path, optional
-        A FITS image of the field, to show under the contours of each radio source.
+        A FITS image of the field, to show beside each source's own.
     overwrite : bool
         Replace `output` if it exists.
     progress : bool
@@ -99,7 +98,6 @@ class Page:
             "facts": overview.facts(result),
             "warning": views.warning,
             "version": __version__,
-            "most_comment": MOST_COMMENT,
             "data": htmlsafe_json_dumps(data, **TEMPLATES.policies["json.dumps_kwargs"]),
             "uplot": {file.name: Markup(file.read_text("utf-8")) for file in _BUNDLED.iterdir()},
         }

@@ -17,7 +17,7 @@ from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.result import Result
 from cubeflow.viz import overview, radio_pictures
-from cubeflow.viz.overlay import contour_levels, finer_grid, stretched
+from cubeflow.viz.overlay import contour_levels
 from cubeflow.viz.report import sky
 from cubeflow.viz.report.channel_maps import channel_maps
 from cubeflow.viz.report.packing import Detail, Rounded, axis_of, bins_for, pack, short
@@ -55,7 +55,7 @@ class RadioViews:
             units=(self._shown_unit(maker.calibration.headers.unit), self._shown_unit(density_unit)),
             axes=(SpectralAxis.for_plots(geometry), SpectralAxis.for_plots(geometry, own=True)),
             detail=detail,
-            image=self.image if detail.image_side and geometry.wcs.has_celestial else None,
+            image=self.image,
             is_absorption=is_absorption,
             frames=sky.frames_of(geometry, table),
             snr=np.nan_to_num(column(table, "snr")),
@@ -144,8 +144,11 @@ class _Viewer:
         unit = unit_label(calibration.map_units["moment0"])
         image = Rounded.noisy(shrink(summed, (factor, factor)), self.detail)
         maps = [{"kind": "sum", "title": "Moment 0", "unit": unit, "image": image}]
-        if self.image is not None and (optical := self._optical(self.image, products, factor)):
-            maps.append(optical)
+        if self.image is not None and self.detail.image_side:
+            picture = sky.image_map(
+                self.image, calibration.headers.geometry, place.box, self.detail.image_side
+            )
+            maps.append(picture | self._contours(products, factor))
         if self.is_absorption:
             return maps
         velocity, dispersion = radio_pictures.velocity_maps(calibration, products, axis := self.axes[0])
@@ -157,22 +160,10 @@ class _Viewer:
             maps.append({"kind": kind, "title": title, "unit": unit_label(axis.unit), "image": values})
         return maps
 
-    def _optical(self, image: SkyImage, products: Products, factor: int) -> dict[str, Any] | None:
-        """The user's image with the contours of moment 0; None if it does not reach the source."""
-        box, side = products.place.box, self.detail.image_side
-        wcs = self.calibration.headers.geometry.wcs.celestial.slice(box.slices[1:])
-        *grid, finer = finer_grid(wcs, box.shape[1:], image.pixel_arcsec, side)
-        if (pixels := image.on(*grid)) is None:
-            return None
-        maps, coarser = self.calibration.maps(products), bins_for(max(pixels.shape), side)
-        return {
-            "kind": "optical",
-            "title": "Your image",
-            "image": Rounded(stretched(shrink(pixels, (coarser, coarser))), 1 / 64),
-            "scale": coarser / finer,
-            "contours": shrink(np.nan_to_num(maps["moment0"]), (factor, factor)),
-            "levels": short(*contour_levels(maps["moment0"], maps["moment0_err"])),
-        }
+    def _contours(self, products: Products, factor: int) -> dict[str, Any]:
+        maps = self.calibration.maps(products)
+        levels = short(*contour_levels(maps["moment0"], maps["moment0_err"]))
+        return {"contours": shrink(np.nan_to_num(maps["moment0"]), (factor, factor)), "levels": levels}
 
     def _slices(self, products: Products) -> list[dict[str, Any]]:
         """Along the major axis; and in a detailed view, along the minor."""

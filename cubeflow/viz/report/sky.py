@@ -8,7 +8,10 @@ from astropy.table import Table
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.sky_positions import column
-from cubeflow.viz.report.packing import short
+from cubeflow.io.sky_image import SkyImage
+from cubeflow.radio.products.moment_maps import shrink
+from cubeflow.viz.overlay import finer_grid, stretched
+from cubeflow.viz.report.packing import Rounded, bins_for, short
 
 
 def frames_of(geometry: Geometry, table: Table) -> list[dict[str, Any]]:
@@ -30,6 +33,17 @@ def within(frame: dict[str, Any], box: Box) -> dict[str, Any]:
     """A row's frame for maps that cover `box`."""
     centre = short(*np.subtract(frame["centre"], box.start[:0:-1]))
     return frame | {"centre": centre, "width": box.shape[2], "height": box.shape[1]}
+
+
+def image_map(image: SkyImage, geometry: Geometry, box: Box, side: int) -> dict[str, Any]:
+    """The user's image over the sky that `box` covers, with at most `side` pixels along it."""
+    wcs = geometry.wcs.celestial.slice(box.slices[1:])
+    *grid, finer = finer_grid(wcs, box.shape[1:], image.pixel_arcsec, side)
+    if (pixels := image.on(*grid)) is None:
+        return {"kind": "optical", "title": "Beyond your image", "image": np.full((1, 1), np.nan)}
+    coarser = bins_for(max(pixels.shape), side)
+    values = Rounded(stretched(shrink(pixels, (coarser, coarser))), 1 / 64)
+    return {"kind": "optical", "title": "Your image", "image": values, "scale": coarser / finer}
 
 
 def edge_ticks(geometry: Geometry) -> list[list[tuple[float, str]]]:

@@ -52,6 +52,8 @@ class Views:
 
     def __init__(self, result: Result, image: Any = None) -> None:
         image = None if image is None else SkyImage.open(image)
+        if image is not None and result.cube is not None and not result.geometry.wcs.has_celestial:
+            raise CubeflowError("an image needs a cube with sky coordinates")
         self.cubes: list[tuple[Result, CubeViews]] = []
         self.warning = ""
         try:

@@ -91,6 +91,7 @@ function onKey(event) {
   if ($("help").open || event.isComposing) return;
   if (target.matches("input:not([type=range])")) {
     if (key !== "enter" && key !== "escape") return;
+    if (key === "escape" && target.id === "redshift") target.value = target.defaultValue;
     target.blur(); // so that the next key acts on a source
     if (key === "enter" && !scene && target.id !== "page") go(position);
     return;

@@ -67,8 +67,8 @@ function identifications({ view, chosen }) {
 
 function showRedshifts() {
   const { row, redshift, chosen } = scene;
-  if (document.activeElement !== $("redshift")) $("redshift").value = Number.isNaN(redshift) ? "" : redshift.toFixed(5);
-  if (document.activeElement !== $("redshift")) $("redshift").setCustomValidity("");
+  const text = ($("redshift").defaultValue = Number.isNaN(redshift) ? "" : redshift.toFixed(5));
+  if (document.activeElement !== $("redshift")) Object.assign($("redshift"), { value: text }).setCustomValidity("");
   $("confidence").value = saidOf(row).confidence ?? "";
   $("trial").textContent = isTrying() ? "Only tried: a, 1, 2 or 3 keeps it." : isOwnRedshift(row) && Number.isFinite(redshift) ? "Your redshift." : "";
   $("solutions").replaceChildren(...solutionsOf(scene).map((each) => {
@@ -90,6 +90,7 @@ function startRedshifts() {
   };
   $("redshift").onchange = ({ target }) => {
     const redshift = typedNumber(target);
+    if (target.value === target.defaultValue && !isTrying()) return;
     if (Number.isFinite(redshift) && !isPossible(redshift)) target.setCustomValidity(`A redshift lies between ${data.format.redshifts.join(" and ")}`);
     if (target.reportValidity()) setRedshift(redshift);
   };
