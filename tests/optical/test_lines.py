@@ -174,9 +174,7 @@ def test_a_galaxy_gets_its_redshift_and_its_faint_lines(vacuum):
     assert source["redshift"] == pytest.approx(0.62, abs=2e-4)  # air for vacuum would be 4.5e-4
     assert source["redshift"] == pytest.approx(0.62, abs=3 * source["redshift_err"])
     assert source["continuum"]
-    # The stars absorb more than Hδ emits, and the truth's S/N knows nothing of the error of that correction.
-    least = np.where(truth["name"] == "Hdelta", 10, 6)
-    assert set(truth["name"][truth["snr"] > least]) <= set(result.lines["name"]) <= set(truth["name"])
+    assert set(truth["name"][truth["snr"] > 6]) <= set(result.lines["name"]) <= set(truth["name"])
 
 
 def test_a_line_too_faint_alone_is_found_by_its_redshift():

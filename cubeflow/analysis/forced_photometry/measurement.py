@@ -162,7 +162,8 @@ def measure(
         Measurement.prepare(output, overwrite)
     geometry = Geometry.of(cube)
     kind, elsewhere = PHOTOMETRY[geometry.domain], f"does not apply to {_CUBES[geometry.domain]}"
-    _refuse({name: {**for_lines, **options}.get(name) for name in kind.foreign_options}, elsewhere)
+    given = {**for_lines, **options, "line": line if mask is None else None}
+    _refuse({name: given.get(name) for name in kind.foreign_options}, elsewhere)
     _refuse({} if geometry.is_optical else for_objects, elsewhere)
     positions = positions / CATALOG if _is_run(positions) else positions
     table, objects = None if positions is None else as_table(positions), None

@@ -14,7 +14,7 @@ from cubeflow.optical.redshift.evidence import MEASURABLE
 from cubeflow.optical.redshift.identify import NAMED, Identity, weigh_ratios
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, line_profile
 from cubeflow.optical.redshift.prior import Prior
-from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
+from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS, TIED
 from cubeflow.optical.redshift.templates import SMOOTH_KMS, smooth
 
 _HYDROGEN = ("Hdelta", "Hgamma", "Hbeta", "Halpha", "HeI5876", "HeI10830", "Pabeta", "Paalpha", "Brgamma")
@@ -117,13 +117,35 @@ def own_lines(
     if not leading[leader] > (MEASURABLE + 0.5 if is_named else _SURE_SNR):
         return nothing._replace(expected=expected if is_named else {})
     fit = Fit(planes[leader], widths[leader], tuple(forms[leader]) if is_named else PLAIN, fluxes[leader])
-    strongest, snr[leader], shares = float(snr[leader]), np.nan, np.array(list(prior.kinds.values()))
-    shares *= prior.ratios[:, leader] > 0
-    by_ratios = weigh_ratios(prior, prior.names[leader], fit.flux, strongest, snr, errors, shares)[1]
-    measurable = np.maximum(by_ratios, special.expit(2 * (np.nan_to_num(snr) - _SURE_SNR)))
+    measurable, strongest, snr[leader] = (
+        _measurable(prior, leader, fluxes, errors),
+        float(snr[leader]),
+        np.nan,
+    )
     name, arrays = prior.names[leader] * int(is_named), (widths, planes, fluxes, snr, measurable)
     identity = Identity(0, name, best.probability, np.inf, fit, fit, {}, *arrays)
     return OwnLines(identity, strongest, level, starlight, model, expected)
+
+
+def _measurable(prior: Prior, leader: int, fluxes: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The probability that each line's true S/N is `MEASURABLE`, by its usual ratio to a sure one.
+
+    That is the leader, or the strongest of the lines that atomic physics ties it to, as Hβ is for Hδ.
+    """
+    snr, kinds = fluxes / errors, np.array(list(prior.kinds.values()))
+
+    def given(sure: int) -> np.ndarray:
+        others, shares = (
+            np.where(np.arange(len(snr)) == sure, np.nan, snr),
+            kinds * (prior.ratios[:, sure] > 0),
+        )
+        return weigh_ratios(prior, prior.names[sure], fluxes[sure], snr[sure], others, errors, shares)[1]
+
+    found = given(leader)
+    for is_tied in (prior.among(names) for names, _ in TIED):
+        if snr[sure := int(np.argmax(np.nan_to_num(snr) * is_tied))] > _SURE_SNR and is_tied[sure]:
+            found[is_tied] = given(sure)[is_tied]
+    return np.maximum(found, special.expit(2 * (np.nan_to_num(snr) - _SURE_SNR)))
 
 
 def solve_fluxes(

@@ -141,7 +141,8 @@ LEADERS = (
 )
 USUAL_LEADERS = ("Lyalpha", "CIII]1908", "[OII]3727", "Hbeta", "[OIII]5007", "Halpha")
 LYALPHA_SHIFT_KMS = 250  # resonant scattering moves its peak this far to the red of the galaxy
-_TIED = (
+# Lines whose ratios atomic physics fixes, with the scatter in dex that dust and density leave.
+TIED = (
     (("[OIII]4959", "[OIII]5007"), 0.07),
     (("[NII]6548", "[NII]6583"), 0.07),
     (("[SII]6716", "[SII]6731"), 0.1),
@@ -154,7 +155,7 @@ _TIED = (
 def scatter_dex(leader: str) -> np.ndarray:
     """How much each line's ratio to this one varies within a kind."""
     scatter = np.full(len(NAMES), 0.35 if leader == "Lyalpha" else 0.25)
-    for group, dex in _TIED:
+    for group, dex in TIED:
         if leader in group:
             scatter[[NAMES.index(name) for name in group]] = dex
     return scatter
