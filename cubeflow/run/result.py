@@ -18,6 +18,7 @@ from cubeflow.io.storage.archive import Archive
 from cubeflow.io.storage.location import Location
 from cubeflow.optical.products.detection import OpticalDetection
 from cubeflow.optical.products.source_images import OpticalProductMaker
+from cubeflow.optical.resolved.masks import LineMasks
 from cubeflow.optical.selfi.saved_fit import SelfiFit
 from cubeflow.radio.products.detection import Detection
 from cubeflow.radio.products.maker import RadioProductMaker
@@ -64,7 +65,7 @@ class Result(Displayed):
         Of a radio cube: one row for each absorption line.
     parts : astropy.table.Table or None
         Of an optical cube: the knots of its resolved sources, each with its `source`.
-    line_masks : Masks or None
+    line_masks : LineMasks or None
         Of an optical cube: a mask for each line of its resolved sources.
     folder, record
         Of a saved run: where it is, and its `run.json`.
@@ -99,7 +100,7 @@ class Result(Displayed):
     selfi: SelfiFit | None = None
     absorption: Table | None = None
     parts: Table | None = None
-    line_masks: Masks | None = None
+    line_masks: LineMasks | None = None
     start: tuple[int, ...] = (0, 0, 0)
     selection: Selection | None = None
     origin: Origin | None = None

@@ -13,7 +13,7 @@ from cubeflow.core.errors import CubeflowError
 _SIGNATURE = re.compile(r'[\s"]*#[\s",;]*%ECSV')
 _PREAMBLE = 20  # lines
 _ROWS_AT_ONCE = 4096
-_BARE = re.compile(r'[^\s"#][^\s"]*')  # text that needs no quotes
+_BARE = re.compile(r'[^\s"]+')  # text that needs no quotes
 
 
 def ecsv_bytes(table: Table) -> bytes:
@@ -25,6 +25,7 @@ def ecsv_bytes(table: Table) -> bytes:
     parts = [text.getvalue().encode()]
     for first in range(0, len(table) * is_plain, _ROWS_AT_ONCE):
         columns = [_cells(each[first : first + _ROWS_AT_ONCE]) for each in table.itercols()]
+        columns[0] = [b'"%s"' % cell if cell.startswith(b"#") else cell for cell in columns[0]]  # no remark
         parts.append(b"\n".join(map(b" ".join, zip(*columns, strict=True))) + b"\n")
     return b"".join(parts)
 

@@ -24,6 +24,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.dataset import is_served
 from cubeflow.io.zarr.store import read_mark
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
+from cubeflow.optical.resolved.masks import LineMasks
 from cubeflow.optical.selfi.saved_fit import SelfiFit
 from cubeflow.radio.background.model import Continuum, Spots, Waves
 from cubeflow.radio.noise.model import Noise
@@ -39,7 +40,7 @@ from cubeflow.run.settings import READING
 
 log = logging.getLogger("cubeflow")
 # Saved runs name these classes and their fields, so renaming one takes a migration.
-_ARCHIVED = (Masks, Noise, Continuum, Spots, Waves, OpticalNoise, Sampling, Sky, Seeing, Selection)
+_ARCHIVED = (Masks, Noise, Continuum, Spots, Waves, OpticalNoise, Sampling, Sky, Seeing, Selection, LineMasks)
 _COMPANIONS = ("weights", "noise_cube", "gain", "primary_beam")
 
 

@@ -73,7 +73,7 @@ class Pieces:
         )
         names = np.array(list(self.boxes))
         inside = [
-            ~((last < np.subtract(a, 0.5)) | (first >= np.subtract(b, 0.5))).any(1)
+            ~((last < np.subtract(a, 0.5)) | (first > np.subtract(b, 0.5))).any(1)
             for a, b in self.boxes.values()
         ]
         return Column([" ".join(names[row]) for row in np.transpose(inside)], dtype=str)

@@ -8,7 +8,6 @@ import numpy as np
 from astropy.table import Table
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.core.masks import Masks
 from cubeflow.core.sky_positions import need_columns
 from cubeflow.run.result import Result
 
@@ -33,11 +32,7 @@ def _share(rows: Result, name: str, run: Result) -> Result:
         by_own = ids[np.argsort(own)].astype("int32")
         changes["masks"] = replace(masks, peaks=Table({"id": by_own})).numbered(by_own)
     if run.line_masks is not None:
-        changes["line_masks"] = _with_sources(run.line_masks, dict(zip(own, ids, strict=True)))
+        joint_ids = dict(zip(own.tolist(), ids.tolist(), strict=True))  # a source that was left out gets 0
+        sources = np.array([joint_ids.get(each, 0) for each in run.line_masks.source.tolist()], int)
+        changes["line_masks"] = replace(run.line_masks, source=sources)
     return replace(run, marks=None, **changes).starting_at((0, 0, 0))
-
-
-def _with_sources(masks: Masks, ids: dict[int, int]) -> Masks:
-    masks = masks.select(np.isin(masks.peaks["source"], list(ids)))
-    masks.peaks["source"][:] = [ids[source] for source in masks.peaks["source"]]
-    return masks
