@@ -87,6 +87,7 @@ def match(run: str, entries: str, output: str | None, update: bool, overwrite: b
 @click.option("-o", "--output", type=PLACE, help="The folder to write.  [default: DIR/overlays]")
 @click.option("--levels", metavar="A,B,...", help="In the unit of moment 0.  [default: 3σ, doubling]")
 @click.option("--format", type=click.Choice(["png", "pdf", "svg"]), help="[default: png]")
+@click.option("--field", is_flag=True, help="Draw all the sources in one figure.")
 @choosing
 def overlay(run: str, image: str, **options: Any) -> None:
     """Draw the contours of each source of the radio run in DIR on IMAGE, a FITS file."""

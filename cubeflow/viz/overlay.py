@@ -61,13 +61,13 @@ def contour_levels(moment0: np.ndarray, error: np.ndarray) -> np.ndarray:
     return lowest * 2.0 ** np.arange(int(np.log2(peak / lowest)) + 1)
 
 
-def plot_overlay(source: Detection, image: Any, path: Any = None, *, levels: Any = None) -> Plot:
+def plot_overlay(source: Detection | Result, image: Any, path: Any = None, *, levels: Any = None) -> Plot:
     """Draw a radio source's moment 0 as contours on an image, with the beam and any counterpart.
 
     Parameters
     ----------
-    source : Detection
-        From `Result.source`.
+    source : Detection or Result
+        From `Result.source`; or the result of one cube, for all its sources in one figure.
     image : path, URL, image HDU or (array, WCS)
         In any frame, projection and pixel size. Several bands are averaged.
     path : path, optional
@@ -80,7 +80,7 @@ def plot_overlay(source: Detection, image: Any, path: Any = None, *, levels: Any
     Plot
     """
     if (figure := _overlay(source, SkyImage.open(image), _checked(levels))) is None:
-        raise CubeflowError(f"source {source.row['id']} lies outside the image")
+        raise CubeflowError("the image does not reach the source")
     return figure.saved(path)
 
 
@@ -91,6 +91,7 @@ def write_overlays(
     *,
     levels: Any = None,
     format: str = "png",
+    field: bool = False,
     ids: Sequence[int | str] | None = None,
     marks: Any = None,
     only_accepted: bool = False,
@@ -108,6 +109,8 @@ def write_overlays(
     output : path, optional
         A folder; by default `overlays` in the run's.
     format : {"png", "pdf", "svg"}
+    field : bool
+        Draw all the sources of a cube in one figure, `field.png`, in place of a figure for each.
     ids, marks, only_accepted, cube, overwrite, progress
         As for `write_products`.
 
@@ -122,29 +125,35 @@ def write_overlays(
     if result.domain != "radio":
         raise CubeflowError("overlays are for radio runs")
     sky, levels, place = SkyImage.open(image), _checked(levels), destination(result, output, "overlays")
-    outside = 0
-    with whole_folder(result, place, rf"source-\d+\.{format}", overwrite) as scratch:
-        hidden = None if progress else True  # None hides it unless there is a terminal
-        for source in tqdm(_sources(result), "overlays", len(result.catalog), False, disable=hidden, delay=1):
+    pattern, hidden = "field(-[^/]*)?" if field else r"source-\d+", None if progress else True
+    count, outside = len(result.by_cube) if field else len(result.catalog), 0
+    with whole_folder(result, place, rf"{pattern}\.{format}", overwrite) as scratch:
+        for name, source in tqdm(_subjects(result, field), "overlays", count, False, disable=hidden, delay=1):
             if (figure := _overlay(source, sky, levels)) is None:
                 outside += 1
             else:
-                figure.saved(scratch / f"source-{source.row['id']:05d}.{format}")
-        if outside and outside == len(result.catalog):
+                figure.saved(scratch / f"{name}.{format}")
+        if outside and outside == count:
             raise CubeflowError("no source lies on the image").about(image)
     if outside:
-        log.info("%d of the %d sources lie outside the image", outside, len(result.catalog))
+        log.info("%d of the %d %s lie outside the image", outside, count, "fields" if field else "sources")
     return written(place)
 
 
-def _sources(result: Result) -> Iterator[Detection]:
+def _subjects(result: Result, field: bool) -> Iterator[tuple[str, Detection | Result]]:
+    """What to draw, each with the name of its file."""
     for member in result.by_cube:
+        if field:
+            is_joint = "cube_id" in member.catalog.colnames
+            yield (f"field-{member.catalog['cube'][0]}" if is_joint else "field"), member
+            continue
         maker = member.product_maker(subtract=True)
         for row in member.catalog:
-            yield Detection(row, maker, maker.cut(member.catalog[[row.index]]))
+            yield f"source-{row['id']:05d}", Detection(row, maker, maker.cut(member.catalog[[row.index]]))
 
 
 def _checked(levels: Any) -> np.ndarray | None:
+    """The user's contour levels, rising."""
     if levels is None:
         return None
     try:
@@ -156,17 +165,27 @@ def _checked(levels: Any) -> np.ndarray | None:
     return numbers
 
 
-def _overlay(source: Detection, sky: SkyImage, levels: np.ndarray | None) -> Plot | None:
+def _overlay(source: Detection | Result, sky: SkyImage, levels: np.ndarray | None) -> Plot | None:
     """None if the image does not reach the source."""
-    if not isinstance(source, Detection) or not source.wcs.has_celestial:
-        raise CubeflowError("an overlay needs a source of a radio cube with sky coordinates")
-    maps, geometry = source.moments, Geometry.of(source.cubelet)
-    moment0 = maps["moment0"].values
-    if (image := sky.on(*finer_grid(source.wcs, moment0.shape, sky.pixel_arcsec)[:2])) is None:
+    if isinstance(source, Detection):
+        maps, geometry, rows = (
+            source.moments,
+            Geometry.of(source.cubelet),
+            source.row.table[[source.row.index]],
+        )
+        title = f"{source.row['id']}: {source.row['name']}"
+    elif isinstance(source, Result) and source.domain == "radio":
+        maps, geometry, rows, title = source.moments(subtract=True), source.geometry, source.catalog, ""
+    else:
+        raise CubeflowError("overlays are for radio runs")
+    if not geometry.wcs.has_celestial:
+        raise CubeflowError("an overlay needs a cube with sky coordinates")
+    moment0, wcs = maps["moment0"].values, geometry.wcs.celestial
+    if (image := sky.on(*finer_grid(wcs, moment0.shape, sky.pixel_arcsec)[:2])) is None:
         return None
-    figure = Plot((6.4, 6.4), layout="constrained")
-    panel = sky_panel(figure, 111, source.wcs, "")
-    panel.set_title(f"{source.row['id']}: {source.row['name']}", parse_math=False)
+    figure = Plot((6.4, 1.2 + 5.5 * min(moment0.shape[0] / moment0.shape[1], 1.5)), layout="constrained")
+    panel = sky_panel(figure, 111, wcs, "")
+    panel.set_title(title, parse_math=False)
     extent = (-0.5, moment0.shape[1] - 0.5, -0.5, moment0.shape[0] - 0.5)
     panel.imshow(stretched(image), origin="lower", extent=extent, cmap="gray_r", vmin=0, vmax=1)
     if len(levels := contour_levels(moment0, maps["moment0_err"].values) if levels is None else levels):
@@ -178,14 +197,14 @@ def _overlay(source: Detection, sky: SkyImage, levels: np.ndarray | None) -> Plo
         (minor, major), angle = FWHM * np.sqrt(variances), np.degrees(np.arctan2(*directions[:, 1]))
         beam = Ellipse((0.7 * major,) * 2, major, minor, angle=angle, color=_CONTOUR, fill=False, hatch="///")
         panel.add_patch(beam)
-    _mark_counterpart(panel, source.row.table[[source.row.index]], geometry)
+    _mark_counterparts(panel, rows, geometry)
     return figure
 
 
-def _mark_counterpart(panel: Any, row: Table, geometry: Geometry) -> None:
+def _mark_counterparts(panel: Any, rows: Table, geometry: Geometry) -> None:
     from astropy.coordinates import SkyCoord  # slow to import
 
-    ra, dec = (column(row, f"counterpart_{name}") for name in ("ra", "dec"))
-    if np.isfinite(ra + dec).all():
+    ra, dec = (column(rows, f"counterpart_{name}") for name in ("ra", "dec"))
+    if np.isfinite(ra + dec).any():
         x, y = sky_to_pixels(geometry, SkyCoord(ra, dec, unit="deg"))
         panel.plot(x, y, "+", color=_COUNTERPART, markersize=12, scalex=False, scaley=False)
