@@ -10,6 +10,13 @@ NEAR_LAGS = 12
 _FAR_LAGS = (14, 18, 22, 26, 30)
 
 
+def convolved(image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """With a kernel of odd sides. `scipy.signal` does the same, but takes 0.4 s to import."""
+    shape = [fft.next_fast_len(n, real=True) for n in np.add(image.shape, kernel.shape) - 1]
+    whole = fft.irfft2(fft.rfft2(image, shape) * fft.rfft2(kernel, shape), shape)
+    return whole[len(kernel) // 2 :, kernel.shape[1] // 2 :][: len(image), : image.shape[1]]
+
+
 def source_free(block: np.ndarray, beam: float) -> np.ndarray:
     """Where a normalised block is good and shows no emission or absorption on any of three scales."""
     free = abs(block) < 7

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +33,7 @@ from cubeflow.io.fits.axis_table import add_axis_table
 from cubeflow.io.fits.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
-from cubeflow.io.storage.ranges import fetch, mapped
+from cubeflow.io.storage.ranges import fetch, mapped, strides_of
 from cubeflow.io.zarr.store import out_of_sight
 
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -186,6 +187,8 @@ class FitsReader(BlockReader):
         if self.packing:
             with _unpacking:
                 path = Location(unpacked(path, self.packing, self.version, self.end).name)
+        if path.is_local and self.is_plain:
+            return self._read_plain(path, box, block)
         order = np.argsort(self.axes)  # slowest axis of the file first
         row_bytes, slab = self.shape[order[2]] * self.file_dtype.itemsize, list(self.shape)
         if not self.tiled:
@@ -197,6 +200,23 @@ class FitsReader(BlockReader):
             for axis, cut in zip(self.axes, part.slices, strict=True):
                 index[axis] = cut
             self._decode(self._raw(path, tuple(index)), block[part.within(box)].transpose(order))
+        return block
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the voxels are unscaled float32 in one piece, in the order (z, y, x)."""
+        is_unscaled = (self.scale, self.zero) == (1, 0) and math.isnan(self.blank)
+        is_whole = not self.tiled and math.prod(self.file_shape[self.axes[0] :]) == math.prod(self.shape)
+        return self.file_dtype == ">f4" and is_unscaled and is_whole and self.axes == sorted(self.axes)
+
+    def _read_plain(self, path: Location, box: Box, block: np.ndarray) -> np.ndarray:
+        from cubeflow.io.storage.float_file import read_box  # numba is slow to import, and headers need none
+
+        strides = strides_of(self.file_shape, self.file_dtype.itemsize)
+        offset = self.offset + sum(at * stride for at, stride in zip(self.plane, strides, strict=True))
+        with Path(path.url).open("rb", buffering=0) as file:
+            if not read_box(file.fileno(), offset, self.shape, box.start, box.shape, block, (0, 0, 0), True):
+                raise EOFError("it is truncated")
         return block
 
     def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:

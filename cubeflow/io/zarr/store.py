@@ -113,7 +113,7 @@ class StoreReader(BlockReader):
 
     def _copy(self, parts: list[Part], block: np.ndarray) -> None:
         """A process checks all of a chunk when it first reads a part of it."""
-        from cubeflow.io.zarr.chunk_file import read_box  # numba is slow to import, and headers need none
+        from cubeflow.io.storage.float_file import read_box  # numba is slow to import, and headers need none
 
         for part in parts:
             file = os.open(name := f"{self.path.url}/{self.file(part.index)}", os.O_RDONLY)
@@ -123,7 +123,9 @@ class StoreReader(BlockReader):
                     self.has_crc and not is_intact_file(name, status.st_ino, status.st_ctime_ns)
                 ):
                     raise EOFError
-                if not read_box(file, self.chunk, part.cell_start, part.shape, block, part.box_start):
+                if not read_box(
+                    file, 0, self.chunk, part.cell_start, part.shape, block, part.box_start, False
+                ):
                     raise OSError(errno.EIO, os.strerror(errno.EIO))
             finally:
                 os.close(file)

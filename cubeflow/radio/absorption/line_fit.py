@@ -8,9 +8,9 @@ which recur on the sky in the same channels. So the line must stand out from the
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal, special
+from scipy import ndimage, special
 
-from cubeflow.core.numerics.correlation import window_variance
+from cubeflow.core.numerics.correlation import convolved, window_variance
 from cubeflow.core.numerics.filters import FWHM, gaussian_image, squared_distances
 from cubeflow.core.numerics.fitting import fit_shape
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
@@ -56,9 +56,7 @@ class Cutout(NamedTuple):
 
     def sky_gain(self, image: np.ndarray) -> float:
         """By how much the noise's correlation on the sky raises the variance of a sum with these weights."""
-        return float(
-            (signal.fftconvolve(image, self.sky_correlation, "same") * image).sum() / (image**2).sum()
-        )
+        return float((convolved(image, self.sky_correlation) * image).sum() / (image**2).sum())
 
     def spectral_gain(self, profile: np.ndarray) -> float:
         """Likewise along the spectrum."""
@@ -187,7 +185,7 @@ def _scatter_on_sky(cutout: Cutout, depth: np.ndarray, image: np.ndarray, size: 
     snr, valid = cutout.narrow_band(depth), cutout.weights.any(0)
     snr = np.where(valid, snr - image * (snr * image).sum() / (image**2 * valid).sum(), 0)
     taps = gaussian_image(cutout.beam * size**2, round(3 * size * np.sqrt(cutout.beam.max())))
-    filtered = signal.fftconvolve(snr, taps / np.sqrt((taps**2).sum() * cutout.sky_gain(taps)), "same")
+    filtered = convolved(snr, taps / np.sqrt((taps**2).sum() * cutout.sky_gain(taps)))
     ring = snr[valid & (image < _RING[0]) & (image > _RING[1])]
     unevenness = ring.std() / np.sqrt(_RING_BEAMS) if len(ring) else 0.0  # the error of its mean
     return float(max(np.quantile(filtered[valid], _DEEPEST) / special.ndtri(_DEEPEST), unevenness))

@@ -18,7 +18,6 @@ from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.options import RadioOptions
 
 log = logging.getLogger("cubeflow")
-_WORTH_A_LOOK = 0.4  # of SEED_RELIABILITY; the classifier seldom lifts a weaker peak to the default cut
 
 
 def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptions) -> Masks:
@@ -31,7 +30,7 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptio
         log.warning("the networks are not used, since %s: masks measure every source", reason)
         seeds.meta["out_of_range"] = True
     elif options["networks"]:
-        seeds = seeds[seeds["reliability"] >= _WORTH_A_LOOK * least]
+        seeds = seeds[seeds["reliability"] >= least]  # it seldom lifts a weaker peak to the default cut
         seeds = classify_peaks(cube, seeds, noise, models=options["models"])
     seeds = seeds[seeds["reliability"] >= least]
     masks = grow_masks(
