@@ -2,6 +2,7 @@ import gc
 import logging
 import sys
 
+import dask
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -12,6 +13,8 @@ from cubeflow.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+# So that a small cube of several tiles goes the way of a huge one.
+dask.config.set({"cubeflow.copy-above": 0})
 
 GALAXY = {
     "x": 30.3,

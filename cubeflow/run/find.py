@@ -31,8 +31,8 @@ def find(
     cube : path, URL or cube, or a list of them
         Anything that `open_cube` takes. Several fields or spectral windows give one catalogue.
     output : path or URL, optional
-        A folder for `catalog.ecsv` and `run.json`. A FITS cube larger than one tile is converted
-        to `cube.zarr` there, and an interrupted search resumes. Without it, nothing is kept.
+        A folder for `catalog.ecsv` and `run.json`. A FITS cube that is slow to read in tiles is first
+        copied to `cube.zarr` there. An interrupted search resumes. Without it, nothing is kept.
     store : path or URL, optional
         Convert the cube to this Zarr store, or reuse the one made from the same file.
     overwrite : bool

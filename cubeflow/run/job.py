@@ -15,11 +15,11 @@ from cubeflow.core.pixel_columns import shifted
 from cubeflow.detection.finder import Finder
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
-from cubeflow.io.formats import format_of
 from cubeflow.io.storage.location import Location
 from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.cache import Cache
+from cubeflow.run.folder.copying import is_worth_copying
 from cubeflow.run.marks import marks_for
 from cubeflow.run.region.selection import Selection
 from cubeflow.run.settings import choose_finder, read_settings, reading
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from cubeflow.run.joint.pieces import Pieces
 
 PathLike = str | os.PathLike[str]
-_WORTH_COPYING = 0.5  # of a file; a smaller region is read from it, since a store holds the whole cube
 
 
 def cube_named(cube: Any, config: PathLike | None) -> Any:
@@ -90,9 +89,9 @@ class Job:
             if (listed := finder_options.get("positions")) is not None:
                 finder_options["positions"] = shifted(listed, np.negative(selection.start))
         is_small = 4 * share * cube.nbytes <= task_bytes()
-        needs_conversion = isinstance(source, Location) and format_of(source).needs_conversion
         cache = None
-        if place is None and run is not None and needs_conversion and not is_small and share > _WORTH_COPYING:
+        may_copy = place is None and not is_small and isinstance(source, Location)
+        if may_copy and run is not None and is_worth_copying(source, cube, share, run):
             cache = Cache(run / folder.STORE, cube, source, settings, run)
         elif place is not None and not (isinstance(source, Location) and source.url == place.url):
             cache = Cache(place, cube, source, settings, None)

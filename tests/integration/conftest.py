@@ -43,7 +43,7 @@ def isolation(tmp_path_factory):
     for name in [name for name in os.environ if name.upper().startswith("AWS_") or "PROXY" in name.upper()]:
         del os.environ[name]
     # Tiles this small make a large cube of a small one.
-    os.environ.update(KEYS, HOME=str(home), DASK_CUBEFLOW__TASK_MEMORY="8MB")
+    os.environ.update(KEYS, HOME=str(home), DASK_CUBEFLOW__TASK_MEMORY="8MB", DASK_CUBEFLOW__COPY_ABOVE="0")
     dask.config.refresh()
 
 

@@ -9,7 +9,9 @@ from scipy import ndimage
 
 import cubeflow
 from cubeflow import CubeflowError, Geometry
+from cubeflow.core.boxes import Box
 from cubeflow.core.quantities import HI_HZ
+from cubeflow.engine.graph import Voxels
 
 MEASURED = ("freq", "flux", "w20", "hi_size", "hi_mass")
 
@@ -161,3 +163,15 @@ def test_a_mask_of_sources_blanks_nothing_and_a_negative_error_is_no_variance(tm
     cube = cubeflow.open_cube(save(tmp_path, *hdus))
     assert np.isfinite(cube.values).all()
     np.testing.assert_array_equal(cube.variance.values <= 0, BAD)
+
+
+@pytest.mark.parametrize("shape", [(3, 70, 1500), (2, 5, 70_000), (4, 9, 11)])
+def test_any_box_of_a_plain_file_is_what_astropy_reads(tmp_path, shape):
+    rng = np.random.default_rng(0)
+    fits.writeto(tmp_path / "a.fits", rng.normal(size=(2, *shape)).astype("float32"))
+    cube, data = cubeflow.open_cube(tmp_path / "a.fits", stokes=1), fits.getdata(tmp_path / "a.fits")[1]
+    reader = Voxels.of(cube.data).reader
+    assert reader.is_plain
+    for first, last in np.sort(rng.integers(0, shape, (8, 2, 3)), axis=1):
+        box = Box.of(first, last + 1)
+        np.testing.assert_array_equal(reader.read(box, {}), data[box.slices])

@@ -3,6 +3,7 @@
 import tempfile
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -101,3 +102,18 @@ def test_the_image_pins_every_dependency():
     pins = dict(line.split("==") for line in (DEPLOY / "constraints.txt").read_text().splitlines()[1:])
     for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["s3"]):
         assert pins[need.name] in need.specifier
+
+
+@pytest.mark.parametrize(
+    ("limit", "free", "is_copied"),
+    [("1GB", 10**12, False), ("1kB", 10**12, True), ("1kB", 10**3, False)],
+)
+def test_a_plain_file_is_copied_only_if_it_outgrows_memory_and_there_is_room(
+    tmp_path, monkeypatch, hdu, limit, free, is_copied
+):
+    hdu.writeto(tmp_path / "a.fits")
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
+    with dask.config.set({"cubeflow.task-memory": "2MB", "cubeflow.copy-above": limit}, scheduler="sync"):
+        (row,) = cubeflow.find(tmp_path / "a.fits", tmp_path / "run").catalog
+    assert (tmp_path / "run/cube.zarr").exists() == is_copied
+    assert row["flux"] == pytest.approx(900, rel=0.1)
