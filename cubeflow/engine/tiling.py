@@ -26,6 +26,13 @@ def task_bytes() -> int:
     return int(min([MOST_BYTES, *(memory / threads / 3 for memory, threads in _workers() if memory)]))
 
 
+def cached_file_bytes() -> int:
+    """The largest file that the system is trusted to keep in memory: half of it, or `cubeflow.copy-above`."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(parse_bytes(dask.config.get("cubeflow.copy-above", MEMORY_LIMIT // 2)))
+
+
 def worker_threads() -> int:
     """The threads of the largest worker, or of this process."""
     return max((threads for _, threads in _workers()), default=1)

@@ -11,9 +11,12 @@ import cubeflow
 from cubeflow import Flag
 from cubeflow.core.boxes import Box
 from cubeflow.core.mask_runs import cut_runs, labels_at, paint, to_runs
+from cubeflow.core.masks import Masks
 from cubeflow.radio.masking import groups
 from cubeflow.radio.masking.counterparts import counterpart_odds
 from cubeflow.radio.masking.features import pair_features
+from cubeflow.radio.masking.from_peaks import _rejoined
+from cubeflow.radio.masking.groups import group_masks
 from cubeflow.radio.masking.join import log_odds, shipped_layers
 from cubeflow.radio.masking.pieces import cut_into_pieces
 from cubeflow.radio.masking.train.odds import examples, simulated_cutouts
@@ -173,3 +176,22 @@ def test_the_shipped_odds_are_calibrated_on_fields_that_took_no_part_in_training
     for chosen in (chance < 0.2, chance > 0.8):
         assert chosen.sum() > 20
         assert abs(np.average((same - chance)[chosen], weights=weight[chosen])) < 0.1
+
+
+def test_a_doubtful_piece_goes_back_to_its_nearest_neighbour():
+    columns = {"x": [10, 30, 27, 50], "y": [5] * 4, "blend": [1, 1, 1, 0], "reliability": [1, 0.9, 0.3, 0.3]}
+    runs = np.array([(4, 5, 9, 12), (4, 5, 29, 32), (3, 5, 26, 29), (4, 5, 49, 52)], "int32")
+    masks = _rejoined(Masks(Table(columns), runs, np.arange(4), np.zeros(4, bool), np.zeros(0, int)))
+    assert masks.peaks["x"].tolist() == [10, 30, 50] and masks.voxels.tolist() == [3, 6, 3]
+    assert masks.runs[masks.span(1), 0].tolist() == [3, 4]
+
+
+def test_horns_stay_in_one_group_where_links_would_chain_the_whole_field():
+    """Masks on a lattice are each within reach of the next. Two that nearly touch are a galaxy's horns."""
+    corners = [(z, y, x) for z in range(0, 600, 60) for y in range(0, 200, 14) for x in range(0, 200, 14)]
+    corners.append((312, 98, 98))
+    runs = np.array([(z + dz, y + dy, x, x + 8) for z, y, x in corners for dz in (0, 7) for dy in (0, 7)])
+    groups = group_masks(runs, np.repeat(np.arange(len(corners)), 4), (600, 210, 210), 8.0)
+    (own,) = (group for group in groups if len(corners) - 1 in group.masks)
+    assert corners.index((300, 98, 98)) in own.masks
+    assert max(group.box.size for group in groups) < 600 * 210**2 / 100

@@ -8,9 +8,11 @@ import xarray as xr
 from astropy.table import Table, vstack
 
 from cubeflow.core.geometry import Geometry
+from cubeflow.core.mask_runs import Y, Z
 from cubeflow.core.masks import Masks
 from cubeflow.detection.finder import SEED_RELIABILITY
 from cubeflow.radio.masking.grow import grow_masks
+from cubeflow.radio.masking.tuning import TUNING
 from cubeflow.radio.matched.reliability import estimate_reliability
 from cubeflow.radio.networks.cutouts import unsuitable
 from cubeflow.radio.networks.predict import classify_peaks, with_evidence
@@ -49,4 +51,24 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptio
     distinct.meta = peaks.meta
     real = with_evidence(estimate_reliability(distinct)["reliability"][: len(best)], best["evidence"])
     best["reliability"] = real * best["distinct"]
-    return replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32"))
+    return _rejoined(replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32")))
+
+
+def _rejoined(masks: Masks) -> Masks:
+    """Give each piece that was cut off, but may well be no galaxy of its own, back to its neighbour.
+
+    Below the catalogue's cut, its flux would otherwise be missing from every row.
+    """
+    peaks, hosts = masks.peaks.copy(), np.arange(len(masks))
+    blend, is_likely = np.array(peaks["blend"]), np.asarray(peaks["reliability"] >= TUNING.least_split)
+    places = np.column_stack([peaks["x"], peaks["y"]])
+    for piece in np.flatnonzero((blend > 0) & ~is_likely):
+        if len(likely := np.flatnonzero((blend == blend[piece]) & is_likely)):
+            hosts[piece] = likely[np.linalg.norm(places[likely] - places[piece], axis=1).argmin()]
+            peaks["blend"][likely] *= len(likely) > 1
+    source = hosts[masks.source]
+    order = np.lexsort((masks.runs[:, Y], masks.runs[:, Z], source))
+    joined = replace(
+        masks, peaks=peaks, runs=masks.runs[order], source=source[order], margin=masks.margin[order]
+    )
+    return joined.select(hosts == np.arange(len(masks)))

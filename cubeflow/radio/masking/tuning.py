@@ -22,6 +22,8 @@ class Tuning(NamedTuple):
     widest_margin: float = 6  # beams; it bounds the memory and the noise of a field-filling mask's margin
     # From the fastest discs, which turn at about 300 km/s.
     widest_gap_kms: float = 600  # between two horns
+    # Chosen: a wrong split spoils a real galaxy and adds a false one, so it counts twice as much as a miss.
+    least_split: float = 2 / 3  # the reliability that a piece needs to be cut off
     # Assumed of a catalogue of positions.
     counterpart_odds: float = 100  # that an entry at the very centre of a galaxy's emission is that galaxy
     counterpart_offset: float = 0.5  # its typical offset on the sky, in σ of the emission

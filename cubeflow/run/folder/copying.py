@@ -3,11 +3,10 @@
 import shutil
 from pathlib import Path
 
-import dask
 import xarray as xr
-from dask.utils import parse_bytes
 
 from cubeflow.engine.graph import Voxels
+from cubeflow.engine.tiling import cached_file_bytes
 from cubeflow.io.formats import format_of
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.convert import arrays_of
@@ -27,14 +26,7 @@ def is_worth_copying(source: Location, cube: xr.DataArray, share: float, run: Lo
     if not source.is_local or not getattr(Voxels.of(cube.data).reader, "is_plain", False):
         return True
     size = sum(each.nbytes for each in arrays_of(cube).values())
-    return size > _most_in_place() and _has_room(run, size)
-
-
-def _most_in_place() -> int:
-    """Half of this machine's memory, or Dask's `cubeflow.copy-above`."""
-    from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
-
-    return int(parse_bytes(dask.config.get("cubeflow.copy-above", MEMORY_LIMIT // 2)))
+    return size > cached_file_bytes() and _has_room(run, size)
 
 
 def _has_room(run: Location, size: int) -> bool:
