@@ -38,7 +38,7 @@ def hover(browser, selector, x=0, y=0):
     ).perform()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def long_report(saved_run, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         path = tmp_path_factory.mktemp("long") / "report.html"
@@ -164,7 +164,7 @@ def test_a_run_without_sources_or_without_masks(browser, run):
     browser.expect("#panels", "No pictures")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def optical(tmp_path_factory):
     return search_field(tmp_path_factory.mktemp("field"))
 
