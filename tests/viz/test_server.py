@@ -3,7 +3,9 @@
 # ruff: noqa: F811 (fixtures are imported from runs.py)
 
 import json
+import signal
 import socket
+import threading
 from dataclasses import replace
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -16,6 +18,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.marks import one_line, read_marks
 from cubeflow.run.folder.run_tables import open_tables
 from cubeflow.viz.report.saved_marks import SavedMarks
+from cubeflow.viz.report.server import ReportServer
 from tests.runs import run, saved_run  # noqa: F401
 from tests.viz.test_report import Page, unpack
 
@@ -76,6 +79,23 @@ def test_any_comment_is_read_as_it_was_saved(saved_run, tmp_path_factory, commen
     (saved := SavedMarks(result)).change((row, "comment", text) for row, text in enumerate(comments))
     expected = {row: {"comment": one_line(text)} for row, text in enumerate(comments) if text.strip()}
     assert SavedMarks(result).said == saved.said == expected
+
+
+def test_ctrl_c_ends_the_command_quietly(cli, run, monkeypatch):
+    wait, main = ReportServer.wait, threading.get_ident()
+
+    def interrupted(server):
+        monkeypatch.setattr(ReportServer, "wait", wait)
+        threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGUSR1]).start()
+        wait(server)
+
+    monkeypatch.setattr(ReportServer, "wait", interrupted)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        code, output, _ = cli("report run --serve")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert (code, output[:22]) == (0, "open http://127.0.0.1:")
 
 
 def test_the_command_refuses_what_it_cannot_serve(cli, run):

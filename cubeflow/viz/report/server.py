@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, Self
 
 from tornado.httpserver import HTTPServer
@@ -45,9 +46,15 @@ class ReportServer:
         )
         # A thread of its own leaves a notebook free, whose event loop is already running.
         self._loop, self._stopping = asyncio.new_event_loop(), asyncio.Event()
-        serving = self._serve(token, sockets)
-        self._thread = threading.Thread(target=self._loop.run_until_complete, args=[serving], daemon=True)
-        self._thread.start()
+        self._stopped = threading.Event()  # a thread whose `join` was interrupted cannot be joined again
+        threading.Thread(target=self._run, args=[token, sockets], name="cubeflow-report", daemon=True).start()
+
+    def _run(self, token: str, sockets: list[Any]) -> None:
+        try:
+            with closing(self._loop):
+                self._loop.run_until_complete(self._serve(token, sockets))
+        finally:
+            self._stopped.set()
 
     async def _serve(self, token: str, sockets: list[Any]) -> None:
         server = HTTPServer(application(self._served, token), max_body_size=_MOST_BODY)
@@ -63,14 +70,13 @@ class ReportServer:
 
     def wait(self) -> None:
         """Block until the server is stopped."""
-        self._thread.join()
+        self._stopped.wait()
 
     def stop(self) -> None:
         """Close the port. Every mark that the page shows as saved is in the file."""
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._stopping.set)
-            self._thread.join()
-            self._loop.close()
+        self.wait()
 
     def __enter__(self) -> Self:
         return self

@@ -29,7 +29,8 @@ function drawMap(box, row, view, map, neighbours) {
   const { frame } = view, [x, y] = extentOf(frame), [unit, perUnit] = angleUnit(frame), scale = map.scale ?? frame.scale;
   const range = map.range ?? rangeOf(map, view), isDark = map.kind === "sum";
   const inUnits = new DOMMatrix().scale(1 / perUnit), names = frame.matrix ? data.sky.names.map((name) => `Δ${name.replace("ra", "RA").replace("dec", "Dec")}`) : ["Δx", "Δy"];
-  const axes = [axis(`${names[0]} (${unit})`, false, { space: 36 }), axis(`${names[1]} (${unit})`, true, { size: 31 })];
+  const incrs = indices(8).flatMap((power) => [1, 2, 5].map((step) => Number(`${step}e${power - 3}`))); // between ticks
+  const axes = [axis(`${names[0]} (${unit})`, false, { space: 36, incrs }), axis(`${names[1]} (${unit})`, true, { size: 31, incrs })];
 
   function over(pen, plot) {
     const offsets = toCanvas(plot).multiply(inUnits), pixels = (size) => offsets.multiply(toOffsets(frame, size));
