@@ -82,6 +82,8 @@ class Parameters:
         return parameters
 
     def _check_names(self) -> None:
+        if not self.values:
+            raise SettingError("it gives no parameter")
         tuning = _TUNING.lower().split()
         for name in self.values if self.is_on("pipeline.pedantic", True) else ():
             if name not in _SPELLINGS.values() and name.lower().partition(".")[0] not in tuning:
@@ -121,8 +123,10 @@ class Parameters:
             settings["workers"] = int(threads)
         unused: dict[str, list[str]] = {}
         for name in self.values:
-            if name not in _TAKEN and self.values[name].lower() != "false":
-                unused.setdefault(name.partition(".")[0], []).append(name.partition(".")[2])
+            section, _, key = name.partition(".")
+            is_off = "false" in (self.values[name].lower(), self.values.get(f"{section}.enable", "").lower())
+            if name not in _TAKEN and not is_off:
+                unused.setdefault(section, []).append(key)
         if unused:
             listed = "; ".join(f"{section}: {', '.join(names)}" for section, names in unused.items())
             log.info("%s: cubeflow tunes itself to the cube, and does not use these: %s", self.file, listed)

@@ -110,6 +110,8 @@ def test_regions_and_lists_on_the_sky(ones, tmp_path):
     (tmp_path / "a.csv").write_text(
         f"name;RA;Dec;radius;z\nA;{centre.ra.deg};{centre.dec.deg};13;0.3\n".replace(".", ",")
     )
+    (tmp_path / "pixels.txt").write_text("# y x\n20 12\n")
+    assert (seen(ones, flag=tmp_path / "pixels.txt", flag_radius=13) == ~inside).all()
     assert (seen(ones, flag=region) == ~inside).all()
     assert (seen(ones, flag=tmp_path / "a.reg") == ~inside).all()
     assert (seen(ones, flag=tmp_path / "a.csv") == ~inside).all()

@@ -16,7 +16,7 @@ from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import Job
 from cubeflow.run.joint.members import CUBES, light
 from cubeflow.run.joint.seams import Seam, Survey
-from cubeflow.run.joint.sightings import GRAZED, Sightings
+from cubeflow.run.joint.sightings import CUT, GRAZED, Sightings
 from cubeflow.run.result import Result
 from cubeflow.run.search import search
 from cubeflow.run.settings import APPLIED_TO_CUBE, OPTIONS, changed
@@ -41,9 +41,10 @@ def search_seams(runs: Mapping[str, Result], place: Location | None, progress: b
         own = Sightings.of(run, run.catalog, len(runs))
         pairs = Sightings.joined([rows.only(cut), own]).links()
         old, new = pairs[:, (pairs[0] < len(cut)) & (pairs[1] >= len(cut))] - [[0], [len(cut)]]
-        is_mended[old[own.state[new] < GRAZED]] = True
+        is_mended[old[own.state[new] < CUT]] = True
         crosses = np.isin(np.arange(len(own.run)), new)
         if seam.junction is not None:
+            run.catalog["seen_in"] = np.full(len(crosses), " ".join([seam.base, *seam.others]))
             crosses |= (run.catalog["z_min"] < seam.junction) & (seam.junction < run.catalog["z_max"])
         found[name] = light(run.select(crosses))
 

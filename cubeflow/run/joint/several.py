@@ -15,6 +15,7 @@ from cubeflow.core.options import spelled
 from cubeflow.core.sky_columns import frames_of
 from cubeflow.io.storage.location import Location
 from cubeflow.run.folder import files as folder
+from cubeflow.run.folder.origin import Origin
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import Job, PathLike
 from cubeflow.run.joint.members import CUBES, light, names_for
@@ -53,7 +54,9 @@ def jobs_for(
     jobs = {}
     for name, source in zip(names_for(sources), sources, strict=True):
         try:
-            jobs[name] = Job.of(source, _folder_of(name, output), None, None, options)
+            job = Job.of(source, _folder_of(name, output), None, None, options)
+            is_stored = isinstance(source, Location) or Origin.of(job.cube) is not None
+            jobs[name] = job if is_stored else job.keeping_a_copy()  # `open_run` cannot be handed several
         except OutsideError:
             log.info("the region misses %s", name)
     if not jobs:
