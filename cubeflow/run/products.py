@@ -63,6 +63,14 @@ def write_products(
     -------
     pathlib.Path
         The folder; a URL stays text.
+
+    Examples
+    --------
+    >>> import cubeflow, tempfile
+    >>> cube, _ = cubeflow.simulate_cube((128, 64, 64), [{"x": 30, "y": 20, "z": 64, "flux": 300}])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     (cubeflow.write_products(cubeflow.find(cube), folder) / "moment0.fits").exists()
+    True
     """
     result = chosen(result_of(run, cube), marks, only_accepted, ids)
     path = destination(result, output, "products")

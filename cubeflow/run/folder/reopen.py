@@ -60,6 +60,15 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
     Returns
     -------
     Result
+
+    Examples
+    --------
+    >>> import cubeflow, tempfile
+    >>> cube, _ = cubeflow.simulate_cube((128, 64, 64), [{"x": 30, "y": 20, "z": 64, "flux": 300}])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = cubeflow.find(cube, folder)
+    ...     cubeflow.open_run(folder, cube)
+    <Result: 1 sources in a cube of (128, 64, 64)>
     """
     if unknown := sorted(set(moved) - set(_COMPANIONS)):
         raise CubeflowError(f"open_run has no option {unknown[0]!r}")

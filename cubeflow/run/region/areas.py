@@ -60,10 +60,10 @@ def gaps(boxes: np.ndarray, outer: Box) -> np.ndarray:
 @jit
 def blank(block: np.ndarray, origin: tuple[int, int, int], boxes: np.ndarray) -> np.ndarray:
     """Set the voxels of the boxes to NaN, in a block at `origin`."""
-    for box in boxes:
-        block[
-            max(box[0, 0] - origin[0], 0) : max(box[1, 0] - origin[0], 0),
-            max(box[0, 1] - origin[1], 0) : max(box[1, 1] - origin[1], 0),
-            max(box[0, 2] - origin[2], 0) : max(box[1, 2] - origin[2], 0),
-        ] = np.nan
+    z, y, x = origin
+    for n in range(len(boxes)):
+        top, right = boxes[n, 1, 1] - y, boxes[n, 1, 2] - x
+        bottom, left = max(boxes[n, 0, 1] - y, 0), max(boxes[n, 0, 2] - x, 0)
+        if bottom < min(top, block.shape[1]) and left < min(right, block.shape[2]):  # most lie elsewhere
+            block[max(boxes[n, 0, 0] - z, 0) : max(boxes[n, 1, 0] - z, 0), bottom:top, left:right] = np.nan
     return block
