@@ -57,7 +57,8 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
         for end in ("", "_err")
     }
     net["flux_err"] = np.hypot(net["flux_err"], REGRESSOR_ERROR * net["flux"])
-    errors = _whole_errors(mask, net, np.asarray(peaks["unseen"]))
+    # Light beyond an edge or in blanks is no reason to believe a regressor that finds less than the mask.
+    errors = _whole_errors(mask, net, np.asarray(peaks["unseen"]) * ~(net["flux"] < mask["flux"]))
     known = _in_view(mask, net, geometry) & _agree(mask, errors, net)
     better = known & ~(errors["flux"] < net["flux_err"])
     taken = dict.fromkeys(_SHARED, better) | dict.fromkeys(_SHAPE, known)
