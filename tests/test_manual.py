@@ -1,12 +1,14 @@
 """What the manual says of the code, where no doctest can check it."""
 
 import ast
+import inspect
 import re
 import shlex
 from pathlib import Path
 
 import click
 import pytest
+from numpydoc.docscrape import FunctionDoc
 
 import cubeflow
 from cubeflow.cli import commands
@@ -44,3 +46,11 @@ def test_each_message_in_the_list_of_errors_is_in_the_code():
 
 def test_the_citation_is_of_this_version():
     assert f"\nversion: {cubeflow.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+def test_each_public_function_documents_its_parameters_and_what_it_returns():
+    functions = filter(inspect.isfunction, (getattr(cubeflow, name) for name in cubeflow.__all__))
+    sections = {each.__name__: FunctionDoc(each) for each in functions}
+    assert len(sections) > 60
+    assert [name for name, doc in sections.items() if not doc["Parameters"]] == []
+    assert [name for name, doc in sections.items() if not (doc["Returns"] or doc["Yields"])] == []
