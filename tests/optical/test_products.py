@@ -15,7 +15,7 @@ from mpdaf.sdetect import Source
 import cubeflow
 from cubeflow.io.tables.positions import as_table, locate_sources
 from cubeflow.optical.simulate.field import simulate_field
-from cubeflow.run.marks import apply_marks
+from cubeflow.run.result import OpticalResult
 from tests.exports.test_export import assert_valid
 from tests.viz.test_report import read
 
@@ -123,11 +123,10 @@ def test_tables_carry_the_lines(field, tmp_path):
 
 def test_report_and_plots(field, tmp_path):
     result, ids = field
-    data = read(cubeflow.write_report(result, tmp_path / "a.html")).data
-    assert [len(data["cards"][n - 1]["spectra"]) for n in ids] == [2, 2, 1]
-    assert sum(data["peaks"]["positive"]) == (result.peak_snr > 0).sum()
-    lines = [data["marks"]["header"], *("reject" + data["marks"]["lines"][n - 1] for n in ids[::2])]
-    (tmp_path / "marks.csv").write_text("\n".join(lines))
+    page = read(cubeflow.write_report(result, tmp_path / "a.html"))
+    assert [page.views[n - 1]["maps"][0]["title"] == "White light" for n in ids] == [False, False, True]
+    assert sum(page.data["peaks"]["positive"]) == (result.peak_snr > 0).sum()
+    page.write_marks(tmp_path / "marks.csv", {n - 1: "reject,,," for n in ids[::2]})
     kept = result.marked(tmp_path / "marks.csv")
     assert (list(kept.catalog["id"]), set(kept.lines["source"])) == ([ids[1]], {ids[1]})
     assert [len(item.plot().axes) for item in (result, result.source(ids[1]), result.source(ids[2]))] == [
@@ -153,10 +152,8 @@ def test_rejecting_a_line_spares_the_galaxy_behind_it():
         ({"x": 5, "wavelength": 6447, "velocity": 0.3 * 299_792}, [2]),
         ({"x": 40, "wavelength": 0}, [1]),
     ):
-        assert (
-            list(apply_marks(catalog, Table([mark | {"mark": "reject", "y": 5}]), lines=lines)[0]["id"])
-            == kept
-        )
+        marks = Table([mark | {"mark": "reject", "y": 5}])
+        assert list(OpticalResult(catalog, lines=lines).marked(marks).catalog["id"]) == kept
 
 
 def test_a_stored_optical_run_opens():

@@ -27,13 +27,13 @@ from cubeflow.optical.cleaning.continuum_knots import (
     zero_blanks,
 )
 from cubeflow.optical.cleaning.sky_residuals import subtract_sky
-from cubeflow.optical.cleaning.starless import stars_in
+from cubeflow.optical.cleaning.starless import Starless, StarlessNoise
 from cubeflow.optical.noise.flaws import without_flaws
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
 
 BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
 _SLAB_BLOCKS = 16
-Product = Literal["lines", "normalized", "weighted", "pair", "sky pair", "survey"]
+Product = Literal["lines", "residual", "normalized", "weighted", "pair", "sky pair", "survey"]
 
 
 def remove_continuum(cube: Any, noise: OpticalNoise, *, tile: Any = None) -> xr.DataArray:
@@ -103,14 +103,17 @@ def lazy_product(
     tile = plan_tile(cube.shape, voxels.reader.halo, 16) if tile is None else check_tile(tile)
     result = cube.copy(deep=False, data=voxels.lazy(label, tile))
     return (
-        result if product == "lines" else result.drop_vars(VARIANCE, errors="ignore").assign_attrs(units="")
+        result
+        if product in ("lines", "residual")
+        else result.drop_vars(VARIANCE, errors="ignore").assign_attrs(units="")
     )
 
 
 def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels:
     """The voxels of one product of the cleaning.
 
-    "lines" lacks the continuum, and the others the sky too. "normalized" is in σ. "weighted" is that
+    "lines" lacks the continuum, and "residual" and the others the sky too. "normalized" is in σ.
+    "weighted" is that
     times `plane_weights` over the excess scatter, with zero for blanks. "pair" stacks the residual
     and 1 / σ, both zero for blanks, as does "sky pair" with the continuum left in. "survey" adds the
     continuum's knots and the planes' places among them.
@@ -120,6 +123,8 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
         without_flaws(Voxels.of(cube.data), noise.fill, noise.spikes, noise.dead),
         variance_of(cube),
     )
+    if isinstance(noise, StarlessNoise) and noise.stars and product != "sky pair":
+        data = data.then(Starless(data.reader, noise))
     others = []
     if variance is not None and noise.scale is not None and product != "lines":
         others = [raised(Voxels.of(variance.data), noise.power, noise.pivot)]
@@ -227,7 +232,6 @@ class _Cleaned(BlockReader):
         )
         # The steps run slab by slab, while the voxels are in the cache.
         planes = max(SLAB_VOXELS * (4 if self.is_remote else 1) * len(block) // box.size, 1)
-        stars = [] if self.has_continuum else stars_in(noise, box)
         for slab in box.split((planes, *self.shape[1:])):
             own = slab.within(box)[0]
             errors = np.empty_like(block[own]) if inverse is None else inverse[own]
@@ -235,12 +239,12 @@ class _Cleaned(BlockReader):
             if not self.has_continuum:
                 interpolate(knots, places[own], np.float32(-1), block[own])
             _remove_sky(noise.sky, block[own], origin=slab.start)
-            for star in stars:
-                star.subtract(noise, block[own], slab.start)
             if whitened:
                 whiten(block[own], errors, gains[slab.slices[0]], np.float32(0 if weighted else np.nan))
             else:
                 zero_blanks(block[own], errors)
+        if self.product == "residual":
+            return np.where(inverse, block, np.nan)  # type: ignore[arg-type]
         parts: Any = (block, inverse, knots, places) if self.product == "survey" else (block, inverse)
         return block if whitened else parts
 

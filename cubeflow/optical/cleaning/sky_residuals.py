@@ -67,6 +67,20 @@ def _clipped_means(total: np.ndarray, weight: np.ndarray, start: np.ndarray, cli
     return means
 
 
+def without_starlight(total: np.ndarray, weight: np.ndarray, light: np.ndarray) -> np.ndarray:
+    """`cell_sums` less what follows the cells' continuum, `light`, in each plane.
+
+    The wings of a very bright star fill a patch, and its absorption lines would pass for the sky's offsets.
+    """
+    live = weight.any(0)
+    if not live.any() or not light[live].max() > 30 * abs(np.median(light[live])):
+        return total
+    light = (light / light[live].max()).astype("float32")
+    count, first, second = (weight @ light**k for k in range(3))
+    slope = (count * (total @ light) - first * total.sum(1)) / (count * second - first**2 + np.float32(1e-30))
+    return total - slope[:, None] * light * weight
+
+
 def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """The offset of each plane in its σ, from `cell_sums`.
 
@@ -91,9 +105,10 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
     level = _clipped_means(total, weight, level[:, 0].astype(float), 2.5 * spread[:, 0].astype(float))
     error = 1.1 * usual / np.sqrt(weight.sum(1))
     # Sky subtraction errs both ways, so the negative offsets show how large a positive one may be.
-    most = np.where(count[:, 0] >= _FEWEST_CELLS, max(0.7, -np.percentile(level, 1)), np.inf)
-    # A source's absorption lines may fill a small field, so there the usual offset sets the limit, both ways.
-    limit = np.where(np.isinf(most), 3 * max(-np.percentile(level, 16), 0), most) + _MOST_RESIDUAL * strength
+    # A source's absorption lines may fill a small field, so there only the usual offset counts.
+    deepest = np.percentile(level, 1) * (count[:, 0] >= _FEWEST_CELLS)
+    limit = np.maximum(-3 * min(np.percentile(level, 16), 0), -deepest)
+    limit += _MOST_RESIDUAL * np.maximum(strength - 0.1, 0)
     score = np.minimum(level, np.maximum(2 * limit - level, 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
     for group in (strength > _SKY_LINE, strength <= _SKY_LINE):

@@ -75,7 +75,7 @@ def examine(
         near = slice(max(z - bank.baseline_reach, 0), z + bank.baseline_reach + 1)
         sums = np.convolve(spectrum[near], np.ones(width), "valid")
         depth = -np.min(sums * bank.gains[index, origin[0] + near.start :][: len(sums)]) / local[k]
-        snr[k] /= max(depth / SEARCH.deepest_trough, 1)
+        snr[k] /= max(signs[k] * depth / SEARCH.deepest_trough, 1)
         scatter = bank.scatter.correlated[0] * bank.weights[plane]
         kept[k] = snr[k] > bank.threshold and not (
             bank.flaws.along_spectrum(spectrum / local[k], bank.weights[origin[0] :], z, plane)
@@ -122,9 +122,15 @@ def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: Optical
         peaks, sizes = peaks.take(kept), sizes[kept]
     (z, y, x), snr, size = peaks.voxel, peaks.snr, peaks.size_index
     continuum = bank.scatter.continuum(z, y, x, size=size)
-    used = (snr > 0) | (continuum < -0.5 * snr)  # the rest may be absorption lines
     predicted = _DISTINCT * noise_peaks(noise, bank.threshold)
-    real = pooled_reliability(snr[used], bank.threshold, predicted)[snr[used] > 0]
+    # A trough on a continuum may be an absorption line, so it says nothing of the peaks in blank sky.
+    # But it shows what the continuum's features can make of a peak that lies on them.
+    is_lit, real = continuum > SEARCH.lit * abs(snr), np.zeros(len(snr))
+    used = (snr > 0) | ~is_lit
+    real[used] = pooled_reliability(snr[used], bank.threshold, predicted)
+    real = np.where(is_lit, np.minimum(real, pooled_reliability(snr, bank.threshold, predicted)), real)[
+        snr > 0
+    ]
     # Where the noise is higher, the same S/N takes more flux, which fewer lines have.
     sigma = bank.scatter.level[z] * np.nan_to_num(noise.field[y, x], nan=1)
     sigma = sigma * bank.scatter.local(z, y, x, size=size)

@@ -22,6 +22,7 @@ from cubeflow.optical.cleaning.sky_residuals import (
     project,
     sky_spectra,
     subtract_sky,
+    without_starlight,
 )
 from cubeflow.optical.noise.flaws import spike_contrast, spikes_in
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky, check_seeing
@@ -99,7 +100,7 @@ def _patch(
     shares = shares.astype("float32")[:, None, None] * (knots != 0)
     with np.errstate(invalid="ignore"):
         continuum = (knots * shares).sum(0) / shares.sum(0)
-    spectra, maps = _sky(block, inverse, sigma[z], strength[z], continuum / field[y, x])
+    spectra, maps = _sky(block, inverse, sigma[z], strength[z], continuum, field[y, x])
     spectra, maps = (spectra * sigma[z]).astype("float32"), (maps * field[y, x]).astype("float32")
     # What the continuum took of the patterns shows between the sky lines, with the opposite sign.
     continuum += np.tensordot(np.median(spectra[1:, strength[z] <= np.median(strength[z])], axis=1), maps, 1)
@@ -113,13 +114,21 @@ def _patch(
 
 
 def _sky(
-    block: np.ndarray, inverse: np.ndarray, sigma: np.ndarray, strength: np.ndarray, continuum: np.ndarray
+    block: np.ndarray,
+    inverse: np.ndarray,
+    sigma: np.ndarray,
+    strength: np.ndarray,
+    continuum: np.ndarray,
+    field: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The offsets with the patterns' spectra under them, and the patterns' maps, all in σ."""
     total, weight = cell_sums(block, inverse, sigma)
+    shares = np.isfinite(continuum) / field.astype(float) ** 2 + 1e-30
+    light = (bin_map(np.nan_to_num(continuum) * shares, CELL) / bin_map(shares, CELL)).ravel()
+    total = without_starlight(total, weight, light)
     offsets = plane_offsets(total, weight, strength)
     scores = (total - offsets[:, None].astype("float32") * weight) / np.sqrt(weight + np.float32(1e-30))
-    level = np.nan_to_num(continuum / np.median(sigma))
+    level = np.nan_to_num(continuum / field / np.median(sigma))
     level = (level - np.median(level)).clip(0)
     faint = (bin_map(level, CELL) < _BRIGHT * CELL**2).ravel() & weight.any(0)
     spectra, weights = sky_spectra(scores[:, faint], strength)

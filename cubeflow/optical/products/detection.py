@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from astropy.wcs import WCS
 
 from cubeflow.core.cube import DIMS
 from cubeflow.core.drawable import Displayed
+from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.io.fits import hdus
 from cubeflow.io.fits.writer import refuse_existing, whole_file
-from cubeflow.optical.products.source_images import OpticalProductMaker, OpticalProducts
+from cubeflow.optical.products.source_images import OpticalProductMaker
+from cubeflow.optical.products.writer import LineMaps, OpticalProducts
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,8 +72,68 @@ class OpticalDetection(Displayed):
 
     @property
     def spectrum(self) -> Table:
-        """The whole source's `flux_density`, with its continuum, weighted by its profile."""
-        return hdus.table_of(self.optical.writer().spectrum(self.products))
+        """The whole source's `flux_density`, with its continuum, and the `model` and `continuum` that fit it.
+
+        A compact source is weighted by its profile, and a resolved one is summed within its outline.
+        """
+        return hdus.table_of(self.optical.writer().spectrum(self._completed))
+
+    @property
+    def moments(self) -> xr.Dataset:
+        """The `maps` of its strongest line."""
+        return self.maps()
+
+    def maps(self, line: int | str = 0) -> xr.Dataset:
+        """A line's surface brightness, velocity and dispersion, with their errors. This reads its voxels.
+
+        Parameters
+        ----------
+        line : int or str
+            Its row in `lines`, or its name.
+
+        Returns
+        -------
+        xarray.Dataset
+            `moment0` is the surface brightness. `moment1` is the velocity in km/s from the attribute
+            `wavelength`, which is that of the source's redshift, or else the line's own. `moment2` is the
+            observed dispersion, and `dispersion` lacks the line spread and a doublet's separation. Faint
+            spaxels take these three from their surroundings, within the FWHM that `smoothing` gives.
+            `mask` holds the line's voxels. The maps are NaN outside it.
+        """
+        found, box = self._maps(line), self.products.box
+        box = box.planes(found.runs[:, 0].min(), found.runs[:, 0].max() + 1)
+        variables: dict[str, Any] = {"mask": (DIMS, found.mask(box) > 0)}
+        for name, image in found.maps.items():
+            variables[name] = DIMS[1:], image, {"units": str(found.unit_of(name) or "")}
+        coords = {dim: self.optical.cube[dim].values[cut] for dim, cut in zip(DIMS, box.slices, strict=True)}
+        return xr.Dataset(variables, coords, {"wavelength": found.wavelength})
+
+    def radial_profile(self, line: int | str = 0) -> Table:
+        """A line's mean surface brightness in rings around the source, inside its mask and beyond.
+
+        Parameters
+        ----------
+        line : int or str
+            Its row in `lines`, or its name.
+
+        Returns
+        -------
+        astropy.table.Table
+            Each ring's mean `radius`, its `surface_brightness` with an error, and its `area`.
+        """
+        return hdus.table_of(self._maps(line).profile_columns())
+
+    def _maps(self, line: int | str) -> LineMaps:
+        names = [str(name) for name in self.lines["name"]]
+        at = names.index(line) if line and line in names else line
+        if isinstance(at, str) or not 0 <= at < len(names):
+            known = ", ".join(f"{n} {name}".strip() for n, name in enumerate(names)) or "none"
+            raise CubeflowError(f"source {self.row['id']} has no line {line!r}; its lines are: {known}")
+        return self.optical.masked.maps(Table(self.row), self.products, [at])[0]
+
+    @cached_property
+    def _completed(self) -> OpticalProducts:
+        return self.optical.completed(self.products, Table(self.row))
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write all of these as one FITS file, as `write_products` does."""
@@ -80,7 +143,7 @@ class OpticalDetection(Displayed):
                 file,
                 int(self.row["id"]),
                 str(self.row["name"]),
-                self.products,
+                self._completed,
                 self.optical.slabs(self.products.box),
             )
         return path

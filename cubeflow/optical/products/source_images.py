@@ -1,10 +1,10 @@
-"""An optical source's images, spectrum and cubelet."""
+"""Cut the sources' products from a searched optical cube."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
 import numpy as np
@@ -15,29 +15,19 @@ from cubeflow.core.boxes import Box
 from cubeflow.core.sky_positions import column
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.io.fits import hdus
-from cubeflow.io.fits.hdus import PRODUCTS_VERSION
+from cubeflow.io.fits.writer import append_cube
 from cubeflow.io.variance import stacked, stated_variance
 from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.products.writer import OpticalProducts, OpticalWriter, Slabs
+from cubeflow.optical.resolved.masks import NO_MASKS, LineMasks
+
+if TYPE_CHECKING:
+    from cubeflow.optical.products.masked import MaskedCube
 
 _BATCH = 1000  # sources whose spectra are in memory together
 _REACH_SIZES, _REACH_SEEING, _MOST_SEEING = 2, 3.5, 12  # of an image, from its centre
 _REACH_KMS = 2500  # of a cubelet, from its line
 _SLAB_PLANES = 256
-
-
-class OpticalProducts(NamedTuple):
-    """One source's arrays, in the cube's unit."""
-
-    row: int  # of the catalogue
-    box: Box  # the images' pixels, and the cubelet's planes
-    lines: np.ndarray  # rows of the table of lines, the strongest first
-    windows: np.ndarray  # (line, 2): the planes of each narrow band
-    bands: list[np.ndarray]  # (image or error, y, x) for each line
-    white: np.ndarray  # likewise
-    spectrum: np.ndarray  # (flux or error, z)
-
-
-Slabs = Callable[[int], Iterator[np.ndarray]]  # reads a cubelet's data, for 0, or its variance, for 1
 
 
 @dataclass(frozen=True)
@@ -48,6 +38,14 @@ class OpticalProductMaker:
     noise: OpticalNoise
     lines: Table
     whole_band: bool = False  # whether a cubelet holds every plane
+    masks: LineMasks | None = None
+
+    @cached_property
+    def masked(self) -> "MaskedCube":
+        """What makes the maps, the labelled mask and the cleaned cube."""
+        from cubeflow.optical.products.masked import MaskedCube  # slow to import
+
+        return MaskedCube(self.cube, self.noise, self.lines, self.masks or NO_MASKS)
 
     def batches(self, catalog: Table) -> Iterator[list[OpticalProducts]]:
         """The products of the sources, so many at a time."""
@@ -64,30 +62,39 @@ class OpticalProductMaker:
             np.clip(_REACH_SIZES * size, _REACH_SEEING * seeing, _MOST_SEEING * seeing).round().astype(int)
         )
         planes = round(_REACH_KMS / np.median(abs(noise.sampling.kms)))
-        windows = line_windows(self.lines, noise)
+        windows, ids = line_windows(self.lines, noise), np.asarray(catalog["id"])
+        is_resolved = np.isin(ids, (self.masks or NO_MASKS).source)
         for first in range(0, len(catalog), _BATCH):
             rows = range(first, min(first + _BATCH, len(catalog)))
             spectra = extract_spectra(
                 self.cube, noise, {"x": x[rows], "y": y[rows], "size": size[rows]}, continuum=True
             )
-            own, boxes = [np.flatnonzero(self.lines["source"] == catalog["id"][row]) for row in rows], []
+            own, boxes = [np.flatnonzero(self.lines["source"] == ids[row]) for row in rows], []
             for row, lines in zip(rows, own, strict=True):
                 low, high = windows[lines[0]] + [-planes, planes] if len(lines) else (0, 0)
                 low, high = (0, noise.shape[0]) if self.whole_band else (low, high)
-                pixel = Box.of(
-                    (low, round(y[row]), round(x[row])), (high, round(y[row]) + 1, round(x[row]) + 1)
-                )
-                boxes.append(pixel.grow((0, reach[row], reach[row])).clip(whole))
-            cuts = [
-                Box.of((low, *box.start[1:]), (high, *box.stop[1:]))
-                for box, lines in zip(boxes, own, strict=True)
-                for low, high in windows[lines]
-            ]
-            bands = iter(narrow_bands(self.cube, noise, cuts))
-            pairs = np.stack([spectra["flux"], spectra["error"]], 1)
+                pixel = Box.of((0, round(y[row]), round(x[row])), (1, round(y[row]) + 1, round(x[row]) + 1))
+                box = pixel.grow((0, reach[row], reach[row]))
+                if is_resolved[row]:
+                    box = self.masked.bounds(ids[row]).grow((0, round(seeing), round(seeing)))
+                boxes.append(box.planes(low, high).clip(whole))
+            pairs, bands = np.stack([spectra["flux"], spectra["error"]], 1), dict[int, np.ndarray]()
+            if (resolved := is_resolved[rows]).any():
+                pairs[resolved] = self.masked.spectra(ids[rows][resolved].tolist())
+            for kind in np.unique(resolved):
+                chosen = [(at, boxes[n]) for n in np.flatnonzero(resolved == kind) for at in own[n].tolist()]
+                cuts = [box.planes(*windows[at]) for at, box in chosen]
+                images = narrow_bands(self.cube, self.masked.starless if kind else noise, cuts)
+                bands |= {at: image for (at, _), image in zip(chosen, images, strict=True)}
             yield [
                 OpticalProducts(
-                    row, box, at, windows[at], [next(bands) for _ in at], white[:, *box.slices[1:]], pair
+                    row,
+                    box,
+                    at,
+                    windows[at],
+                    [bands[n] for n in at.tolist()],
+                    white[:, *box.slices[1:]],
+                    pair,
                 )
                 for row, box, at, pair in zip(rows, boxes, own, pairs, strict=True)
             ]
@@ -101,10 +108,31 @@ class OpticalProductMaker:
         """The products of a catalogue's one row."""
         return next(self.batches(catalog))[0]
 
+    def completed(self, products: OpticalProducts, row: Table) -> OpticalProducts:
+        """With what only a source's file holds: its spectrum's model, and a resolved source's maps."""
+        from cubeflow.optical.measure.spectrum_fit import fit_row
+
+        fit, is_resolved = (
+            fit_row(self.noise, products.spectrum[0], products.spectrum[1], row[0]),
+            row["id"][0] in self.masked.masks.source,
+        )
+        maps = self.masked.maps(row, products, list(range(len(products.lines)))) if is_resolved else []
+        return products._replace(model=np.array([fit.model, fit.continuum]), maps=tuple(maps))
+
     def write(self, folder: Path, catalog: Table) -> None:
-        """Write a file for each source into `folder/sources`, and the white-light image beside that."""
+        """Write a file for each source into `folder/sources`, and the white light and any mask beside it."""
         writer, ids, names = self.writer(), catalog["id"].tolist(), [str(name) for name in catalog["name"]]
-        self.map("products", partial(_write_source, writer, folder / "sources", ids, names), catalog)
+        finish = partial(_finish, partial(_write_source, writer, folder / "sources", ids, names))
+        for batch in self.batches(catalog):
+            batch = [self.completed(each, catalog[[each.row]]) for each in batch]
+            self._voxels.map("products", finish, [each.box for each in batch], batch)
+        if resolved := [source for source in ids if source in self.masked.masks.source]:
+            with (folder / "mask.fits").open("wb") as file:
+                cores = [self.masked.bounds(source) for source in resolved]
+                append_cube(
+                    file, self.masked.labels(np.array(resolved)), writer.headers.of((1, 2, 3)), "i4", cores
+                )
+                writer.headers.write_axis_table(file)
         with (folder / "white.fits").open("wb") as file:
             for name, image in (("WHITE", self.noise.white), ("WHITE_ERR", self.noise.white_error)):
                 hdus.write_image(
@@ -147,60 +175,3 @@ def _read(read: ReadBox, box: Box, _: None) -> np.ndarray:
 
 def _finish(finish: Callable[..., Any], read: ReadBox, box: Box, products: OpticalProducts) -> None:
     finish(products, lambda part: (read(slab)[part] for slab in box.pieces((_SLAB_PLANES, *box.shape[1:]))))
-
-
-@dataclass(frozen=True)
-class OpticalWriter:
-    """Writes optical products as FITS."""
-
-    headers: hdus.Headers
-    lines: hdus.Columns
-    variance_type: str | None  # such as f4; None if the cube has no variance
-
-    @property
-    def band_unit(self) -> str | None:
-        unit = self.headers.voxel_unit
-        return None if unit is None else hdus.unit_text(unit * u.AA)
-
-    def band_cards(self, products: OpticalProducts, at: int) -> dict[str, Any]:
-        """What a narrow band shows."""
-        ends = self.headers.geometry.wavelength(products.windows[at] - 0.5)
-        name = str(self.lines["name"][0][products.lines[at]]) or None
-        return {"BUNIT": self.band_unit, "LINE": name, "WAVEMIN": ends.min(), "WAVEMAX": ends.max()}
-
-    def write_cubelet(self, file: IO[bytes], box: Box, slabs: Slabs, names: tuple[str, str]) -> None:
-        """Append the data and the variance, under these names, unless the cubelet has no plane."""
-        parts = ("f4", self.headers.unit), (self.variance_type, self.headers.squared_unit)
-        for part, (dtype, unit) in enumerate(parts if box.size else ()):
-            if dtype is not None:
-                text = self.headers.of((1, 2, 3), box.start, EXTNAME=names[part], BUNIT=unit)
-                hdus.write_slabs(file, box.shape, dtype, slabs(part), text)
-
-    def write(self, file: IO[bytes], number: int, name: str, products: OpticalProducts, slabs: Slabs) -> None:
-        """Everything of one source."""
-        headers, start, unit = self.headers, products.box.start, self.headers.unit
-        hdus.write_slabs(
-            file, (), "u1", [], hdus.cards({"OBJECT": name, "SOURCEID": number, "CFFORMAT": PRODUCTS_VERSION})
-        )
-        self.write_cubelet(file, products.box, slabs, ("DATA", "STAT"))
-        images = {"WHITE": (products.white, {"BUNIT": unit})}
-        images |= {
-            f"LINE{at + 1}": (band, self.band_cards(products, at)) for at, band in enumerate(products.bands)
-        }
-        for key, (pair, cards) in images.items():
-            for end, image in zip(("", "_ERR"), pair, strict=True):
-                hdus.write_image(file, image, headers.of((1, 2), start, EXTNAME=key + end, **cards))
-        hdus.write_table(file, self.spectrum(products), hdus.cards({"EXTNAME": "SPECTRUM"}))
-        if len(products.lines):
-            hdus.write_table(file, hdus.rows_of(self.lines, products.lines), hdus.cards({"EXTNAME": "LINES"}))
-        headers.write_axis_table(file)
-
-    def spectrum(self, products: OpticalProducts) -> hdus.Columns:
-        """With the continuum."""
-        (flux, error), unit = products.spectrum, self.headers.unit
-        wavelength = self.headers.geometry.wavelength(np.arange(len(flux)))
-        return {
-            "wavelength": (wavelength, "Angstrom", "f8"),
-            "flux_density": (flux, unit, "f4"),
-            "flux_density_err": (error, unit, "f4"),
-        }

@@ -36,3 +36,8 @@ class LineMasks:
         """The runs of one line; none if its source is compact."""
         masks = np.flatnonzero((self.source == source) & (abs(self.z - z) < _SAME_PLANE))
         return self.runs[np.isin(self.mask, masks)]
+
+
+NO_MASKS = LineMasks(
+    np.zeros(0, int), np.zeros(0), np.zeros((0, 4), "int32"), np.zeros(0, int), np.zeros((0, 2))
+)

@@ -25,7 +25,6 @@ from cubeflow.optical.selfi.sampled import Sampled, axes_in_pixels
 from cubeflow.optical.selfi.sampler.group_fit import SECURE, SHARE_SECURE, Model
 from cubeflow.optical.selfi.sampler.groups import SKY, SNR
 from cubeflow.optical.selfi.seeds import read_sources, seed_rows
-from cubeflow.optical.selfi.star_veto import StarVeto
 from cubeflow.optical.selfi.tasks import sample_groups
 from cubeflow.transforms.whiten import measure_planes, whiten
 
@@ -44,7 +43,7 @@ def sample_lines(
 ) -> Sampled:
     """Sample the emitters of an optical cube, wherever the max-test proposes one.
 
-    Under "lines", bright stars lose their features first, and `find_lines` vets what lies near the brightest.
+    Under "lines", bright stars are subtracted first.
 
     Parameters
     ----------
@@ -91,16 +90,13 @@ def sample_lines(
     noise = without_stars(cube, noise)
     middle = _at(model, noise, noise.shape[0] // 2)
     scatter = replace(Scatter.of(noise, [1.0]), blank=noise.patchiness[None])
-    veto = StarVeto.of(cube, noise, scatter, middle.widths, test.tile)
-    peaks = veto.proposals(peaks)
     secure = max((peaks[:, SNR] > SECURE).sum() - (peaks[:, SNR] < -SECURE).sum(), 0)
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
     read_snr = partial(_read_snr, scatter, noise.excess)
     seeds = seed_rows(peaks, listed, middle.widths)
     fits = sample_groups(cleaned(cube, noise, "pair"), read_snr, "sampler", seeds, partial(_at, model, noise))
     result = Sampled.of(fits, posterior, noise)
-    rate_lines(result.objects, fits, test.exclude | veto.sky, model.intensity, noise)
-    veto.limit(result.objects)
+    rate_lines(result.objects, fits, test.exclude, model.intensity, noise)
     return join_nebulae(result, test.maximum, middle)
 
 

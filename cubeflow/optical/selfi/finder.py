@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cubeflow.core.options import Option
 from cubeflow.detection.finder import Accepted, Finder, SearchOptions
+from cubeflow.optical.redshift.options import RedshiftOptions
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,7 +18,7 @@ FALSE_ALARM = 0.04  # above the paper's, since this posterior rejects the noise 
 _RATE = {"gt": 0, "le": 0.5}
 
 
-class SelfiOptions(SearchOptions, total=False):
+class SelfiOptions(SearchOptions, RedshiftOptions, total=False):
     """With --method selfi"""
 
     false_alarm: Annotated[
@@ -37,8 +38,10 @@ class Selfi(Finder):
     name, domain, options, core_seconds = "selfi", "optical", SelfiOptions, 255.0
 
     def checked(self, geometry: Geometry, options: SelfiOptions) -> SelfiOptions:
+        from cubeflow.optical.redshift.user_prior import read_prior
         from cubeflow.optical.selfi.seeds import read_sources
 
+        read_prior(options)
         return options | {"sources": read_sources(options["sources"], geometry)}
 
     def search(

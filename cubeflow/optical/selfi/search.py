@@ -1,7 +1,6 @@
 """SELFI: the white-light objects, the max-test, and then the line emitters."""
 
 import math
-from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -9,9 +8,8 @@ import xarray as xr
 from cubeflow.detection.finder import Accepted
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.line_filter import matched_filter
-from cubeflow.optical.measure.listing import listed_objects
-from cubeflow.optical.measure.objects import measure_lines
 from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.resolved.search import listed_sources
 from cubeflow.optical.selfi.emitters import sample_lines
 from cubeflow.optical.selfi.finder import FALSE_ALARM, SelfiOptions
 from cubeflow.optical.selfi.max_test import max_test
@@ -51,7 +49,8 @@ def search(
     emitters = sample_lines(
         cube, searched, test, posterior=posterior, white=white, axes=options["axes"], sources=sources
     )
-    tables = partial(measure_lines, cube, emitters.objects, starless, continuum=white.objects, refine=False)
-    catalog, lines = listed_objects(tables, options["min_reliability"], accepted)
-    fit = describe_objects(cube, noise, catalog, test, white, emitters, posterior)
-    return {"catalog": catalog, "lines": lines, "peak_snr": test.peaks["snr"].data, "selfi": fit}
+    found = listed_sources(
+        cube, emitters.objects, starless, options, accepted, continuum=white.objects, refine=False
+    )
+    fit = describe_objects(cube, noise, found["catalog"], test, white, emitters, posterior)
+    return found | {"peak_snr": test.peaks["snr"].data, "selfi": fit}
