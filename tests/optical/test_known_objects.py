@@ -212,3 +212,20 @@ def test_a_users_redshift_renames_and_measures_the_lines_again(found):
     catalog, table = with_redshift(None, None, catalog, table, {1: np.nan})
     assert (catalog["redshift"][0], set(table["name"])) == (np.ma.masked, {""})
     assert found.catalog["redshift"][0] == pytest.approx(0.3, abs=1e-4)
+
+
+def test_a_run_is_exported_as_marz_reads_it(found, tmp_path):
+    cubeflow.export(found, tmp_path / "run_marz.fits")
+    with fits.open(tmp_path / "run_marz.fits") as hdus:
+        assert {"INTENSITY", "VARIANCE", "SKY", "WAVELENGTH", "FIBRES"} <= {hdu.name for hdu in hdus}
+        assert hdus["INTENSITY"].shape == hdus["VARIANCE"].shape == (len(found.catalog), PLANES)
+        assert set(hdus["FIBRES"].data["TYPE"]) == {"P"}
+        lines_only = (hdus["MODEL"].data - hdus["CONTINUUM"].data)[0]
+        assert 1.25 * lines_only.sum() == pytest.approx(5000, rel=0.15)
+
+
+def test_a_quasars_line_keeps_its_core_and_its_wings():
+    broad = sum(lines({1549: 2e4, 1908: 1e4}, 2.6, width) for width in (2200, 6000))
+    listed = {"x": [16], "y": [16], "redshift": [2.6], "kind": ["quasar"]}
+    result = cubeflow.measure(with_objects((broad + 100, star(16, 16))), listed, progress=False)
+    assert named(result.lines, "CIV1549")["flux"] == pytest.approx(4e4, rel=0.08)

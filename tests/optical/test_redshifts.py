@@ -158,3 +158,10 @@ def test_a_listed_neighbour_gets_none_of_an_emitters_flux():
     neighbour, emitter = cubeflow.measure(cube, listed, progress=False).catalog
     assert abs(neighbour["flux"]) < 3 * neighbour["flux_err"] < 300
     assert emitter["flux"] == pytest.approx(3000, rel=0.1)
+
+
+def test_a_faint_line_on_a_known_object_needs_no_help_from_the_blind_search():
+    cube = field(0, planes=600, sky_lines=0)[0] + point(30 + 160 * line(5300, 200, WAVES[:600]))
+    noise = cubeflow.measure_noise(cube)
+    catalog, lines = cubeflow.measure_lines(cube, cubeflow.find_lines(cube, noise)[:0], noise)
+    assert (len(catalog), list(lines["wavelength"])) == (1, pytest.approx([5300], abs=1.5))

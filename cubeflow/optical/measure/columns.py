@@ -32,7 +32,7 @@ LINE_COLUMNS = {
     "intrinsic_fwhm": ColumnSpec("Without the line spread function", "spect.line.width", "km/s", True),
     "flux_blue": _FLUX.described("Of a doublet's blue member, or of Lyalpha's blue peak"),
     "flux_red": _FLUX.described("Of the red one"),
-    "doublet_ratio": ColumnSpec("flux_red over flux_blue", "arith.ratio;spect.line", has_error=True),
+    "doublet_ratio": ColumnSpec("flux_red over flux_blue", "phot.flux;arith.ratio", has_error=True),
     "asymmetry": ColumnSpec(
         "Of Lyalpha or an unnamed line: its red half-width over its blue one, as observed",
         "spect.line.asymmetry",

@@ -10,6 +10,7 @@ from cubeflow.optical.measure.crowd import Crowd, fitted_sizes
 from cubeflow.optical.measure.spectrum_fit import FEWEST_PLANES
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import shared_light
+from cubeflow.optical.redshift.find_redshift import find_redshift
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
 
@@ -40,7 +41,7 @@ def fit_hosts(
         near = peaks[tree.query_ball_point((real["y"][at], real["x"][at]), _FAR * seeing)]
         used = ~_foreign_lines(noise, real[at], near, near["host"] == row)
         if np.count_nonzero(weights * used) >= FEWEST_PLANES:
-            hosts[row] = Host.fit(identifier, crowd.purged(at), weights, used, crowd.star_odds(at))
+            hosts[row] = find_redshift(identifier, crowd.purged(at), weights, crowd.star_odds(at), used)
     return hosts, magnitudes
 
 

@@ -17,13 +17,7 @@ from cubeflow.optical.measure.crowd import Crowd
 from cubeflow.optical.measure.host_columns import alternatives, best_solution
 from cubeflow.optical.measure.neighbours import beyond_field, with_neighbours
 from cubeflow.optical.measure.photometry import edge_flag
-from cubeflow.optical.measure.spectrum_fit import (
-    FEWEST_PLANES,
-    SpectrumFit,
-    find_redshift,
-    fit_spectrum,
-    second_object,
-)
+from cubeflow.optical.measure.spectrum_fit import FEWEST_PLANES, SpectrumFit, fit_spectrum
 from cubeflow.optical.measure.tables import (
     flux_scales,
     in_units,
@@ -34,6 +28,7 @@ from cubeflow.optical.measure.tables import (
 )
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
+from cubeflow.optical.redshift.find_redshift import find_redshift, second_object
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
 from cubeflow.optical.redshift.prior import Prior

@@ -41,8 +41,9 @@ class SpectrumLines:
     """Every line of one spectrum."""
 
     shaped_snr: float = 4  # chosen: from here, a line has a centre and a width of its own
-    blind_snr: float = 5.5  # derived: noise reaches it in one spectrum of 10,000 of MUSE's length
     narrow_kms: float = 200  # chosen: the FWHM of a limit, if the object shows no line
+    winged_snr: float = 15  # chosen: from here, a broad line is fitted with a core and wings
+    wing_factor: float = 2.5  # chosen: between the widths of those parts
     most_unnamed: int = 10  # chosen
 
 

@@ -82,11 +82,11 @@ def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _J
     emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
     lines = [replace(line) for line in emitter.lines + emitter.unlisted]
     for at, line in enumerate(emitter.lines):
-        own, voxels = job, None
+        own = job
         while True:
             row, planes, shares, weights = fit_line(noise, own.flux, job.weights, job.baseline, lines, at)
             stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
-            block, inverse = voxels = voxels or _read(noise, read, stamp, job, shares)
+            block, inverse = _read(noise, read, stamp, job, shares)
             image, variance = line_map(block, inverse, weights / unit, shares * unit)
             variance *= job.scatter[at] ** 2 * row.pop("inflation")
             row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)

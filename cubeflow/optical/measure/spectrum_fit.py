@@ -10,12 +10,13 @@ from cubeflow.optical.measure.host_columns import equivalent_width
 from cubeflow.optical.measure.line_fit import fit_line
 from cubeflow.optical.measure.numbers import SPECTRUM_LINES
 from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.emitters import Line
-from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE
-from cubeflow.optical.redshift.host import UNLISTED, Host
-from cubeflow.optical.redshift.identify import NAMED, Identifier
+from cubeflow.optical.redshift.evidence import BLIND_SNR, MEASURABLE
+from cubeflow.optical.redshift.host import Host
+from cubeflow.optical.redshift.identify import Identifier
 from cubeflow.optical.redshift.line_profiles import Fit, line_profile
-from cubeflow.optical.redshift.own_lines import solve_fluxes
+from cubeflow.optical.redshift.own_lines import solve_fluxes, summit
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
 
 FEWEST_PLANES = 16
@@ -51,45 +52,6 @@ def fit_row(
     )
 
 
-def find_redshift(identifier: Identifier, flux: np.ndarray, weights: np.ndarray, star_odds: float) -> Host:
-    """By the templates, or else by the shape of the strongest line and by the lines that go with it."""
-    host = Host.fit(identifier, flux, weights, weights > 0, star_odds)
-    if host.is_named or (snr := host.unexplained.max()) < SPECTRUM_LINES.blind_snr:
-        return host
-    line = identifier.identify(*host.spectrum[:2], _summit(host.unexplained), float(snr))
-    if (
-        line is None
-        or line.probability < NAMED
-        or not (line.is_known_by_shape or line.measurable.max() > 0.5)
-    ):
-        return host
-    sampling, shift = identifier.sampling, (line.name == "Lyalpha") * LYALPHA_SHIFT_KMS / C_KMS
-    stretch = sampling.at(sampling.vacuum, line.fit.z) / identifier.prior.rest(line.name) / (1 + shift)
-    return host.with_first(Host.at(identifier, flux, weights, stretch - 1), line.probability)
-
-
-def second_object(identifier: Identifier, host: Host) -> Host | None:
-    """The fit of another redshift, if a spectrum that has one also holds strong lines that it leaves."""
-    if not (host.is_named and host.own.snr):
-        return None
-    if host.unexplained.max() < max(UNLISTED * host.own.snr, SPECTRUM_LINES.blind_snr):
-        return None
-    residual, weights, _ = host.spectrum
-    other = find_redshift(
-        identifier, residual - host.own.lines, weights / (1 + weights * host.own.lines**2), 1
-    )
-    # Any galaxy has faint lines that no list holds, and one of them must not pass for an object.
-    return (
-        other if other.is_named and other.own.snr > max(UNLISTED * host.own.snr, 2 * EVEN_ODDS_SNR) else None
-    )
-
-
-def _summit(snr: np.ndarray) -> float:
-    """The middle of the highest plateau."""
-    top = int(snr.argmax())
-    return top + (np.count_nonzero(snr[top : top + 5] == snr[top]) - 1) / 2
-
-
 def fit_spectrum(
     identifier: Identifier,
     flux: np.ndarray,
@@ -112,7 +74,17 @@ def fit_spectrum(
         if line.snr >= SPECTRUM_LINES.shaped_snr
     }
     design = np.reshape([_drawn(noise, line.fit) for line in lines], (-1, len(flux)))
-    fluxes, errors = solve_fluxes(noise, design, residual, weights, host.own.doubtful(host.is_named))
+    # A quasar's line has a sharper core and wider wings than a Gaussian, so it is a sum of three.
+    wings = [
+        (at, _drawn(noise, line.fit._replace(width=line.fit.width * factor)))
+        for at, line in enumerate(lines)
+        for factor in (1 / SPECTRUM_LINES.wing_factor, SPECTRUM_LINES.wing_factor)
+        if line.fit.width > BROAD and line.snr > SPECTRUM_LINES.winged_snr
+    ]
+    owners = np.array([*range(len(lines)), *(at for at, _ in wings)], int)
+    design, sums = np.vstack([design, *(shape for _, shape in wings)]), np.eye(len(lines))[:, owners]
+    doubtful = host.own.doubtful(host.is_named)
+    fluxes, errors, parts = solve_fluxes(noise, design, residual, weights, doubtful, sums)
     rows, fits = [], []
     for at in np.flatnonzero(np.isfinite(errors)).tolist():
         name, fit, held = lines[at].name, lines[at].fit, design[at] @ (weights > 0)
@@ -125,7 +97,7 @@ def fit_spectrum(
         )
         rows.append(row | equivalent_width(row, host, noise))
         fits.append(fit._replace(flux=fluxes[at]))
-    continuum, emission = host.own.level * host.own.starlight, np.where(fluxes >= sigma * errors, fluxes, 0)
+    continuum, emission = host.own.level * host.own.starlight, parts * (fluxes >= sigma * errors)[owners]
     return SpectrumFit(
         unit * (continuum + emission @ design), unit * continuum, rows, fits, host.solutions[0].kind
     )
@@ -147,7 +119,7 @@ def _expected(identifier: Identifier, host: Host, redshift: float) -> list[Line]
             z = identifier.sampling.plane(identifier.prior.rest(line.name) * (1 + redshift) * (1 + shift))
             width = line.fit.width if host.solutions[0].kind == "quasar" else SPECTRUM_LINES.narrow_kms
             line.fit = line.fit._replace(z=float(z), width=width)
-    for line in (line for line in lines if line.fit.form[2] and line.snr >= SPECTRUM_LINES.blind_snr):
+    for line in (line for line in lines if line.fit.form[2] and line.snr >= BLIND_SNR):
         # Lyα has a velocity and a width of its own, and may have two peaks.
         found = identifier.identify(*host.spectrum[:2], line.fit.z, line.snr)
         line.fit = found.fit if found is not None and found.name == line.name else line.fit
@@ -162,8 +134,8 @@ def _unnamed(identifier: Identifier, host: Host, named: list[Line]) -> list[Line
         shape = _drawn(identifier.noise, line.fit)
         is_free &= shape < 0.02 * shape.max()
     left *= is_free
-    while len(lines) < SPECTRUM_LINES.most_unnamed and (snr := float(left.max())) >= SPECTRUM_LINES.blind_snr:
-        z = _summit(left)
+    while len(lines) < SPECTRUM_LINES.most_unnamed and (snr := float(left.max())) >= BLIND_SNR:
+        z = summit(left)
         if (found := identifier.identify(*host.spectrum[:2], z, snr)) is None:
             break
         shape = _drawn(identifier.noise, found.best_fit)

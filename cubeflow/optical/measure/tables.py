@@ -17,10 +17,9 @@ from cubeflow.optical.redshift.emitters import Emitter
 from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.prior import Prior
-from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
+from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS, MILKY_WAY
 
 _SURE_ODDS = 8.0
-_MILKY_WAY = 1e-3  # the greatest redshift of its gas
 _BROAD_SHIFT = 0.3  # of a broad line's width, by which its centre may miss the galaxy's
 # By which a line's centre may miss the galaxy's.
 _SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
@@ -171,7 +170,7 @@ def _redshift(emitter: Emitter, rows: list[dict], noise: OpticalNoise, prior: Pr
         return {}
     found = line_redshift(rows, noise.sampling, prior)
     # Lines alone cannot tell a nebula in the Milky Way from a star.
-    is_gas, is_broad = abs(found["redshift"]) < _MILKY_WAY, emitter.lines[0].fit.width > 1.5 * BROAD
+    is_gas, is_broad = abs(found["redshift"]) < MILKY_WAY, emitter.lines[0].fit.width > 1.5 * BROAD
     kind = "" if is_gas else "quasar" if is_broad else "galaxy"
     return found | {"kind": kind, "redshift_probability": emitter.redshift_probability}
 

@@ -9,6 +9,7 @@ from cubeflow.optical.redshift.line_profiles import line_profile
 
 MEASURABLE = 3.0  # the S/N from which a line counts as measured
 EVEN_ODDS_SNR = 5.0  # at which a lone peak is about as likely real as not
+BLIND_SNR = 5.0  # noise reaches it in about one spectrum in a thousand
 _STEP, _BINS = 0.5, 18  # the quadrature over a line's true S/N
 _STRAY, _STRAY_WIDENING = 0.08, 3.0  # this share of ratios scatter this much more
 _ARTEFACT = 1e-3  # the chance of a sky residual, or of another object's line, at any one place

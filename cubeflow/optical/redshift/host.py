@@ -1,7 +1,7 @@
 """A white-light object whose spectrum has been fitted, and what that says of the peaks on it."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from astropy.table import Table, vstack
@@ -9,10 +9,10 @@ from scipy import special
 
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES
-from cubeflow.optical.redshift.classify import Classified, Solution, classify, classify_near
-from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE
+from cubeflow.optical.redshift.classify import SAME_KMS, Classified, Solution, classify, classify_near
+from cubeflow.optical.redshift.evidence import BLIND_SNR, EVEN_ODDS_SNR, MEASURABLE
 from cubeflow.optical.redshift.identify import NAMED, Identifier
-from cubeflow.optical.redshift.own_lines import OwnLines, own_lines, unexplained
+from cubeflow.optical.redshift.own_lines import OwnLines, own_lines, summit, unexplained
 from cubeflow.optical.redshift.rest_spectra import LYALPHA
 
 _LEEWAY = 1.5  # in S/N, between a peak and the same line in its host's spectrum
@@ -45,17 +45,23 @@ class Host:
 
     @classmethod
     def at(
-        cls, identifier: Identifier, flux: np.ndarray, weights: np.ndarray, redshift: float, kind: str = ""
+        cls,
+        identifier: Identifier,
+        flux: np.ndarray,
+        weights: np.ndarray,
+        redshift: float,
+        kind: str = "",
+        used: Any = True,
     ) -> Self:
         """At a redshift that is known, or with none for NaN."""
-        noise, prior = identifier.noise, identifier.prior
+        noise, prior, fitted = identifier.noise, identifier.prior, weights * used
         if np.isnan(redshift):
             found = Classified([Solution(np.nan, np.nan, 0, "")], np.ones(len(flux)), np.nan)
         else:
             found = classify_near(
-                noise.sampling, flux, weights, noise.correlated_planes, redshift, kind, prior
+                noise.sampling, flux, fitted, noise.correlated_planes, redshift, kind, prior
             )
-        return cls._of(noise, flux, weights, found, own_lines(noise, prior, flux, weights, found))
+        return cls._of(noise, flux, weights, found, own_lines(noise, prior, flux, fitted, found))
 
     @classmethod
     def _of(
@@ -112,6 +118,20 @@ def _shape_odds(
     return float(odds if line.name == ours.name else min(-odds, 0)) / 2
 
 
+def _lone_line(host: Host, found: np.ndarray, noise: OpticalNoise) -> dict[str, float] | None:
+    """A line that a host's spectrum shows, though the blind search `found` none in those planes.
+
+    One spectrum holds far fewer places than the cube, so noise makes no such peak in it.
+    """
+    z, snr = summit(host.unexplained), float(host.unexplained.max())
+    if (
+        snr < BLIND_SNR
+        or (abs(found - z) * abs(noise.sampling.at(noise.sampling.kms, z)) < SAME_KMS["galaxy"]).any()
+    ):
+        return None
+    return {"z": z, "snr": snr, "reliability": special.expit((snr**2 - (BLIND_SNR - 0.5) ** 2) / 2)}
+
+
 def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: OpticalNoise) -> Table:
     """Judge the peaks on each host by its spectrum, and add one that `is_own` for its leading line.
 
@@ -135,6 +155,9 @@ def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: Opti
         is_weak |= snr < UNLISTED * own.snr
         distance = noise.distance(peaks["y"][on] - source["y"], peaks["x"][on] - source["x"])
         peaks["is_part"][on] = is_weak & (distance < CENTRAL * source["size"])
+        if not host.is_explained and (lone := _lone_line(host, z, noise)) is not None:
+            place = {"x": source["x"], "y": source["y"], "host": row, "host_odds": 0}
+            leaders.append(added | place | lone | {"size": max(source["size"], noise.moffat(lone["z"])[0])})
         if own.identity is not None:
             ours, plane = peaks[on[own.lines[z] > 0.5 * host.weights.max() ** -0.5]], own.identity.fit.z
             leader = added | {"x": source["x"], "y": source["y"], "z": plane, "host": row, "host_odds": 0}

@@ -24,6 +24,7 @@ _OFFSETS = np.array([0, -0.6, 0.6, -1.3, 1.3, -2.5, 2.5])  # errors of the redsh
 _CONTINUUM_KMS = 3000  # σ
 _MISFIT = 0.3  # the error of a line's shape and of the absorption under it, as a share
 _CONTINUUM_ERRORS = {True: 0.015, False: 0.1}  # with templates, and without
+_GLOW = 0.7  # of the noise that a band of sky lines adds
 _RIDGE = 1e-4
 _SURE_SNR = 6  # a line this strong needs no help from its usual ratio to the others
 
@@ -107,7 +108,9 @@ def own_lines(
     design = profiles(np.arange(len(inside)), offset, widths[inside])
     fluxes, errors = np.full((2, len(planes)), np.nan)
     doubtful = nothing.doubtful(is_named)
-    fluxes[inside], errors[inside] = solve_fluxes(noise, design, residual, weights, doubtful)
+    fluxes[inside], errors[inside] = solve_fluxes(
+        noise, design, residual, weights, doubtful, np.eye(len(inside))
+    )[:2]
     snr, model = fluxes / errors, np.nan_to_num(fluxes[inside]).clip(0) @ design
     expected = {
         prior.names[k] * int(is_named): (Fit(planes[k], widths[k], tuple(forms[k]), fluxes[k]), snr[k])
@@ -149,17 +152,37 @@ def _measurable(prior: Prior, leader: int, fluxes: np.ndarray, errors: np.ndarra
 
 
 def solve_fluxes(
-    noise: OpticalNoise, design: np.ndarray, residual: np.ndarray, weights: np.ndarray, doubtful: np.ndarray
-) -> np.ndarray:
-    """The lines' fluxes, with errors that allow for the misfit around them and a `doubtful` continuum."""
+    noise: OpticalNoise,
+    design: np.ndarray,
+    residual: np.ndarray,
+    weights: np.ndarray,
+    doubtful: np.ndarray,
+    sums: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lines' fluxes and errors, and the flux of each profile of the `design`, which `sums` adds to lines.
+
+    The errors allow for the misfit around a line, a `doubtful` continuum, and a glow of the sky.
+    """
     gram = (design * weights) @ design.T
     operator = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-12), design * weights)
-    fluxes, root = operator @ residual, np.sqrt(weights)
-    left, taps = (residual - fluxes @ design) * root, operator / np.where(root > 0, root, np.inf)
+    parts, root, operator = operator @ residual, np.sqrt(weights), sums @ operator
+    left, taps = (residual - parts @ design) * root, operator / np.where(root > 0, root, np.inf)
     # The residual's scatter is taken at the width of a narrow line, where a template's misfit is greatest.
     taps *= np.sqrt(_filtered(noise, left, 200)[1])
-    errors = np.hypot(np.sqrt(noise.variance_of_sum(taps, (0,))), operator @ doubtful)
-    return np.where((design * (weights > 0)).sum(1) > 0.5, [fluxes, errors], np.nan)
+    variance = (
+        noise.variance_of_sum(taps, (0,))
+        + (operator @ doubtful) ** 2
+        + (operator @ _glow(noise, weights)) ** 2
+    )
+    is_seen = sums @ (design @ (weights > 0)) > 0.5 * sums.sum(1)
+    return np.where(is_seen, sums @ parts, np.nan), np.where(is_seen, np.sqrt(variance), np.nan), parts
+
+
+def _glow(noise: OpticalNoise, weights: np.ndarray) -> np.ndarray:
+    """What a band of the sky may leave. Too wide to be taken out plane by plane, it is like a broad line."""
+    window = 2 * round(_CONTINUUM_KMS / 2 / np.median(abs(noise.sampling.kms))) + 1
+    strength = ndimage.percentile_filter(noise.strength, 25, window, mode="mirror").clip(0)
+    return np.sqrt(strength / (1 + strength) / np.where(weights > 0, weights, np.inf)) * _GLOW
 
 
 def _filtered(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.ndarray, np.ndarray]:
@@ -188,3 +211,9 @@ def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own:
         for fwhm in (100, 400)
     ]
     return ndimage.maximum_filter1d(np.max(heights, 0), 5)
+
+
+def summit(snr: np.ndarray) -> float:
+    """The plane of the highest peak of `unexplained`, which is a plateau."""
+    top = int(snr.argmax())
+    return top + (np.count_nonzero(snr[top : top + 5] == snr[top]) - 1) / 2

@@ -140,6 +140,7 @@ LEADERS = (
     *("[NeIII]15.6um", "H2_0-0S(1)", "[SIII]18.7um", "[NeV]24.3um", "[OIV]25.9um"),
 )
 USUAL_LEADERS = ("Lyalpha", "CIII]1908", "[OII]3727", "Hbeta", "[OIII]5007", "Halpha")
+MILKY_WAY = 1e-3  # the greatest redshift of its gas
 LYALPHA_SHIFT_KMS = 250  # resonant scattering moves its peak this far to the red of the galaxy
 # Lines whose ratios atomic physics fixes, with the scatter in dex that dust and density leave.
 TIED = (
