@@ -86,7 +86,9 @@ def fit_spectrum(
     doubtful = host.own.doubtful(host.is_named)
     fluxes, errors, parts = solve_fluxes(noise, design, residual, weights, doubtful, sums)
     rows, fits = [], []
-    for at in np.flatnonzero(np.isfinite(errors)).tolist():
+    # Fitted with all the others, an unnamed peak may prove to be no line.
+    is_kept = fluxes / errors > [-np.inf if line.name else SPECTRUM_LINES.shaped_snr for line in lines]
+    for at in np.flatnonzero(is_kept).tolist():
         name, fit, held = lines[at].name, lines[at].fit, design[at] @ (weights > 0)
         row = {"name": name, "z": fit.z, "z_err": np.nan, "band_edge": held < 0.9, "flag": Flag(0)}
         row |= shapes.get(at, {}) | {"snr": fluxes[at] / errors[at], "voxel_sum": fluxes[at] * unit}
@@ -97,7 +99,10 @@ def fit_spectrum(
         )
         rows.append(row | equivalent_width(row, host, noise))
         fits.append(fit._replace(flux=fluxes[at]))
-    continuum, emission = host.own.level * host.own.starlight, parts * (fluxes >= sigma * errors)[owners]
+    continuum, emission = (
+        host.own.level * host.own.starlight,
+        parts * (is_kept & (fluxes >= sigma * errors))[owners],
+    )
     return SpectrumFit(
         unit * (continuum + emission @ design), unit * continuum, rows, fits, host.solutions[0].kind
     )

@@ -24,11 +24,9 @@ def find_redshift(
     if host.is_named or snr < BLIND_SNR or not (weights * used)[round(z)]:
         return host
     line = identifier.identify(host.spectrum[0], weights * used, z, snr)
-    if (
-        line is None
-        or line.probability < NAMED
-        or not (line.is_known_by_shape or line.measurable.max() > 0.5)
-    ):
+    if line is None or line.probability < NAMED:
+        return host
+    if not (line.is_known_by_shape or line.measurable[identifier.prior.is_telling].max() > 0.5):
         return host
     sampling, shift = identifier.sampling, (line.name == "Lyalpha") * LYALPHA_SHIFT_KMS / C_KMS
     stretch = sampling.at(sampling.vacuum, line.fit.z) / identifier.prior.rest(line.name) / (1 + shift)

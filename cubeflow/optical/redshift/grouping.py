@@ -189,7 +189,8 @@ class Grouper:
                 emitter.unlisted.append(line)
         is_rough = self.continuum_scatter[emitter.peak] >= _MOST_CONTINUUM_SCATTER
         by_shape = identity.is_known_by_shape and not (identity.fit.form[2] and is_rough)
-        others = [line for line in emitter.lines[1:] if line.odds > 0]
+        telling = np.array(self.prior.names)[self.prior.is_telling]
+        others = [line for line in emitter.lines[1:] if line.odds > 0 and line.name in telling]
         if by_peaks:
             by_shape, others = (
                 False,

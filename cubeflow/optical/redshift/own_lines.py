@@ -69,7 +69,7 @@ def own_lines(
     at = planes[inside].round().astype(int)
     velocity = (np.arange(len(flux)) - planes[inside, None]) * sampling.kms[at, None]
     reach = np.where(broad, 6000, 1100)[inside] + sampling.lsf_kms[at]
-    is_free = (abs(velocity) > reach[:, None])[(broad | (usual > 0.03))[inside]].all(0)
+    is_free = (abs(velocity) > reach[:, None])[(broad | prior.is_telling)[inside]].all(0)
     sigma = (SMOOTH_KMS if broad[inside].any() else _CONTINUUM_KMS) / np.median(kms)
     level = smooth(flux / starlight, weights * starlight**2 * (is_free + 1e-4), sigma)
     residual, nothing = flux - level * starlight, OwnLines(None, 0, level, starlight, 0 * flux, {})

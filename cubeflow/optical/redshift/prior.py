@@ -74,6 +74,11 @@ class Prior:
         """Those worth trying for a faint peak."""
         return tuple(dict.fromkeys([*ratios.USUAL_LEADERS, *(line.name for line in self.listed)]))
 
+    @cached_property
+    def is_telling(self) -> np.ndarray:
+        """Whether each line is ever strong enough to confirm a redshift. The weak are too many."""
+        return self.ratios.max(0) >= PRIORS.telling_ratio
+
     def among(self, names: Any) -> np.ndarray:
         """Whether each line is one of these."""
         return np.isin(self.names, names)
