@@ -182,3 +182,10 @@ def test_what_cannot_be_one_catalogue_is_refused_before_any_search(saved_run, tm
     assert not (tmp_path / "joint").exists()
     with pytest.raises(cubeflow.CubeflowError, match="is one of the runs"):
         cubeflow.merge([saved_run / "run"], saved_run / "run", overwrite=True)
+
+
+def test_empty_fields_give_an_empty_catalogue(tmp_path):
+    cubes = [observed(seed, 1, (64, 40, 40), 0) for seed in (1, 2)]
+    assert len(search(cubes, tmp_path, continuum=False, min_reliability=1).catalog) == 0
+    assert cubeflow.open_run(tmp_path).by_cube == []
+    assert cubeflow.write_report(tmp_path, progress=False).exists()

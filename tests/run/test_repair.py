@@ -122,3 +122,8 @@ def test_an_edited_mask_changes_only_its_own_rows(run, cli):  # noqa: F811
     assert after.catalog["w20"][1] == before.catalog["w20"][1]
     assert len(cubeflow.open_run(run).catalog) == 3
     assert "already holds a result" in cli("remeasure run edited.fits -o mended")[2]
+
+
+def test_a_mask_may_only_drop_a_source(saved_run):  # noqa: F811
+    result = cubeflow.open_run(saved_run / "run")
+    assert cubeflow.remeasure(result, result.select([0, 2]).mask).catalog["id"].tolist() == [1, 3]

@@ -6,7 +6,7 @@ from io import StringIO
 
 import numpy as np
 from astropy.table import Column, Table
-from pydantic_core import to_json
+from pydantic import TypeAdapter
 
 from cubeflow.core.errors import CubeflowError
 
@@ -33,7 +33,7 @@ def ecsv_bytes(table: Table) -> bytes:
 def _cells(column: Column) -> list[bytes]:
     values = np.asarray(column)
     if values.dtype == float or values.dtype.kind in "iu":  # with the fewest digits that lose nothing
-        cells = to_json(values.tolist())[1:-1].split(b",")
+        cells = TypeAdapter(list).dump_json(values.tolist())[1:-1].split(b",")
         is_spelt_alike = (
             (values == 0) | ((abs(values) >= 1e-4) & (abs(values) < 1e16)) | np.ma.getmask(column)
         )

@@ -66,8 +66,11 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
 
 
 @contextmanager
-def locked_folder(folder: Location, overwrite: bool) -> Iterator[Callable[[], None]]:
+def locked_folder(folder: Location | None, overwrite: bool) -> Iterator[Callable[[], None]]:
     """Keep other runs out of a folder. Gives a function that raises if one has taken it over."""
+    if folder is None:
+        yield lambda: None
+        return
     prepare(folder, overwrite)
     with ExitStack() as stack:
         try:

@@ -20,7 +20,8 @@ from cubeflow.io.storage.outage import cannot
 from cubeflow.run.folder import derived, ledger
 from cubeflow.run.folder.files import CATALOG, RECORD, inputs_of
 from cubeflow.run.folder.origin import Origin
-from cubeflow.run.folder.reopen import locate_input, open_run
+from cubeflow.run.folder.reopen import open_run
+from cubeflow.run.folder.searched_cube import locate_input
 from cubeflow.run.marks import MARKS, marks_for, with_own_redshifts
 from cubeflow.run.result import LINES, Result
 

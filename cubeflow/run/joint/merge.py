@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -60,7 +59,7 @@ def merge(
     >>> cubeflow.merge(runs).catalog["seen_in"].tolist()
     ['cube-1 cube-2']
     """
-    place = None if output is None else Location(output)
+    started, place = time.monotonic(), None if output is None else Location(output)
     runs = [runs] if isinstance(runs, str | os.PathLike | Result) else runs
     sources = [each for run in runs for each in _plain_runs(run)]
     if not sources:
@@ -68,10 +67,10 @@ def merge(
     folders = [each.folder if isinstance(each, Result) else each for each in sources]
     if place is not None and place.url in {each.url for each in folders if each is not None}:
         raise CubeflowError(f"{place} is one of the runs: give the joint run a folder of its own")
-    with nullcontext(lambda: None) if place is None else folder.locked_folder(place, overwrite) as check:
+    with folder.locked_folder(place, overwrite) as check:
         marks = marks_for(place, marks)
         named = {name: _opened(each) for name, each in zip(names_for(folders), sources, strict=True)}
-        return joined(named, place, marks, progress, check, time.monotonic())
+        return joined(named, place, marks, progress, check, started)
 
 
 def _plain_runs(run: Any) -> list[Any]:

@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -76,7 +75,7 @@ def search_several(
 ) -> Result:
     """`find` for the cubes of `jobs_for`."""
     started, place = time.monotonic(), None if output is None else Location(output)
-    with nullcontext(lambda: None) if place is None else folder.locked_folder(place, overwrite) as check:
+    with folder.locked_folder(place, overwrite) as check:
         marks, runs = marks_for(place, marks), {}
         for name, job in _with_pieces_joined(jobs, output).items():
             if job.run is not None and _is_done(job) and not overwrite:

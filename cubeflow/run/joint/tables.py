@@ -51,13 +51,7 @@ def joint_tables(runs: Mapping[str, Result], seams: Collection[str]) -> dict[str
         keys = np.unique(catalog["cube"], return_inverse=True)[1], np.ma.filled(catalog["group"], 0)
         _, first, group = np.unique(keys, axis=1, return_index=True, return_inverse=True)
         catalog["group"][:] = np.where(keys[1] > 0, catalog["id"][first][group], 0)
-    ids = dict(
-        zip(
-            zip(catalog["cube"].tolist(), catalog["cube_id"].tolist(), strict=True),
-            catalog["id"].tolist(),
-            strict=True,
-        )
-    )
+    ids = {(cube, own): joint for cube, own, joint in catalog.iterrows("cube", "cube_id", "id")}
 
     def renumbered(key: str) -> dict[str, Table]:
         tables = {
@@ -86,26 +80,30 @@ def _once_each(runs: Mapping[str, Result], tables: dict[str, Table], seams: Coll
     rows = Sightings.joined([Sightings.of(runs[n], tables[n], at, n in seams) for at, n in enumerate(tables)])
     links = rows.links()
     stays = rows.judged(links).best(links)
-    places = [
-        [name] * (name not in seams) if "seen_in" not in table.colnames else text.split()
-        for name, table in tables.items()
-        for text in (table["seen_in"].tolist() if "seen_in" in table.colnames else [""] * len(table))
-    ]
-    seen = {row: set(places[row]) for row in np.flatnonzero(stays).tolist()}
-    for row, other in links[:, stays[links[0]]].T.tolist():
-        seen[row].update(places[other])
     kept = np.split(stays, np.cumsum([len(table) for table in tables.values()])[:-1])
     table = _stacked({name: each[own] for (name, each), own in zip(tables.items(), kept, strict=True)})
-    added = [
-        names[rows.run[stays]],
-        np.array(table["id"]),
-        np.array([" ".join(sorted(each)) for each in seen.values()], str),
-    ]
+    added = [names[rows.run[stays]], np.array(table["id"]), _seen_in(tables, seams, links, stays)]
     for (name, description), values in zip(_DESCRIPTIONS.items(), added, strict=True):
         table[name] = Column(values, description=description)
     table = table[np.argsort(-column(table, "snr"), kind="stable")]
     table["id"] = Column(np.arange(1, len(table) + 1), description="Row number from 1, in falling snr")
     return table
+
+
+def _seen_in(
+    tables: dict[str, Table], seams: Collection[str], links: np.ndarray, stays: np.ndarray
+) -> np.ndarray:
+    """For each row that stays, its own cube and those of the rows linked to it."""
+    cubes: list[list[str]] = []
+    for name, table in tables.items():
+        if "seen_in" in table.colnames:  # it was put together from several
+            cubes += [(text or "").split() for text in table["seen_in"].tolist()]
+        else:
+            cubes += [[] if name in seams else [name]] * len(table)
+    seen = {row: set(cubes[row]) for row in np.flatnonzero(stays).tolist()}
+    for row, other in links[:, stays[links[0]]].T.tolist():
+        seen[row].update(cubes[other])
+    return np.array([" ".join(sorted(each)) for each in seen.values()], str)
 
 
 def _in_common_units(tables: dict[str, Table]) -> dict[str, Table]:

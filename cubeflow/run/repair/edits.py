@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -159,11 +158,7 @@ def _repaired(run: Any, output: PathLike | None, overwrite: bool, edit: Any) -> 
     given = Location(run) if isinstance(run, str | os.PathLike) else None
     place, result = given if output is None else Location(output), _repairable(result_of(run))
     in_place = place is not None and result.folder is not None and place.url == result.folder.url
-    with (
-        nullcontext(lambda: None)
-        if place is None
-        else folder.locked_folder(place, overwrite or in_place) as check
-    ):
+    with folder.locked_folder(place, overwrite or in_place) as check:
         if given is not None and folder.read_record(given).get("crc32") != result.record.get("crc32", {}):
             raise CubeflowError(f"{given} has changed meanwhile: look at it again")
         edited, words = edit(result.start, result.starting_at((0, 0, 0)))

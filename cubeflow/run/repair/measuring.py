@@ -52,8 +52,9 @@ def measure_masks(cube: xr.DataArray, masks: Masks, noise: Noise, psf: Any) -> T
     order = np.argsort(-np.nan_to_num(peaks["snr"]), kind="stable")
     ranked = replace(masks, peaks=peaks).numbered(np.argsort(order) + 1)
     ranked = replace(ranked, peaks=beam_responses(cube, ranked, noise, psf))
-    catalog = measure_sources(cube, ranked, noise)[np.argsort(order)]
-    catalog["id"][:] = peaks["id"]
+    if "beam_response" in ranked.peaks.colnames:
+        catalog = measure_sources(cube, ranked, noise)[np.argsort(order)]
+    catalog["id"][:], catalog["snr"][:] = peaks["id"], np.ma.masked_invalid(peaks["snr"])
     return catalog
 
 
@@ -98,5 +99,5 @@ def _regroup(catalog: Table, ids: Any, groups: np.ndarray) -> None:
     """Make one blend of the rows with these `ids` and of those in these `groups`. One row alone is none."""
     members = np.isin(catalog["id"], ids) | np.isin(column(catalog, "group"), groups)
     is_blend = bool(members.sum() > 1)
-    catalog["group"][members] = catalog["id"][members].min() * is_blend
+    catalog["group"][members] = catalog["id"][members].min() if is_blend else 0
     catalog["flag"][members] = catalog["flag"][members] & ~int(Flag.BLENDED) | int(Flag.BLENDED) * is_blend
