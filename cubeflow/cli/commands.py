@@ -95,14 +95,31 @@ def find(
     return show_result(cubeflow.find_like_sofia(sofia.file, cubes, output, **given(options)))
 
 
+def _show_optical(catalog: Any) -> None:
+    from astropy.table import MaskedColumn
+
+    from cubeflow.core.quantities import INFRARED
+    from cubeflow.core.sky_positions import column
+
+    shown, formats = catalog.copy(copy_data=False), dict(_OPTICAL)
+    if (column(catalog, "wavelength", "Angstrom") > INFRARED).any():
+        microns = column(catalog, "wavelength", "um")
+        shown["wavelength"] = MaskedColumn(microns, mask=~(microns > 0), unit="um")
+        formats["wavelength"] = ".4f"
+    show(shown, formats | ({"n_parts": "d"} if (column(catalog, "n_parts") > 0).any() else {}))
+
+
 def show_result(result: Any) -> None:
     """Print the first rows of a saved result, and where its tables are."""
     if result.domain == "radio":
         show_radio(result.catalog)
     else:
-        show(result.catalog, _OPTICAL)
+        _show_optical(result.catalog)
     for name, table in result.tables.items():
         noun = _NOUNS[name] + "s" * (len(table) != 1)
+        if name == "lines" and len(result.catalog) and not len(table):
+            click.echo(f"{len(result.catalog)} object{'s' * (len(result.catalog) > 1)}, but no emission line")
+            continue
         click.echo(f"{len(table)} {noun}: {result.folder / f'{name}.ecsv'}")
     if result.absorption:
         count = len(result.absorption)

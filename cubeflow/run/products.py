@@ -45,7 +45,7 @@ def write_products(
         Give an optical source a cubelet of every plane, and not only of those around its strongest line.
     cleaned : bool
         Also write a radio cube without its background, as `cleaned.fits`, and that background. Each is as
-        large as the cube.
+        large as the cube. An optical cube is written without its continuum, sky residuals, stars and quasars.
     ids : sequence of int or str, optional
         Only the sources with these ids or names.
     marks : path or False, optional
