@@ -172,7 +172,9 @@ class Result(Displayed):
 
     def need_masks(self) -> Masks:
         """The masks, or an error that says why there are none."""
-        raise CubeflowError("only a radio search makes masks, and moments or velocities from them")
+        raise CubeflowError(
+            "only a radio search has these; an optical source has its maps in source(id).moments"
+        )
 
     @property
     def mask(self) -> xr.DataArray:
@@ -301,7 +303,16 @@ class OpticalResult(Result):
             self.need_masks()
         if self.lines is None or self.noise is None:
             raise CubeflowError("this needs lines and a noise model, and the run lacks one: run `find` again")
-        return OpticalProductMaker(self.need_cube(), self.noise, self.lines, whole_band)
+        return OpticalProductMaker(self.need_cube(), self.noise, self.lines, whole_band, self.line_masks)
+
+    @property
+    def mask(self) -> xr.DataArray:
+        """A lazy cube that holds each resolved source's `id` in the masks of its lines, and 0 elsewhere."""
+        return self.product_maker().masked.labels(self.catalog["id"])
+
+    def separated(self) -> dict[str, xr.DataArray]:
+        """The `cleaned` cube, without its continuum, its sky residuals, and its stars and quasars; lazy."""
+        return {"cleaned": self.product_maker().masked.cleaned()}
 
 
 RESULTS: dict[str, type[Result]] = {"radio": RadioResult, "optical": OpticalResult}
