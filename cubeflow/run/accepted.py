@@ -20,7 +20,7 @@ class AcceptedMarks:
 
     def absent_from(self, catalog: Table, lines: Table | None = None) -> Self | None:
         is_free = ~np.isin(np.arange(len(self.marks)), match_marks(places_of(catalog, lines), self.marks))
-        lost = self.marks[is_free & (self.marks["mark"] == "accept")]
+        lost = self.marks[is_free & (self.marks["mark"] == "accept") & ~(self.marks["absorber"] > 0)]
         return type(self)(lost) if len(lost) else None
 
     def among(self, catalog: Table, lines: Table | None = None) -> np.ndarray:

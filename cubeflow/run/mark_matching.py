@@ -1,5 +1,8 @@
 """Where sources and marks lie, and which mark goes with which source."""
 
+from itertools import chain
+from typing import Any
+
 import astropy.units as u
 import numpy as np
 from astropy.table import Table
@@ -53,27 +56,27 @@ def match_marks(ours: Places, marks: Table) -> np.ndarray:
     on_sky = np.isfinite(theirs["ra"] + theirs["dec"]) & np.isfinite(ours["ra"]).any()
     sizes = ours["radius"][np.isfinite(ours["radius"])]
     radius = np.where(theirs["radius"] > 0, theirs["radius"], min(sizes, default=10.0))
-    pairs = []
+    pairs: list[tuple[Any, ...]] = []
     for used, points, reach in (
         (on_sky, _on_sphere, radius),
         (~on_sky, _on_grid, np.full(len(marks), _PIXELS)),
     ):
         sources, spots = points(ours), points(theirs)
         rows = np.flatnonzero(np.isfinite(sources).all(1))
-        tree = KDTree(sources[rows])
-        for mark in np.flatnonzero(used & np.isfinite(spots).all(1)):
-            near = rows[tree.query_ball_point(spots[mark], reach[mark])]
-            across = np.linalg.norm(sources[near] - spots[mark], axis=1) / reach[mark]
-            along = _spectral_offsets(ours, near, {name: theirs[name][mark] for name in theirs})
-            close = (abs(along) <= 1) & ((ours["absorber"][near] > 0) == (theirs["absorber"][mark] > 0))
-            pairs += [
-                (d, -mark, row) for d, row in zip(np.hypot(across, along)[close], near[close], strict=True)
-            ]
+        asking = np.flatnonzero(used & np.isfinite(spots).all(1))
+        found = KDTree(sources[rows]).query_ball_point(spots[asking], reach[asking])
+        # Each pair of a mark and a source within its reach on the sky.
+        mark = np.repeat(asking, [len(each) for each in found])
+        near = rows[np.fromiter(chain.from_iterable(found), int)]
+        across = np.linalg.norm(sources[near] - spots[mark], axis=1) / reach[mark]
+        along = _spectral_offsets(ours, near, {name: values[mark] for name, values in theirs.items()})
+        close = (along <= 1) & ((ours["absorber"][near] > 0) == (theirs["absorber"][mark] > 0))
+        pairs += zip(*(each[close].tolist() for each in (np.hypot(across, along), -mark, near)), strict=True)
     matched, taken = np.full(len(ours["x"]), -1), set()
-    for _, mark, row in sorted(pairs):  # of two marks at one place, the later line wins
-        if matched[row] < 0 and mark not in taken:
-            matched[row] = -mark
-            taken.add(mark)
+    for _, line, row in sorted(pairs):  # of two marks at one place, the later line wins
+        if matched[row] < 0 and line not in taken:
+            matched[row] = -line
+            taken.add(line)
     return matched
 
 
@@ -89,9 +92,12 @@ def _on_grid(places: Places) -> np.ndarray:
     return np.column_stack([places["x"], places["y"]])
 
 
-def _spectral_offsets(ours: Places, rows: np.ndarray, mark: dict[str, float]) -> np.ndarray:
-    """In units of the mark's reach, by the best coordinate that both have; 0 if they share none."""
-    width, wavelength = mark["width"] if mark["width"] > 0 else ours["width"][rows], ours["wavelength"][rows]
+def _spectral_offsets(ours: Places, rows: np.ndarray, mark: Places) -> np.ndarray:
+    """Of each pair, in units of the mark's reach, by the best coordinate that both have; 0 if they share none."""
+    width, wavelength = (
+        np.where(mark["width"] > 0, mark["width"], ours["width"][rows]),
+        ours["wavelength"][rows],
+    )
     # After a rerun, a source has the redshift that its mark gave it.
     by_velocity, by_own_redshift = (
         abs(ours["velocity"][rows] - velocity) / (1 + velocity / C_KMS) / width

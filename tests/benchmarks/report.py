@@ -1,7 +1,8 @@
 """How quickly the report answers in Chromium and Firefox: a page of 10,000 sources, and a server of 50,000.
 
 Run it from the project's root, as `python -m tests.benchmarks.report [chromium] [firefox]`. The sources are
-three simulated galaxies over and over. A time runs from the key to the frame after the last picture is drawn.
+three simulated galaxies over and over, and four in five of them are marked already.
+A time runs from the key to the frame after the last picture is drawn.
 """
 
 import sys
@@ -12,8 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from selenium.webdriver import Keys
 
 import cubeflow
+from cubeflow.io.storage.location import Location
+from cubeflow.viz.report.saved_marks import SavedMarks
 from tests.peers.browsers import Browser
 from tests.peers.many_sources import repeated, write_long_report
 from tests.runs import GALAXIES, search
@@ -36,6 +40,12 @@ const isDrawn = () => (full.hidden ? current().dataset.drawn : full.dataset.id);
 """
 
 
+_MARK_MOST = """document.body.append(Object.assign(document.createElement("script"), { text: `
+for (const row of everyone.slice(2000))
+  addItem({ place: data.place[row], name: data.name[row], field: "mark", value: "reject" });
+` }))"""
+
+
 def with_masks(result, count):
     """So many copies of the smallest galaxy, each with its mask."""
     masks, own = result.masks, result.masks.span(2)
@@ -53,7 +63,8 @@ def time_page(browser, label, page, pause):
     for what, count in (("card", 50), ("full view", 20)):
         times = browser.driver.execute_async_script(_PRESS, count, pause)
         print(f"  next {what}: median {np.median(times):.0f} ms, longest {max(times):.0f} ms")
-        browser.press("\n")
+        assert browser.texts("#panels canvas" if what == "full view" else ".current canvas")
+        browser.press(Keys.ENTER)
 
 
 def main(names):
@@ -63,14 +74,21 @@ def main(names):
         _, page = write_long_report(result, 10_000, folder / "report.html", patch)
         patch.undo()
         print(f"a page of 10,000 sources: {page.stat().st_size / 1e6:.0f} MB")
-        many, start = with_masks(result, 50_000), time.perf_counter()
+        many = with_masks(result, 50_000)
+        SavedMarks(replace(many, folder=Location(folder))).change(
+            (row, "mark", "reject") for row in range(10_000, 50_000)
+        )
+        start = time.perf_counter()
         with cubeflow.serve_report(many, marks=folder / "marks.csv") as server:
             print(f"a server of 50,000 sources starts in {time.perf_counter() - start:.1f} s")
             for name in names:
                 browser = Browser(name, folder)
                 try:
+                    browser.open(page)
+                    browser.js(_MARK_MOST)
                     time_page(browser, "page", page, 100)
                     time_page(browser, "served", server.url, 300)
+                    browser.expect("#status", "Every mark is saved")
                 finally:
                     browser.driver.quit()
 

@@ -20,7 +20,7 @@ from cubeflow.viz.report.packing import Rounded, axis_of, pack
 from cubeflow.viz.report.sky import edge_ticks
 from cubeflow.viz.report.views import Views, tables_of
 
-_SAID_ELSEWHERE = {"id", "name", "flag", "flags", "mark", "confidence", "comment"}
+_SAID_ELSEWHERE = {"id", "name", "flag", "flags", "mark"}
 
 
 def content_of(result: Result, views: Views) -> dict[str, Any]:
@@ -34,7 +34,8 @@ def content_of(result: Result, views: Views) -> dict[str, Any]:
         "sources": len(catalog),  # the other rows are absorption lines
         "flag": np.nan_to_num(_joined(tables, "flag")).astype(int).tolist(),
         "flags": [
-            {"bit": int(bit), "name": overview.flag_words(bit)[0], "meaning": MEANINGS[bit]} for bit in Flag
+            {"bit": int(bit), "name": overview.flag_words(bit)[0], "meaning": MEANINGS.get(bit, "")}
+            for bit in Flag
         ],
         "columns": _columns(tables),
         "sky": {"names": sky_names(catalog), "frame": overview.frame_name(catalog)} | _field(result, views),

@@ -2,7 +2,8 @@
 // The fields are mark, redshift, confidence and comment. An edit to null clears one.
 
 let filed = embedded("marks"); // see SavedMarks.state
-let edited = new Map(); // by row: {place, name, said}
+let filedMarks; // its verdicts by row, which are quick to count
+let edited = new Map(); // by row: {place, name, said}, and the time of the last edit
 let strays = []; // likewise, of edits that match no source of this catalogue
 const undone = [], done = [];
 
@@ -11,7 +12,21 @@ const saysAny = (said) => Object.values(said).some((value) => value !== null);
 
 function markOf(row) {
   const mark = edited.get(row)?.said.mark;
-  return (mark === undefined ? filed.said[row]?.mark : mark) ?? "";
+  return mark === undefined ? filedMarks[row] : (mark ?? "");
+}
+
+// Take in the whole file's state, or only some of its `rows`.
+function setFiled({ rows, ...state }) {
+  filed = { ...filed, ...state };
+  if (!rows) filedMarks = everyone.map((row) => filed.said[row]?.mark ?? "");
+  for (const [row, said] of Object.entries(rows ?? {})) [filed.said[row], filedMarks[row]] = [said, said.mark ?? ""];
+}
+
+function countMarks() {
+  const counts = { accept: 0, reject: 0 }, marks = filedMarks.slice();
+  for (const row of edited.keys()) marks[row] = markOf(row);
+  for (const mark of marks) if (mark) counts[mark]++;
+  return [counts.accept, counts.reject, marks.length - counts.accept - counts.reject];
 }
 
 function gatherEdits() {
@@ -32,6 +47,7 @@ function isOutdated() {
 }
 
 function openMarks() {
+  setFiled(filed);
   readItems();
   if (!isServed && !isOutdated()) {
     if (!(setting("newest")?.made > data.made)) keepSetting("newest", { made: data.made, version: filed.version });
@@ -48,7 +64,8 @@ function applyChange(row, change) {
   if (!fields.length || isOutdated()) return null;
   const added = fields.map((field) => addItem({ place, name: data.name[row], field, value: change[field] }));
   if (!unstored.size) removeItems((item) => item.place === place && fields.includes(item.field) && !added.includes(item));
-  gatherEdits();
+  const kept = { ...edited.get(row)?.said, ...Object.fromEntries(added.map(({ field, value }) => [field, value])) };
+  edited.set(row, { place, name: data.name[row], said: kept, time: added.at(-1).time });
   sendEdits();
   return Object.fromEntries(fields.map((field) => [field, said[field] ?? null]));
 }

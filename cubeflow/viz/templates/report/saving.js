@@ -36,8 +36,7 @@ async function sendEdits() {
   const before = [failure, filed.revision];
   try {
     const answer = await askServer("marks", { browser: browserName, revision: filed.revision, edits });
-    if (answer.rows) Object.assign(filed.said, answer.rows);
-    filed = answer.rows ? { ...filed, revision: answer.revision, file: answer.file } : answer;
+    setFiled(answer);
     removeItems((item) => sent.has(item));
     failure = "";
   } catch (error) {
@@ -57,16 +56,20 @@ if (isServed) keepSetting("browser", browserName);
 // The sources whose edits are in no file yet, and those whose edits have only been downloaded.
 function countPending() {
   const last = downloads().at(-1)?.time ?? 0, counts = { unsaved: 0, downloaded: 0 };
-  for (const [row, { said, time }] of [...edited, ...strays.map((stray) => [-1, stray])]) {
+  const count = ({ said, time }, row) => {
     const differs = Object.keys(said).some((field) => said[field] !== (filed.said[row]?.[field] ?? null));
-    if (time > last ? differs || last || isServed : differs) counts[time > last ? "unsaved" : "downloaded"]++;
-  }
+    // An edit back to what the file says still has to overrule an earlier download.
+    if (time > last && (differs || last)) counts.unsaved++;
+    else if (differs) counts.downloaded++;
+  };
+  edited.forEach(count);
+  strays.forEach((stray) => count(stray, -1));
   return counts;
 }
 
 // The class and the text of the line under the toolbar.
-function savingStatus() {
-  const { unsaved, downloaded } = countPending(), pending = `The marks of ${counted(unsaved, "source")} are not saved`;
+function savingStatus({ unsaved, downloaded }) {
+  const pending = `The marks of ${counted(unsaved, "source")} are not saved`;
   if (isOutdated()) return ["failed", "The report has been made again since this page. Reload it, or open the new one: your unsaved marks are there."];
   if (failure) return ["failed", `${unsaved ? pending : "Marks cannot be saved now"}: ${failure}. This browser keeps them and tries again; you can also download them.`];
   if (isServed && edited.size) return ["unsaved", "Saving…"];

@@ -38,14 +38,13 @@ function typedNumber(input) {
 }
 
 function showToolbar() {
-  const counts = { "": 0, accept: 0, reject: 0 }, [kind, text] = savingStatus();
-  for (const row of new Set([...Object.keys(filed.said).map(Number), ...edited.keys()])) counts[markOf(row)]++;
-  const [accepted, rejected, unmarked] = [counts.accept, counts.reject, everyone.length - counts.accept - counts.reject].map((count) => count.toLocaleString("en"));
+  const pending = countPending(), [kind, text] = savingStatus(pending);
+  const [accepted, rejected, unmarked] = countMarks().map((count) => count.toLocaleString("en"));
   $("tally").textContent = `${accepted} accepted, ${rejected} rejected, ${unmarked} unmarked`;
   $("count").textContent = `${shown.length.toLocaleString("en")} of ${everyone.length.toLocaleString("en")}`;
   $("reverse").textContent = list.descending ? "↓ falling" : "↑ rising";
   $("undo").disabled = !done.length;
-  $("save").className = !isServed && countPending().unsaved ? "unsaved" : "";
+  $("save").className = !isServed && pending.unsaved ? "unsaved" : "";
   Object.assign($("status"), { className: kind, textContent: text });
 }
 
