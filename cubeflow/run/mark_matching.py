@@ -93,7 +93,7 @@ def _on_grid(places: Places) -> np.ndarray:
 
 
 def _spectral_offsets(ours: Places, rows: np.ndarray, mark: Places) -> np.ndarray:
-    """Of each pair, in units of the mark's reach, by the best coordinate that both have; 0 if they share none."""
+    """Of each pair, in the mark's reach, by the best coordinate that both have; 0 if they share none."""
     width, wavelength = (
         np.where(mark["width"] > 0, mark["width"], ours["width"][rows]),
         ours["wavelength"][rows],
