@@ -157,7 +157,7 @@ def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResul
         return result
     log.info("naming and measuring lines again at %d of your own redshifts", len(rows))
     redshifts = dict(zip(catalog["id"][rows].tolist(), wanted[rows].tolist(), strict=True))
-    parts = [_at_redshifts(part, redshifts).starting_at(_start_of(part, result)) for part in result.by_cube]
+    parts = [_at_redshifts(part, redshifts) for part in result.by_cube]
     catalog, lines = (
         vstack([part.tables[name] for part in parts], metadata_conflicts="silent") if parts[1:] else table
         for name, table in parts[0].tables.items()
@@ -168,18 +168,14 @@ def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResul
     return replace(result, catalog=catalog[order], lines=lines)
 
 
-def _start_of(part: "Result", whole: "Result") -> tuple[int, ...]:
-    """Where one of `whole.by_cube` begins, by the count of the whole's tables."""
-    return whole.start if whole.runs is None else whole.runs[part.catalog["cube"][0]]().start
-
-
 def _at_redshifts(part: AnyResult, redshifts: dict[int, float]) -> AnyResult:
-    """For the sources of one cube."""
+    """For the sources of one cube. Their pixels then count from the whole cube's corner again."""
     from cubeflow.optical.measure.renaming import with_redshift  # slow to import
 
+    start = part.selection.start if part.selection else (0, 0, 0)
     if not (own := {n: redshifts[n] for n in part.catalog["id"].tolist() if n in redshifts}):
-        return part
+        return part.starting_at(start)
     if part.cube is None:
         log.warning("lines are renamed but keep their fluxes, since %s", part.absent or "there is no cube")
     catalog, lines = with_redshift(part.cube, part.noise, part.catalog, part.lines, own)
-    return replace(part, catalog=catalog, lines=lines)
+    return replace(part, catalog=catalog, lines=lines).starting_at(start)
