@@ -127,3 +127,14 @@ def test_an_edited_mask_changes_only_its_own_rows(run, cli):  # noqa: F811
 def test_a_mask_may_only_drop_a_source(saved_run):  # noqa: F811
     result = cubeflow.open_run(saved_run / "run")
     assert cubeflow.remeasure(result, result.select([0, 2]).mask).catalog["id"].tolist() == [1, 3]
+
+
+def test_a_dirty_beam_is_allowed_for_in_each_rows_own_mask(saved_run):  # noqa: F811
+    """Labels rise as the sources brighten, which is against the order in which the beam is fitted."""
+    found = cubeflow.open_run(saved_run / "run")
+    y, x = np.indices((41, 41)) - 20
+    sigma = np.sqrt(found.geometry.beam_covariance[0, 0])
+    psf = np.exp(-(x**2 + y**2) / (2 * sigma**2))
+    labels = np.array([0, 3, 2, 1])[found.mask.values]
+    catalog = cubeflow.find(found.cube, mask=labels, psf=psf, continuum=False, progress=False).catalog
+    assert catalog["flux"].tolist() == pytest.approx(found.catalog["flux"][::-1].tolist(), rel=0.05)

@@ -10,6 +10,7 @@ from astropy.table import Column, MaskedColumn, Table, TableMergeError, vstack
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.sky_positions import column
 from cubeflow.radio.lines.identify import identify_lines
+from cubeflow.radio.measure.flag_names import name_flags
 from cubeflow.run.joint.sightings import Sightings
 from cubeflow.run.result import Result
 
@@ -47,6 +48,7 @@ def joint_tables(runs: Mapping[str, Result], seams: Collection[str]) -> dict[str
     catalog = _once_each(runs, catalogs, seams)
     assert catalog is not None
     catalog.meta = _joint_meta([run.catalog.meta for run in runs.values()])
+    name_flags(catalog)
     if "group" in catalog.colnames:
         keys = np.unique(catalog["cube"], return_inverse=True)[1], np.ma.filled(catalog["group"], 0)
         _, first, group = np.unique(keys, axis=1, return_index=True, return_inverse=True)

@@ -43,17 +43,20 @@ def masks_from(runs: np.ndarray, ids: np.ndarray, margin: np.ndarray) -> Masks:
     return Masks(Table([ids, *centres.T], names=["id", *"zyx"]), runs, source, margin, np.zeros(0, int))
 
 
-def measure_masks(cube: xr.DataArray, masks: Masks, noise: Noise, psf: Any) -> Table:
-    """A row for each of `peaks["id"]`. Its `snr` is that of the sum in its mask."""
+def measure_masks(cube: xr.DataArray, masks: Masks, noise: Noise, psf: Any, is_dirty: bool = False) -> Table:
+    """A row for each of `peaks["id"]`. Its `snr` is that of the sum in its mask.
+
+    Fluxes allow for sidelobes only with a `psf`, or in a cube that a search found to be dirty.
+    """
     catalog, peaks = measure_sources(cube, masks, noise), masks.peaks.copy()
     with np.errstate(all="ignore"):  # of a mask that is all blank
         peaks["snr"] = column(catalog, "voxel_sum") / column(catalog, "voxel_sum_err")
-    # The brightest sources show whether the beam is clean, so they come first.
-    order = np.argsort(-np.nan_to_num(peaks["snr"]), kind="stable")
-    ranked = replace(masks, peaks=peaks).numbered(np.argsort(order) + 1)
-    ranked = replace(ranked, peaks=beam_responses(cube, ranked, noise, psf))
-    if "beam_response" in ranked.peaks.colnames:
-        catalog = measure_sources(cube, ranked, noise)[np.argsort(order)]
+    if is_dirty or psf is not None:
+        # The brightest sources show how much of the emission is uncleaned, so they come first.
+        rank = np.argsort(np.argsort(-np.nan_to_num(peaks["snr"]), kind="stable"))
+        ranked = replace(masks, peaks=peaks).numbered(rank + 1)
+        ranked = replace(ranked, peaks=beam_responses(cube, ranked, noise, psf))
+        catalog = measure_sources(cube, ranked, noise)[rank]
     catalog["id"][:], catalog["snr"][:] = peaks["id"], np.ma.masked_invalid(peaks["snr"])
     return catalog
 
@@ -65,9 +68,8 @@ def with_masks(result: Result, old: Sequence[int], new: Masks, how: str, reliabi
     """
     masks, catalog = result.need_masks(), result.catalog
     psf = result.record.get("settings", {}).get("psf")
-    rows = measure_masks(
-        result.need_cube(), new, result.noise, psf.get("path") if isinstance(psf, dict) else psf
-    )
+    psf = psf.get("path") if isinstance(psf, dict) else psf
+    rows = measure_masks(result.need_cube(), new, result.noise, psf, "uncleaned" in catalog.meta)
     rows["reliability"][:] = np.ma.masked_invalid(np.broadcast_to(reliability, len(rows)))
     rows["repair"] = Column(np.full(len(rows), how), description="How the mask was changed by hand")
     is_kept = ~np.isin(catalog["id"], old)
