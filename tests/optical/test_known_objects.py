@@ -101,6 +101,14 @@ def test_an_unlisted_neighbour_keeps_its_light():
     assert (result.catalog["redshift"].tolist(), len(result.lines)) == ([None], 0)
 
 
+def test_an_object_does_not_take_the_redshift_of_the_halo_that_it_lies_on():
+    halo = np.exp(-np.hypot(*(np.indices((SIDE, SIDE)) + 30)) / 80) / 3
+    cube = with_objects((lines(OXYGEN, 0.3) / 10 + 10, halo), (lines(OXYGEN, 0.2), star(22, 10)))
+    result = cubeflow.measure(cube, {"x": [10, 22], "y": [20, 10]}, size=0.7, progress=False)
+    assert result.catalog["redshift"].tolist() == [None, pytest.approx(0.2, abs=1e-4)]
+    assert named(result.lines, "[OIII]5007", 2)["flux"] == pytest.approx(3000, rel=0.15)
+
+
 def test_a_lines_own_photon_noise_does_not_spoil_the_deblending(pair):
     light = np.multiply.outer(100 * lines(OXYGEN, 0.3), star(14, 16))
     cube = (pair + light).assign_coords(variance=pair.variance + light / 300)

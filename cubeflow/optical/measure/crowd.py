@@ -13,6 +13,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.optical.cleaning.star_subtraction import COMPACT
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.deblend import Overlaps, overlaps
+from cubeflow.optical.measure.diffuse import with_backgrounds
 from cubeflow.optical.measure.numbers import EXTRACTION
 from cubeflow.optical.measure.sites import Sites, half_light_radius
 from cubeflow.optical.measure.spectra import joint_spectra
@@ -41,9 +42,13 @@ class Crowd:
     jansky: np.ndarray  # by plane, the flux density of a spectrum of 1; NaN if it cannot be known
 
     @classmethod
-    def of(cls, cube: xr.DataArray, noise: OpticalNoise, scatter: Scatter, positions: Any) -> Self:
+    def of(
+        cls, cube: xr.DataArray, noise: OpticalNoise, scatter: Scatter, positions: Any, diffuse: bool = False
+    ) -> Self:
+        """With `diffuse`, an object that lies on wider light is fitted together with that."""
         blends, wavelength = overlaps(noise, sites := Sites.of(noise, positions)), noise.sampling.wavelength
-        spectra = joint_spectra(cube, noise, without_roughness(scatter), sites, blends, "sky pair")
+        fitted = with_backgrounds(noise, sites, blends) if diffuse else (sites, blends)
+        spectra = joint_spectra(cube, noise, without_roughness(scatter), *fitted, "sky pair", len(sites))
         scale = line_flux_scale(Geometry.of(cube), wavelength) * np.median(noise.sigma)
         jansky = (LINE_FLUX / u.AA).to(u.Jy, scale, u.spectral_density(wavelength * u.AA))
         return cls(noise, sites, blends, np.array([spectra.flux, spectra.error]), jansky)

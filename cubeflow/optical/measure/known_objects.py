@@ -56,7 +56,10 @@ def measure_objects(
     inside, reach = beyond_field(listed, noise.shape) <= 0, np.nan_to_num(column(listed, "size"))
     used = np.flatnonzero(beyond_field(listed, noise.shape) <= reach * ("light" in listed.colnames))
     positions, order = with_neighbours(cube, noise, listed[used])
-    crowd, identifier = Crowd.of(cube, noise, Scatter.of(noise), positions), Identifier(noise, prior)
+    crowd, identifier = (
+        Crowd.of(cube, noise, Scatter.of(noise), positions, diffuse=True),
+        Identifier(noise, prior),
+    )
     blank = {"kind": "", "line": "", "n_lines": 0, "flag": 0, "size": np.nan}
     sources: list[dict] = [blank | {"y": y, "x": x} for y, x in places]
     layers, lines = np.full((len(_LAYERS), len(listed), len(cube)), np.nan, "float32"), list[dict]()

@@ -30,6 +30,9 @@ class Extraction:
     most_neighbours: int = 12  # chosen: the nearest, with which a source is fitted
     inseparable: float = 0.85  # derived: the squared correlation at which errors grow 2.6 times
     ridge: float = 1e-4  # chosen: it keeps a crowd's equations solvable
+    compact: float = 2  # chosen: in seeing discs; a wider source is not told from the light around it
+    diffuse: float = 0.25  # chosen: that light, as a share of a source's peak, from which it is fitted too
+    diffuse_snr: float = 2  # chosen: in a pixel of white light, below which it is no light
     leak: float = 0.3  # chosen: the error of the light that is taken out for a neighbour, as a share
 
 

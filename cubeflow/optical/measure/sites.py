@@ -14,6 +14,8 @@ from cubeflow.optical.psf.stamps import draw
 
 FWHM_PER_RADIUS = 1.45  # of a galaxy, as it adds to the seeing in quadrature
 
+LEVEL = "level"  # in place of a `Light`, for a background
+
 
 class Light(NamedTuple):
     """A source as a sharper image shows it, in cells of which `fine` span one of the cube's pixels."""
@@ -33,7 +35,7 @@ class Sites:
     radius: np.ndarray  # half-light, without it
     stamp: np.ndarray  # (source, start or stop, y or x): the pixels that give its spectrum
     planes: np.ndarray  # the first and the last in which it may blend with others
-    light: np.ndarray  # a `Light`, or None for a round source
+    light: np.ndarray  # a `Light` or `LEVEL`, or None for a round source
 
     @classmethod
     def of(cls, noise: OpticalNoise, positions: Any) -> Self:
@@ -67,6 +69,8 @@ class Sites:
         if light is None:
             profile = galaxy_profile(fwhm, beta, self.radius[at])
             return draw(*profile, sampling.sides, sampling.spots, *(self.centre[at] - corner), *shape)
+        if isinstance(light, str):
+            return np.full(shape, 1 / self.size[at] ** 2)
         cells, fine = np.array(light.shares.shape), light.fine
         point = galaxy_profile(np.sqrt(max(fwhm**2 - light.blur**2, fwhm**2 / 4)), beta, 0)
         # The kernel holds every offset from a cell to a pixel of the stamp.
