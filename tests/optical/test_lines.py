@@ -292,7 +292,9 @@ def test_a_nebula_that_fills_a_cutout_is_not_sky(planes):
     result = cubeflow.find(cube[planes])
     (source,) = result.catalog[result.catalog["n_lines"] > 0]
     assert source["redshift"] == pytest.approx(0.086, abs=1e-4)
-    assert source["flux"] == pytest.approx(3e5, rel=0.25)
+    in_field = float(add_line(cube.fillna(0) * 0, 7130, 3e5, 2.7, fwhm=16).sum()) * 1.25
+    assert source["flux"] == pytest.approx(in_field, rel=0.05)
+    assert source["flag"] & cubeflow.Flag.SKY_EDGE
 
 
 def test_a_stars_absorption_in_a_small_field_makes_no_lines():
