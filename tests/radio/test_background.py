@@ -158,6 +158,11 @@ def test_emission_in_every_voxel_loses_only_its_floor():
     assert cubeflow.measure_noise(cube_of(cloud)).background(Box.whole(SHAPE)).sum() < 0.25 * cloud.sum()
 
 
+def test_an_empty_strip_shows_the_level_under_emission_that_fills_the_rest():
+    cloud = np.exp(0.8 * smooth_field(SHAPE, (30, 6, 6), 3)) * (np.arange(SHAPE[2]) > 13)
+    assert cubeflow.measure_noise(cube_of(cloud)).zero_level.mean() < 0.15 * cloud.mean()
+
+
 def test_the_error_of_baselines_is_shared_by_all_channels():
     noise = cubeflow.measure_noise(cube_of(FAULTS["baselines by pixel"]()))
     assert noise.spectral_correlation[-1] == pytest.approx(3 / SHAPE[0], rel=0.15)

@@ -98,9 +98,14 @@ def _segments(patch: Reduced, edges: np.ndarray) -> tuple[np.ndarray, ...]:
         variance = shares**2 @ np.nan_to_num(patch.sigma.astype(float)) ** 2
         weights = np.minimum(first_axis_median(variance) / variance, 1)
         kept = weights > WILD**-4
-        regions = shares[kept] @ np.nan_to_num(patch.regions) / (shares[kept] @ np.isfinite(patch.regions))
-    kept[kept] = ~cloudy_segments(regions)
+    kept[kept] = ~cloudy_segments(_by_segment(patch.regions, shares[kept]))
     return kept, shares[kept], weights[kept]
+
+
+def _by_segment(regions: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The means of the regions in each segment, from those in each channel."""
+    with np.errstate(all="ignore"):
+        return shares @ np.nan_to_num(regions) / (shares @ np.isfinite(regions))
 
 
 def _fit_patch(edges: np.ndarray, beam: float, kms: float, widest_kms: float, parts: list[Reduced]) -> _Patch:
@@ -120,7 +125,8 @@ def _fit_patch(edges: np.ndarray, beam: float, kms: float, widest_kms: float, pa
     sigma = np.where(covered, patch.steps[0] / np.maximum(patch.steps[1], 1), np.float32(np.nan))
     if level.max() > 0:
         sample = patch.means[:, *np.argwhere(covered)[:: 1 + covered.sum() // 2048].T][kept]
-        highest = highest_level(sample, np.nanmedian(sigma) * np.sqrt(np.median((shares**2).sum(1))))
+        error = np.nanmedian(sigma) * np.sqrt(np.median((shares**2).sum(1)))
+        highest = highest_level(sample, error, _by_segment(patch.regions, shares))
         level = np.minimum(level, np.interp(np.arange(len(level)) / len(level), band.centres, highest))
     if box.shape[0] * kms < FILLED_BAND_KMS / 4:  # even a line's flank may be flat
         return _Patch(box, level)

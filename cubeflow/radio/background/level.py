@@ -68,17 +68,20 @@ def fit_level(regions: np.ndarray, noise: np.ndarray, band: Band, is_wide: bool)
         return steady(level, np.where(np.isfinite(level), error, 1), _WIDTHS[2] // 2)[0]
 
 
-def highest_level(means: np.ndarray, sigma: float) -> np.ndarray:
-    """For each of the (segment, pixel) means, with noise `sigma`: the most that its level can be.
+def highest_level(means: np.ndarray, sigma: float, regions: np.ndarray) -> np.ndarray:
+    """The most that each segment's level can be, from its `means` in pixels of noise `sigma`, and in regions.
 
     Noise and stripes are symmetric. If most segments are skewed, emission fills both the field and the band,
-    and the level lies under its faintest parts.
+    and the level lies under both its faintest pixels and its faintest region.
     """
-    means = means[:, np.isfinite(means).all(0)]
-    if means.size:
+    means, regions = (each[:, np.isfinite(each).all(0)] for each in (means, regions))
+    if means.size and regions.size:
         faintest, low, middle, high = np.quantile(means, special.ndtr([-2, -1, 0, 1]), 1)
         if np.median(high - middle - (1 + LINE_CONTRAST) * (middle - low)) > 0:
-            return np.maximum(faintest + 2 * sigma, 0)
+            # Second differences leave out what is smooth along the band.
+            scatter = MAD_TO_SIGMA * np.median(abs(np.diff(regions, 2, axis=0))) / np.sqrt(6)
+            emptiest = regions.min(1) - scatter * special.ndtri(1 / (1 + regions.shape[1]))
+            return np.minimum(faintest + 2 * sigma, emptiest).clip(0)
     return np.full(len(means), np.inf)
 
 
