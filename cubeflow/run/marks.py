@@ -153,11 +153,16 @@ def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResul
     if not len(rows := np.flatnonzero(differ(wanted, listed) | differ(wanted, searched))):
         return result
     if result.lines is None:
-        log.warning("%d of the marks' redshifts are not used: a radio line keeps its measured one", len(rows))
+        if unused := differ(wanted, listed).sum():
+            log.warning("%d of the marks' redshifts are not used: only an optical run takes them", unused)
         return result
     log.info("naming and measuring lines again at %d of your own redshifts", len(rows))
     redshifts = dict(zip(catalog["id"][rows].tolist(), wanted[rows].tolist(), strict=True))
-    parts = [_at_redshifts(part, redshifts) for part in result.by_cube]
+    # Each cube's share counts its own pixels, and goes back to those of the whole.
+    parts = [
+        _at_redshifts(part, redshifts).starting_at(part.selection.start if part.selection else result.start)
+        for part in result.by_cube
+    ]
     catalog, lines = (
         vstack([part.tables[name] for part in parts], metadata_conflicts="silent") if parts[1:] else table
         for name, table in parts[0].tables.items()
@@ -169,13 +174,12 @@ def with_own_redshifts(result: AnyResult, said: Table | None = None) -> AnyResul
 
 
 def _at_redshifts(part: AnyResult, redshifts: dict[int, float]) -> AnyResult:
-    """For the sources of one cube. Their pixels then count from the whole cube's corner again."""
+    """For the sources of one cube."""
     from cubeflow.optical.measure.renaming import with_redshift  # slow to import
 
-    start = part.selection.start if part.selection else (0, 0, 0)
     if not (own := {n: redshifts[n] for n in part.catalog["id"].tolist() if n in redshifts}):
-        return part.starting_at(start)
+        return part
     if part.cube is None:
         log.warning("lines are renamed but keep their fluxes, since %s", part.absent or "there is no cube")
     catalog, lines = with_redshift(part.cube, part.noise, part.catalog, part.lines, own)
-    return replace(part, catalog=catalog, lines=lines).starting_at(start)
+    return replace(part, catalog=catalog, lines=lines)

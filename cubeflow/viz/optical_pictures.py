@@ -13,7 +13,7 @@ from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import SpectralAxis
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.products.detection import OpticalDetection
-from cubeflow.optical.products.source_images import OpticalProducts
+from cubeflow.optical.products.writer import OpticalProducts
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.run.result import Result
 from cubeflow.viz import overview
@@ -53,6 +53,11 @@ def around(products: OpticalProducts, row: Any, noise: OpticalNoise) -> np.ndarr
     _, rows, columns = products.box.slices
     y, x = np.ogrid[rows, columns]
     return np.hypot(x - row["x"], y - row["y"]) <= max(row["size"] / noise.sampling.pixel, 1.5)
+
+
+def is_resolved(row: Any) -> bool:
+    """Whether a source was measured in a mask."""
+    return "n_parts" in row.colnames and row["n_parts"] > 0
 
 
 def _zoom(products: OpticalProducts, line: int) -> slice:
@@ -112,7 +117,12 @@ def draw_source(figure: Figure, source: OpticalDetection) -> None:
             draw_spectrum(panel, x[planes], flux[planes], error[planes])
             panel.axvspan(*ends, color=TEAL, alpha=0.15, zorder=0)
             panel.set_ylabel("")
-    if shown:
+    if shown and is_resolved(source.row):
+        velocity = source.moments["moment1"].values
+        most = np.nanpercentile(abs(velocity), 98) if np.isfinite(velocity).any() else 1
+        panel = sky_panel(figure, grid[1, 0], source.wcs, "Velocity field")
+        figure.colorbar(panel.imshow(velocity, "coolwarm", clim=(-most, most), origin="lower"), label="km/s")
+    elif shown:
         columns = overview.shown_columns(source.row.table)
         facts = [f"{each.label} {each.text(0)}" for each in columns if not each.unit]
         (note := figure.add_subplot(grid[1, 0])).set_axis_off()

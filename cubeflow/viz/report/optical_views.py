@@ -9,7 +9,7 @@ from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.quantities import wavelength_text
 from cubeflow.core.spectral_axis import SpectralAxis, unit_label
 from cubeflow.io.sky_image import SkyImage
-from cubeflow.optical.products.source_images import OpticalProducts
+from cubeflow.optical.products.writer import OpticalProducts
 from cubeflow.radio.products.moment_maps import shrink
 from cubeflow.run.result import Result
 from cubeflow.viz import optical_pictures
@@ -93,6 +93,8 @@ class OpticalViews:
         maps.insert(len(maps[:1]), picture("White light", products.white[0], unit))
         if self.image is not None and detail.image_side:
             maps.insert(2, sky.image_map(self.image, self.geometry, products.box, detail.image_side))
+        if detail.channels and len(lines) and optical_pictures.is_resolved(row):
+            maps[2:2] = self._velocity_maps(products, row, factor)
         seeing = float(noise.moffat(noise.shape[0] // 2)[0]) * noise.sampling.pixel
         return pack(
             {
@@ -105,6 +107,15 @@ class OpticalViews:
                 "spectrum": self._spectrum(products, row, detail) | {"unit": unit},
             }
         )
+
+    def _velocity_maps(self, products: OpticalProducts, row: Row, factor: int) -> list[dict[str, Any]]:
+        """Of the strongest line."""
+        maps = self.maker.masked.maps(row.table[[row.index]], products, [0])[0].maps
+        shown = ("velocity", "Velocity field", "moment1"), ("dispersion", "Dispersion", "dispersion")
+        return [
+            {"kind": kind, "title": title, "unit": "km/s", "image": shrink(maps[name], (factor, factor))}
+            for kind, title, name in shown
+        ]
 
     def _spectrum(self, products: OpticalProducts, row: Row, detail: Detail) -> dict[str, Any]:
         (flux, error), factor = products.spectrum, self._binning(detail)

@@ -41,7 +41,7 @@ function drawMap(box, row, view, map, neighbours) {
     const outline = map.outline ?? view.outline;
     if (!map.levels?.length) strokePath(pen, contour(outline, 0.5), pixels(map.outline ? scale : frame.scale), isDark ? COLOURS.mask : COLOURS.soft, 1);
     if (!neighbours) return;
-    if (map.kind === "velocity") {
+    if (map.kind === "velocity" && frame.pa !== undefined) {
       const [east, north] = [Math.sin, Math.cos].map((along) => along((frame.pa * Math.PI) / 180) * reachOf(frame));
       strokePath(pen, segment(-east, -north, east, north), frame.matrix ? offsets : offsets.flipX(), COLOURS.ink, 0.8, [2, 4]);
     }
