@@ -23,6 +23,7 @@ from cubeflow.io.fits import hdus
 from cubeflow.io.tables.challenge import SDC2_COLUMNS, sources_of
 from cubeflow.io.tables.marks import as_text
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
+from cubeflow.optical.resolved.merging import PART_COLUMNS
 from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 from cubeflow.run.mark_matching import places_of
 from cubeflow.run.result import Result
@@ -35,7 +36,7 @@ _CARDS = {
 }
 _COOSYS = {"icrs": "ICRS", "fk5": "eq_FK5", "fk4": "eq_FK4", "galactic": "galactic"}
 _DS9_EQUINOX = {"fk5": "J2000.000", "fk4": "B1950.000", "galactic": "None"}
-_TABLES = SKY, COLUMNS, BLIND_COLUMNS, OBJECT_COLUMNS, LINE_COLUMNS
+_TABLES = PART_COLUMNS, SKY, COLUMNS, BLIND_COLUMNS, OBJECT_COLUMNS, LINE_COLUMNS
 _UCDS = {name: spec.ucd for specs in _TABLES for name, spec in specs.items() if spec.ucd}
 _UCDS |= {f"counterpart{end}": spec.ucd or "" for end, spec in COUNTERPART_COLUMNS.items()}
 _UCDS["mark"] = "meta.code"
@@ -69,9 +70,14 @@ def _conventions(table: Table) -> dict[str, Any]:
     return {key: table.meta[key] for key in _CARDS if table.meta.get(key)}
 
 
+def _tables(result: Result) -> dict[str, Table]:
+    """The catalogue, any lines, and any knots of resolved sources."""
+    return result.tables | ({"parts": result.parts} if result.parts else {})
+
+
 def to_votable(result: Result) -> bytes:
     """With UCDs, the frame as a COOSYS, and the catalogue's `meta` as INFO."""
-    return write_votable(result.tables, ucd_of)
+    return write_votable(_tables(result), ucd_of)
 
 
 def write_votable(tables: dict[str, Table], ucds: Any, parameters: dict[str, str] | None = None) -> bytes:
@@ -114,7 +120,7 @@ def _for_xml(table: Table) -> Table:
 def to_fits(result: Result) -> bytes:
     """Binary tables, with UCDs in TUCDn and descriptions in TCOMMn."""
     found = [fits.PrimaryHDU()]
-    for name, table in result.tables.items():
+    for name, table in _tables(result).items():
         plain = Table({key: _for_fits(table[key]) for key in table.colnames})
         found.append(hdu := fits.table_to_hdu(plain, name=name.upper()))
         cards = {_CARDS[key]: value for key, value in _conventions(table).items()}

@@ -77,6 +77,8 @@ def export(
     result = (
         result_of(catalog, cube) if exporter.needs_cube or isinstance(catalog, Result) else tables_of(catalog)
     )
+    if result.lines is not None and not (exporter.needs_cube or isinstance(catalog, Result)):
+        result = result_of(catalog, cube)  # lines are measured again at a user's redshifts
     if whole_band and not ("whole_band" in exporter.options and result.domain == "optical"):
         raise CubeflowError("whole_band (--whole-band) applies only to the mpdaf format of an optical run")
     if parts is not None and "parts" not in exporter.options:

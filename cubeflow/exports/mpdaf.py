@@ -17,7 +17,7 @@ from cubeflow.io.fits import hdus
 from cubeflow.io.fits.hdus import source_file
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.mpdaf_sources import CATALOG_HDU
-from cubeflow.optical.products.source_images import OpticalProducts, OpticalWriter, Slabs
+from cubeflow.optical.products.writer import OpticalProducts, OpticalWriter, Slabs
 from cubeflow.radio.products.calibration import MAP_TYPES, Calibration
 from cubeflow.radio.products.source_sums import Products
 from cubeflow.run.folder.outputs import whole_folder
