@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from scipy import spatial, special
+from scipy import special
 
 from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
@@ -84,16 +84,13 @@ def measure_lines(
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
     middle = noise.moffat(cube.shape[0] // 2)[0]
     sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
-    places = np.column_stack([peaks[axis] for axis in "zyx"]).round().astype(int)
-    peaks["continuum_scatter"] = scatter.from_continuum(*places.clip(0, np.subtract(cube.shape, 1)).T, size=0)
     grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), identifier, hosts)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
     spectra = [hosts[e.host].spectrum if e.host >= 0 else (*grouper.spectrum(e.peak), None) for e in kept]
     measured = measure_emitters(cube, noise, scatter, kept, spectra, refine)
-    distinct = _distinct(measured, noise) if refine else range(len(kept))
-    listed = [at for at in distinct if special.expit(kept[at].lines[0].odds) >= min_reliability]
+    listed = [at for at in range(len(kept)) if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(
         [kept[at] for at in listed],
         [measured[at] for at in listed],
@@ -104,23 +101,3 @@ def measure_lines(
         min_reliability,
         prior,
     )
-
-
-def _distinct(measured: list[list[dict[str, float]]], noise: OpticalNoise) -> list[int]:
-    """Without the knots of a nebula or a galaxy whose fits have run into a line of a stronger emitter."""
-    names, owners = ("x", "y", "z", "size", "fwhm"), [at for at, rows in enumerate(measured) for _ in rows]
-    x, y, z, size, fwhm = np.reshape(
-        [[row[n] for n in names] for rows in measured for row in rows], (-1, 5)
-    ).T
-    y, x, leaders = y * noise.stretch[0], x * noise.stretch[1], np.searchsorted(owners, range(len(measured)))
-    places = np.column_stack([x, y])
-    near = spatial.KDTree(places).query_ball_point(places[leaders], 0.3 * size[leaders])
-    planes = fwhm / abs(noise.sampling.at(noise.sampling.step, z))
-    return [
-        owners[at]
-        for at, others in zip(leaders, near, strict=True)
-        if not any(
-            k < at and abs(z[k] - z[at]) < planes[at] and np.hypot(x[k] - x[at], y[k] - y[at]) < 0.3 * size[k]
-            for k in others
-        )
-    ]

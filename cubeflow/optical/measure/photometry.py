@@ -26,7 +26,6 @@ _USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and it
 _SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
 _UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
 _EXTRAPOLATED = 0.3  # the error of the flux that the model puts beyond the data
-_WHOLE_SNR = 20  # from here, a resolved line is fitted again in the whole galaxy's spectrum
 _RIVAL_PLANES = 8
 
 
@@ -81,21 +80,13 @@ def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
 def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _Job) -> list[dict[str, float]]:
     emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
     lines = [replace(line) for line in emitter.lines + emitter.unlisted]
-    for at, line in enumerate(emitter.lines):
-        own = job
-        while True:
-            row, planes, shares, weights = fit_line(noise, own.flux, job.weights, job.baseline, lines, at)
-            stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
-            block, inverse = _read(noise, read, stamp, job, shares)
-            image, variance = line_map(block, inverse, weights / unit, shares * unit)
-            variance *= job.scatter[at] ** 2 * row.pop("inflation")
-            row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
-            aperture = row.pop("aperture")
-            if own is not job or line.snr < _WHOLE_SNR or row["size"] < 1.6 * noise.moffat(line.fit.z)[0]:
-                break
-            # The spectrum of a resolved galaxy's brightest part lacks the velocities of the rest.
-            own = replace(job, flux=job.flux.copy())
-            own.flux[planes] = np.einsum("zyx,yx", block, aperture) / unit
+    for at in range(len(emitter.lines)):
+        row, planes, shares, weights = fit_line(noise, job.flux, job.weights, job.baseline, lines, at)
+        stamp = Box.of((planes[0], *box.start[1:]), (planes[-1] + 1, *box.stop[1:]))
+        block, inverse = _read(noise, read, stamp, job, shares)
+        image, variance = line_map(block, inverse, weights / unit, shares * unit)
+        variance *= job.scatter[at] ** 2 * row.pop("inflation")
+        row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
         share = np.hypot(row.pop("width_share"), _UNSEEN)
         row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * share)
         core = inverse[shares > 0.3 * shares.max()][:, *row.pop("core")]
@@ -194,4 +185,4 @@ def _on_sky(
     row = {"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size}
     row["voxel_sum"] = flux * unit if good.any() else np.nan
     row |= {"voxel_sum_err": np.hypot(error, wider) * unit, "flag": edge_flag(p[0], p[1], size, noise)}
-    return row | {"aperture": weights, "core": np.nonzero(distance < 0.5 * size)}
+    return row | {"core": np.nonzero(distance < 0.5 * size)}

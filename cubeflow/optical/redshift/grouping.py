@@ -17,10 +17,8 @@ from cubeflow.optical.redshift.line_profiles import PLAIN, Fit
 
 _FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
 _CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
-_MOST_CONTINUUM_SCATTER = 1.0  # on a brighter continuum, rotation or absorption is what skews a line
 _LEAST_ODDS = -4.0  # in logs; a less likely peak is given no redshift
-_PART = 0.15  # a place with this share of an emitter's light is part of it
-_RICH_SNR = 40  # so bright an object shows lines that no list holds
+_EXTENT = 0.8  # of an emitter's FWHM; a nearer peak lies on it
 _SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
 
 
@@ -48,7 +46,6 @@ class Grouper:
         self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
         self.identifier, self.updates_odds = identifier, "line_density" in peaks.meta
         self.kms, self.lsf = abs(noise.sampling.kms), noise.sampling.lsf_kms
-        self.seeing = noise.moffat(self.z)[0]
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])
         self.distance = noise.distance
         self.hosts, self.is_own, self.is_part, self.most_odds = (
@@ -56,7 +53,6 @@ class Grouper:
         )
         self.fitted, self.on_hosts = fitted, dict[int, Emitter]()
         self.taken = {row for row in fitted if fitted[row].is_named}  # they lift no further peak
-        self.continuum_scatter = np.asarray(peaks["continuum_scatter"])
         self.owners: dict[int, Emitter] = {}  # of the peaks that will have no redshift of their own
         self.leaks: list[list[tuple[Fit, float]]] = [[] for _ in self.x]
 
@@ -94,7 +90,7 @@ class Grouper:
         emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
         if odds < _LEAST_ODDS:
             return emitter
-        around = self._around(at, identity.fit)
+        around = self._around(at)
         # In a spectrum that is spoken for, only further peaks can show a second redshift.
         is_second = self.is_part[at] and self.fitted[host].is_explained
         if identity.probability >= NAMED:
@@ -125,33 +121,19 @@ class Grouper:
         emitter = self.on_hosts[host] = Emitter(
             at, self.x[at], self.y[at], self.size[at], [leader], host=host
         )
-        around = self._around(at, identity.fit)
+        around = self._around(at)
         if identity.name:
             self._name(emitter, identity, around)
         self._exclude(emitter, around)
         return emitter
 
-    def _around(self, at: int, fit: Fit) -> _Around:
-        # A bright line that fills the largest template may be resolved further out than that reaches.
-        resolved = np.clip(2 * self.size[at] / self.seeing[at] - 3, 0, 1)
-        extent = self.size[at] * (0.8 + 0.6 * resolved * np.log(max(self.snr[at] / 10, 1)))
-        place, reach = self.tree.data[at], self._planes(fit)
-        peaks = np.array(self.tree.query_ball_point(place, 3 * (extent + self.size[at]), return_sorted=True))
-        distance = self.distance(self.y[peaks] - self.y[at], self.x[peaks] - self.x[at])
-        # Where a neighbour shows the same line, each takes the peaks that are nearer to it.
-        alike = self.free[peaks] & (abs(self.z[peaks] - fit.z) < 2 * reach) & (self.odds[peaks] > 0)
-        rivals = peaks[alike & (distance > 0.6 * self.size[at])]
-        others = self.distance(self.y[peaks, None] - self.y[rivals], self.x[peaks, None] - self.x[rivals])
-        nearest = distance <= others.min(1, initial=np.inf)
-        # The line itself shows how much of this emitter's light the other spectra hold.
-        planes = slice(max(round(fit.z - reach), 0), round(fit.z + reach) + 1)
-        seen = np.nansum(self.flux[peaks, planes] / self.error[peaks, planes], axis=1)
-        least, most = (
-            shared_light(distance, self.size[peaks], each)
-            for each in (self.size[at], max(extent, self.size[at]))
+    def _around(self, at: int) -> _Around:
+        peaks = np.array(
+            self.tree.query_ball_point(self.tree.data[at], 5 * self.size[at], return_sorted=True)
         )
-        share = np.clip(2 * nearest * seen / max(seen[peaks == at][0], 1), least, most)
-        return _Around(peaks, distance, share, nearest & (distance <= extent) & (share > _PART))
+        distance = self.distance(self.y[peaks] - self.y[at], self.x[peaks] - self.x[at])
+        share = shared_light(distance, self.size[peaks], self.size[at])
+        return _Around(peaks, distance, share, distance <= _EXTENT * self.size[at])
 
     def _name(self, emitter: Emitter, identity: Identity, around: _Around, by_peaks: bool = False) -> None:
         """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
@@ -187,8 +169,8 @@ class Grouper:
                 claimed += list(peaks)
             elif snr > 1.5:
                 emitter.unlisted.append(line)
-        is_rough = self.continuum_scatter[emitter.peak] >= _MOST_CONTINUUM_SCATTER
-        by_shape = identity.is_known_by_shape and not (identity.fit.form[2] and is_rough)
+        # On a host's brighter continuum, rotation or absorption is what skews a line.
+        by_shape = identity.is_known_by_shape and not (identity.fit.form[2] and self.is_part[emitter.peak])
         telling = np.array(self.prior.names)[self.prior.is_telling]
         others = [line for line in emitter.lines[1:] if line.odds > 0 and line.name in telling]
         if by_peaks:
@@ -233,6 +215,6 @@ class Grouper:
             for peak, share in zip(peaks, shares, strict=True):
                 if self.free[peak] and share * line.snr > 0.5:
                     self.leaks[peak].append((line.fit, share * line.snr))
-        if leader.name and leader.snr > _RICH_SNR:
+        if leader.name:  # an object has fainter lines than any list holds
             faint = peaks[(distance < CENTRAL * emitter.size) & (self.snr[peaks] < UNLISTED * leader.snr)]
             self.owners |= {peak: emitter for peak in faint if peak not in self.owners}
