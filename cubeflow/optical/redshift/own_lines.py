@@ -169,11 +169,10 @@ def solve_fluxes(
     left, taps = (residual - parts @ design) * root, operator / np.where(root > 0, root, np.inf)
     # The residual's scatter is taken at the width of a narrow line, where a template's misfit is greatest.
     taps *= np.sqrt(_filtered(noise, left, 200)[1])
-    variance = (
-        noise.variance_of_sum(taps, (0,))
-        + (operator @ doubtful) ** 2
-        + (operator @ _glow(noise, weights)) ** 2
-    )
+    # A narrow line has the sky around it for a baseline.
+    is_wide = sums @ (design.max(1, initial=0) * BROAD < np.median(abs(noise.sampling.kms))) > 0
+    glow = is_wide * (operator @ _glow(noise, weights)) if is_wide.any() else 0
+    variance = noise.variance_of_sum(taps, (0,)) + (operator @ doubtful) ** 2 + glow**2
     is_seen = sums @ (design @ (weights > 0)) > 0.5 * sums.sum(1)
     return np.where(is_seen, sums @ parts, np.nan), np.where(is_seen, np.sqrt(variance), np.nan), parts
 
