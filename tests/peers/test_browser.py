@@ -10,6 +10,7 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Table
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 import cubeflow
 from tests.optical.test_products import search_field
@@ -206,6 +207,10 @@ def test_the_next_redshift_and_the_zoom(browser, optical, tmp_path):
     browser.press("n")
     hover(browser, ".whole .u-over")
     assert float(browser.text(".whole .readout").partition(":")[0]) == pytest.approx(6527, abs=5)
+    wheel = ScrollOrigin.from_element(browser.find(".whole .u-over"))
+    ActionChains(browser.driver).scroll_from_origin(wheel, 0, 3000).perform()
+    hover(browser, ".whole .u-over", 1)
+    assert float(browser.text(".whole .readout").partition(":")[0]) == pytest.approx(6500, abs=5)
     browser.press("a")
     result = optical.marked(browser.save(tmp_path / "marks.csv"))
     assert result.catalog["redshift"][result.row_of(row["id"])] == pytest.approx(row["redshift_2"], abs=1e-6)

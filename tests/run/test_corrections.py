@@ -32,11 +32,12 @@ def said(result, *names):
     return [result.catalog[name].tolist()[0] for name in names]
 
 
-def test_a_redshift_added_to_marks_of_version_1_reaches_the_export(emitters, tmp_path):
+def test_a_redshift_added_to_marks_of_version_1_reaches_the_export(emitters, tmp_path, caplog):
     row, file = emitters.catalog[0], tmp_path / "marks.csv"
     place = f"{row['ra']},{row['dec']},{row['wavelength']}"
     file.write_text(f"mark,ra,dec,wavelength,version,redshift,Comments\n,{place},1,0.3062,1.50 or so\n")
-    table = Table.read(cubeflow.export(emitters, tmp_path / "a.csv", marks=file))
+    table = Table.read(cubeflow.export(emitters.folder, tmp_path / "a.csv", marks=file))
+    assert "keep their fluxes" not in caplog.text
     assert [table[name].tolist()[0] for name in ("redshift", "line", "redshift_probability", "comment")] == [
         *(0.3062, "[OIII]5007", None, "1.50 or so")
     ]

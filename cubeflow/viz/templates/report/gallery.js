@@ -1,9 +1,14 @@
 // The cards. Only one page of them exists at a time, and a card is drawn when it comes near the window.
 
 const PAGE = 24;
-let cards = [], page = -1, clickedAt; // how far the window was scrolled when a card was last clicked
+let cards = [];
+let page = -1;
+let clickedAt; // how far the window was scrolled when a card was last clicked
 
-const nearWindow = new IntersectionObserver((changes) => changes.forEach(({ target, isIntersecting }) => isIntersecting && drawCard(target, 1)), { rootMargin: "400px" });
+const nearWindow = new IntersectionObserver(
+  (changes) => changes.forEach(({ target, isIntersecting }) => isIntersecting && drawCard(target, 1)),
+  { rootMargin: "400px" },
+);
 const currentCard = () => cards[position - page * PAGE];
 
 function makeCard(row) {
@@ -11,15 +16,28 @@ function makeCard(row) {
   card.dataset.id = data.id[row];
   card.querySelector(".id").textContent = data.id[row];
   card.querySelector(".name").textContent = data.name[row];
-  card.querySelector(".flags").textContent = [isAbsorber(row) && "absorption line", ...flagsOf(row).map(({ name }) => name)].filter(Boolean).join(" · ");
+  card.querySelector(".flags").textContent = [
+    isAbsorber(row) && "absorption line",
+    ...flagsOf(row).map(({ name }) => name),
+  ]
+    .filter(Boolean)
+    .join(" · ");
   for (const column of data.columns.filter(({ format }) => format)) {
     const text = briefText(column, row);
-    if (text) card.querySelector("dl").append(element("div", {}, element("dt", {}, column.label), element("dd", {}, text)));
+    if (text)
+      card
+        .querySelector("dl")
+        .append(element("div", {}, element("dt", {}, column.label), element("dd", {}, text)));
   }
-  const figures = (isServed || packedViews[row] ? DOMAIN.card(row) : []).map(({ caption, className = "" }) => {
-    const parts = { box: element("div", { className: "plot" }), caption: element("figcaption", {}, caption) };
-    return Object.assign(element("figure", { className }, parts.box, parts.caption), parts);
-  });
+  const figures = (isServed || packedViews[row] ? DOMAIN.card(row) : []).map(
+    ({ caption, className = "" }) => {
+      const parts = {
+        box: element("div", { className: "plot" }),
+        caption: element("figcaption", {}, caption),
+      };
+      return Object.assign(element("figure", { className }, parts.box, parts.caption), parts);
+    },
+  );
   card.querySelector(".pictures").append(...figures);
   card.onclick = ({ target }) => {
     [position, clickedAt] = [shown.indexOf(row), scrollY];
@@ -35,14 +53,21 @@ async function drawCard(card, urgency) {
   const view = await viewOf(card.row, "card", urgency).catch((error) => error);
   if (card.dataset.drawn || !card.offsetParent) return;
   if (view?.spectrum) DOMAIN.drawCard(card.row, view, card.figures);
-  else card.querySelector(".pictures").replaceChildren(`No pictures: ${view?.message ?? "the run's cube or masks are missing"}.`);
+  else
+    card
+      .querySelector(".pictures")
+      .replaceChildren(`No pictures: ${view?.message ?? "the run's cube or masks are missing"}.`);
   card.dataset.drawn = "yes";
 }
 
 function showPage() {
   page = Math.floor(position / PAGE);
   cards = shown.slice(page * PAGE, (page + 1) * PAGE).map(makeCard);
-  $("gallery").replaceChildren(...(cards.length ? cards : [element("p", {}, everyone.length ? "No source matches." : "The search found no source.")]));
+  $("gallery").replaceChildren(
+    ...(cards.length
+      ? cards
+      : [element("p", {}, everyone.length ? "No source matches." : "The search found no source.")]),
+  );
   nearWindow.disconnect();
   cards.forEach((card) => nearWindow.observe(card));
   dropWaitingViews();
@@ -55,7 +80,8 @@ function showPage() {
 }
 
 function showVerdict(holder, row) {
-  for (const button of holder.querySelectorAll("[data-mark]")) button.ariaPressed = button.dataset.mark === markOf(row);
+  for (const button of holder.querySelectorAll("[data-mark]"))
+    button.ariaPressed = button.dataset.mark === markOf(row);
 }
 
 function showCards() {
@@ -63,7 +89,13 @@ function showCards() {
   for (const card of cards) {
     const { redshift, confidence, comment } = saidOf(card.row);
     card.className = `${markOf(card.row)} ${card === currentCard() ? "current" : ""}`;
-    card.querySelector(".said").textContent = [Number.isFinite(redshift) && `your redshift ${redshift.toFixed(5)}`, CONFIDENCES[confidence], comment].filter(Boolean).join(" · ");
+    card.querySelector(".said").textContent = [
+      Number.isFinite(redshift) && `your redshift ${redshift.toFixed(5)}`,
+      CONFIDENCES[confidence],
+      comment,
+    ]
+      .filter(Boolean)
+      .join(" · ");
     showVerdict(card, card.row);
   }
   if (currentCard()) drawCard(currentCard(), 2);
@@ -71,14 +103,20 @@ function showCards() {
 
 // How much of a card is in view, from 0 to 1. One that fills the window is wholly so.
 function shareInView(card) {
-  const { top, bottom } = card.getBoundingClientRect(), covered = coveredHeight();
-  return Math.max(Math.min(bottom, innerHeight) - Math.max(top, covered), 0) / Math.min(bottom - top, innerHeight - covered);
+  const { top, bottom } = card.getBoundingClientRect();
+  const covered = coveredHeight();
+  return (
+    Math.max(Math.min(bottom, innerHeight) - Math.max(top, covered), 0) /
+    Math.min(bottom - top, innerHeight - covered)
+  );
 }
 
 // Keys must act on a card that the user sees. Says whether there is one.
 function followScrolling() {
-  if (!cards.length || shareInView(currentCard()) > (scrollY === clickedAt ? 0 : 0.7)) return cards.length > 0;
-  const shares = cards.map((card) => Math.min(shareInView(card), 0.7)), best = Math.max(...shares);
+  if (!cards.length || shareInView(currentCard()) > (scrollY === clickedAt ? 0 : 0.7))
+    return cards.length > 0;
+  const shares = cards.map((card) => Math.min(shareInView(card), 0.7));
+  const best = Math.max(...shares);
   if (best < 0.3) return false;
   if (best > shares[position - page * PAGE]) {
     position = page * PAGE + shares.indexOf(best);

@@ -1,11 +1,16 @@
-// Elements, numbers and arrays. Text enters the page only through `element` and `textContent`, so it stays text.
+// Elements, numbers and arrays. Text enters the page only through `element` and `textContent`, so it stays
+// text.
 
 const $ = (id) => document.getElementById(id);
 const embedded = (id) => JSON.parse($(id).textContent);
 
 // A page that has failed must not look as if it worked.
 for (const kind of ["error", "unhandledrejection"]) {
-  addEventListener(kind, ({ error, reason }) => (error ?? reason) && ($("crash").textContent = `The page has failed, so reload it: ${error ?? reason}`));
+  addEventListener(
+    kind,
+    ({ error, reason }) =>
+      (error ?? reason) && ($("crash").textContent = `The page has failed, so reload it: ${error ?? reason}`),
+  );
 }
 
 function element(tag, properties = {}, ...children) {
@@ -19,7 +24,8 @@ const indices = (length) => Array.from({ length }, (_, at) => at);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 function bytesOf(base64) {
-  const text = atob(base64), bytes = new Uint8Array(text.length);
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
   return bytes;
 }
@@ -27,28 +33,32 @@ function bytesOf(base64) {
 // With at most so many digits, and an exponent only where it is shorter.
 function short(value, digits = 3) {
   if (!Number.isFinite(value)) return "";
-  const size = Math.abs(value), rounded = Number(value.toPrecision(digits));
+  const size = Math.abs(value);
+  const rounded = Number(value.toPrecision(digits));
   return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential().replace("e+", "e") : String(rounded);
 }
 
 // To the second digit of the error.
 function withError(value, error) {
   if (!(error > 0)) return Number.isInteger(value) && Math.abs(value) < 1e9 ? String(value) : short(value, 5);
-  const power = Math.floor(Math.log10(Math.max(Math.abs(value), error))), shift = power < -4 || power > 5 ? power : 0;
+  const power = Math.floor(Math.log10(Math.max(Math.abs(value), error)));
+  const shift = power < -4 || power > 5 ? power : 0;
   const decimals = clamp(1 - Math.floor(Math.log10(error)) + shift, 0, 12);
   const text = [value, error].map((each) => (each / 10 ** shift).toFixed(decimals)).join(" ± ");
   return shift ? `(${text})e${shift}` : text;
 }
 
 function sexagesimal(value, decimals, sign = "") {
-  const ticks = Math.round(Math.abs(value) * 3600 * 10 ** decimals), seconds = ticks / 10 ** decimals;
+  const ticks = Math.round(Math.abs(value) * 3600 * 10 ** decimals);
+  const seconds = ticks / 10 ** decimals;
   const two = (number) => String(Math.floor(number)).padStart(2, "0");
   return `${value < 0 ? "−" : sign}${two(seconds / 3600)}:${two((seconds / 60) % 60)}:${(seconds % 60).toFixed(decimals).padStart(3 + decimals, "0")}`;
 }
 
 // The values below which these shares of the known ones lie.
 function quantiles(values, ...shares) {
-  const sorted = new Float64Array(values).sort(), last = sorted.findLastIndex(Number.isFinite); // NaN sorts last
+  const sorted = new Float64Array(values).sort();
+  const last = sorted.findLastIndex(Number.isFinite); // NaN sorts last
   return shares.map((share) => (last < 0 ? NaN : sorted[Math.round(share * last)]));
 }
 
@@ -72,7 +82,8 @@ function indexAt(values, value) {
 
 // The mean of the known values in every `factor` rows, each of which has `width` values.
 function binned(values, factor, width = 1) {
-  const rows = values.length / width, means = new Float64Array(Math.ceil(rows / factor) * width);
+  const rows = values.length / width;
+  const means = new Float64Array(Math.ceil(rows / factor) * width);
   for (let at = 0; at < means.length; at++) {
     let [sum, count] = [0, 0];
     for (let row = Math.floor(at / width) * factor, last = Math.min(row + factor, rows); row < last; row++) {

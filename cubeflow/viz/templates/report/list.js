@@ -1,10 +1,20 @@
 // Which sources are listed, in what order, and which is the current one. A tab keeps this through a reload.
 
-const list = { sort: "id", descending: false, show: "all", search: "", filters: [], id: undefined, isOpen: false };
-let shown = [], position = 0;
+const list = {
+  sort: "id",
+  descending: false,
+  show: "all",
+  search: "",
+  filters: [],
+  id: undefined,
+  isOpen: false,
+};
+let shown = [];
+let position = 0;
 
 const currentRow = () => shown[position];
-const sortValues = (name) => (name === "id" ? everyone : name === "name" ? data.name : (numbersOf(name) ?? columns.get(name).texts));
+const sortValues = (name) =>
+  name === "id" ? everyone : name === "name" ? data.name : (numbersOf(name) ?? columns.get(name).texts);
 
 function keepList() {
   list.id = data.id[currentRow()];
@@ -12,7 +22,10 @@ function keepList() {
 }
 
 function restoreList() {
-  Object.assign(list, tryStorage(() => JSON.parse(sessionStorage.getItem(`${data.store}list`))));
+  Object.assign(
+    list,
+    tryStorage(() => JSON.parse(sessionStorage.getItem(`${data.store}list`))),
+  );
   list.filters = list.filters.filter(({ name }) => name === "id" || numbersOf(name));
   if (!columns.has(list.sort) && list.sort !== "name") list.sort = "id";
   chooseRows(data.id.indexOf(list.id));
@@ -20,11 +33,17 @@ function restoreList() {
 
 function searched(text) {
   if (!text) return everyone;
-  const ids = text.split(/[\s,]+/), byId = everyone.filter((row) => ids.includes(data.id[row].toLowerCase()));
+  const ids = text.split(/[\s,]+/);
+  const byId = everyone.filter((row) => ids.includes(data.id[row].toLowerCase()));
   if (byId.length || /^\d+$/.test(text)) return byId;
   const texts = data.columns.filter((column) => column.texts).map((column) => column.texts);
   return everyone.filter((row) => {
-    const words = [data.name[row], saidOf(row).comment, ...flagsOf(row).map(({ name }) => name), ...texts.map((each) => each[row])];
+    const words = [
+      data.name[row],
+      saidOf(row).comment,
+      ...flagsOf(row).map(({ name }) => name),
+      ...texts.map((each) => each[row]),
+    ];
     return words.join("\n").toLowerCase().includes(text);
   });
 }
@@ -39,9 +58,17 @@ function passes({ name, low, high }) {
 function chooseRows(kept = -1) {
   const kinds = { all: () => true, emission: (row) => !isAbsorber(row), absorption: isAbsorber };
   const tests = [kinds[list.show] ?? ((row) => markOf(row) === list.show), ...list.filters.map(passes)];
-  shown = searched(list.search.trim().toLowerCase()).filter((row) => row !== kept && tests.every((test) => test(row)));
+  shown = searched(list.search.trim().toLowerCase()).filter(
+    (row) => row !== kept && tests.every((test) => test(row)),
+  );
   if (kept >= 0) shown.push(kept);
-  const values = sortValues(list.sort), isUnknown = (row) => Number.isNaN(values[row]) || values[row] === "";
-  shown.sort((a, b) => isUnknown(a) - isUnknown(b) || ((values[a] > values[b]) - (values[a] < values[b])) * (list.descending ? -1 : 1) || a - b);
+  const values = sortValues(list.sort);
+  const isUnknown = (row) => Number.isNaN(values[row]) || values[row] === "";
+  shown.sort(
+    (a, b) =>
+      isUnknown(a) - isUnknown(b) ||
+      ((values[a] > values[b]) - (values[a] < values[b])) * (list.descending ? -1 : 1) ||
+      a - b,
+  );
   position = Math.max(shown.indexOf(kept), 0);
 }

@@ -5,7 +5,8 @@ let filed = embedded("marks"); // see SavedMarks.state
 let filedMarks; // its verdicts by row, which are quick to count
 let edited = new Map(); // by row: {place, name, said}, and the time of the last edit
 let strays = []; // likewise, of edits that match no source of this catalogue
-const undone = [], done = [];
+const undone = [];
+const done = [];
 
 const saidOf = (row) => ({ ...filed.said[row], ...edited.get(row)?.said });
 const saysAny = (said) => Object.values(said).some((value) => value !== null);
@@ -19,11 +20,13 @@ function markOf(row) {
 function setFiled({ rows, ...state }) {
   filed = { ...filed, ...state };
   if (!rows) filedMarks = everyone.map((row) => filed.said[row]?.mark ?? "");
-  for (const [row, said] of Object.entries(rows ?? {})) [filed.said[row], filedMarks[row]] = [said, said.mark ?? ""];
+  for (const [row, said] of Object.entries(rows ?? {}))
+    [filed.said[row], filedMarks[row]] = [said, said.mark ?? ""];
 }
 
 function countMarks() {
-  const counts = { accept: 0, reject: 0 }, marks = filedMarks.slice();
+  const counts = { accept: 0, reject: 0 };
+  const marks = filedMarks.slice();
   for (const row of edited.keys()) marks[row] = markOf(row);
   for (const mark of marks) if (mark) counts[mark]++;
   return [counts.accept, counts.reject, marks.length - counts.accept - counts.reject];
@@ -50,7 +53,8 @@ function openMarks() {
   setFiled(filed);
   readItems();
   if (!isServed && !isOutdated()) {
-    if (!(setting("newest")?.made > data.made)) keepSetting("newest", { made: data.made, version: filed.version });
+    if (!(setting("newest")?.made > data.made))
+      keepSetting("newest", { made: data.made, version: filed.version });
     dropEditsNowInFile(filed);
     adoptVersion1(filed.said);
   }
@@ -59,28 +63,37 @@ function openMarks() {
 
 // Gives what the changed fields held before; or null if nothing has changed.
 function applyChange(row, change) {
-  const said = saidOf(row), place = edited.get(row)?.place ?? data.place[row];
+  const said = saidOf(row);
+  const place = edited.get(row)?.place ?? data.place[row];
   const fields = Object.keys(change).filter((field) => change[field] !== (said[field] ?? null));
   if (!fields.length || isOutdated()) return null;
   const added = fields.map((field) => addItem({ place, name: data.name[row], field, value: change[field] }));
-  if (!unstored.size) removeItems((item) => item.place === place && fields.includes(item.field) && !added.includes(item));
-  const kept = { ...edited.get(row)?.said, ...Object.fromEntries(added.map(({ field, value }) => [field, value])) };
+  if (!unstored.size)
+    removeItems((item) => item.place === place && fields.includes(item.field) && !added.includes(item));
+  const kept = {
+    ...edited.get(row)?.said,
+    ...Object.fromEntries(added.map(({ field, value }) => [field, value])),
+  };
   edited.set(row, { place, name: data.name[row], said: kept, time: added.at(-1).time });
   sendEdits();
   return Object.fromEntries(fields.map((field) => [field, said[field] ?? null]));
 }
 
-// Change some fields, as one step of the history. With `continues`, it extends a last step of the same fields.
+// Change some fields, as one step of the history. With `continues`, it extends a last step of the same
+// fields.
 function say(row, change, continues = false) {
-  const before = applyChange(row, change), last = done.at(-1);
+  const before = applyChange(row, change);
+  const last = done.at(-1);
   if (!before) return;
-  if (!(continues && last?.row === row && String(Object.keys(last.before)) === String(Object.keys(before)))) done.push({ row, before });
+  if (!(continues && last?.row === row && String(Object.keys(last.before)) === String(Object.keys(before))))
+    done.push({ row, before });
   undone.length = 0;
 }
 
 // Take the last step of one history, and add its inverse to the other. Gives its row.
 function revert(from, to) {
-  const step = from.pop(), before = step && applyChange(step.row, step.before);
+  const step = from.pop();
+  const before = step && applyChange(step.row, step.before);
   if (before) to.push({ row: step.row, before });
   return step?.row;
 }

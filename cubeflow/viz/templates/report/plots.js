@@ -1,23 +1,45 @@
 // What all plots share. uPlot gives the axes, the curves, zooming and the cursor.
 
-const FONT = "11px system-ui, sans-serif", livePlots = new Set();
+const FONT = "11px system-ui, sans-serif";
+const livePlots = new Set();
 const ruler = element("canvas").getContext("2d");
 ruler.font = FONT;
 
-const tickTexts = (_, ticks) => ticks.map((tick) => short(Math.abs(tick) < 1e-9 * Math.abs(ticks[1] - ticks[0]) ? 0 : tick, 9));
+const tickTexts = (_, ticks) =>
+  ticks.map((tick) => short(Math.abs(tick) < 1e-9 * Math.abs(ticks[1] - ticks[0]) ? 0 : tick, 9));
 
 // An upright axis is as wide as its longest number, so that none is cut.
 function axis(label, isUpright, more = {}) {
-  const size = isUpright ? (_, texts) => 8 + Math.ceil(Math.max(12, ...(texts ?? []).map((text) => ruler.measureText(text).width))) : 18;
-  const ticks = { size: 3, width: 1, stroke: COLOURS.soft }, border = { show: true, width: 1, stroke: COLOURS.rule };
-  const style = { font: FONT, labelFont: FONT, labelSize: 15, stroke: COLOURS.soft, gap: 2, grid: { show: false }, ticks, border };
-  return { label: label || undefined, size, space: isUpright ? 26 : 62, values: tickTexts, ...style, ...more };
+  const size = isUpright
+    ? (_, texts) => 8 + Math.ceil(Math.max(12, ...(texts ?? []).map((text) => ruler.measureText(text).width)))
+    : 18;
+  const ticks = { size: 3, width: 1, stroke: COLOURS.soft };
+  const border = { show: true, width: 1, stroke: COLOURS.rule };
+  const style = {
+    font: FONT,
+    labelFont: FONT,
+    labelSize: 15,
+    stroke: COLOURS.soft,
+    gap: 2,
+    grid: { show: false },
+    ticks,
+    border,
+  };
+  return {
+    label: label || undefined,
+    size,
+    space: isUpright ? 26 : 62,
+    values: tickTexts,
+    ...style,
+    ...more,
+  };
 }
 
 // Room on the right for half of the last number.
 const PADDING = [6, 18, 0, 0];
 
-// A plot that fills `box`. `under` and `over` draw below and above its curves, and `readout` says what is at the cursor.
+// A plot that fills `box`. `under` and `over` draw below and above its curves, and `readout` says what is at
+// the cursor.
 function makePlot(box, series, { under, over, readout, onClick, ...options }) {
   const layer = (draw) => (plot) => {
     const { ctx: pen, bbox } = plot;
@@ -29,10 +51,24 @@ function makePlot(box, series, { under, over, readout, onClick, ...options }) {
     pen.restore();
   };
   const hooks = { drawAxes: [layer(under)], draw: [layer(over)] };
-  const cursor = { x: false, y: false, points: { show: false }, drag: { x: false, y: false }, ...options.cursor };
+  const cursor = {
+    x: false,
+    y: false,
+    points: { show: false },
+    drag: { x: false, y: false },
+    ...options.cursor,
+  };
   const size = { width: box.clientWidth, height: box.clientHeight };
-  for (const old of livePlots) if (!old.root.isConnected || box.contains(old.root)) (old.destroy(), livePlots.delete(old));
-  const plot = new uPlot({ ...size, legend: { show: false }, padding: PADDING, ...options, cursor, hooks }, series, box);
+  for (const old of livePlots) {
+    if (old.root.isConnected && !box.contains(old.root)) continue;
+    old.destroy();
+    livePlots.delete(old);
+  }
+  const plot = new uPlot(
+    { ...size, legend: { show: false }, padding: PADDING, ...options, cursor, hooks },
+    series,
+    box,
+  );
   livePlots.add(plot);
   const valuesAt = ({ clientX, clientY }) => {
     const { left, top } = plot.over.getBoundingClientRect();
@@ -54,11 +90,19 @@ function makeFrame(box, x, y, { isSquare = false, ...options }) {
     return { time: false, auto: false, dir: to < from ? -1 : 1, range: [middle - half, middle + half] };
   };
   // Axes of a fixed size tell how large the frame will be.
-  const taken = (at) => (options.axes[at].show === false ? 0 : options.axes[at].size + (options.axes[at].label ? 15 : 0));
+  const taken = (at) =>
+    options.axes[at].show === false ? 0 : options.axes[at].size + (options.axes[at].label ? 15 : 0);
   const [top, right] = options.padding ?? PADDING;
-  const aspect = isSquare ? ((box.clientWidth - right - taken(1)) / (box.clientHeight - top - taken(0))) * Math.abs((y[1] - y[0]) / (x[1] - x[0])) : 1;
+  const aspect = isSquare
+    ? ((box.clientWidth - right - taken(1)) / (box.clientHeight - top - taken(0))) *
+      Math.abs((y[1] - y[0]) / (x[1] - x[0]))
+    : 1;
   const scales = { x: scaleOf(x, Math.max(aspect, 1)), y: scaleOf(y, Math.max(1 / aspect, 1)) };
-  return makePlot(box, [scales.x.range, scales.y.range], { scales, series: [{}, { paths: () => null, points: { show: false } }], ...options });
+  return makePlot(box, [scales.x.range, scales.y.range], {
+    scales,
+    series: [{}, { paths: () => null, points: { show: false } }],
+    ...options,
+  });
 }
 
 const NO_AXES = { axes: [{ show: false }, { show: false }], padding: [0, 0, 0, 0] };
@@ -66,7 +110,8 @@ const NO_AXES = { axes: [{ show: false }, { show: false }], padding: [0, 0, 0, 0
 // From a plot's values to its canvas.
 function toCanvas(plot) {
   const [x, y] = ["x", "y"].map((name) => {
-    const { min, max } = plot.scales[name], [from, to] = [min, max].map((value) => plot.valToPos(value, name, true));
+    const { min, max } = plot.scales[name];
+    const [from, to] = [min, max].map((value) => plot.valToPos(value, name, true));
     return [(to - from) / (max - min), from - (min * (to - from)) / (max - min)];
   });
   return new DOMMatrix([x[0], 0, 0, y[0], x[1], y[1]]);
@@ -81,8 +126,14 @@ function segment(x0, y0, x1, y1) {
 
 // A figure with a caption, whose plot is to be drawn in its `box`.
 function panel(title, className = "") {
-  const box = element("div", { className: "plot" }), note = element("small"), caption = element("figcaption", {}, element("b", {}, title), note);
-  return Object.assign(element("figure", { className: `panel ${className}` }, caption, box), { box, note, caption });
+  const box = element("div", { className: "plot" });
+  const note = element("small");
+  const caption = element("figcaption", {}, element("b", {}, title), note);
+  return Object.assign(element("figure", { className: `panel ${className}` }, caption, box), {
+    box,
+    note,
+    caption,
+  });
 }
 
 // Buttons that show and hide a plot's labelled curves. The choice lasts from source to source.
@@ -91,7 +142,11 @@ const hiddenCurves = new Set(["with background"]);
 function showLegend(figure, plot) {
   const buttons = plot.series.flatMap(({ name, stroke }, at) => {
     if (!name) return [];
-    const button = element("button", { style: `--colour: ${stroke()}`, ariaPressed: !hiddenCurves.has(name) }, name);
+    const button = element(
+      "button",
+      { style: `--colour: ${stroke()}`, ariaPressed: !hiddenCurves.has(name) },
+      name,
+    );
     button.onclick = () => {
       const show = hiddenCurves.delete(name) || !hiddenCurves.add(name);
       button.ariaPressed = show;

@@ -1,6 +1,7 @@
 // Trying and setting an optical source's redshift. The scene's `redshift` is the one that is drawn.
 
-const NUDGE_KMS = 30, CONFIDENCES = ["no redshift", "possible", "likely", "secure"];
+const NUDGE_KMS = 30;
+const CONFIDENCES = ["no redshift", "possible", "likely", "secure"];
 const USUAL_LINES = ["Halpha", "[OIII]5007", "[OII]3727", "Lyalpha"];
 
 // The user's, or else the catalogue's; NaN if there is none.
@@ -10,16 +11,25 @@ function redshiftOf(row) {
 }
 
 const isPossible = (redshift) => redshift > data.format.redshifts[0] && redshift < data.format.redshifts[1];
-const areSame = (first, second) => Math.abs(first - second) < 1e-6 || (Number.isNaN(first) && Number.isNaN(second));
+const areSame = (first, second) =>
+  Math.abs(first - second) < 1e-6 || (Number.isNaN(first) && Number.isNaN(second));
 const searchedRedshift = (row) => numberOf(columns.has("redshift_1") ? "redshift_1" : "redshift", row);
 const isOwnRedshift = (row) => isOptical && !areSame(redshiftOf(row), searchedRedshift(row));
 
 // The search's best redshifts. Where it has too few, the strongest line is tried as each of the usual ones.
 function solutionsOf({ row, view }) {
-  const others = [2, 3].map((rank) => ({ redshift: numberOf(`redshift_${rank}`, row), probability: numberOf(`redshift_${rank}_probability`, row) }));
-  const found = [{ redshift: searchedRedshift(row), probability: numberOf("redshift_probability", row) }, ...others].filter(({ redshift }) => Number.isFinite(redshift));
+  const others = [2, 3].map((rank) => ({
+    redshift: numberOf(`redshift_${rank}`, row),
+    probability: numberOf(`redshift_${rank}_probability`, row),
+  }));
+  const found = [
+    { redshift: searchedRedshift(row), probability: numberOf("redshift_probability", row) },
+    ...others,
+  ].filter(({ redshift }) => Number.isFinite(redshift));
   const isNew = ({ redshift }) => !found.some((each) => areOneLine(1 + each.redshift, 1 + redshift));
-  const guesses = identifications({ view, chosen: data.lines[row][0]?.[0] }).filter(({ name }) => USUAL_LINES.includes(name));
+  const guesses = identifications({ view, chosen: data.lines[row][0]?.[0] }).filter(({ name }) =>
+    USUAL_LINES.includes(name),
+  );
   return [...found, ...guesses.filter(isNew)].slice(0, found.length > 2 ? found.length : USUAL_LINES.length);
 }
 
@@ -27,7 +37,10 @@ const isTrying = () => isOptical && scene !== null && !areSame(scene.redshift, r
 
 // The change of a mark that keeps a redshift. A confidence of 0 would deny it.
 function keeping(row, redshift) {
-  return { redshift: Number(redshift.toFixed(7)), ...(saidOf(row).confidence === 0 ? { confidence: null } : {}) };
+  return {
+    redshift: Number(redshift.toFixed(7)),
+    ...(saidOf(row).confidence === 0 ? { confidence: null } : {}),
+  };
 }
 
 function setRedshift(redshift) {
@@ -37,7 +50,9 @@ function setRedshift(redshift) {
 }
 
 function setConfidence(confidence) {
-  const row = currentRow(), redshift = scene?.redshift ?? redshiftOf(row), stated = Number.isNaN(redshift) ? numberOf("redshift", row) : redshift;
+  const row = currentRow();
+  const redshift = scene?.redshift ?? redshiftOf(row);
+  const stated = Number.isNaN(redshift) ? numberOf("redshift", row) : redshift;
   if (!isOptical || row === undefined) return;
   if (confidence === null) say(row, { confidence });
   else if (confidence === 0) say(row, { redshift: null, confidence });
@@ -47,7 +62,8 @@ function setConfidence(confidence) {
 }
 
 function tryNextRedshift() {
-  const own = redshiftOf(scene.row), choices = solutionsOf(scene).map(({ redshift }) => redshift);
+  const own = redshiftOf(scene.row);
+  const choices = solutionsOf(scene).map(({ redshift }) => redshift);
   if (Number.isFinite(own) && !choices.some((redshift) => areSame(redshift, own))) choices.unshift(own);
   const at = choices.findIndex((redshift) => areSame(redshift, scene.redshift));
   if (choices.length) changeScene({ redshift: choices[(at + 1) % choices.length] });
@@ -61,24 +77,48 @@ function nudgeRedshift(steps) {
 // The redshift at which the chosen wavelength is each line that it could be.
 function identifications({ view, chosen }) {
   if (!view || !chosen) return [];
-  const lines = data.expected.map(({ name, rest }) => ({ name, redshift: vacuumAt(view.spectrum, chosen) / rest - 1 }));
+  const lines = data.expected.map(({ name, rest }) => ({
+    name,
+    redshift: vacuumAt(view.spectrum, chosen) / rest - 1,
+  }));
   return lines.filter(({ redshift }) => isPossible(redshift));
 }
 
 function showRedshifts() {
   const { row, redshift, chosen } = scene;
   const text = ($("redshift").defaultValue = Number.isNaN(redshift) ? "" : redshift.toFixed(5));
-  if (document.activeElement !== $("redshift")) Object.assign($("redshift"), { value: text }).setCustomValidity("");
+  if (document.activeElement !== $("redshift"))
+    Object.assign($("redshift"), { value: text }).setCustomValidity("");
   $("confidence").value = saidOf(row).confidence ?? "";
-  $("trial").textContent = isTrying() ? "Only tried: a, 1, 2 or 3 keeps it." : isOwnRedshift(row) && Number.isFinite(redshift) ? "Your redshift." : "";
-  $("solutions").replaceChildren(...solutionsOf(scene).map((each) => {
-    const note = each.name ? prettyLine(each.name) : each.probability >= 0 && `${Math.round(100 * each.probability)}%`;
-    const text = each.redshift.toFixed(4) + (note ? ` (${note})` : "");
-    return element("button", { ariaPressed: areSame(each.redshift, redshift), onclick: () => changeScene({ redshift: each.redshift }) }, text);
-  }));
+  $("trial").textContent = isTrying()
+    ? "Only tried: a, 1, 2 or 3 keeps it."
+    : isOwnRedshift(row) && Number.isFinite(redshift)
+      ? "Your redshift."
+      : "";
+  $("solutions").replaceChildren(
+    ...solutionsOf(scene).map((each) => {
+      const note = each.name
+        ? prettyLine(each.name).replace(/\d+$/, "")
+        : each.probability >= 0 && `${Math.round(100 * each.probability)}%`;
+      const text = each.redshift.toFixed(4) + (note ? ` (${note})` : "");
+      return element(
+        "button",
+        {
+          ariaPressed: areSame(each.redshift, redshift),
+          onclick: () => changeScene({ redshift: each.redshift }),
+        },
+        text,
+      );
+    }),
+  );
   if (document.activeElement === $("identify")) return;
-  const options = identifications(scene).map((each) => element("option", { value: each.redshift }, `${prettyLine(each.name)}, z = ${each.redshift.toFixed(4)}`));
-  $("identify").replaceChildren(element("option", { value: "" }, chosen ? `${wavelengthText(chosen)} is…` : "click a line"), ...options);
+  const options = identifications(scene).map((each) =>
+    element("option", { value: each.redshift }, `${prettyLine(each.name)}, z = ${each.redshift.toFixed(4)}`),
+  );
+  $("identify").replaceChildren(
+    element("option", { value: "" }, chosen ? `${wavelengthText(chosen)} is…` : "click a line"),
+    ...options,
+  );
 }
 
 function startRedshifts() {
@@ -91,7 +131,8 @@ function startRedshifts() {
   $("redshift").onchange = ({ target }) => {
     const redshift = typedNumber(target);
     if (target.value === target.defaultValue && !isTrying()) return;
-    if (Number.isFinite(redshift) && !isPossible(redshift)) target.setCustomValidity(`A redshift lies between ${data.format.redshifts.join(" and ")}`);
+    if (Number.isFinite(redshift) && !isPossible(redshift))
+      target.setCustomValidity(`A redshift lies between ${data.format.redshifts.join(" and ")}`);
     if (target.reportValidity()) setRedshift(redshift);
   };
 }
