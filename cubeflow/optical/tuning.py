@@ -5,17 +5,27 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SearchTuning:
-    widest_flaw: int = 4
-    sharpest_source: float = 0.9
-    sharpest_line: float = 0.75
-    source_misfit: float = 0.02
-    undersampled: float = 1.5
+    near_flaw: float = 1.5
     lit: float = 0.5
-    flaw_penalty: float = 6
     deepest_trough: float = 3.3
 
 
 SEARCH = SearchTuning()
+
+
+@dataclass(frozen=True)
+class FlawTuning:
+    widest: int = 4
+    undersampled: float = 1.5
+    sharpest_source: float = 0.9
+    sharpest_line: float = 0.75
+    line_kms: tuple[float, ...] = (200, 500)
+    shower_kms: float = 1000
+    misfit: float = 0.02
+    penalty: float = 6
+
+
+FLAWS = FlawTuning()
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class ResolvedTuning:
     least_area: float = 3.5
     least_snr: float = 8
     sky_line: float = 0.15
+    fewest_lines: int = 3
     saddle: float = 0.8
     margin: float = 4
     around_point: float = 8
@@ -64,3 +75,14 @@ class ResolvedTuning:
 
 
 RESOLVED = ResolvedTuning()
+
+
+@dataclass(frozen=True)
+class SelfiTuning:
+    vetted_planes: int = 60
+    vetted_sigmas: tuple[int, ...] = (1, 2, 4)
+    chance_excess: float = 1.4
+    template_gain: float = 1.3
+
+
+SELFI = SelfiTuning()

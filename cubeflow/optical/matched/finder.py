@@ -33,8 +33,8 @@ class OpticalMatched(Finder):
         self, cube: xr.DataArray, noise: OpticalNoise, options: OpticalOptions, accepted: Accepted | None
     ) -> dict[str, Any]:
         from cubeflow.optical.cleaning.star_subtraction import without_stars
+        from cubeflow.optical.listing import listed_sources
         from cubeflow.optical.matched.search import find_lines
-        from cubeflow.optical.resolved.search import listed_sources
 
         starless = without_stars(cube, noise)
         peaks = find_lines(cube, starless, threshold=options["threshold"], tile=options["tile"])

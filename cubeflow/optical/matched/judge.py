@@ -76,11 +76,14 @@ def examine(
         sums = np.convolve(spectrum[near], np.ones(width), "valid")
         depth = -np.min(sums * bank.gains[index, origin[0] + near.start :][: len(sums)]) / local[k]
         snr[k] /= max(signs[k] * depth / SEARCH.deepest_trough, 1)
-        scatter = bank.scatter.correlated[0] * bank.weights[plane]
-        kept[k] = snr[k] > bank.threshold and not (
-            bank.flaws.along_spectrum(spectrum / local[k], bank.weights[origin[0] :], z, plane)
-            or bank.flaws.on_sky(block, places[k], round(peaks.reach[k] / 3), signs[k], scatter + 1e-30)
-        )
+        kept[k] = snr[k] > bank.threshold
+        if (
+            kept[k]
+            and (sharp := bank.flaws.sharpness(block, origin[0], places[k], signs[k], spectrum / local[k]))
+            > 1
+        ):
+            # Flaws that only just failed have kin that pass. So they count against the peaks, as troughs do.
+            kept[k], signs[k] = sharp < SEARCH.near_flaw, -1
     moved = peaks._replace(place=peaks.place + origin, snr=signs * snr, summit=np.transpose(summits) + origin)
     return moved.take(kept)
 

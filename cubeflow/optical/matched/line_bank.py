@@ -103,7 +103,6 @@ class LineBank:
     reaches: np.ndarray
     priors: np.ndarray  # (size, shape), in logs
     flaws: FlawTest
-    weights: np.ndarray  # (z,): `plane_weights`
     widths_on_sky: np.ndarray  # of a point source along (y, x), in pixels
     threshold: float
 
@@ -122,10 +121,8 @@ class LineBank:
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
         boxcars = widths.astype(int), np.maximum(widths // 4, 1).astype(int), gains
-        flaws = FlawTest.of(noise, round(3 * filters.fwhm / noise.sampling.sides.min()))
-        return cls(
-            scatter, *boxcars, taps, reaches, priors, flaws, weights, filters.fwhm / noise.stretch, threshold
-        )
+        flaws = FlawTest.of(noise, scatter.correlated[0])
+        return cls(scatter, *boxcars, taps, reaches, priors, flaws, filters.fwhm / noise.stretch, threshold)
 
     @property
     def filters(self) -> SeeingFilters:
@@ -146,6 +143,11 @@ class LineBank:
         """Before and after a core, which holds the first plane of a seed's boxcar."""
         sky = SKY_REACH + int(self.summit_reach[1:].max()) + self.filters.reach
         planes = PLANE_REACH + int(
-            max(self.reaches.max(), self.baseline_reach, self.summit_reach[0] + self.widths[-1] // 2)
+            max(
+                self.reaches.max(),
+                self.baseline_reach,
+                self.flaws.depth,
+                self.summit_reach[0] + self.widths[-1] // 2,
+            )
         )
         return (planes, sky, sky), (planes + int(self.widths[-1]) // 2, sky, sky)

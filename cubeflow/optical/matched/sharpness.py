@@ -10,34 +10,34 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.cleaning.clean import plane_weights
+from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.psf.moffat import moffat
-from cubeflow.optical.tuning import SEARCH
+from cubeflow.optical.tuning import FLAWS
 
-_PLANES = 4  # on either side of a peak
+_NEAR = 3  # planes by which a finder may miss a flaw
+_SIZES = (1, 1.4, 2, 3, 5)  # of the sources' profiles, over the narrowest
 
 
 class _Profiles(NamedTuple):
-    """Along one axis, as (profile, pixel), at every place near the middle."""
+    """Along one axis of the sky, as (profile, pixel), at every place near the middle."""
 
-    sources: np.ndarray
-    flaws: np.ndarray  # boxes that are narrower than a source
+    sources: np.ndarray  # by size first
+    flaws: np.ndarray  # boxes that are no wider than a source
     any: np.ndarray  # both, and long boxes
 
     @classmethod
     def of(cls, fwhm: float, beta: float, reach: int) -> Self:
         pixels, near = np.arange(-reach, reach + 1), round(fwhm / 2) + 1
         offsets = pixels - np.arange(-near, near + 0.1, max(0.25, round(fwhm / 3) / 2))[:, None]
-        sources = np.concatenate([moffat(offsets**2, fwhm * size, beta) for size in (1, 1.4, 2, 3, 5)])
-
-        def boxes(widths: np.ndarray) -> np.ndarray:
-            spans = [(at, at + width) for width in widths for at in range(-near - width + 1, near + 1)]
-            return np.array([(start <= pixels) & (pixels < stop) for start, stop in spans], float)
-
-        flaws = boxes(np.arange(1, min(int(np.ceil(fwhm)), SEARCH.widest_flaw) + 1))
-        flaws *= fwhm > SEARCH.undersampled
-        long = np.concatenate([abs(offsets) <= size * fwhm for size in (1, 2)])
-        return cls(sources, flaws, np.concatenate([sources, flaws, long]))
+        sources = np.array([moffat(offsets**2, fwhm * size, beta) for size in _SIZES])
+        widths = range(1, min(int(np.ceil(fwhm)), FLAWS.widest) + 1)
+        spans = [(at, at + width) for width in widths for at in range(-near - width + 1, near + 1)]
+        flaws = np.array([(start <= pixels) & (pixels < stop) for start, stop in spans], float)
+        flaws *= fwhm > FLAWS.undersampled
+        return cls(
+            sources, flaws, np.concatenate([*sources, flaws, *(abs(offsets) <= n * fwhm for n in (1, 2))])
+        )
 
 
 @dataclass(frozen=True)
@@ -47,48 +47,73 @@ class FlawTest:
     rows: _Profiles
     columns: _Profiles
     reach: int  # of the profiles, in pixels
-    line_sigma: np.ndarray  # (z,): of the narrowest line, in planes; 0 if that is not known
+    sampling: Sampling
+    weights: np.ndarray  # (z,): `plane_weights`
+    scatter: float  # of a source's S/N, over what independent pixels would give
 
     @classmethod
-    def of(cls, noise: OpticalNoise, reach: int) -> Self:
+    def of(cls, noise: OpticalNoise, scatter: float) -> Self:
         sampling, (fwhm, beta) = noise.sampling, noise.moffat(np.arange(noise.shape[0]))
-        widths = SEARCH.sharpest_source * noise.sharpest * fwhm.min() / sampling.sides
-        line = SEARCH.sharpest_line * sampling.is_lsf_known * sampling.lsf / abs(sampling.step) / FWHM
+        widths, reach = (
+            FLAWS.sharpest_source * noise.sharpest * fwhm.min() / sampling.sides,
+            3 * np.median(fwhm),
+        )
+        reach = round(reach / sampling.sides.min())
         rows, columns = (_Profiles.of(width, float(np.median(beta)), reach) for width in widths)
-        return cls(rows, columns, reach, line)
+        return cls(rows, columns, reach, sampling, plane_weights(noise), scatter)
 
-    def on_sky(self, block: np.ndarray, place: np.ndarray, planes: int, sign: float, scatter: float) -> bool:
-        """Whether the image of a peak in a block is a flaw's. A source's S/N in it has this `scatter`."""
+    @property
+    def depth(self) -> int:
+        """How many planes on either side of a peak the test reads."""
+        return _NEAR + int(np.ceil(FLAWS.shower_kms / abs(self.sampling.kms).min()))
+
+    def sharpness(
+        self, block: np.ndarray, first: int, place: np.ndarray, sign: float, spectrum: np.ndarray
+    ) -> float:
+        """How much better than a source a flaw fits a peak; above 1, it is one.
+
+        The peak has either sign, and lies at a (z, y, x) in a "weighted" block that starts at plane `first`.
+        `spectrum` is the block's there, filtered on the sky to unit noise, and with the peak above zero.
+        """
+        z, plane = place[0], first + place[0]
+        at = np.arange(max(z - self.depth, 0), min(z + self.depth + 1, len(spectrum)))
+        kms, lsf = abs(self.sampling.kms[plane]), self.sampling.lsf_kms[plane]
+
+        def best(profiles: np.ndarray) -> float:
+            light = np.maximum(profiles @ spectrum[at], 0)
+            return float(np.max(light**2 / (profiles**2 @ self.weights[first + at] ** 2 + 1e-30)))
+
+        offsets = at - z - np.arange(-_NEAR, _NEAR + 0.1, 0.25)[:, None]
+        widths = (FLAWS.sharpest_line * lsf, *np.hypot(lsf, (0, *FLAWS.line_kms, FLAWS.shower_kms)))
+        *lines, broad = (best(np.exp(-0.5 * (FWHM * offsets * kms / width) ** 2)) for width in widths)
+        if self.sampling.is_lsf_known and _ratio(best(1.0 * (offsets[::4] == 0)), max(*lines, broad)) > 1:
+            return np.inf
+        is_broad = broad > max(lines) and lsf < max(FLAWS.line_kms)
+        planes = round((FLAWS.shower_kms if is_broad else widths[np.argmax(lines)]) / kms / 2)
+        return self._on_sky(block, place, planes, sign, self.weights[plane], is_broad)
+
+    def _on_sky(
+        self, block: np.ndarray, place: np.ndarray, planes: int, sign: float, weight: float, is_broad: bool
+    ) -> float:
         reach = np.array([planes, self.reach, self.reach])
         low, high = np.maximum(place - reach, 0), np.minimum(place + reach + 1, block.shape)
         stamp, (_, rows, columns) = (
             block[*map(slice, low, high)],
             map(slice, low - place + reach, high - place + reach),
         )
-        image, weight = sign * stamp.sum(0), np.count_nonzero(stamp, 0)
+        image, count = sign * stamp.sum(0), np.count_nonzero(stamp, 0) * (self.scatter * weight) ** 2
 
         def best(down: np.ndarray, across: np.ndarray) -> float:
             down, across = down[:, rows], across[:, columns]
             light = np.maximum(down @ image @ across.T, 0)
-            return float(np.max(light**2 / (down**2 @ weight @ across.T**2 + 1e-30))) / scatter**2
+            return float(np.max(light**2 / (down**2 @ count @ across.T**2 + 1e-30)))
 
         flaw = max(best(self.rows.flaws, self.columns.any), best(self.rows.any, self.columns.flaws))
-        return _is_better(flaw, best(self.rows.sources, self.columns.sources))
-
-    def along_spectrum(self, spectrum: np.ndarray, weights: np.ndarray, z: int, plane: int) -> bool:
-        """Whether the peak at `z` of a weighted spectrum lies in one plane. In the cube, `z` is `plane`."""
-        if not (sigma := self.line_sigma[plane]):
-            return False
-        at = np.arange(max(z - _PLANES, 0), min(z + _PLANES + 1, len(spectrum)))
-        offsets = at - z - np.arange(-2, 2.1, 0.25)[:, None]
-        lines = np.concatenate([np.exp(-0.5 * (offsets / (k * sigma + 0.05)) ** 2) for k in (1, 1.5, 2.5, 4)])
-        line, flaw = (
-            np.max(np.maximum(each @ spectrum[at], 0) ** 2 / (each**2 @ weights[at] ** 2 + 1e-30))
-            for each in (lines, 1.0 * (at == np.arange(z - 1, z + 2)[:, None]))
-        )
-        return _is_better(flaw, line)
+        if is_broad:  # such lines come from a nucleus or a wind, which is no thin streak along a row
+            return _ratio(flaw, max(map(best, self.rows.sources, self.columns.sources)))
+        return _ratio(flaw, best(np.concatenate(self.rows.sources), np.concatenate(self.columns.sources)))
 
 
-def _is_better(flaw: float, source: float) -> bool:
+def _ratio(flaw: float, source: float) -> float:
     """Both are what a fit gains in χ²."""
-    return bool(flaw > (1 + SEARCH.source_misfit) * source + SEARCH.flaw_penalty)
+    return flaw / ((1 + FLAWS.misfit) * source + FLAWS.penalty)

@@ -69,7 +69,7 @@ def _centroid(line: Cutout, mask: np.ndarray) -> dict[str, float]:
     """Of the light above the noise, which the faint outskirts would only unsettle."""
     image, variance = line.image(mask)
     mean, error = line.smoothed(image, variance, RESOLVED.scales[1][0])
-    used, row = mask.any(0) & (mean >= np.minimum(error, mean.max())), dict[str, float]()
+    used, row = mask.any(0) & (mean >= np.minimum(error, mean[mask.any(0)].max())), dict[str, float]()
     total = max(float(image[used].sum()), 1e-30)
     for axis, at, start in zip("yx", np.nonzero(used), line.box.start[1:], strict=True):
         middle = float(np.clip(image[used] @ at / total, at.min(), at.max()))

@@ -1,18 +1,14 @@
 """Put one row for each resolved source in place of the rows that the search made of its knots."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from astropy.table import Table, vstack
 from scipy import special
 
-from cubeflow.core.boxes import Box
 from cubeflow.core.catalog import FLUX, PIXELS, SKY, SNR, VOXEL_SUM, as_columns, build_table
 from cubeflow.core.flux import LINE_FLUX
 from cubeflow.core.geometry import Geometry
-from cubeflow.core.mask_runs import labels_at
-from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_columns import sky_names
 from cubeflow.core.sky_positions import column
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
@@ -20,6 +16,7 @@ from cubeflow.optical.measure.tables import flux_scales, in_units, line_redshift
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.evidence import MEASURABLE
 from cubeflow.optical.redshift.prior import Prior
+from cubeflow.optical.resolved.listing import Listing
 from cubeflow.optical.resolved.masks import LineMasks
 from cubeflow.optical.resolved.source import Source
 from cubeflow.optical.tuning import RESOLVED
@@ -36,63 +33,6 @@ PART_COLUMNS = {
     "voxel_sum": VOXEL_SUM.described("The flux as a sum of voxels, in the cube's unit"),
 }
 _FROM_CONTINUUM = ("continuum_snr", "magnitude", "magnitude_err")
-
-
-@dataclass(frozen=True)
-class Listing:
-    """The tables of a search. Places are (z, y, x)."""
-
-    catalog: Table
-    lines: Table
-    places: np.ndarray  # of each row's strongest line; z is NaN if it has none
-    line_places: np.ndarray
-    owners: np.ndarray  # the row of the catalogue that each line belongs to
-    is_point: np.ndarray  # whether a row is a quasar or a star with lines, which is subtracted whole
-
-    @classmethod
-    def of(cls, catalog: Table, lines: Table) -> Self:
-        places, line_places = (
-            np.column_stack([column(each, axis) for axis in "zyx"]) for each in (catalog, lines)
-        )
-        order = np.argsort(catalog["id"])
-        owners = order[np.searchsorted(catalog["id"], lines["source"], sorter=order)]
-        is_point = (
-            np.isin(catalog["kind"], ("quasar", "star")) & (catalog["n_lines"] > 0) & catalog["continuum"]
-        )
-        return cls(catalog, lines, places, line_places, owners, np.asarray(is_point))
-
-    def lines_in(self, box: Box, absorbed: np.ndarray) -> np.ndarray:
-        """The lines that the blind search found in a box, the strongest first; but for those of some rows."""
-        inside = ((self.line_places + 0.5 >= box.start) & (self.line_places + 0.5 <= box.stop)).all(1)
-        rows = np.flatnonzero(
-            inside & ~np.asarray(self.lines["guided"]) & ~(absorbed | self.is_point)[self.owners]
-        )
-        return rows[np.argsort(-column(self.lines, "snr")[rows], kind="stable")]
-
-    def members(self, source: Source, claimed: np.ndarray, seed: int) -> np.ndarray:
-        """Whether each row is a part of a source, which was grown from one of them and has `claimed` lines.
-
-        A row is, unless it has a plain line that is not the source's. A row without lines is, if it lies on
-        the source and has either its redshift, or none and is its nucleus or a lump in its starlight.
-        """
-        count, is_own = len(self.catalog), np.isin(np.arange(len(self.lines)), claimed)
-        is_plain = ~np.asarray(self.lines["guided"]) & (column(self.lines, "snr") > RESOLVED.least_snr)
-        leads = self.line_places[:, 0] == self.places[self.owners, 0]
-        members = np.bincount(self.owners, is_own & leads, count) > 0
-        members &= np.bincount(self.owners, is_plain & ~is_own, count) == 0
-        pixels = np.column_stack([np.zeros(count), self.places[:, 1:].round().clip(0)]).astype(int)
-        is_under = labels_at(source.outline, np.zeros(len(source.outline), int), pixels) == 0
-        first, redshift = source.lines[0], column(self.catalog, "redshift")
-        is_central = np.hypot(*(self.places[:, 1:] - (first["y"], first["x"])).T) < source.size / 4
-        is_lump = np.isnan(column(self.catalog, "magnitude")) & (is_under & is_central).any()
-        is_alike = C_KMS * abs(redshift - source.redshift) / (1 + source.redshift) < RESOLVED.neighbour[1]
-        is_alike &= np.asarray(self.catalog["kind"]) != "star"
-        members |= (
-            is_under
-            & np.isnan(self.places[:, 0])
-            & (is_alike | (np.isnan(redshift) & (is_central | is_lump)))
-        )
-        return members | (np.arange(count) == seed)
 
 
 class Measured(NamedTuple):
@@ -136,10 +76,12 @@ def merged_tables(
         absorbed = np.any([each.members for each in found], axis=0)
         is_taken = np.isin(np.arange(len(lines)), np.concatenate([each.claimed for each in found]))
         is_taken &= listing.line_places[:, 0] != listing.places[listing.owners, 0]
+        catalog, lines = _unconfirmed(listing, is_taken)
         new = build_table(
             as_columns(on_sky(sources, sampling, geometry), OBJECT_COLUMNS), OBJECT_COLUMNS, {}, sky=sky
         )
-        catalog = vstack([catalog[~absorbed], new])
+        stars = np.any([each.members * _is_galactic(each.source) for each in found], axis=0)
+        catalog = vstack([catalog[~absorbed], new, _without_lines(catalog[stars & catalog["continuum"]])])
         catalog = catalog[np.argsort(-column(catalog, "snr"), kind="stable")]
         numbers = np.zeros(first + len(found), int)
         numbers[catalog["id"]] = np.arange(1, len(catalog) + 1)
@@ -155,6 +97,31 @@ def merged_tables(
     )
     masks = LineMasks(np.asarray(new_lines["source"]), column(new_lines, "z"), every, indices, points)
     return {"catalog": catalog, "lines": lines, "parts": knots, "line_masks": masks}
+
+
+def _unconfirmed(listing: Listing, is_taken: np.ndarray) -> tuple[Table, Table]:
+    """The tables, without the redshifts that rested on a line which has gone to a resolved source."""
+    catalog, lines, owners = listing.catalog.copy(), listing.lines.copy(), listing.owners
+    lost, left = (np.bincount(owners, each, len(catalog)) for each in (is_taken, ~is_taken))
+    rows = (lost > 0) & (left < 2) & ~catalog["continuum"]
+    for name in (name for name in catalog.colnames if name.startswith("redshift")):
+        catalog[name].mask |= rows
+    catalog["line"][rows] = catalog["kind"][rows] = lines["name"][rows[owners]] = ""
+    return catalog, lines
+
+
+def _is_galactic(source: Source) -> bool:
+    """Gas at rest is the Milky Way's. The continua within it are stars, and no part of it."""
+    return abs(source.redshift) < RESOLVED.milky_way
+
+
+def _without_lines(rows: Table) -> Table:
+    """The rows of white-light sources whose lines were those of a nebula around them."""
+    for name in rows.colnames:
+        if name.startswith(("z", "wavelength", "flux", "snr", "redshift")):
+            rows[name].mask = True
+    rows["line"][:] = rows["kind"][:] = ""
+    return rows
 
 
 def _judged(row: dict, measured: Measured) -> dict:
@@ -182,13 +149,11 @@ def _source_row(
     if lines[0]["name"]:
         row |= line_redshift(lines, noise.sampling, prior) | {"redshift_probability": source.probability}
         row["redshift_1"] = row["redshift"]
-    if len(hosts := members[members["continuum"]]):
+    if len(hosts := members[members["continuum"]]) and not _is_galactic(source):
         host = hosts[[column(hosts, "continuum_snr").argmax()]]
         row |= {"continuum": True} | {name: column(host, name)[0] for name in _FROM_CONTINUUM}
         if np.hypot(*(column(host, axis)[0] - row[axis] for axis in "xy")) < source.size / 2:
             row |= {name: column(host, name)[0] for name in ("x", "y", "x_err", "y_err")}
-    # Gas at rest may be the Milky Way's, and gas around a quasar is no galaxy unless it has stars.
-    is_galaxy = abs(row.get("redshift", 0)) > RESOLVED.milky_way and (
-        len(members) > 0 and (row["continuum"] or row["line"] != "Lyalpha")
-    )
-    return row | {"kind": "galaxy" * bool(is_galaxy)}
+    # Gas around a quasar, or seen in Lyα alone, is no galaxy unless it has stars.
+    is_gas = not row["continuum"] and (not len(members) or row["line"] == "Lyalpha")
+    return row | {"kind": "" if is_gas or _is_galactic(source) or not lines[0]["name"] else "galaxy"}

@@ -1,13 +1,14 @@
 """The redshift of a resolved source, and the lines that its whole spectrum shows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
 
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.redshift.identify import NAMED, Identifier
+from cubeflow.optical.redshift.identify import NAMED, Identifier, Identity
+from cubeflow.optical.redshift.line_profiles import PLAIN
 from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.resolved.spectrum import Derotated
 from cubeflow.optical.tuning import RESOLVED
@@ -30,7 +31,7 @@ class Namer:
     prior: Prior
     planes: np.ndarray  # of `prior.names`; NaN without a redshift, or outside the band
     tolerance: float  # in planes
-    snr: np.ndarray  # by plane
+    peaks: np.ndarray  # the planes of the spectrum's lines, the strongest first
 
     @classmethod
     def of(
@@ -41,27 +42,40 @@ class Namer:
         plane: float,
         kms: float,
         names: tuple[tuple[str, float], ...],
-    ) -> Self:
-        """The whole spectrum decides, unless one of the knots' `names` is surer. Lines are `kms` wide."""
+        redshifts: np.ndarray,
+    ) -> "Namer":
+        """The name that explains most of the spectrum's lines, which are `kms` wide.
+
+        The spectrum itself proposes one, and the knots their `names`. The rows of (redshift, probability) of
+        whatever else lies nearby count only if several lines bear them out.
+        """
         sampling, snr = noise.sampling, float(spectrum.snr[round(plane)])
+        observed, tolerance = (
+            sampling.at(sampling.vacuum, plane),
+            np.maximum(kms / 2 / abs(sampling.at(sampling.kms, plane)), 1.5),
+        )
+        peaks, _ = signal.find_peaks(spectrum.snr, RESOLVED.line_snr, prominence=RESOLVED.line_snr / 2)
+        peaks = peaks[np.argsort(-spectrum.snr[peaks], kind="stable")]
+
+        def at(redshift: float, name: str = "", probability: float = np.nan) -> Namer:
+            planes = sampling.plane(prior.rests * (1 + redshift))
+            return cls(Place(name, plane), redshift, probability, prior, planes, float(tolerance), peaks)
+
         found = Identifier(noise, prior).identify(spectrum.flux, spectrum.weights, plane, snr)
-        if found and (
-            found.is_known_by_shape or (np.nan_to_num(found.snr) * found.measurable > RESOLVED.line_snr).any()
-        ):
+        if found and _is_confirmed(found, prior):
             names = ((found.name, found.probability), *names)
-        name, probability = max(names, key=lambda each: round(each[1], 1), default=("", 0))
-        stretch = sampling.at(sampling.vacuum, plane) / prior.rest(name) if name else np.nan
-        if not (probability >= NAMED and prior.allows(stretch - 1)):
-            name, probability, stretch = "", np.nan, np.nan
-        tolerance = max(0.5 * kms / abs(float(sampling.at(sampling.kms, plane))), 1.5)
-        return cls(
-            Place(name, plane),
-            stretch - 1,
-            probability,
-            prior,
-            sampling.plane(prior.rests * stretch),
-            tolerance,
-            spectrum.snr,
+        nearby = [(at(redshift).place_at(plane).name, sure) for redshift, sure in redshifts]
+        tried = [
+            (at(observed / prior.rest(name) - 1, name, sure), least)
+            for group, least in ((names, 1), (nearby, max(RESOLVED.fewest_lines, len(peaks) / 2)))
+            for name, sure in group
+            if name and sure >= NAMED
+        ]
+        allowed = [
+            each for each, least in tried if prior.allows(each.redshift) and len(each.lines()) >= least
+        ]
+        return max(
+            allowed, key=lambda each: (len(each.lines()), round(each.probability, 1)), default=at(np.nan)
         )
 
     def place_at(self, plane: float) -> Place:
@@ -75,8 +89,7 @@ class Namer:
 
     def lines(self) -> list[Place]:
         """The leading line, and then the known ones that make a peak in the spectrum, the strongest first."""
-        peaks, _ = signal.find_peaks(self.snr, RESOLVED.line_snr, prominence=RESOLVED.line_snr / 2)
-        places = (self.place_at(plane) for plane in peaks[np.argsort(-self.snr[peaks], kind="stable")])
+        places = (self.place_at(plane) for plane in self.peaks)
         wanted = (each for each in places if each.name and self.prior.wants(each.name))
         return list(
             dict.fromkeys(
@@ -86,3 +99,10 @@ class Namer:
                 ]
             )
         )
+
+
+def _is_confirmed(found: Identity, prior: Prior) -> bool:
+    """By a second line, or by a doublet's shape. Rotation and blends give a resolved line any other shape."""
+    is_doublet = found.fit.form == prior.form(found.name) != PLAIN
+    has_second = (np.nan_to_num(found.snr) * found.measurable > RESOLVED.line_snr).any()
+    return bool(has_second or (found.is_known_by_shape and (is_doublet or found.is_only_choice)))

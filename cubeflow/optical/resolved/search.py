@@ -12,22 +12,17 @@ from scipy import spatial, special
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.mask_runs import bounds
-from cubeflow.core.options import only
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column
-from cubeflow.detection.finder import Accepted
 from cubeflow.optical.cleaning.star_subtraction import without_point_sources
 from cubeflow.optical.matched.line_bank import Scatter
-from cubeflow.optical.measure.listing import listed_objects
-from cubeflow.optical.measure.objects import measure_lines
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.redshift.options import RedshiftOptions
 from cubeflow.optical.redshift.prior import USUAL, Prior
-from cubeflow.optical.redshift.user_prior import read_prior
 from cubeflow.optical.resolved.cutout import cutout_voxels
 from cubeflow.optical.resolved.emission import connected_emission
 from cubeflow.optical.resolved.glows import glows_around
-from cubeflow.optical.resolved.merging import Listing, Measured, merged_tables
+from cubeflow.optical.resolved.listing import Listing
+from cubeflow.optical.resolved.merging import Measured, merged_tables
 from cubeflow.optical.resolved.source import Candidate, measure_source
 from cubeflow.optical.tuning import RESOLVED
 
@@ -40,20 +35,6 @@ class _Seed(NamedTuple):
     reliability: float
     row: int  # of the catalogue; -1 if the search did not list it
     name: tuple[str, float]  # of its line, with the probability
-
-
-def listed_sources(
-    cube: xr.DataArray,
-    peaks: Table,
-    noise: OpticalNoise,
-    options: Any,
-    accepted: Accepted | None,
-    **more: Any,
-) -> dict[str, Any]:
-    """From any finder's peaks to the tables and masks of its result. `more` goes to `measure_lines`."""
-    tables = partial(measure_lines, cube, peaks, noise, **only(RedshiftOptions, options), **more)
-    catalog, lines = listed_objects(tables, options["min_reliability"], accepted)
-    return resolve_sources(cube, noise, catalog, lines, read_prior(options))
 
 
 def resolve_sources(
@@ -185,6 +166,10 @@ def _candidate(
         for seed in seeds
         if abs(kms(seed.place[0])) < min(RESOLVED.neighbour[1], abs(blends).min(initial=np.inf) / 2)
     ]
-    names = tuple(seed.name for seed in same if seed.name[0])
+    names = tuple(seed.name for seed in same if seed.name[0] and (seed.row < 0 or seed.snr > first.snr / 2))
+    redshifts = np.column_stack([column(listing.catalog, "redshift" + end) for end in ("", "_probability")])
+    redshifts = redshifts[np.unique(listing.owners[near])]
     rows = np.reshape([seed.place[1:] for seed in seeds if seed.row >= 0], (-1, 2))
-    return Candidate(runs, float(first.place[0]), blends, names, rows, listing.line_places[near], taken)
+    return Candidate(
+        runs, float(first.place[0]), blends, names, redshifts, rows, listing.line_places[near], taken
+    )

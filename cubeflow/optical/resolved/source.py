@@ -30,6 +30,7 @@ class Candidate(NamedTuple):
     plane: float  # of its strongest seed
     blends: np.ndarray  # km/s from that line to the others of its row
     names: tuple[tuple[str, float], ...]  # that rows of the catalogue give the line, with their probability
+    redshifts: np.ndarray  # (redshift, probability) of the rows nearby
     seeds: np.ndarray  # (y, x) of the rows that lie in the mask
     listed: np.ndarray  # (z, y, x) of the lines that the search found nearby, the strongest first
     taken: np.ndarray  # the runs of stronger sources
@@ -110,7 +111,7 @@ def measure_source(
     spectrum = Derotated.read(
         read, noise, box, light * (light > np.minimum(error, light.max() / 2)), extent.ridge, extent.width
     )
-    namer = Namer.of(noise, prior, spectrum, plane, extent.width, mask.names)
+    namer = Namer.of(noise, prior, spectrum, plane, extent.width, mask.names, mask.redshifts)
     places, claims = _claim(meter, namer, namer.lines(), mask.listed)
     rows, runs, knots = list[dict](), list[np.ndarray](), list[dict]()
     for place in places:
@@ -139,7 +140,7 @@ def measure_source(
 
 def _least_area(light: np.ndarray, seeds: np.ndarray) -> float:
     """The half-light area, over a star's, from which a mask's light is taken for one resolved source."""
-    if len(seeds) < 2:
+    if len(seeds) != 2:
         return RESOLVED.least_area
     way = (seeds[0] + np.linspace(0, 1, 9)[:, None] * (seeds[1] - seeds[0])).round().astype(int)
     heights = light[*way.clip(0, np.subtract(light.shape, 1)).T]
@@ -162,7 +163,7 @@ def _claim(
 ) -> tuple[list[Place], np.ndarray]:
     """Which of the search's lines are the source's; and its `places`, with any that those add."""
     extent, sampling, claims = meter.extent, meter.noise.sampling, np.zeros(len(listed), bool)
-    pixels, templates = listed[:, 1:].round().astype(int) - meter.box.start[1:], list[np.ndarray]()
+    pixels, templates = listed[:, 1:].round().astype(int) - meter.box.start[1:], list[tuple]()
     for at, (z, (y, x)) in enumerate(
         zip(listed[:, 0], pixels.clip(0, np.subtract(extent.outline.shape, 1)), strict=True)
     ):
@@ -173,12 +174,15 @@ def _claim(
         plane = z - extent.ridge[y, x] / sampling.at(sampling.kms, z)
         if claims[at] or not 0 <= plane <= len(sampling.kms) - 1:
             continue
-        if not (place := namer.place_at(plane)).name:
-            templates = templates or [
-                meter.light(each, meter.offsets(each, places))[0] for each in places[:_TEMPLATES]
-            ]
-            if not _follows(*meter.light(place, meter.offsets(place, places)), templates, meter.noise):
-                continue
+        place = namer.place_at(plane)
+        templates = templates or [
+            meter.light(each, meter.offsets(each, places)) for each in places[:_TEMPLATES]
+        ]
+        light, error = meter.light(place, meter.offsets(place, places))
+        # Known lines are many, so one counts only where the source's strongest is the brighter.
+        is_own = place.name and any(each[y, x] > light[y, x] for each, _ in templates)
+        if not is_own and not _follows(light, error, [each for each, _ in templates], meter.noise):
+            continue
         claims[at], places = True, places + [place] * (place not in places)
     return places, claims
 

@@ -12,7 +12,7 @@ from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.engine.graph import ReadBox
 from cubeflow.engine.readers import SLAB_VOXELS
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.tuning import RESOLVED
+from cubeflow.optical.tuning import RESOLVED, SEARCH
 
 _LEAST_SLAB = 512  # planes; the continuum of a thinner slab costs more than its voxels
 _NEAR = 150  # planes on either side, within which the scatter is measured
@@ -70,4 +70,7 @@ def _scatter_below_zero(snr: np.ndarray) -> np.ndarray:
     if not len(below):
         return np.ones(len(snr))
     depth = ndimage.median_filter(-snr[below], min(_NEAR, len(below)), mode="mirror")
-    return np.maximum(MAD_TO_SIGMA * np.interp(np.arange(len(snr)), below, depth), 1)
+    usual = MAD_TO_SIGMA * np.interp(np.arange(len(snr)), below, depth)
+    return np.max(
+        [usual, ndimage.maximum_filter1d(-snr, _NEAR // 3) / SEARCH.deepest_trough, np.ones(len(snr))], 0
+    )

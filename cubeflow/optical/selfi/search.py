@@ -3,17 +3,19 @@
 import math
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from cubeflow.detection.finder import Accepted
+from cubeflow.detection.finder import SEED_RELIABILITY, Accepted
 from cubeflow.optical.cleaning.star_subtraction import without_stars
+from cubeflow.optical.listing import listed_sources
 from cubeflow.optical.matched.line_filter import matched_filter
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.resolved.search import listed_sources
 from cubeflow.optical.selfi.emitters import sample_lines
 from cubeflow.optical.selfi.finder import FALSE_ALARM, SelfiOptions
 from cubeflow.optical.selfi.max_test import max_test
 from cubeflow.optical.selfi.object_columns import describe_objects
+from cubeflow.optical.selfi.vetting import most_reliability
 from cubeflow.optical.selfi.white_light import bright_spaxels, sample_continuum
 from cubeflow.transforms.whiten import measure_planes, whiten
 
@@ -49,8 +51,10 @@ def search(
     emitters = sample_lines(
         cube, searched, test, posterior=posterior, white=white, axes=options["axes"], sources=sources
     )
-    found = listed_sources(
-        cube, emitters.objects, starless, options, accepted, continuum=white.objects, refine=False
-    )
+    objects = emitters.objects
+    likely = np.flatnonzero((objects["reliability"] > SEED_RELIABILITY) & (posterior == "lines"))
+    most = most_reliability(cube, searched, objects[likely])
+    objects["reliability"][likely] = np.minimum(objects["reliability"][likely], most)
+    found = listed_sources(cube, objects, starless, options, accepted, continuum=white.objects, refine=False)
     fit = describe_objects(cube, noise, found["catalog"], test, white, emitters, posterior)
     return found | {"peak_snr": test.peaks["snr"].data, "selfi": fit}

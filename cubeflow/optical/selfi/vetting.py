@@ -1,0 +1,80 @@
+"""Hold the sampler's objects against the data around them.
+
+Its posterior takes the noise for Gaussian. Observed cubes also have flaws, and residuals that a wide ellipse
+sums to a sure line.
+"""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from astropy.table import Table
+from scipy import ndimage, special
+
+from cubeflow.core.boxes import Box
+from cubeflow.core.numerics.filters import FWHM
+from cubeflow.engine.graph import ReadBox
+from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.matched.sharpness import FlawTest
+from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.noise.scatter import MEAN_TROUGH
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
+from cubeflow.optical.tuning import SEARCH, SELFI
+
+
+def most_reliability(cube: xr.DataArray, noise: OpticalNoise, objects: Table) -> np.ndarray:
+    """The greatest reliability that each row of `x y z snr size` may have. This reads cutouts."""
+    scatter, whole = Scatter.of(noise, [1.0]), Box.whole(noise.shape)
+    test, rows = (
+        FlawTest.of(noise, scatter.correlated[0]),
+        np.column_stack([objects[n] for n in ("z", "y", "x", "snr", "size")]),
+    )
+    rows[:, :3] = rows[:, :3].round().clip(0, np.subtract(whole.stop, 1))
+    boxes = [
+        Box.of(row[:3], row[:3] + 1)
+        .grow((SELFI.vetted_planes, *[max(test.reach, round(row[4]))] * 2))
+        .clip(whole)
+        for row in rows
+    ]
+    judge = partial(_most, noise, scatter, test)
+    return np.array(cleaned(cube, noise, "weighted").map("vetting", judge, boxes, list(rows)))
+
+
+def _most(
+    noise: OpticalNoise,
+    scatter: Scatter,
+    test: FlawTest,
+    read: ReadBox,
+    box: Box,
+    row: np.ndarray,
+) -> float:
+    block, place, (snr, size), (y, x) = read(box), row[:3].astype(int), row[3:], np.ogrid[box.slices[1:]]
+    z, weights = place[0] - box.start[0], test.weights[box.slices[0]]
+    profile = np.exp(-0.5 * (FWHM * noise.distance(y - place[1], x - place[2]) / size) ** 2) * block.any(0)
+    spectrum = np.tensordot(block, profile, 2) / np.sqrt(noise.variance_of_sum(profile, (1, 2)) + 1e-30)
+    if test.sharpness(block, box.start[0], place - box.start, 1, spectrum) > 1:
+        return 0
+    if not block[:, *(place - box.start)[1:]].any():
+        return 0.5  # most of it is supposed to lie where there are no data
+    spectrum /= scatter.local(*place, size=0) / scatter.coverage[0, *place[1:]]
+    taps = (
+        np.exp(-0.5 * (np.arange(-3 * sigma, 3 * sigma + 1) / sigma) ** 2) for sigma in SELFI.vetted_sigmas
+    )
+    filtered = [
+        ndimage.correlate1d(spectrum, each, mode="constant")
+        / np.sqrt(
+            ndimage.correlate1d(weights**2, each**2) * noise.variance_of_sum(each, (0,)) / (each @ each)
+            + 1e-30
+        )
+        for each in taps
+    ]
+    best = max(filtered, key=lambda each: each[max(z - 1, 0) : z + 2].max())
+    # Emission is positive, so the troughs around a peak show what the noise is at its size and its width.
+    excess = max(
+        np.maximum(-best, 0).mean() / MEAN_TROUGH / SELFI.chance_excess,
+        -best.min() / SEARCH.deepest_trough,
+        1,
+    )
+    shown = min(snr, SELFI.template_gain * best[max(z - 1, 0) : z + 2].max()) / excess
+    return float(special.expit((max(shown, 0) ** 2 - EVEN_ODDS_SNR**2) / 2)) if shown < snr else 1
