@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 
 import numpy as np
+import xarray as xr
 
 from cubeflow.core.boxes import Box
 from cubeflow.io.storage.location import Location
@@ -16,7 +17,7 @@ from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.job import Job
 from cubeflow.run.joint.members import CUBES, light
 from cubeflow.run.joint.seams import Seam, Survey
-from cubeflow.run.joint.sightings import CUT, GRAZED, Sightings
+from cubeflow.run.joint.sightings import CUT, WITH_BLANKS, Sightings
 from cubeflow.run.result import Result
 from cubeflow.run.search import search
 from cubeflow.run.settings import APPLIED_TO_CUBE, OPTIONS, changed
@@ -32,7 +33,7 @@ def search_seams(runs: Mapping[str, Result], place: Location | None, progress: b
         return {}
     rows = Sightings.joined([Sightings.of(run, run.catalog, at) for at, run in enumerate(runs.values())])
     rows = rows.judged(links := rows.links())
-    cut = np.flatnonzero(rows.best(links) & (rows.state >= GRAZED))
+    cut = np.flatnonzero(rows.best(links) & (rows.state >= WITH_BLANKS))
     cut = cut[np.argsort(rows.cost[cut], kind="stable")]
     survey, found, is_mended = Survey(cubes), {}, np.zeros(len(cut), bool)
 
@@ -50,14 +51,22 @@ def search_seams(runs: Mapping[str, Result], place: Location | None, progress: b
 
     for window in survey.between_windows():
         add(window)
-    names, firsts = list(runs), np.searchsorted(rows.run, np.arange(len(runs)))
-    for at, row in enumerate(cut):
-        if not is_mended[at] and (name := names[rows.run[row]]) in cubes:
-            source = runs[name].catalog[row - firsts[rows.run[row]]]
-            first, last = (np.array([source[f"{axis}_{end}"] for axis in "zyx"]) for end in ("min", "max"))
-            if seam := survey.around(name, Box.of(first - runs[name].start, last + 1 - runs[name].start)):
-                add(seam)
+    firsts, waiting = np.searchsorted(rows.run, np.arange(len(runs))), {}
+    for number, (name, run) in enumerate(runs.items()):
+        if name in cubes and len(own := np.flatnonzero(rows.run[cut] == number)):
+            corners = _mask_bounds(run)[cut[own] - firsts[number]]
+            for at, box, near in zip(own, corners, survey.neighbours(name, corners), strict=True):
+                waiting[at] = name, Box.of(*box), near
+    for at in sorted(waiting):
+        if not is_mended[at] and (seam := survey.around(*waiting[at])):
+            add(seam)
     return found
+
+
+def _mask_bounds(run: Result) -> np.ndarray:
+    """The (n, 2, 3) starts and stops, in the pixels of the run's `cube`."""
+    ends = [[run.catalog[f"{axis}_{end}"] for axis in "zyx"] for end in ("min", "max")]
+    return np.moveaxis(ends, -1, 0) + np.array([[0], [1]]) - run.start
 
 
 def remove_other_seams(place: Location, seams: Mapping[str, Result]) -> None:
@@ -66,7 +75,7 @@ def remove_other_seams(place: Location, seams: Mapping[str, Result]) -> None:
     ledger.remove_unedited(place, [name for name in made if name.partition("/")[2] not in seams])
 
 
-def _searched_cubes(runs: Mapping[str, Result]) -> dict:
+def _searched_cubes(runs: Mapping[str, Result]) -> dict[str, xr.DataArray]:
     """A run from a user's mask was no search, so it is not continued by one."""
     runs = {name: run for name, run in runs.items() if run.record.get("settings", {}).get("method") != "mask"}
     if len(runs) > 1 and (absent := [name for name, run in runs.items() if run.cube is None]):
@@ -74,7 +83,14 @@ def _searched_cubes(runs: Mapping[str, Result]) -> dict:
         log.warning(
             "no source is followed across the edges of %s%s: %s", absent[0], more, runs[absent[0]].absent
         )
-    return {name: run.cube for name, run in runs.items() if run.cube is not None}
+    distinct: dict[tuple, str] = {}  # searches of one file with other settings have no edge between them
+    for name, run in runs.items():
+        path = run.record.get("input", {}).get("path", name)
+        if run.cube is not None:
+            distinct.setdefault(
+                (path, run.start, run.cube.shape, run.record.get("settings", {}).get("hdu")), name
+            )
+    return {name: runs[name].cube for name in distinct.values()}
 
 
 def _run_of(

@@ -11,13 +11,14 @@ import xarray as xr
 from cubeflow.core.boxes import Box
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.core.sky_columns import pixels_to_sky
+from cubeflow.core.sky_columns import pixels_to_sky, sky_to_pixels
 from cubeflow.engine.graph import Voxels
 from cubeflow.radio.matched.widths import widest_line_kms
 from cubeflow.run.joint.pasting import Nearest, Pasted, channels_in, extended
 
 # Around a source, so that a seam has enough empty sky and band to show its noise and its baselines.
 _BEAMS, _CHANNELS = 12, 64
+_BESIDE = 2  # voxels beyond a mask, within which another cube continues it
 _WIDEST_GAP_KMS = 300  # between two windows; a line that spans more has lost too much to be measured
 
 
@@ -41,7 +42,7 @@ class Survey:
     @cached_property
     def _circles(self) -> tuple[np.ndarray, np.ndarray]:
         """Around the fields, as `_circle` gives them."""
-        centres, radii = zip(*(_circle(g, Box.whole(g.shape)) for g in self.geometries.values()), strict=True)
+        centres, radii = zip(*map(_circle, self.geometries.values()), strict=True)
         return np.array(centres), np.array(radii)
 
     def between_windows(self) -> Iterator[Seam]:
@@ -64,19 +65,35 @@ class Survey:
                     if seam := self._seam(base, box, [names[near]]):
                         yield Seam(seam.base, seam.others, seam.box, seam.cube, edge - seam.box.start[0])
 
-    def around(self, base: str, source: Box) -> Seam | None:
-        """For a mask's bounds in a cube. None unless another has data beside it that this one lacks."""
-        grid, (centres, radii) = self.geometries[base], self._circles
-        covariance = grid.beam_covariance
-        beam = 4 if covariance is None else FWHM * np.sqrt(covariance.max())
-        box = source.grow(np.maximum(source.shape, [_CHANNELS, *[_BEAMS * beam] * 2]).tolist())
-        centre, radius = _circle(grid, box)
-        is_near = np.linalg.norm(centres - centre, axis=1) < radius + radii
-        near = [name for name, close in zip(self.cubes, is_near, strict=True) if close and name != base]
-        if (beside := self._seam(base, source.grow((2, 2, 2)), near)) is None:
+    def neighbours(self, base: str, corners: np.ndarray) -> list[list[str]]:
+        """For the bounds (n, 2, 3) of each mask in a cube, the other fields that it may reach."""
+        grid, (centres, radii), names = self.geometries[base], self._circles, list(self.cubes)
+        own, found = names.index(base), [list[str]() for _ in corners]
+        _, y, x = corners.mean(1).T - 0.5
+        places, pixels = (
+            pixels_to_sky(grid, x, y),
+            np.hypot(*np.diff(corners, axis=1)[:, 0, 1:].T) / 2 + _BESIDE,
+        )
+        for at in np.flatnonzero(np.linalg.norm(centres - centres[own], axis=1) < radii + radii[own]):
+            other = self.geometries[names[at]]
+            reach = pixels * _pixel_arcsec(grid) / _pixel_arcsec(other)
+            half = np.array(other.shape[:0:-1])[:, None] / 2
+            is_near = (abs(np.array(sky_to_pixels(other, places)) + 0.5 - half) < half + reach).all(0)
+            for row in np.flatnonzero(is_near & (at != own)):
+                found[row].append(names[at])
+        return found
+
+    def around(self, base: str, source: Box, near: list[str]) -> Seam | None:
+        """For a mask's bounds in a cube. None unless a neighbour has data beside it that this one lacks."""
+        grid = self.geometries[base]
+        if not near or (beside := self._seam(base, source.grow((_BESIDE,) * 3), near)) is None:
             return None
         own = self.cubes[base].data[beside.box.clip(Box.whole(grid.shape)).slices]
-        return self._seam(base, box, near) if _voxels(beside.cube.data) > _voxels(own) else None
+        if _voxels(beside.cube.data) <= _voxels(own):
+            return None
+        beam = 4 if grid.beam_covariance is None else FWHM * np.sqrt(grid.beam_covariance.max())
+        box = source.grow(np.maximum(source.shape, [_CHANNELS, _BEAMS * beam, _BEAMS * beam]).tolist())
+        return self._seam(base, box, self.neighbours(base, np.array([box]))[0])
 
     def _seam(self, base: str, box: Box, near: list[str]) -> Seam | None:
         grid, voxels = (
@@ -99,12 +116,15 @@ class Survey:
         return Seam(base, tuple(others), bounds, cube)
 
 
-def _circle(geometry: Geometry, box: Box) -> tuple[np.ndarray, float]:
-    """The centre of a box as a unit vector, and the chord from there to its furthest corner."""
-    (_, y0, x0), (_, y1, x1) = np.subtract(box, 0.5)
-    x, y = np.array([(x0 + x1) / 2, x0, x0, x1, x1]), np.array([(y0 + y1) / 2, y0, y1, y0, y1])
+def _circle(geometry: Geometry) -> tuple[np.ndarray, float]:
+    """The centre of a field as a unit vector, and the chord from there to its furthest corner."""
+    x, y = np.multiply([[0.5, 0, 0, 1, 1], [0.5, 0, 1, 0, 1]], np.array(geometry.shape[:0:-1])[:, None]) - 0.5
     points = pixels_to_sky(geometry, x, y).cartesian.xyz.value.T
     return points[0], float(np.nan_to_num(np.linalg.norm(points - points[0], axis=1).max(), nan=2))
+
+
+def _pixel_arcsec(geometry: Geometry) -> float:
+    return float(np.linalg.norm(geometry.arcsec_per_pixel, 2))  # type: ignore[arg-type]
 
 
 def _voxels(data: Any) -> int:

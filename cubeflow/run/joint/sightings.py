@@ -14,8 +14,8 @@ from cubeflow.core.sky_positions import column, on_sphere
 from cubeflow.run.mark_matching import places_of
 from cubeflow.run.result import Result
 
-# In falling order of merit. A seam's voxels are resampled. A grazed mask lacks voxels, but no edge cuts it.
-WHOLE, IN_SEAM, GRAZED, CUT = range(4)
+# In falling order of merit. A seam's voxels are resampled, and an edge cuts only the margin of a grazed mask.
+WHOLE, IN_SEAM, WITH_BLANKS, GRAZED, CUT = range(5)
 
 
 class Sightings(NamedTuple):
@@ -49,8 +49,9 @@ class Sightings(NamedTuple):
             speed[np.isfinite(speed[:, 0]), 1] = np.nan
         start, stop = _extent(result)
         flag = np.nan_to_num(column(table, "flag")).astype(int)
-        is_grazed = ((start >= first.T) | (stop <= last.T + 1)).any(1) | (flag & Flag.BLANKS > 0)
-        state = np.where(flag & (Flag.SKY_EDGE | Flag.BAND_EDGE), CUT, GRAZED * is_grazed)
+        is_grazed = ((start >= first.T) | (stop <= last.T + 1)).any(1)
+        faults = [flag & (Flag.SKY_EDGE | Flag.BAND_EDGE) > 0, is_grazed, flag & Flag.BLANKS > 0]
+        state = np.select(faults, [CUT, GRAZED, WITH_BLANKS], WHOLE)
         return cls(
             np.full(len(table), run),
             on_sphere(places["ra"], places["dec"]),
