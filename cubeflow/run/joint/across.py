@@ -66,7 +66,7 @@ def search_seams(runs: Mapping[str, Result], place: Location | None, progress: b
 def _mask_bounds(run: Result) -> np.ndarray:
     """The (n, 2, 3) starts and stops, in the pixels of the run's `cube`."""
     ends = [[run.catalog[f"{axis}_{end}"] for axis in "zyx"] for end in ("min", "max")]
-    return np.moveaxis(ends, -1, 0) + np.array([[0], [1]]) - run.start
+    return np.array(ends).transpose(2, 0, 1) + np.array([[0], [1]]) - run.start
 
 
 def remove_other_seams(place: Location, seams: Mapping[str, Result]) -> None:
