@@ -7,6 +7,8 @@ import astropy.units as u
 import numpy as np
 from astropy.table import MaskedColumn, Table
 from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from cubeflow.core.channels import interpolate
 from cubeflow.core.errors import CubeflowError
@@ -28,11 +30,13 @@ _OVERLAP = 0.05  # of a channel, below which two are not taken to overlap
 def masks_in_line(run: Any, geometry: Geometry, line: Any) -> Masks:
     """The masks of a radio run's sources, where another line of theirs has the same places and velocities.
 
-    A mask widens if the cube's beam is the larger. `peaks["id"]` is each source's `id` in the run.
+    A mask widens if the cube's beam is the larger. `peaks["id"]` is each source's `id` in the run. Of several
+    lines of one galaxy, the strongest gives the mask. Masks that come to overlap each stay whole, as a blend.
     """
     if not isinstance(run, Result) or run.domain != "radio" or geometry.is_optical:
         raise CubeflowError("line moves the masks of a radio run to a radio cube: give that run as the mask")
-    named, parts, ids, unnamed = line_named(line), [np.zeros((0, 4), "int32")], [np.zeros(0, int)], 0
+    named, moved, unnamed = line_named(line), dict[int, np.ndarray](), 0
+    run = run.select(~_has_stronger_partner(run.catalog))
     for member in run.by_cube:
         masks, own = member.need_masks(), member.geometry
         if not (own.wcs.has_celestial and geometry.wcs.has_celestial and geometry.spectral_type):
@@ -45,28 +49,49 @@ def masks_in_line(run: Any, geometry: Geometry, line: Any) -> Masks:
             channels = _channel_edges(own, rest_hz, geometry, named.rest_hz, row)
             unnamed += channels is None
             if channels is not None and len(runs):
-                parts.append(_moved(runs, own, geometry, channels))
-                ids.append(np.full(len(parts[-1]), row["id"]))
+                runs = _moved(runs, own, geometry, channels)
+                moved[int(row["id"])] = make_disjoint(runs, np.zeros(len(runs), int), geometry.shape)[0]
     if unnamed:
         cause = f"{unnamed} of the run's lines are not identified: name them with `cubeflow lines --update`"
         if unnamed == len(run.catalog):
             raise CubeflowError(cause)
         log.warning(cause)
-    runs, labels = make_disjoint(np.concatenate(parts), np.concatenate(ids), geometry.shape)
-    found, source = np.unique(labels, return_inverse=True)
+    found = [number for number in sorted(moved) if len(moved[number])]
     if outside := len(run.catalog) - unnamed - len(found):
-        if not len(found):
+        if not found:
             raise CubeflowError(f"{named.name} of none of the run's sources lies within the cube")
         log.warning("%s of %d of the run's sources lies outside the cube", named.name, outside)
-    order = np.argsort(source, kind="stable")
-    centres = bounds(runs, source).mean(1) - 0.5 if len(runs) else np.zeros((0, 3))
-    peaks = Table([found, *centres.T], names=["id", *"zyx"])
-    return Masks(peaks, runs[order], source[order], np.zeros(len(runs), bool), np.zeros(0, int))
+    runs = np.concatenate([np.zeros((0, 4), "int32"), *(moved[number] for number in found)])
+    source = np.repeat(np.arange(len(found)), np.array([len(moved[number]) for number in found], int))
+    centres = bounds(runs, source).mean(1) - 0.5 if found else np.zeros((0, 3))
+    peaks = Table([found, *centres.T, _blends(runs, source, geometry.shape)], names=["id", *"zyx", "blend"])
+    return Masks(peaks, runs, source, np.zeros(len(runs), bool), np.zeros(0, int))
+
+
+def _has_stronger_partner(catalog: Table) -> np.ndarray:
+    rows = list(zip(catalog["id"].tolist(), np.nan_to_num(column(catalog, "snr")), strict=True))
+    ranks = {number: (snr, -number) for number, snr in rows}
+    partners = zip(ranks.values(), column(catalog, "partner"), strict=True)
+    return np.array([ranks.get(partner, own) > own for own, partner in partners], bool)
+
+
+def _blends(runs: np.ndarray, source: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """For each source, 0, or a number that it shares with the others whose masks overlap its own."""
+    if not len(runs):
+        return np.zeros(0, int)
+    row = (runs[:, Z].astype(int) * shape[1] + runs[:, Y]) * shape[2]
+    order, count = np.argsort(row + runs[:, LEFT]), source.max() + 1
+    # A run that begins before the earlier ones have ended is linked to the one before it.
+    overlaps = (row + runs[:, LEFT])[order][1:] < np.maximum.accumulate((row + runs[:, RIGHT])[order])[:-1]
+    links = np.ones(overlaps.sum()), (source[order][:-1][overlaps], source[order][1:][overlaps])
+    _, groups = connected_components(coo_array(links, (count, count)), directed=False)
+    return np.where(np.bincount(groups)[groups] > 1, groups + 1, 0)
 
 
 def as_line(catalog: Table, line: Any) -> Table:
     """What `measure` found in those masks, as that line, with its upper limits in the line's units too."""
     catalog = identify_lines(catalog, line=line)
+    catalog["group"][:] = np.append(0, catalog["id"])[catalog["group"]]  # from rows to ids
     if not catalog["hi_mass"].count() and "hi_mass_limit" in catalog.colnames:
         del catalog["hi_mass_limit"]
     with np.errstate(invalid="ignore", divide="ignore"):

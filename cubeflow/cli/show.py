@@ -39,12 +39,18 @@ def show_radio(catalog: Any) -> None:
         shown["dec"] = ["+-"[int(dec < 0)] + sexagesimal(abs(dec), 1, ":") for dec in places[1]]
     else:
         formats |= dict.fromkeys(sky, ".5f")
-    if "line_candidates" in catalog.colnames:
+    is_millimetre = bool((column(catalog, "freq", "GHz") > 10).any())
+    if "line_candidates" in catalog.colnames or (is_millimetre and (column(catalog, "redshift") > 0.1).any()):
         shown["freq"] = Column(column(shown, "freq", "GHz"), unit="GHz")
         formats |= {"freq": ".4f"} | ({"line": "", "redshift": ".4f"} if is_known("redshift") else {})
     else:
         formats |= {"velocity": ".1f"} if is_known("velocity") else {"z": ".1f"}
-    is_millimetre = is_known("flux_kms") and (column(catalog, "freq", "GHz") > 10).any()
-    flux = "voxel_sum" if not is_known("flux") else "flux_kms" if is_millimetre else "flux"
-    formats |= {flux: ".4g", f"{flux}_err": ".2g", "true_flux": ".4g"}
+    flux = (
+        "voxel_sum"
+        if not is_known("flux")
+        else "flux_kms"
+        if is_millimetre and is_known("flux_kms")
+        else "flux"
+    )
+    formats |= {flux: ".4g", f"{flux}_err": ".2g", f"{flux}_limit": ".4g", "true_flux": ".4g"}
     show(shown, formats | {"w20": ".0f", "snr": ".1f", "reliability": ".2f", "flags": ""}, len(catalog))

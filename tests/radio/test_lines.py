@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow import CubeflowError, SettingError, identify_lines, line_candidates
+from cubeflow.radio.lines.identify import inherit_line
 from cubeflow.radio.lines.line_list import LINES, line_at, line_named
 from tests.runs import search
 
@@ -173,3 +174,22 @@ def test_the_commands_name_a_line_and_limit_a_fainter_one(cli, galaxy):
     assert row["line_luminosity_limit"] / row["flux_kms_limit"] == pytest.approx(
         bright["line_luminosity"] / bright["flux_kms"] * (CO[3] / 492.160651e9) ** 2, rel=0.01
     )
+
+
+def test_a_galaxy_in_two_lines_gives_one_mask_and_overlapping_masks_stay_whole(galaxy):
+    run = search([window(galaxy[0], CO[j] / 3.5) for j in (3, 4)], None, continuum=False)
+    assert list(run.catalog["partner"]) == [2, 1]
+    third = window(galaxy[0], CO[5] / 3.5)
+    (row,) = cubeflow.measure(third, mask=run, line="CO(5-4)", continuum=False).catalog
+    run.catalog["partner"] = 0
+    both = cubeflow.measure(third, mask=run, line="CO(5-4)", continuum=False).catalog
+    assert [row["flux_kms"], *both["flux_kms"]] == pytest.approx([run.catalog["flux_kms"][0]] * 3, rel=0.03)
+    assert (row["flags"], list(both["flags"]), list(both["group"])) == ("none", ["BLENDED"] * 2, [1, 1])
+
+
+@pytest.mark.parametrize("evidence", [{"redshift": 2.5}, {"line": "CO(3-2)"}])
+def test_what_the_user_said_of_a_line_lasts(evidence):
+    named = identify_lines(rows([CO[3] / 3.5]), **evidence)
+    halves = identify_lines(rows(CO[3] / 3.5 * (1 + np.array([-200, 200]) / C)))
+    for catalog in (named, inherit_line(halves, named)):
+        assert set(identify_lines(catalog)["line"]) == {"CO(3-2)"}

@@ -62,20 +62,28 @@ def judge(catalog: Table, is_open: np.ndarray, rest: np.ndarray, redshift: Any) 
     return Verdict(np.nan_to_num(odds.posterior(weights * likelihood)), is_supported, partner)
 
 
-def _known_redshifts(catalog: Table, redshift: Any) -> list[np.ndarray]:
-    """Each row's redshift from elsewhere, its error, and the probability that it is right."""
+def given_redshifts(catalog: Table, redshift: Any) -> np.ndarray:
+    """The user's for each row; by default those that were given before."""
     if redshift is None:
-        known, error, trust = (
-            column(catalog, f"counterpart_{name}") for name in ("redshift", "redshift_err", "probability")
-        )
-        return [known, np.nan_to_num(error), _TRUST * np.nan_to_num(trust, nan=1)]
+        return column(catalog, "known_redshift")
     try:
-        known = np.broadcast_to(np.ma.filled(np.ma.asarray(redshift, float), np.nan), len(catalog)).copy()
+        known = np.ma.filled(np.ma.asarray(redshift, float), np.nan) + np.zeros(len(catalog))
+        known = known.reshape(len(catalog))
     except (TypeError, ValueError):
         known = np.array([np.inf])
     if ((known < -0.01) | (known > 20)).any():
         raise SettingError(f"redshift must be from 0 to 20: one, or one for each of the {len(catalog)} rows")
-    return [known, np.zeros(len(known)), np.full(len(known), _TRUST)]
+    return known
+
+
+def _known_redshifts(catalog: Table, redshift: Any) -> list[np.ndarray]:
+    """Each row's redshift from the user or its counterpart, its error, and the chance that it is right."""
+    given = given_redshifts(catalog, redshift)
+    known, error, chance = (
+        np.where(np.isnan(given), column(catalog, f"counterpart_{name}"), np.nan)
+        for name in ("redshift", "redshift_err", "probability")
+    )
+    return [np.fmax(given, known), np.nan_to_num(error), _TRUST * np.nan_to_num(chance, nan=1)]
 
 
 def _bands(catalog: Table) -> np.ndarray:

@@ -11,7 +11,7 @@ from cubeflow.core.errors import CubeflowError, SettingError
 from cubeflow.core.flux import line_luminosity, luminosity_distance
 from cubeflow.core.sky_positions import column, need_columns
 from cubeflow.radio.lines import odds
-from cubeflow.radio.lines.evidence import ids_of, judge, lines_of
+from cubeflow.radio.lines.evidence import given_redshifts, ids_of, judge, lines_of
 from cubeflow.radio.lines.line_list import UNKNOWN, line_at, line_named
 from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 from cubeflow.radio.measure.mass import hi_mass
@@ -42,8 +42,8 @@ def identify_lines(
     line : str or Quantity, optional
         Take every row for this line: a name such as "CO(3-2)" or "[CII]", or a rest frequency.
     redshift : float or array, optional
-        Known from elsewhere, for all rows or for each; NaN if unknown. It implies `blind`.
-        By default any `counterpart_redshift` from `match_counterparts` serves.
+        Known from elsewhere, for all rows or for each; NaN if unknown. It implies `blind`, and is
+        kept in `known_redshift`. By default that column or a `counterpart_redshift` serves.
     blind : bool
         Pay no heed to the header's line.
     cosmology
@@ -71,6 +71,7 @@ def identify_lines(
         names = np.where(is_fixed, np.array([each.name for each in odds.CANDIDATES])[best], names)
         rest = np.where(is_fixed, odds.REST_HZ[best], rest)
         added["redshift_probability"] = np.where(is_fixed, chance, np.nan)
+        added["known_redshift"] = given_redshifts(catalog, redshift)
         added["partner"] = is_fixed * verdict.partner[rows, best]
         added["line_candidates"] = _in_words(
             verdict.probability, odds.redshifts(column(catalog, "freq", u.Hz))
@@ -109,6 +110,19 @@ def line_candidates(
     values = {"id": ids_of(catalog)[rows], "line": [odds.CANDIDATES[n].name for n in which], "redshift": z}
     values |= {"probability": chances[rows, which], "line_luminosity": luminosity}
     return build_table(values, _CANDIDATE_COLUMNS, {})
+
+
+def inherit_line(rows: Table, parents: Table) -> Table:
+    """New rows, with what was known of the line of the rows that they were split or joined from."""
+    if "line" not in parents.colnames or len(names := set(parents["line"]) - {UNKNOWN}) != 1:
+        return rows
+    parent = parents[parents["line"] == names.pop()][:1]
+    if np.isnan(column(parent, "redshift_probability")[0]):  # the header or the user named it
+        return (
+            rows if set(rows["line"]) <= set(parent["line"]) else identify_lines(rows, line=parent["line"][0])
+        )
+    # A second line will speak for the new rows too.
+    return rows if parent["partner"][0] else identify_lines(rows, redshift=parent["redshift"][0])
 
 
 def _given(catalog: Table, line: Any, blind: bool, redshift: Any) -> tuple[np.ndarray, ...]:

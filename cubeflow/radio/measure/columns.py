@@ -104,5 +104,6 @@ BLIND_COLUMNS = {
         "The likeliest lines, with redshift and probability", "meta.note", dtype=str
     ),
     "redshift_probability": ColumnSpec("That the line and the redshift are right", "stat.probability"),
+    "known_redshift": ColumnSpec("The one that the user gave, to identify the line", "src.redshift"),
     "partner": ColumnSpec("The id of another line of this galaxy, or 0", "meta.id.assoc", dtype=int),
 }
