@@ -237,3 +237,10 @@ def test_a_quasars_line_keeps_its_core_and_its_wings():
     listed = {"x": [16], "y": [16], "redshift": [2.6], "kind": ["quasar"]}
     result = cubeflow.measure(with_objects((broad + 100, star(16, 16))), listed, progress=False)
     assert named(result.lines, "CIV1549")["flux"] == pytest.approx(4e4, rel=0.08)
+
+
+@pytest.mark.parametrize("method", ["matched", "selfi"])
+def test_a_search_takes_the_range_and_keeps_it_in_its_run(pair, tmp_path, method):
+    cubeflow.find(pair, tmp_path, method=method, redshift_range=(1, 2), progress=False)
+    row = cubeflow.open_run(tmp_path).catalog[0]
+    assert (row["redshift"], row["redshift_2"]) == (np.ma.masked, pytest.approx(0.3, abs=1e-4))

@@ -51,7 +51,8 @@ def test_a_galaxy_has_unit_flux_and_a_point_is_a_moffat(radius):
 def test_other_lines_lend_noise_no_evidence_on_average(expected):
     seen = np.linspace(-2, 80, 1200)
     evidence = [
-        ratio_evidence(np.array([each]), np.array([[expected]]), np.array([0.25]))[0][0] for each in seen
+        ratio_evidence(np.array([each]), np.array([[expected]]), np.array([0.25]), np.array([3.0]))[0][0]
+        for each in seen
     ]
     null = stats.norm.pdf(seen) + 1e-3 / np.sqrt(2 * np.pi) / (1 + (seen.clip(0) / 3) ** 2) ** 2
     assert integrate.simpson(np.exp(evidence) * null, x=seen) == pytest.approx(1, abs=0.05)

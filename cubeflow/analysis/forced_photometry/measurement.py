@@ -33,7 +33,7 @@ from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.positions import KMS, as_table
 from cubeflow.optical.measure.known_objects import Objects
-from cubeflow.optical.measure.numbers import SEGMENTS
+from cubeflow.optical.measure.tuning import SEGMENTS
 from cubeflow.optical.redshift.options import RedshiftOptions
 from cubeflow.optical.redshift.user_prior import read_prior
 from cubeflow.radio.measure.options import BeamOptions

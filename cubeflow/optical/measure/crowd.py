@@ -14,16 +14,13 @@ from cubeflow.optical.cleaning.star_subtraction import COMPACT
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.deblend import Overlaps, overlaps
 from cubeflow.optical.measure.diffuse import with_backgrounds
-from cubeflow.optical.measure.numbers import EXTRACTION
 from cubeflow.optical.measure.sites import Sites, half_light_radius
 from cubeflow.optical.measure.spectra import joint_spectra
 from cubeflow.optical.measure.spectrum_fit import weighted
+from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.templates import SMOOTH_KMS, smooth
-
-_LEAST_SNR = 15  # of a whole spectrum
-_RESOLVED_STAR = 0.01  # the odds that a source wider than the seeing is a star all the same
-_SIZE_SCATTER = 0.2  # in logs
+from cubeflow.optical.redshift.tuning import HOSTS, PRIORS
 
 
 def without_roughness(scatter: Scatter) -> Scatter:
@@ -63,7 +60,7 @@ class Crowd:
 
     def has_continuum(self, at: int) -> bool:
         """Whether that is bright enough to say something of the redshift."""
-        return self.snr(at) >= _LEAST_SNR
+        return self.snr(at) >= HOSTS.least_snr
 
     def _features(self, flux: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return flux - smooth(flux, weights, SMOOTH_KMS / np.median(abs(self.noise.sampling.kms)))
@@ -95,7 +92,7 @@ class Crowd:
     def star_odds(self, at: int) -> float:
         """What an object's size says for a star."""
         seeing = self.noise.moffat(self.noise.shape[0] // 2)[0]
-        return _RESOLVED_STAR if self.sites.size[at] > COMPACT * seeing else 1
+        return PRIORS.resolved_star if self.sites.size[at] > COMPACT * seeing else 1
 
     def magnitude(self, at: int) -> tuple[float, float]:
         """AB, with its error, through a filter that counts every photon but those of the noisiest planes."""
@@ -129,6 +126,6 @@ def fitted_sizes(noise: OpticalNoise, positions: Any, rows: Any = slice(None)) -
         )
         images -= images.sum(1, keepdims=True) / max(len(data), 1)
         # A faint source keeps the size at which it was found.
-        prior = (np.log(trials / sites.size[at]) / _SIZE_SCATTER) ** 2
+        prior = (np.log(trials / sites.size[at]) / EXTRACTION.size_scatter) ** 2
         sizes.append(trials[np.argmin(prior - (images @ data).clip(0) ** 2 / ((images**2).sum(1) + 1e-300))])
     return np.array(sizes)

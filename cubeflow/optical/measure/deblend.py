@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import spatial
 
-from cubeflow.optical.measure.numbers import EXTRACTION
 from cubeflow.optical.measure.sites import Sites
+from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.redshift.tuning import RIDGE
 
 
 class Overlaps(NamedTuple):
@@ -64,6 +65,6 @@ def unmix(
         return blended[0], norms[0] ** -0.5
     mixing = np.zeros((len(group), len(group), norms.shape[1]))
     for (i, row), (j, column) in ((one, other) for one in enumerate(group) for other in enumerate(group)):
-        mixing[i, j] = 1 + EXTRACTION.ridge if i == j else crossed.get((row, column), 0) / norms[i]
+        mixing[i, j] = 1 + RIDGE if i == j else crossed.get((row, column), 0) / norms[i]
     taps = np.linalg.solve(np.nan_to_num(mixing.T), own[None])[..., 0].T  # the first row of each inverse
     return np.sum(taps * np.nan_to_num(blended), 0) + 0 * norms[0], np.sqrt(np.maximum(taps[0], 1) / norms[0])

@@ -5,8 +5,8 @@ import numpy as np
 from cubeflow.core.geometry import Geometry
 from cubeflow.detection.probes import Depth
 from cubeflow.optical.matched.line_bank import Scatter
-from cubeflow.optical.measure.numbers import SPECTRUM_LINES
 from cubeflow.optical.measure.tables import flux_scales
+from cubeflow.optical.measure.tuning import SPECTRUM_LINES
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import moffat
 from cubeflow.optical.redshift.line_profiles import PLAIN, line_taps

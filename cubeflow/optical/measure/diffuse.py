@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from cubeflow.optical.measure.deblend import Overlaps
-from cubeflow.optical.measure.numbers import EXTRACTION
 from cubeflow.optical.measure.sites import LEVEL, Sites
+from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise
 
 

@@ -6,9 +6,7 @@ from astropy.table import Table
 from cubeflow.optical.measure.photometry import edge_flag
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.host import Host
-
-_LISTED = 0.5  # the probability from which a host's redshift is listed, though it names no line
-_CONTINUUM_KMS = 4000  # on either side of a line
+from cubeflow.optical.redshift.tuning import HOSTS
 
 
 def continuum_rows(
@@ -36,8 +34,8 @@ def continuum_rows(
 
 
 def best_solution(host: Host) -> dict:
-    """The columns of a host's redshift, if that is likely enough to list."""
-    if (best := host.solutions[0]).probability < _LISTED:
+    """The columns of a host's redshift, if that is more likely than not."""
+    if (best := host.solutions[0]).probability < 0.5:
         return {}
     columns = {"redshift": best.redshift, "redshift_err": best.error, "kind": best.kind}
     return columns | {"redshift_probability": best.probability}
@@ -76,7 +74,7 @@ def alternatives(source: dict, host: Host) -> dict[str, float]:
 def equivalent_width(line: dict, host: Host, noise: OpticalNoise) -> dict[str, float]:
     """As observed; unknown unless the continuum has a S/N of 3 around the line."""
     sampling, z = noise.sampling, line["z"]
-    near = abs(np.arange(noise.shape[0]) - z) < _CONTINUUM_KMS / abs(sampling.at(sampling.kms, z))
+    near = abs(np.arange(noise.shape[0]) - z) < HOSTS.continuum_kms / abs(sampling.at(sampling.kms, z))
     level = sampling.at(host.own.level, z)
     snr = level * np.sqrt(host.weights[near].sum() / noise.correlated_planes)
     if not snr > 3:

@@ -8,15 +8,14 @@ from scipy import spatial
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.crowd import Crowd, fitted_sizes
 from cubeflow.optical.measure.spectrum_fit import FEWEST_PLANES
+from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import shared_light
+from cubeflow.optical.redshift.classify import SAME_KMS
 from cubeflow.optical.redshift.find_redshift import find_redshift
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
-
-_DIFFUSE = 0.5  # the light around a source, as a share of its peak
-_FAR = 6  # seeing discs
-_LINE_KMS = 600  # on either side of a neighbour's line
+from cubeflow.optical.redshift.tuning import HOSTS
 
 
 def fit_hosts(
@@ -38,7 +37,7 @@ def fit_hosts(
         magnitudes[row] = crowd.magnitude(at)
         if not crowd.has_continuum(at):
             continue
-        near = peaks[tree.query_ball_point((real["y"][at], real["x"][at]), _FAR * seeing)]
+        near = peaks[tree.query_ball_point((real["y"][at], real["x"][at]), EXTRACTION.widest * seeing)]
         used = ~_foreign_lines(noise, real[at], near, near["host"] == row)
         if np.count_nonzero(weights * used) >= FEWEST_PLANES:
             hosts[row] = find_redshift(identifier, crowd.purged(at), weights, crowd.star_odds(at), used)
@@ -50,9 +49,9 @@ def _is_lump(white: np.ndarray, source: Table, seeing: float) -> bool:
     centre = np.round([source["y"], source["x"]]).astype(int)
     own, near, far = (
         white[*map(slice, (centre - n).clip(0), centre + n + 1)]
-        for n in (1, round(2 * source["size"]), round(_FAR * seeing))
+        for n in (1, round(2 * source["size"]), round(EXTRACTION.widest * seeing))
     )
-    return bool(np.median(near) > _DIFFUSE * own.max() and own.max() < 0.8 * far.max())
+    return bool(np.median(near) > HOSTS.lump * own.max() and own.max() < 0.8 * far.max())
 
 
 def _foreign_lines(noise: OpticalNoise, source: Table, peaks: Table, is_own: np.ndarray) -> np.ndarray:
@@ -62,7 +61,7 @@ def _foreign_lines(noise: OpticalNoise, source: Table, peaks: Table, is_own: np.
     # A bright line may belong to a nebula far larger than the template that found it.
     reaches = (peaks["snr"] * shared_light(distance, peaks["size"], source["size"]) > 1) | (peaks["snr"] > 10)
     for at in np.flatnonzero((peaks["host"] < 0) & (peaks["reliability"] >= 0.5) & reaches):
-        reach = _LINE_KMS / abs(noise.sampling.at(noise.sampling.kms, z[at])) + 1
+        reach = SAME_KMS["galaxy"] / abs(noise.sampling.at(noise.sampling.kms, z[at])) + 1
         if not (abs(z[is_own] - z[at]) < reach).any():
             foreign |= abs(np.arange(len(foreign)) - z[at]) < reach
     return foreign

@@ -8,13 +8,11 @@ from scipy import special
 
 from cubeflow.core.line_list import REST, form_of
 from cubeflow.core.numerics.fitting import fit_shape
-from cubeflow.optical.measure.numbers import LINE_FIT
+from cubeflow.optical.measure.tuning import LINE_FIT
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.emitters import INSEPARABLE, Line
 from cubeflow.optical.redshift.line_profiles import Fit, line_profile, observed_fwhm
-
-_SOFTENING = 0.3  # of the line spread, added to a width so that an unresolved line has a logarithm
 
 
 class Fitted(NamedTuple):
@@ -54,7 +52,7 @@ def fit_line(
 
     def trial(p: np.ndarray) -> Fit:
         """p is the plane, the log width, and for a doublet its red member's share."""
-        width = float(np.sqrt(max(np.exp(2 * min(p[1], 10)) - (_SOFTENING * lsf) ** 2, 1)))
+        width = float(np.sqrt(max(np.exp(2 * min(p[1], 10)) - (LINE_FIT.softening * lsf) ** 2, 1)))
         if len(p) == 2:
             return Fit(p[0], width, fit.form, fit.flux)
         red = float(np.clip(p[2], 1e-3, 1))
@@ -68,7 +66,11 @@ def fit_line(
     others = np.array([level, *(b for b in blends if (b @ own) ** 2 < INSEPARABLE * (b @ b) * (own @ own))])
     usual, is_double = form_of(line.name)[1] if line.name in REST else red, bool(separation and line.name)
     usual = red if skew or not usual else usual
-    start = [fit.z - (red - usual) * separation / kms, np.log(np.hypot(fit.width, _SOFTENING * lsf)), usual]
+    start = [
+        fit.z - (red - usual) * separation / kms,
+        np.log(np.hypot(fit.width, LINE_FIT.softening * lsf)),
+        usual,
+    ]
     # A broad line has a centre and a width of its own, whichever line leads.
     slack = max(fit.width / BROAD, 1)
     tied = [LINE_FIT.tied_kms / abs(kms), LINE_FIT.tied_width]

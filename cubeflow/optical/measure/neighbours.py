@@ -7,7 +7,7 @@ from astropy.table import Table
 from cubeflow.core.sky_positions import column
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources, hosts_of
 from cubeflow.optical.measure.crowd import fitted_sizes
-from cubeflow.optical.measure.numbers import EXTRACTION
+from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise
 
 

@@ -22,9 +22,8 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
 from cubeflow.optical.redshift.host import with_hosts
 from cubeflow.optical.redshift.identify import Identifier
+from cubeflow.optical.redshift.tuning import GROUPING
 from cubeflow.optical.redshift.user_prior import read_prior
-
-_LEAST_RELIABILITY = 0.04  # other lines seldom lift a less reliable peak
 
 
 def measure_lines(
@@ -75,7 +74,9 @@ def measure_lines(
     peaks["host"], rate = line_rate(noise, continuum, peaks)
     rate *= noise.sampling.at(abs(noise.sampling.kms), peaks["z"])
     peaks["host_odds"] = np.log1p(rate / peaks.meta.get("line_density", np.inf))
-    worth = peaks["reliability"] * np.exp(peaks["host_odds"]) >= min(_LEAST_RELIABILITY, min_reliability)
+    worth = peaks["reliability"] * np.exp(peaks["host_odds"]) >= min(
+        GROUPING.least_reliability, min_reliability
+    )
     scatter = Scatter.of(noise := without_stars(cube, noise))
     identifier = Identifier(noise, prior)
     hosts, magnitudes = fit_hosts(cube, identifier, scatter, continuum, peaks)

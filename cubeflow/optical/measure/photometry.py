@@ -17,16 +17,12 @@ from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.line_fit import fit_line, flatness
 from cubeflow.optical.measure.sites import FWHM_PER_RADIUS, half_light_radius
 from cubeflow.optical.measure.spectra import sky_scatter
+from cubeflow.optical.measure.tuning import ON_SKY
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw, line_map
+from cubeflow.optical.redshift.classify import SAME_KMS
 from cubeflow.optical.redshift.emitters import Emitter
-
-_USUAL_RADIUS, _RADIUS_SPREAD = 0.35, 0.8  # half-light, in seeing discs, and its scatter in logs
-_SOFTENING = 0.12  # seeing discs added to a radius, so that a point source has a logarithm
-_UNSEEN = 0.05  # the share of the flux by which a galaxy's outskirts may differ from the model's
-_EXTRAPOLATED = 0.3  # the error of the flux that the model puts beyond the data
-_RIVAL_PLANES = 8
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ def measure_emitters(
     filters, whole, jobs, boxes = scatter.filters, Box.whole(cube.shape), [], []
     sure = [(line.fit.z, e.y, e.x, at) for at, e in enumerate(emitters) for line in e.lines if line.odds > 0]
     sure_z, *sure_sky, owners = np.reshape(sure, (-1, 4)).T
+    same = SAME_KMS["galaxy"] / abs(noise.sampling.kms)
     tree = spatial.KDTree(np.transpose(sure_sky))
     for at, (emitter, spectrum) in enumerate(zip(emitters, spectra, strict=True)):
         y, x = np.clip(np.round([emitter.y, emitter.x]).astype(int), 0, np.subtract(cube.shape[1:], 1))
@@ -59,7 +56,7 @@ def measure_emitters(
         near = np.array(tree.query_ball_point((y, x), 2 * radii.max()), int)
         near, size = near[owners[near] != at], filters.nearest_size(emitter.size)
         planes = [min(max(round(line.fit.z), 0), cube.shape[0] - 1) for line in emitter.lines]
-        rivals = [tree.data[near[abs(sure_z[near] - z) < _RIVAL_PLANES]] for z in planes]
+        rivals = [tree.data[near[abs(sure_z[near] - z) < same[z]]] for z in planes]
         jobs.append(_Job(emitter, *spectrum, list(sky_scatter(noise, scatter, size, planes, y, x)), rivals))
         boxes.append(Box.of((0, y, x), (cube.shape[0], y + 1, x + 1)).grow((0, *radii)).clip(whole))
     measured, measure = dict[int, list](), partial(_measure, noise, refine)
@@ -87,7 +84,7 @@ def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _J
         image, variance = line_map(block, inverse, weights / unit, shares * unit)
         variance *= job.scatter[at] ** 2 * row.pop("inflation")
         row |= _on_sky(noise, job, at, image, variance, stamp, rows[0] if rows else None, refine)
-        share = np.hypot(row.pop("width_share"), _UNSEEN)
+        share = np.hypot(row.pop("width_share"), ON_SKY.unseen)
         row["voxel_sum_err"] = np.hypot(row["voxel_sum_err"], row["voxel_sum"] * share)
         core = inverse[shares > 0.3 * shares.max()][:, *row.pop("core")]
         row["flag"] += Flag.BLANKS * bool((core == 0).any())
@@ -130,7 +127,7 @@ def _on_sky(
     emitter, line = job.emitter, job.emitter.lines[at]
     fwhm, beta = (float(value) for value in noise.moffat(line.fit.z))
     # Under a guessed seeing, the data must say how sharp a source is.
-    usual = np.hypot(_USUAL_RADIUS, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm
+    usual = np.hypot(ON_SKY.usual_radius, np.sqrt(1 - noise.sharpest**2) / FWHM_PER_RADIUS) * fwhm
     fwhm *= noise.sharpest
     sides, spots, widths = noise.sampling.sides, noise.sampling.spots, emitter.size / noise.stretch
     largest = np.log(0.35 * min(noise.shape[1:] * sides) + fwhm)
@@ -140,7 +137,7 @@ def _on_sky(
     for rival in job.rivals[at]:
         good &= distance <= np.maximum(noise.distance(y - rival[0], x - rival[1]), 0.3 * fwhm)
     root = np.where(good, np.where(good, variance, 1) ** -0.5, 0)
-    data, soft = np.where(good, image, 0), _SOFTENING * fwhm
+    data, soft = np.where(good, image, 0), ON_SKY.softening * fwhm
     plane = int(np.clip(line.fit.z, 0, noise.shape[0] - 1))
     stars = [star for star in _other_stars(noise, stamp, job) if star.features[plane]]
 
@@ -156,7 +153,7 @@ def _on_sky(
     if leader is None:
         start = np.array([emitter.y, emitter.x, np.log(half_light_radius(emitter.size, fwhm) + soft + 0.1)])
         means = np.array([*start[:2], np.log(usual + soft)])
-        spreads = np.array([*0.5 * widths, _RADIUS_SPREAD])
+        spreads = np.array([*0.5 * widths, ON_SKY.radius_spread])
     else:
         start = means = np.array([leader["y"], leader["x"], leader["log_radius"]])
         spreads = np.array([*0.06 * widths, 0.1])
@@ -179,7 +176,9 @@ def _on_sky(
 
     weights, beyond = aperture(p), 1 - min((model(p) * good).sum() / 0.85, 1)
     flux, error = (weights * data).sum(), np.sqrt(np.sum(weights[good] ** 2 * variance[good]))
-    wider = np.hypot((aperture(p + errors * (0, 0, 1)) * data).sum() - flux, _EXTRAPOLATED * beyond * flux)
+    wider = np.hypot(
+        (aperture(p + errors * (0, 0, 1)) * data).sum() - flux, ON_SKY.extrapolated * beyond * flux
+    )
     unit = float(np.median(noise.sigma))
     size = np.hypot(fwhm, FWHM_PER_RADIUS * max(np.exp(min(p[2], largest)) - soft, 0))
     row = {"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size}

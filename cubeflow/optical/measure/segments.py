@@ -20,8 +20,8 @@ from cubeflow.core.numerics.filters import FWHM
 from cubeflow.io.fits.opening import packing_of, quiet_hdus
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
-from cubeflow.optical.measure.numbers import SEGMENTS
 from cubeflow.optical.measure.sites import Light
+from cubeflow.optical.measure.tuning import SEGMENTS
 from cubeflow.optical.noise.model import OpticalNoise
 
 log = logging.getLogger("cubeflow")

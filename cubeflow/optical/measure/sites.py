@@ -7,7 +7,7 @@ import numpy as np
 from scipy import signal
 
 from cubeflow.core.errors import CubeflowError
-from cubeflow.optical.measure.numbers import EXTRACTION
+from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.psf.moffat import galaxy_profile
 from cubeflow.optical.psf.stamps import draw

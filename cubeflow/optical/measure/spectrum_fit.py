@@ -8,11 +8,11 @@ from cubeflow.core.catalog import Flag
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.measure.host_columns import equivalent_width
 from cubeflow.optical.measure.line_fit import fit_line
-from cubeflow.optical.measure.numbers import SPECTRUM_LINES
+from cubeflow.optical.measure.tuning import SPECTRUM_LINES
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.emitters import Line
-from cubeflow.optical.redshift.evidence import BLIND_SNR, MEASURABLE
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
 from cubeflow.optical.redshift.line_profiles import Fit, line_profile
@@ -84,7 +84,7 @@ def fit_spectrum(
     owners = np.array([*range(len(lines)), *(at for at, _ in wings)], int)
     design, sums = np.vstack([design, *(shape for _, shape in wings)]), np.eye(len(lines))[:, owners]
     doubtful = host.own.doubtful(host.is_named)
-    fluxes, errors, parts = solve_fluxes(noise, design, residual, weights, doubtful, sums)
+    fluxes, errors, _, parts = solve_fluxes(noise, design, residual, weights, doubtful, sums)
     rows, fits = [], []
     # Fitted with all the others, an unnamed peak may prove to be no line.
     is_kept = fluxes / errors > [-np.inf if line.name else SPECTRUM_LINES.shaped_snr for line in lines]
@@ -124,7 +124,7 @@ def _expected(identifier: Identifier, host: Host, redshift: float) -> list[Line]
             z = identifier.sampling.plane(identifier.prior.rest(line.name) * (1 + redshift) * (1 + shift))
             width = line.fit.width if host.solutions[0].kind == "quasar" else SPECTRUM_LINES.narrow_kms
             line.fit = line.fit._replace(z=float(z), width=width)
-    for line in (line for line in lines if line.fit.form[2] and line.snr >= BLIND_SNR):
+    for line in (line for line in lines if line.fit.form[2] and line.snr >= EVEN_ODDS_SNR):
         # Lyα has a velocity and a width of its own, and may have two peaks.
         found = identifier.identify(*host.spectrum[:2], line.fit.z, line.snr)
         line.fit = found.fit if found is not None and found.name == line.name else line.fit
@@ -139,7 +139,7 @@ def _unnamed(identifier: Identifier, host: Host, named: list[Line]) -> list[Line
         shape = _drawn(identifier.noise, line.fit)
         is_free &= shape < 0.02 * shape.max()
     left *= is_free
-    while len(lines) < SPECTRUM_LINES.most_unnamed and (snr := float(left.max())) >= BLIND_SNR:
+    while len(lines) < SPECTRUM_LINES.most_unnamed and (snr := float(left.max())) >= EVEN_ODDS_SNR:
         z = summit(left)
         if (found := identifier.identify(*host.spectrum[:2], z, snr)) is None:
             break

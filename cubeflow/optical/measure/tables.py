@@ -11,16 +11,16 @@ from cubeflow.core.sky_columns import frames_of, sky_names, sky_values
 from cubeflow.optical.matched.continuum_sources import hosts_of
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
 from cubeflow.optical.measure.host_columns import alternatives, equivalent_width, merged
+from cubeflow.optical.measure.tuning import LINE_FIT
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.redshift.blend import BROAD
 from cubeflow.optical.redshift.emitters import Emitter
-from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, SURE_SNR
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS, MILKY_WAY
 
 _SURE_ODDS = 8.0
-_BROAD_SHIFT = 0.3  # of a broad line's width, by which its centre may miss the galaxy's
 # By which a line's centre may miss the galaxy's.
 _SHIFT_KMS = {"Lyalpha": LYALPHA_SHIFT_KMS, "doublet": 20, "": 3}
 
@@ -157,10 +157,10 @@ def line_redshift(rows: list[dict], sampling: Sampling, prior: Prior) -> dict[st
         shift = _SHIFT_KMS[
             "Lyalpha" if row["name"] == "Lyalpha" else "doublet" * bool(prior.form(row["name"])[0])
         ]
-        shift = max(shift, _BROAD_SHIFT * (C_KMS * row["fwhm"] / row["wavelength"] - BROAD))
+        shift = max(shift, LINE_FIT.broad_shift * (C_KMS * row["fwhm"] / row["wavelength"] - BROAD))
         return float(np.hypot(row["wavelength_err"] / row["wavelength"], shift / C_KMS))
 
-    row = min([rows[0], *(row for row in rows if row["snr"] > 7 and row["name"])], key=error)
+    row = min([rows[0], *(row for row in rows if row["snr"] > SURE_SNR and row["name"])], key=error)
     stretch = sampling.at(sampling.vacuum, row["z"]) / prior.rest(row["name"])
     return {"redshift": stretch - 1, "redshift_err": stretch * error(row)}
 

@@ -10,12 +10,11 @@ from cubeflow.core.numerics.fitting import fit_shape
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.line_profiles import PLAIN, Fit, Form, line_profile
+from cubeflow.optical.redshift.tuning import NAMING
 
 BROAD, NARROW = 900, 450  # km/s; beside a nucleus's broad lines, the forbidden ones stay narrow
 _SHARES = {"[NII]6548": 1 / 3.05, "[NII]6583": 1.0}  # atomic physics fixes their ratio
 _OFFSETS = {name: C_KMS * np.log(centroid_of(name) / centroid_of("Halpha")) for name in _SHARES}
-_REACH_KMS = 4000
-_CONTRAST = 2.5  # of a nucleus's broad lines to its narrow ones, in width
 
 
 class Blend(NamedTuple):
@@ -31,7 +30,7 @@ def fit_blend(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, single
     kms, lsf = (
         float(noise.sampling.at(each, single.z)) for each in (noise.sampling.kms, noise.sampling.lsf_kms)
     )
-    reach = max(_REACH_KMS, 3 * single.width) / abs(kms)
+    reach = max(NAMING.blend_reach_kms, 3 * single.width) / abs(kms)
     planes = np.arange(max(round(single.z - reach), 0), min(round(single.z + reach) + 1, len(flux)))
     root = np.sqrt(weights[planes] / noise.correlated_planes)
     velocity, data = (planes - single.z) * kms, flux[planes] * root
@@ -58,7 +57,7 @@ def fit_blend(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, single
     if single.width > BROAD:
         nucleus = fitted(blend, [0, log + 0.3, -2.5, np.log(NARROW), -2.5], [300, 0.6, 1.3, 0.4, 1.3])
         # With less contrast, the second width only follows what the continuum took of the wings.
-        tried += [nucleus] * bool(nucleus[2][1] - nucleus[2][3] > np.log(_CONTRAST))
+        tried += [nucleus] * bool(nucleus[2][1] - nucleus[2][3] > np.log(NAMING.nucleus_contrast))
     misfit, amplitude, p = min(tried, key=lambda each: each[0])
     z, width = single.z + p[0] / kms, np.exp(p[3] if len(p) > 3 else p[1])
     nitrogen = {

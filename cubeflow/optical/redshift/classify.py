@@ -8,18 +8,12 @@ from scipy import fft, ndimage
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import Sampling
-from cubeflow.optical.redshift.numbers import PRIORS
 from cubeflow.optical.redshift.prior import USUAL, Prior
 from cubeflow.optical.redshift.scan import Features, Scan, scan
 from cubeflow.optical.redshift.templates import FEATURELESS, SMOOTH_KMS, Family, Grid, families, smooth
+from cubeflow.optical.redshift.tuning import PRIORS, TEMPLATES
 
-_FINEST_KMS = 100
-_BROAD_PIXELS = 6
-# How far a template may be from a true spectrum: in a pixel, as a share of a feature and of the continuum;
-# and as a whole, in the share of the best fit's evidence that makes one e-fold in the odds.
-_FEATURE_ERROR, _CONTINUUM_ERROR, _MODEL_ERROR = 0.25, 0.03, 0.02
 SAME_KMS = {"star": 500, "galaxy": 500, "quasar": 3000}  # a redshift this near counts as right
-_LEAST_ERROR_KMS = {"star": 20, "galaxy": 30, "quasar": 400}
 
 
 class Solution(NamedTuple):
@@ -104,7 +98,7 @@ def classify_near(
 
 def _grid_of(sampling: Sampling) -> tuple[Grid, np.ndarray]:
     """The grid in log wavelength, and where each plane lies on it."""
-    kms = max(_FINEST_KMS, float(np.median(abs(sampling.kms))))
+    kms = max(TEMPLATES.finest_kms, float(np.median(abs(sampling.kms))))
     places = np.log(sampling.vacuum) * C_KMS / kms
     first, lsf = int(places.min()), float(np.hypot(np.median(sampling.lsf_kms), kms))
     return Grid(first, int(places.max()) + 2 - first, kms / C_KMS, lsf), places - first
@@ -113,7 +107,9 @@ def _grid_of(sampling: Sampling) -> tuple[Grid, np.ndarray]:
 def _tempered(spectrum: Features, scans: list[Scan], priors: list[np.ndarray]) -> list[np.ndarray]:
     """The log posteriors, up to a constant. The worse the best fit, the less any fit counts."""
     best, at = _best(scans, [each.evidence + prior for each, prior in zip(scans, priors, strict=True)])
-    temperature = _misfit(spectrum, best.model(at, spectrum)) + _MODEL_ERROR * max(best.evidence[at], 0)
+    temperature = _misfit(spectrum, best.model(at, spectrum)) + TEMPLATES.model_error * max(
+        best.evidence[at], 0
+    )
     return [each.evidence / temperature + prior for each, prior in zip(scans, priors, strict=True)]
 
 
@@ -155,14 +151,17 @@ def _features(grid: Grid, places: np.ndarray, flux: np.ndarray, weights: np.ndar
     weights = weights / excess_variance((flux - median) * np.sqrt(weights), 75)
     # No continuum is taken from the templates' narrow lines, so those of the data must stay out of it.
     ceiling = median + 0.3 * abs(median) + 3 / np.sqrt(weights + 1e-6 * unit)
-    even = weights / (1 + weights * (_CONTINUUM_ERROR * smooth(median, weights, SMOOTH_KMS / grid.kms)) ** 2)
+    even = weights / (
+        1 + weights * (TEMPLATES.continuum_error * smooth(median, weights, SMOOTH_KMS / grid.kms)) ** 2
+    )
     continuum = smooth(np.minimum(flux, ceiling), even, SMOOTH_KMS / grid.kms)
     values = flux - continuum
     # A broad feature errs as a whole, so its pixels count as few.
     power = (
-        ndimage.gaussian_filter1d(values**2, 1.5) + _BROAD_PIXELS * ndimage.gaussian_filter1d(values, 10) ** 2
+        ndimage.gaussian_filter1d(values**2, 1.5)
+        + TEMPLATES.broad_pixels * ndimage.gaussian_filter1d(values, 10) ** 2
     )
-    weights = even / (1 + even * _FEATURE_ERROR**2 * power)
+    weights = even / (1 + even * TEMPLATES.feature_error**2 * power)
     trends = np.array([np.ones(grid.size), pixels - np.average(pixels, weights=weights)])
     trends /= np.sqrt(trends**2 @ weights)[:, None]
     return Features(values - trends @ (weights * values) @ trends, weights, continuum.clip(0), trends)
@@ -202,7 +201,9 @@ def _solutions(grid: Grid, scans: list[Scan], posterior: list[np.ndarray], count
         masses, name = by_kind[:, near].sum(1), list(SAME_KMS)[kind]
         mean = np.average(logs[near], weights=by_kind[kind, near] + 1e-300)
         variance = np.average((logs[near] - mean) ** 2, weights=by_kind[kind, near] + 1e-300)
-        error = np.exp(mean) * np.sqrt(variance + grid.step**2 / 12 + (_LEAST_ERROR_KMS[name] / C_KMS) ** 2)
+        error = np.exp(mean) * np.sqrt(
+            variance + grid.step**2 / 12 + (TEMPLATES.least_error_kms[kind] / C_KMS) ** 2
+        )
         solutions.append(
             Solution(np.expm1(mean), error, masses.sum(), name * int(2 * masses[kind] >= masses.sum()))
         )

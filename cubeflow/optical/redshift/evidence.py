@@ -6,16 +6,12 @@ import numpy as np
 
 from cubeflow.core.numerics.jit import jit
 from cubeflow.optical.redshift.line_profiles import line_profile
+from cubeflow.optical.redshift.tuning import RATIO_ODDS
 
 MEASURABLE = 3.0  # the S/N from which a line counts as measured
 EVEN_ODDS_SNR = 5.0  # at which a lone peak is about as likely real as not
-BLIND_SNR = 5.0  # noise reaches it in about one spectrum in a thousand
+SURE_SNR = 7.0  # from which a line needs no help from other lines
 _STEP, _BINS = 0.5, 18  # the quadrature over a line's true S/N
-_STRAY, _STRAY_WIDENING = 0.08, 3.0  # this share of ratios scatter this much more
-_ARTEFACT = 1e-3  # the chance of a sky residual, or of another object's line, at any one place
-_ABSENT = 0.01  # absorption or a blank can remove any line
-_BARE = 0.02  # of galaxies lack many lines at once, apart from those that atomic physics ties to the leader
-_TIED_DEX = 0.2
 
 
 @jit
@@ -53,15 +49,19 @@ def _below(snr: float, expected: float, dex: float) -> float:
     if snr <= 0:
         return 0
     t = math.log10(snr / expected) / (dex * math.sqrt(2))
-    return 0.5 * (1 + (1 - _STRAY) * math.erf(t) + _STRAY * math.erf(t / _STRAY_WIDENING))
+    return 0.5 * (
+        1 + (1 - RATIO_ODDS.stray) * math.erf(t) + RATIO_ODDS.stray * math.erf(t / RATIO_ODDS.stray_widening)
+    )
 
 
 @jit
-def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ratio_evidence(
+    snr: np.ndarray, expected: np.ndarray, dex: np.ndarray, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For measured S/N and those `expected` of each (kind, line), with their scatter in dex.
 
     Gives the log Bayes factor of each kind against no lines, and the probability for each (kind, line)
-    that the true S/N is MEASURABLE.
+    that the true S/N reaches the line's `least`.
     """
     evidence, lacking, measurable = np.zeros(len(expected)), np.zeros(len(expected)), np.zeros(expected.shape)
     for line in np.flatnonzero(np.isfinite(snr)):
@@ -70,21 +70,21 @@ def ratio_evidence(snr: np.ndarray, expected: np.ndarray, dex: np.ndarray) -> tu
         likelihood = np.exp(-0.5 * (start + (np.arange(_BINS) + 0.5) * _STEP - seen) ** 2)
         if not start:
             likelihood[0] = math.exp(-0.5 * seen**2)
-        null = math.exp(-0.5 * seen**2) + _ARTEFACT / (1 + (max(seen, 0) / 3) ** 2) ** 2
-        is_tied = dex[line] < _TIED_DEX
+        null = math.exp(-0.5 * seen**2) + RATIO_ODDS.artefact / (1 + (max(seen, 0) / 3) ** 2) ** 2
+        is_tied = dex[line] < RATIO_ODDS.tied_dex
         for kind in range(len(expected)):
             if not expected[kind, line] > 0.15 * (seen < MEASURABLE):
                 continue
-            total, sure = _ABSENT * null * (0.03 if is_tied else 1), 0.0
+            total, sure = RATIO_ODDS.absent * null * (0.03 if is_tied else 1), 0.0
             low = _below(start, expected[kind, line], dex[line])
             for k in range(_BINS):
                 high = _below(start + (k + 1) * _STEP, expected[kind, line], dex[line])
                 total += (high - low) * likelihood[k]
-                sure += (high - low) * likelihood[k] * (start + k * _STEP >= MEASURABLE)
+                sure += (high - low) * likelihood[k] * (start + k * _STEP >= least[line])
                 low = high
             if total < null and not is_tied:
                 lacking[kind] += math.log(total / null)
             else:
                 evidence[kind] += math.log(total / null)
             measurable[kind, line] = sure / total
-    return evidence + np.log(_BARE + (1 - _BARE) * np.exp(lacking)), measurable
+    return evidence + np.log(RATIO_ODDS.bare + (1 - RATIO_ODDS.bare) * np.exp(lacking)), measurable

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from cubeflow.core.quantities import C_KMS
-from cubeflow.optical.redshift.evidence import BLIND_SNR, EVEN_ODDS_SNR
-from cubeflow.optical.redshift.host import UNLISTED, Host
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
+from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import NAMED, Identifier
 from cubeflow.optical.redshift.own_lines import summit
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS, MILKY_WAY
+from cubeflow.optical.redshift.tuning import HOSTS
 
 
 def find_redshift(
@@ -21,7 +22,7 @@ def find_redshift(
     """
     host = Host.fit(identifier, flux, weights, used, star_odds)
     z, snr = summit(host.unexplained), float(host.unexplained.max())
-    if host.is_named or snr < BLIND_SNR or not (weights * used)[round(z)]:
+    if host.is_named or snr < EVEN_ODDS_SNR or not (weights * used)[round(z)]:
         return host
     line = identifier.identify(host.spectrum[0], weights * used, z, snr)
     if line is None or line.probability < NAMED:
@@ -39,11 +40,13 @@ def second_object(identifier: Identifier, host: Host) -> Host | None:
     """The fit of another redshift, if a spectrum that has one also holds strong lines that it leaves."""
     if not (host.is_named and host.own.snr):
         return None
-    if host.unexplained.max() < max(UNLISTED * host.own.snr, BLIND_SNR):
+    if host.unexplained.max() < max(HOSTS.unlisted * host.own.snr, EVEN_ODDS_SNR):
         return None
     residual, weights, _ = host.spectrum
     other = find_redshift(identifier, residual - host.own.lines, weights / (1 + weights * host.own.lines**2))
     # Any galaxy has faint lines that no list holds, and one of them must not pass for an object.
     return (
-        other if other.is_named and other.own.snr > max(UNLISTED * host.own.snr, 2 * EVEN_ODDS_SNR) else None
+        other
+        if other.is_named and other.own.snr > max(HOSTS.unlisted * host.own.snr, 2 * EVEN_ODDS_SNR)
+        else None
     )

@@ -10,16 +10,11 @@ from scipy import spatial, special
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.optical.psf.moffat import shared_light
 from cubeflow.optical.redshift.emitters import INSEPARABLE, Emitter, Line
-from cubeflow.optical.redshift.evidence import MEASURABLE
-from cubeflow.optical.redshift.host import CENTRAL, UNLISTED, Host
+from cubeflow.optical.redshift.evidence import MEASURABLE, SURE_SNR
+from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import NAMED, Identifier, Identity
 from cubeflow.optical.redshift.line_profiles import PLAIN, Fit
-
-_FOUND, _OBVIOUS = 0.5, 7  # a line is guided if it has neither this reliability alone, nor this S/N
-_CLAIM_KMS = 130  # a peak this near to where a line is expected is that line
-_LEAST_ODDS = -4.0  # in logs; a less likely peak is given no redshift
-_EXTENT = 0.8  # of an emitter's FWHM; a nearer peak lies on it
-_SAME_KMS = {"Lyalpha": 900, "": 350}  # a nearer peak in the same place is a part of the line
+from cubeflow.optical.redshift.tuning import GROUPING, HOSTS
 
 
 class _Around(NamedTuple):
@@ -88,7 +83,7 @@ class Grouper:
         odds = self.odds[at] + (identity.evidence + host_odds if self.updates_odds else 0)
         leader = Line("", identity.best_fit, self.snr[at], odds := min(odds, self.most_odds[at]))
         emitter = Emitter(at, self.x[at], self.y[at], self.size[at], [leader])
-        if odds < _LEAST_ODDS:
+        if odds < GROUPING.least_odds:
             return emitter
         around = self._around(at)
         # In a spectrum that is spoken for, only further peaks can show a second redshift.
@@ -116,7 +111,7 @@ class Grouper:
         same = (self.hosts == host) & ~self.is_own & (abs(self.z - self.z[at]) < self._planes(identity.fit))
         alone = self.odds[same].max(initial=-np.inf)
         self.free[np.flatnonzero(same)[:1]] = False
-        guided = alone < special.logit(_FOUND) and self.snr[at] < _OBVIOUS
+        guided = alone < 0 and self.snr[at] < SURE_SNR
         leader = Line("", identity.fit, self.fitted[host].own.snr, max(self.odds[at], alone), guided)
         emitter = self.on_hosts[host] = Emitter(
             at, self.x[at], self.y[at], self.size[at], [leader], host=host
@@ -133,7 +128,7 @@ class Grouper:
         )
         distance = self.distance(self.y[peaks] - self.y[at], self.x[peaks] - self.x[at])
         share = shared_light(distance, self.size[peaks], self.size[at])
-        return _Around(peaks, distance, share, distance <= _EXTENT * self.size[at])
+        return _Around(peaks, distance, share, distance <= GROUPING.extent * self.size[at])
 
     def _name(self, emitter: Emitter, identity: Identity, around: _Around, by_peaks: bool = False) -> None:
         """Give an emitter the lines of its redshift, if another line or its shape confirms that."""
@@ -150,13 +145,13 @@ class Grouper:
             fit = Fit(
                 identity.planes[index], identity.widths[index], self.prior.form(name), identity.fluxes[index]
             )
-            within = max(0.7 * self._planes(fit), _CLAIM_KMS / self._kms(fit))
+            within = max(0.7 * self._planes(fit), GROUPING.claim_kms / self._kms(fit))
             # A peak that is much stronger where it lies than on this emitter is a neighbour's.
             own = central | (self.snr[mine] < 2.5 * snr + 3)
             peaks = mine[(apart.argmin(0) == row) & (apart[row] < within) & own]
             alone = self.odds[peaks].max(initial=-np.inf)
             odds = max(special.logit(min(trust * identity.measurable[index], 1 - 1e-9)), alone)
-            guided = alone < special.logit(_FOUND) and snr < _OBVIOUS
+            guided = alone < 0 and snr < SURE_SNR
             # The peak of a blend lies at neither of its lines.
             is_single = (
                 self.prior.form(name) == PLAIN and (abs(identity.planes - fit.z) < within / 0.7).sum() == 1
@@ -176,7 +171,7 @@ class Grouper:
         if by_peaks:
             by_shape, others = (
                 False,
-                [line for line in others if line.name in self.prior.leaders and line.snr > _OBVIOUS],
+                [line for line in others if line.name in self.prior.leaders and line.snr > SURE_SNR],
             )
         if emitter.host < 0 and not by_shape and not others:
             del emitter.lines[1:], emitter.unlisted[:]
@@ -195,7 +190,7 @@ class Grouper:
         snr = leader.snr * fit.flux / leader.fit.flux * np.sqrt((1 - alike) * leader.fit.width / fit.width)
         odds = special.logit(min(trust * special.ndtr(snr - MEASURABLE), 1 - 1e-9))
         is_listed = snr >= MEASURABLE and alike < 0.9 * INSEPARABLE
-        (emitter.lines if is_listed else emitter.unlisted).append(Line(name, fit, snr, odds, snr < _OBVIOUS))
+        (emitter.lines if is_listed else emitter.unlisted).append(Line(name, fit, snr, odds, snr < SURE_SNR))
 
     def _exclude(self, emitter: Emitter, around: _Around) -> None:
         """Drop the peaks that are parts of an emitter's lines. In the others' spectra, its light is noise."""
@@ -203,9 +198,8 @@ class Grouper:
         core = (distance < 0.5 * emitter.size) & ~self.is_own[peaks]
         within = within & ~self.is_own[peaks]
         for line in (line for line in emitter.lines if line.odds > 0):
-            same = _SAME_KMS["Lyalpha" if line.name == "Lyalpha" or line.fit.form[2] else ""] / self._kms(
-                line.fit
-            )
+            is_lyman = line.name == "Lyalpha" or line.fit.form[2]
+            same = (GROUPING.lyman_kms if is_lyman else GROUPING.same_kms) / self._kms(line.fit)
             inside = (core & (self.snr[peaks] < 2.5 * line.snr)) | (
                 within & (self.snr[peaks] < shares * line.snr) & (line is not leader)
             )
@@ -216,5 +210,7 @@ class Grouper:
                 if self.free[peak] and share * line.snr > 0.5:
                     self.leaks[peak].append((line.fit, share * line.snr))
         if leader.name:  # an object has fainter lines than any list holds
-            faint = peaks[(distance < CENTRAL * emitter.size) & (self.snr[peaks] < UNLISTED * leader.snr)]
+            faint = peaks[
+                (distance < HOSTS.central * emitter.size) & (self.snr[peaks] < HOSTS.unlisted * leader.snr)
+            ]
             self.owners |= {peak: emitter for peak in faint if peak not in self.owners}

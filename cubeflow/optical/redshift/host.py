@@ -10,14 +10,11 @@ from scipy import special
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES
 from cubeflow.optical.redshift.classify import SAME_KMS, Classified, Solution, classify, classify_near
-from cubeflow.optical.redshift.evidence import BLIND_SNR, EVEN_ODDS_SNR, MEASURABLE
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE, SURE_SNR
 from cubeflow.optical.redshift.identify import NAMED, Identifier
 from cubeflow.optical.redshift.own_lines import OwnLines, own_lines, summit, unexplained
 from cubeflow.optical.redshift.rest_spectra import LYALPHA
-
-_LEEWAY = 1.5  # in S/N, between a peak and the same line in its host's spectrum
-UNLISTED = 0.15  # of the leading line's S/N; an object has many weaker lines that no list holds
-CENTRAL = 0.35  # of the host's FWHM
+from cubeflow.optical.redshift.tuning import HOSTS
 
 
 @dataclass(frozen=True)
@@ -110,7 +107,13 @@ def _shape_odds(
     The line finder's own odds count for half, since they rest on the other lines too.
     """
     ours = own.identity
-    if ours is None or not ours.name or best.kind != "galaxy" or best.probability > 0.9999 or own.snr < 7:
+    if (
+        ours is None
+        or not ours.name
+        or best.kind != "galaxy"
+        or best.probability > 0.9999
+        or own.snr < SURE_SNR
+    ):
         return 0
     if (line := identifier.identify(flux - own.level * own.starlight, weights, ours.fit.z, own.snr)) is None:
         return 0
@@ -125,11 +128,11 @@ def _lone_line(host: Host, found: np.ndarray, noise: OpticalNoise) -> dict[str, 
     """
     z, snr = summit(host.unexplained), float(host.unexplained.max())
     if (
-        snr < BLIND_SNR
+        snr < EVEN_ODDS_SNR
         or (abs(found - z) * abs(noise.sampling.at(noise.sampling.kms, z)) < SAME_KMS["galaxy"]).any()
     ):
         return None
-    return {"z": z, "snr": snr, "reliability": special.expit((snr**2 - (BLIND_SNR - 0.5) ** 2) / 2)}
+    return {"z": z, "snr": snr, "reliability": special.expit((snr**2 - (EVEN_ODDS_SNR - 0.5) ** 2) / 2)}
 
 
 def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: OpticalNoise) -> Table:
@@ -148,13 +151,13 @@ def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: Opti
         z, snr = planes[on], np.asarray(peaks["snr"][on])
         # No feature of the host's light is higher than that light.
         bright = (own.level.clip(0) + own.lines)[z] * np.sqrt(TYPICAL_PLANES * host.weights[z])
-        left = np.maximum(host.unexplained[z] + _LEEWAY, snr - bright)
+        left = np.maximum(host.unexplained[z] + HOSTS.leeway, snr - bright)
         peaks["most_odds"][on] = np.where(left < snr, (left.clip(0) ** 2 - EVEN_ODDS_SNR**2) / 2, np.inf)
         # The list holds a galaxy's strong lines, so a further one that outshines it is another object's.
         is_weak = (host.unexplained[z] < bright) | (host.is_named and host.solutions[0].kind != "galaxy")
-        is_weak |= snr < UNLISTED * own.snr
+        is_weak |= snr < HOSTS.unlisted * own.snr
         distance = noise.distance(peaks["y"][on] - source["y"], peaks["x"][on] - source["x"])
-        peaks["is_part"][on] = is_weak & (distance < CENTRAL * source["size"])
+        peaks["is_part"][on] = is_weak & (distance < HOSTS.central * source["size"])
         if not host.is_explained and (lone := _lone_line(host, z, noise)) is not None:
             place = {"x": source["x"], "y": source["y"], "host": row, "host_odds": 0}
             leaders.append(added | place | lone | {"size": max(source["size"], noise.moffat(lone["z"])[0])})

@@ -1,6 +1,7 @@
 """Which line a peak is, from its shape and from the other lines in its spectrum."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +10,13 @@ from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD, NARROW, fit_blend
-from cubeflow.optical.redshift.evidence import forced_fluxes, ratio_evidence
+from cubeflow.optical.redshift.evidence import MEASURABLE, SURE_SNR, forced_fluxes, ratio_evidence
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, Form, line_profile
 from cubeflow.optical.redshift.prior import USUAL, Prior
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
+from cubeflow.optical.redshift.tuning import GROUPING, NAMING
 
 NAMED = 0.75  # the probability from which a redshift holds
-_UNKNOWN = 0.004  # the abundance of lines that the list lacks, or that have no usual ratios
 _OII = form_of("[OII]3727")
 _FORMS: list[Form] = [PLAIN, SKEWED, _OII, (_OII[0], 0.47, 0.0), form_of("CIII]1908")]
 _FORMS += [(separation, 0.68, SKEWED[2]) for separation in (300.0, 400.0, 520.0, 660.0, 820.0)]
@@ -28,15 +29,8 @@ _SHAPE_PRIORS = {
     "CIII]1908": ((0.1, 0, 0, 0, 0.9), 120, 0.35),
     "CIV1549": ((1,), 900, 0.3),
 }
-_MERGED = 600  # km/s; a line this broad may be Hα and [NII]
-_SHAPE_ODDS = 10  # that a lone line needs against a plain profile, and a probability of 0.9
-_WIDEST_LYALPHA = 800  # km/s; the continuum under a wider line skews it too
 _WIDTHS = np.geomspace(30, 1800, 13)
 _SHIFTS = np.arange(-12, 13) / 4  # planes
-_PERFECT_SNR = 30  # no line follows a form more closely than one part in this
-_FAINT_SNR, _SURE_SNR = 5.5, 8
-_BLEND = 1.3  # FWHM; a nearer line is part of the peak
-_BLEND_ODDS = 100  # a blend fits many shapes, so it needs these further odds over any one line
 
 
 @dataclass(frozen=True)
@@ -61,9 +55,9 @@ class Identity:
     def is_known_by_shape(self) -> bool:
         """Whether a likely name holds without a second line."""
         separation, _, skew = self.fit.form
-        resolved = self.fit.width < (_WIDEST_LYALPHA if skew else 1.3 * separation)
+        resolved = self.fit.width < (GROUPING.lyman_kms if skew else 1.3 * separation)
         resolved |= any(fit.width < BROAD for fit in self.merged.values())
-        by_shape = self.probability > 0.9 and self.shape_odds > _SHAPE_ODDS and resolved
+        by_shape = self.probability > 0.9 and self.shape_odds > NAMING.shape_odds and resolved
         return by_shape or self.is_only_choice
 
 
@@ -111,7 +105,7 @@ class Identifier:
         snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
         if not snr.max() > 1:
             return None
-        model_error = 1 + (snr.max() / _PERFECT_SNR) ** 2
+        model_error = 1 + (snr.max() / NAMING.perfect_snr) ** 2
         likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / model_error)
         shapes = {}
         for name, prior in self.priors.items():
@@ -121,7 +115,7 @@ class Identifier:
             shapes[name] = fit, float((likelihood * prior).sum()) + 1e-300
         best_fit, most = max(shapes.values(), key=lambda shape: shape[1])
         nitrogen = {}
-        if shapes[""][0].width > _MERGED and peak_snr > _FAINT_SNR:
+        if shapes[""][0].width > NAMING.merged_kms and peak_snr > NAMING.faint_snr:
             blend = fit_blend(self.noise, flux, weights, best_fit)
             weight = most * np.exp(min(blend.gain / 2 / model_error, 50))
             if weight > shapes[""][1]:
@@ -132,21 +126,21 @@ class Identifier:
         # Broad residuals can make a spectrum scatter more, at the width of this line, than its errors say.
         taps = grid[np.argmax(likelihood * self.priors[""])]
         weights = weights / self._excess(flux, weights, taps) ** 2
-        names = self.prior.leaders if peak_snr > _FAINT_SNR else self.prior.usual_leaders
+        names = self.prior.leaders if peak_snr > NAMING.faint_snr else self.prior.usual_leaders
         merged = {name: nitrogen if name == "Halpha" else {} for name in names}
         tried = [self._try(n, *shapes.get(n, shapes[""]), merged[n], flux, weights, peak_snr) for n in names]
         trials = [each for each in tried if each is not None]
         if not trials:
             return None
         priors, posteriors = np.array(
-            [*(each[:2] for each in trials), [np.log(_UNKNOWN * shapes[""][1])] * 2]
+            [*(each[:2] for each in trials), [np.log(NAMING.unknown * shapes[""][1])] * 2]
         ).T
         winner, total = int(np.argmax(posteriors[:-1])), np.logaddexp.reduce(posteriors)
         name, *found = trials[winner][2:]
         fit, weight = shapes.get(name, shapes[""])
         evidence, probability = total - np.logaddexp.reduce(priors), np.exp(posteriors[winner] - total)
         plain = (likelihood * self.priors[""])[: len(_WIDTHS) * len(_SHIFTS)].sum() + 1e-300
-        rival = most * _BLEND_ODDS if merged[name] else plain
+        rival = most * NAMING.blend_odds if merged[name] else plain
         is_only = self.prior != USUAL and self._choices(fit.z) == [name]
         odds = weight / rival
         identity = Identity(evidence, name, probability, odds, fit, best_fit, merged[name], *found)
@@ -186,12 +180,12 @@ class Identifier:
         )
         apart = C_KMS * abs(np.log(self.prior.rests * stretch / observed))
         apart[self.prior.names.index(name)] = 0
-        blended = _BLEND * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])
+        blended = NAMING.blend * np.hypot(fit.width, self.lsf[round(fit.z) % len(flux)])
         sought = np.where(apart > blended, planes, np.nan)
         fluxes, errors = forced_fluxes(
             flux, weights, self.noise.correlation[0], self.kms, self.lsf, sought, self.prior.forms, widths
         )
-        if snr < _SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
+        if snr < SURE_SNR:  # a much stronger line would have led, so it is a neighbour's
             fluxes[fluxes / errors > 1.2 * snr + 1] = np.nan
         total, measurable = weigh_ratios(self.prior, name, fit.flux, snr, fluxes / errors, errors, shares)
         prior, total = np.log(shares.sum()) + np.log(weight), total + np.log(weight)
@@ -206,14 +200,21 @@ def weigh_ratios(
     others: np.ndarray,
     errors: np.ndarray,
     shares: np.ndarray,
+    noise_share: Any = 1.0,
 ) -> tuple[float, np.ndarray]:
     """Weigh the S/N of the `others` against a leading line's, over kinds of galaxy with these prior `shares`.
 
-    Gives the log of the summed weight, and the probability that each other line is measurable.
+    Gives the log of the summed weight, and the probability that each other line is measurable: that its true
+    flux stands above the noise, which makes `noise_share` of its error.
     """
     kinds = np.flatnonzero(shares)
     expected = flux * prior.ratios[kinds] / prior.ratios[kinds, prior.names.index(name), None] / errors
-    evidence, measurable = ratio_evidence(others, expected, np.hypot(prior.scatter_dex(name), 0.434 / snr))
+    evidence, measurable = ratio_evidence(
+        others,
+        expected,
+        np.hypot(prior.scatter_dex(name), 0.434 / snr),
+        np.full(len(others), MEASURABLE) * noise_share,
+    )
     evidence += np.log(shares[kinds])
     total = np.logaddexp.reduce(evidence)
     return total, np.exp(evidence - total) @ measurable

@@ -10,23 +10,18 @@ from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD, NARROW
 from cubeflow.optical.redshift.classify import Classified, excess_variance
-from cubeflow.optical.redshift.evidence import MEASURABLE
+from cubeflow.optical.redshift.evidence import MEASURABLE, SURE_SNR
 from cubeflow.optical.redshift.identify import NAMED, Identity, weigh_ratios
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, line_profile
 from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS, TIED
 from cubeflow.optical.redshift.templates import SMOOTH_KMS, smooth
+from cubeflow.optical.redshift.tuning import HOSTS, RIDGE
 
 _HYDROGEN = ("Hdelta", "Hgamma", "Hbeta", "Halpha", "HeI5876", "HeI10830", "Pabeta", "Paalpha", "Brgamma")
 _ULTRAVIOLET = ("Lyalpha", "NV1240", "SiIV1397", "CIV1549", "HeII1640", "CIII]1908", "MgII2796")
 _WIDTHS, _BROAD_WIDTHS = np.geomspace(40, 1100, 10), np.geomspace(1100, 11000, 8)  # FWHM in km/s
 _OFFSETS = np.array([0, -0.6, 0.6, -1.3, 1.3, -2.5, 2.5])  # errors of the redshift
-_CONTINUUM_KMS = 3000  # σ
-_MISFIT = 0.3  # the error of a line's shape and of the absorption under it, as a share
-_CONTINUUM_ERRORS = {True: 0.015, False: 0.1}  # with templates, and without
-_GLOW = 0.7  # of the noise that a band of sky lines adds
-_RIDGE = 1e-4
-_SURE_SNR = 6  # a line this strong needs no help from its usual ratio to the others
 
 
 class OwnLines(NamedTuple):
@@ -41,7 +36,9 @@ class OwnLines(NamedTuple):
 
     def doubtful(self, has_templates: bool) -> np.ndarray:
         """By how much the continuum under a line may be wrong."""
-        return self.level.clip(0) * (_MISFIT * abs(1 - self.starlight) + _CONTINUUM_ERRORS[has_templates])
+        return self.level.clip(0) * (
+            HOSTS.misfit * abs(1 - self.starlight) + HOSTS.continuum_errors[has_templates]
+        )
 
 
 def own_lines(
@@ -70,7 +67,7 @@ def own_lines(
     velocity = (np.arange(len(flux)) - planes[inside, None]) * sampling.kms[at, None]
     reach = np.where(broad, 6000, 1100)[inside] + sampling.lsf_kms[at]
     is_free = (abs(velocity) > reach[:, None])[(broad | prior.is_telling)[inside]].all(0)
-    sigma = (SMOOTH_KMS if broad[inside].any() else _CONTINUUM_KMS) / np.median(kms)
+    sigma = (SMOOTH_KMS if broad[inside].any() else HOSTS.continuum_kms) / np.median(kms)
     level = smooth(flux / starlight, weights * starlight**2 * (is_free + 1e-4), sigma)
     residual, nothing = flux - level * starlight, OwnLines(None, 0, level, starlight, 0 * flux, {})
     if not len(inside):
@@ -88,7 +85,7 @@ def own_lines(
         rows = np.flatnonzero((broad | can_lead | (usual > 0.25))[inside])
         design = profiles(rows, offset, np.where(broad[inside[rows]], wide, narrow))
         sums, gram = design @ (weights * residual), (design * weights) @ design.T
-        fluxes = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-12), sums).clip(0)
+        fluxes = np.linalg.solve(gram + np.diag(RIDGE * gram.diagonal() + 1e-12), sums).clip(0)
         return float(fluxes @ (2 * sums - gram @ fluxes))
 
     offset, narrow, wide = 0.0, float(NARROW), 0.0
@@ -106,22 +103,22 @@ def own_lines(
     widths = np.where(broad, wide, narrow)
     planes[inside] = np.clip(planes[inside] + offset / sampling.kms[at], 0, len(flux) - 1)
     design = profiles(np.arange(len(inside)), offset, widths[inside])
-    fluxes, errors = np.full((2, len(planes)), np.nan)
+    fluxes, errors, noise_errors = np.full((3, len(planes)), np.nan)
     doubtful = nothing.doubtful(is_named)
-    fluxes[inside], errors[inside] = solve_fluxes(
-        noise, design, residual, weights, doubtful, np.eye(len(inside))
-    )[:2]
+    solved = solve_fluxes(noise, design, residual, weights, doubtful, np.eye(len(inside)))
+    fluxes[inside], errors[inside] = solved[:2]
+    noise_errors[inside] = np.sqrt(np.maximum(errors[inside] ** 2 - solved.doubt**2, 0))
     snr, model = fluxes / errors, np.nan_to_num(fluxes[inside]).clip(0) @ design
     expected = {
         prior.names[k] * int(is_named): (Fit(planes[k], widths[k], tuple(forms[k]), fluxes[k]), snr[k])
         for k in np.flatnonzero(np.isfinite(snr))
     }
     leader = int(np.argmax(leading := np.nan_to_num(snr) * (can_lead | broad)))
-    if not leading[leader] > (MEASURABLE + 0.5 if is_named else _SURE_SNR):
+    if not leading[leader] > (MEASURABLE + 0.5 if is_named else SURE_SNR):
         return nothing._replace(expected=expected if is_named else {})
     fit = Fit(planes[leader], widths[leader], tuple(forms[leader]) if is_named else PLAIN, fluxes[leader])
     measurable, strongest, snr[leader] = (
-        _measurable(prior, leader, fluxes, errors),
+        _measurable(prior, leader, fluxes, errors, noise_errors),
         float(snr[leader]),
         np.nan,
     )
@@ -130,7 +127,9 @@ def own_lines(
     return OwnLines(identity, strongest, level, starlight, model, expected)
 
 
-def _measurable(prior: Prior, leader: int, fluxes: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _measurable(
+    prior: Prior, leader: int, fluxes: np.ndarray, errors: np.ndarray, noise_errors: np.ndarray
+) -> np.ndarray:
     """The probability that each line's true S/N is `MEASURABLE`, by its usual ratio to a sure one.
 
     That is the leader, or the strongest of the lines that atomic physics ties it to, as Hβ is for Hδ.
@@ -142,13 +141,24 @@ def _measurable(prior: Prior, leader: int, fluxes: np.ndarray, errors: np.ndarra
             np.where(np.arange(len(snr)) == sure, np.nan, snr),
             kinds * (prior.ratios[:, sure] > 0),
         )
-        return weigh_ratios(prior, prior.names[sure], fluxes[sure], snr[sure], others, errors, shares)[1]
+        return weigh_ratios(
+            prior, prior.names[sure], fluxes[sure], snr[sure], others, errors, shares, noise_errors / errors
+        )[1]
 
     found = given(leader)
     for is_tied in (prior.among(names) for names, _ in TIED):
-        if snr[sure := int(np.argmax(np.nan_to_num(snr) * is_tied))] > _SURE_SNR and is_tied[sure]:
+        if snr[sure := int(np.argmax(np.nan_to_num(snr) * is_tied))] > SURE_SNR and is_tied[sure]:
             found[is_tied] = given(sure)[is_tied]
-    return np.maximum(found, special.expit(2 * (np.nan_to_num(snr) - _SURE_SNR)))
+    return np.maximum(found, special.expit(2 * (np.nan_to_num(snr) - SURE_SNR)))
+
+
+class Solved(NamedTuple):
+    """The lines' fluxes, which are NaN where blanks hide half of one."""
+
+    fluxes: np.ndarray
+    errors: np.ndarray
+    doubt: np.ndarray  # the part of each error that comes from the continuum
+    parts: np.ndarray  # the flux of each profile
 
 
 def solve_fluxes(
@@ -158,13 +168,13 @@ def solve_fluxes(
     weights: np.ndarray,
     doubtful: np.ndarray,
     sums: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The lines' fluxes and errors, and the flux of each profile of the `design`, which `sums` adds to lines.
+) -> Solved:
+    """Fit the profiles of the `design`, which `sums` adds up to lines.
 
     The errors allow for the misfit around a line, a `doubtful` continuum, and a glow of the sky.
     """
     gram = (design * weights) @ design.T
-    operator = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-12), design * weights)
+    operator = np.linalg.solve(gram + np.diag(RIDGE * gram.diagonal() + 1e-12), design * weights)
     parts, root, operator = operator @ residual, np.sqrt(weights), sums @ operator
     left, taps = (residual - parts @ design) * root, operator / np.where(root > 0, root, np.inf)
     # The residual's scatter is taken at the width of a narrow line, where a template's misfit is greatest.
@@ -172,16 +182,17 @@ def solve_fluxes(
     # A narrow line has the sky around it for a baseline.
     is_wide = sums @ (design.max(1, initial=0) * BROAD < np.median(abs(noise.sampling.kms))) > 0
     glow = is_wide * (operator @ _glow(noise, weights)) if is_wide.any() else 0
-    variance = noise.variance_of_sum(taps, (0,)) + (operator @ doubtful) ** 2 + glow**2
+    doubt = np.hypot(operator @ doubtful, glow)
+    errors = np.sqrt(noise.variance_of_sum(taps, (0,)) + doubt**2)
     is_seen = sums @ (design @ (weights > 0)) > 0.5 * sums.sum(1)
-    return np.where(is_seen, sums @ parts, np.nan), np.where(is_seen, np.sqrt(variance), np.nan), parts
+    return Solved(np.where(is_seen, sums @ parts, np.nan), np.where(is_seen, errors, np.nan), doubt, parts)
 
 
 def _glow(noise: OpticalNoise, weights: np.ndarray) -> np.ndarray:
     """What a band of the sky may leave. Too wide to be taken out plane by plane, it is like a broad line."""
-    window = 2 * round(_CONTINUUM_KMS / 2 / np.median(abs(noise.sampling.kms))) + 1
+    window = 2 * round(HOSTS.continuum_kms / 2 / np.median(abs(noise.sampling.kms))) + 1
     strength = ndimage.percentile_filter(noise.strength, 25, window, mode="mirror").clip(0)
-    return np.sqrt(strength / (1 + strength) / np.where(weights > 0, weights, np.inf)) * _GLOW
+    return np.sqrt(strength / (1 + strength) / np.where(weights > 0, weights, np.inf)) * HOSTS.glow
 
 
 def _filtered(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.ndarray, np.ndarray]:
@@ -203,7 +214,7 @@ def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own:
     above, around = left.copy(), left
     above[valid] -= middle.take(sides, mode="clip").max(0)
     around[valid] -= middle
-    root = own.starlight * np.sqrt(weights / (1 + weights * (_MISFIT * own.lines) ** 2))
+    root = own.starlight * np.sqrt(weights / (1 + weights * (HOSTS.misfit * own.lines) ** 2))
     # The higher side lies above the mean, so the scatter is taken about the middle.
     heights = [
         _filtered(noise, above * root, fwhm)[0] / np.sqrt(_filtered(noise, around * root, fwhm)[1])

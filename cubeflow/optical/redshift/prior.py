@@ -10,7 +10,7 @@ import numpy as np
 from cubeflow.core.line_list import centroid_of, form_of
 from cubeflow.optical.redshift import ratios
 from cubeflow.optical.redshift.line_profiles import PLAIN, Form
-from cubeflow.optical.redshift.numbers import PRIORS
+from cubeflow.optical.redshift.tuning import PRIORS
 
 
 class ListedLine(NamedTuple):

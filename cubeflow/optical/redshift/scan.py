@@ -7,8 +7,8 @@ from scipy import fft
 
 from cubeflow.core.numerics.jit import jit
 from cubeflow.optical.redshift.templates import Family
+from cubeflow.optical.redshift.tuning import TEMPLATES
 
-_TIE = 0.3  # the scatter of the features' strength about that which the continuum implies
 _SWEEPS = 25
 _LANES = 64
 
@@ -59,7 +59,7 @@ def _solve(pairs: np.ndarray, sums: np.ndarray, tied: int) -> tuple[np.ndarray, 
     its error. For emission that width is the S/N that the strongest lines would have, so a weak line seldom
     explains a strong peak. The sum of the tied ones has a Gaussian prior, which counts as one more datum.
     """
-    count, shifts, prior = len(sums), pairs.shape[1], _TIE**-2
+    count, shifts, prior = len(sums), pairs.shape[1], TEMPLATES.tie**-2
     evidence, amplitudes = np.empty(shifts), np.empty((count, shifts))
     gram, wanted = np.ones((count, count, _LANES)), np.zeros((count, _LANES))
     steps = np.empty(_LANES)

@@ -17,6 +17,7 @@ from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.redshift import rest_spectra as rest
 from cubeflow.optical.redshift.blend import BROAD, NARROW
 from cubeflow.optical.redshift.prior import USUAL, Prior
+from cubeflow.optical.redshift.tuning import PRIORS
 
 SMOOTH_KMS = 9000  # σ; anything broader is left to dust, to the calibration and to the seeing
 # The prior probabilities. The rest is for a spectrum without features.
@@ -36,7 +37,6 @@ _GALAXIES = {
     ),
 }
 _UNKNOWN_NARROW, _UNKNOWN_BROAD = (100, 350, 850), (1800, 4000, 8000)  # FWHM
-_STAR_KMS = 200  # σ of the stars' velocities
 
 
 class Grid(NamedTuple):
@@ -203,7 +203,7 @@ def families(grid: Grid, prior: Prior) -> list[Family]:
     """Every hypothesis but that of a spectrum without features."""
 
     def stars(redshift: np.ndarray) -> np.ndarray:
-        density = np.exp(-0.5 * (C_KMS * redshift / _STAR_KMS) ** 2) + 1e-9
+        density = np.exp(-0.5 * (C_KMS * redshift / PRIORS.star_kms) ** 2) + 1e-9
         return _SHARES["star"] * density / density.sum() / grid.step
 
     def galaxies(redshift: np.ndarray) -> np.ndarray:
@@ -212,7 +212,7 @@ def families(grid: Grid, prior: Prior) -> list[Family]:
     def quasars(redshift: np.ndarray) -> np.ndarray:
         return _SHARES["quasar"] * _quasar_density(redshift)
 
-    speed = (3 * _STAR_KMS + grid.kms) / C_KMS
+    speed = (3 * PRIORS.star_kms + grid.kms) / C_KMS
     found = [_family(grid, "star", (-speed, speed), stars, partial(_stars, grid)), *_unknown(grid)]
     for ends in pairwise(_REDSHIFTS):
         middle = min(sum(ends) / 2, 6)
