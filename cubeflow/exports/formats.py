@@ -34,6 +34,7 @@ def export(
     frame: str | None = None,
     whole_band: bool = False,
     parts: Sequence[str] | None = None,
+    origin: Sequence[int] | None = None,
     cube: Any = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -52,6 +53,9 @@ def export(
         Data Challenge 2, at J2000, with 0 for what is unknown. "clean" is a FITS mask for deconvolution.
     parts : sequence of {"cubelets", "moments", "mask"}, optional
         What "sofia" writes beside the catalogue; by default all.
+    origin : (z, y, x), optional
+        The voxel of the whole cube from which the "sofia" catalogue counts pixels. By default it is the first
+        of the searched region, and so of the maps; (0, 0, 0) is as SoFiA's ``parameter.offset = true``.
     ids, marks, only_accepted, whole_band, cube, progress
         As for `write_products`.
     cosmology, frame
@@ -83,6 +87,8 @@ def export(
         raise CubeflowError("whole_band (--whole-band) applies only to the mpdaf format of an optical run")
     if parts is not None and "parts" not in exporter.options:
         raise CubeflowError("parts (--parts) applies only to the sofia format")
+    if origin is not None and exporter.name != "sofia":
+        raise CubeflowError("origin applies only to the sofia format")
     if result.domain not in exporter.domains:
         names = ", ".join(each.name for each in EXPORTERS if result.domain in each.domains)
         raise CubeflowError(
@@ -97,7 +103,7 @@ def export(
     name_flags((result := replace(result, catalog=result.catalog.copy(copy_data=False))).catalog)
     write = resolve_name(f"cubeflow.exports.{exporter.writer}")
     if exporter.needs_cube:
-        options = {"whole_band": whole_band or None, "parts": parts}
+        options = {"whole_band": whole_band or None, "parts": parts, "origin": origin}
         write = partial(write, overwrite=overwrite, **{k: v for k, v in options.items() if v is not None})
         with progress_bars(progress):
             return written(_write_by_cube(write, result, place, exporter))

@@ -13,6 +13,7 @@ import numpy as np
 
 from cubeflow import __version__
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.pixel_columns import shifted
 from cubeflow.core.sky_positions import column, need_columns
 from cubeflow.exports.sofia_catalog import (
     BOUNDS,
@@ -40,7 +41,11 @@ _PARTS = {
 
 
 def to_sofia(
-    result: Result, path: Location, overwrite: bool, parts: Collection[str] = tuple(_PARTS)
+    result: Result,
+    path: Location,
+    overwrite: bool,
+    parts: Collection[str] = tuple(_PARTS),
+    origin: Any = None,
 ) -> Location:
     """Write to the folder `path`, or beside it if it ends in _cat.xml. Gives the XML catalogue."""
     need_columns(result.catalog, ("id", "name", "flag", "n_voxels", *BOUNDS), "the sofia format")
@@ -73,6 +78,8 @@ def to_sofia(
             written = radio.map("sofia", writer.measure, turned, _MARGIN)
             writer.write_field(result, radio, scratch / base, [patch for patch, _ in written])
             catalog = sofia_catalog(result.catalog, radio.calibration, [row for _, row in written])
+        if origin is not None:
+            catalog = shifted(catalog, np.subtract(result.selection.start if result.selection else 0, origin))
         (scratch / f"{base}_cat.xml").write_bytes(sofia_votable(catalog))
         text = _text("Source catalogue", {c.name: (c.value, c.unit) for c in catalog.itercols()}, 18)
         (scratch / f"{base}_cat.txt").write_text(text, encoding="utf-8")
