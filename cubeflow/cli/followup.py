@@ -8,7 +8,7 @@ import click
 import cubeflow
 from cubeflow.cli.commands import find
 from cubeflow.cli.options import PLACE, WithSettings, given, overwrite_option
-from cubeflow.cli.show import show
+from cubeflow.cli.show import show, show_radio
 from cubeflow.optical.redshift.options import RedshiftOptions
 from cubeflow.radio.measure.options import BeamOptions
 from cubeflow.radio.options import NoiseOptions
@@ -88,7 +88,10 @@ def measure(cube: str, positions: str | None, output: str, **options: Any) -> No
         click.echo(f"{counts}: measure_catalog.ecsv, measure_lines.ecsv and measure_spectra.fits")
         click.echo(f"in {Location(output)}")
         return
-    show(result.catalog, _SHOWN)
+    if options["mask"] and options["line"]:
+        show_radio(result.catalog)
+    else:
+        show(result.catalog, _SHOWN)
     if result.mean is not None:
         click.echo(f"\nStacked, as in {Location(output) / 'measure.png'}")
         names = result.mean.colnames
