@@ -1,7 +1,10 @@
 """Do the whole job of a SoFiA-2 parameter file: the search, and SoFiA's own output files."""
 
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, Unpack
+
+import numpy as np
 
 from cubeflow.core.errors import OutputExistsError, SettingError
 from cubeflow.core.options import with_keywords
@@ -49,7 +52,7 @@ def find_like_sofia(
     if (file := Parameters.read(parameters)) is None:
         raise SettingError(f"{Location(parameters)} is not a parameter file of SoFiA-2")
     run, catalog = places_for(file, cube := cube_named(cube, parameters), output)
-    parts, overwrite = file.parts, overwrite or file.is_on("output.overwrite")
+    parts, origin, overwrite = file.parts, file.origin, overwrite or file.is_on("output.overwrite")
     if not overwrite and catalog.is_file():
         raise OutputExistsError(f"{catalog} already exists: give --overwrite to replace it")
     result = find(
@@ -62,7 +65,18 @@ def find_like_sofia(
         progress=progress,
         **options,
     )
-    export(result, catalog, format="sofia", parts=parts, overwrite=overwrite, progress=progress)
+    named = result.catalog.copy()
+    if prefix := file.values.get("parameter.prefix"):
+        named["name"] = np.array([f"{prefix} {name.partition(' ')[2]}" for name in named["name"]], str)
+    export(
+        replace(result, catalog=named),
+        catalog,
+        format="sofia",
+        parts=parts,
+        origin=origin,
+        overwrite=overwrite,
+        progress=progress,
+    )
     return result
 
 

@@ -24,6 +24,7 @@ from cubeflow.run.folder.landmarks import landmarks
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.job import Job
 from cubeflow.run.noise import checked_noise
+from cubeflow.run.region.selection import Selection
 from cubeflow.run.result import RESULTS, Result
 from cubeflow.run.settings import science
 from cubeflow.transforms.wavelets.undo import before_denoising
@@ -66,7 +67,7 @@ def search(
         except CubeflowError as error:
             raise error.of_input(job.source) from None
         if job.selection is not None:
-            result = replace(result, selection=job.selection, origin=Origin.of(whole))
+            result = replace(_within(result, job.selection), origin=Origin.of(whole))
         if readable is not cube:
             result = replace(result, cube=domain_named(job.geometry.domain).prepared(cube, job.part_settings))
         if (folder.identify(searched), folder.recorded_settings(settings)) != (before, recorded):
@@ -99,3 +100,10 @@ def _result(job: Job, cube: xr.DataArray, marks: Any) -> Result:
         if job.pieces is not None and found.get(name) is not None:
             found[name]["seen_in"] = job.pieces.seen_in(found[name])
     return RESULTS[finder.domain](cube=cube, noise=noise, **found).starting_at(job.start)
+
+
+def _within(result: Result, selection: Selection) -> Result:
+    """Without the rows in the sky that was searched around a small region."""
+    lines = result.absorption
+    result = replace(result, selection=selection, absorption=lines and lines[selection.holds(lines)])
+    return result.select(selection.holds(result.catalog))

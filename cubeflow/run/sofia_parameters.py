@@ -38,7 +38,7 @@ _TAKEN = {
         "output.writeCatASCII",
         "output.writeCatXML",
     ],
-    *["pipeline.threads", "pipeline.pedantic"],
+    *["pipeline.threads", "parameter.offset", "parameter.prefix", "pipeline.pedantic"],
 }
 # Later releases add names, so any in these sections is taken for tuning.
 _TUNING = (
@@ -127,9 +127,16 @@ class Parameters:
             is_off = "false" in (self.values[name].lower(), self.values.get(f"{section}.enable", "").lower())
             if name not in _TAKEN and not is_off:
                 unused.setdefault(section, []).append(key)
-        if unused:
-            listed = "; ".join(f"{section}: {', '.join(names)}" for section, names in unused.items())
-            log.info("%s: cubeflow tunes itself to the cube, and does not use these: %s", self.file, listed)
+        outputs = unused.pop("output", [])
+        tuning = "; ".join(f"{section}: {', '.join(names)}" for section, names in unused.items())
+        notes = {
+            "outputs that cubeflow does not give": ", ".join(outputs),
+            "tuning that cubeflow does not need": tuning,
+        }
+        if outputs or tuning:
+            log.info(
+                "%s: %s", self.file, ". ".join(f"{what}: {names}" for what, names in notes.items() if names)
+            )
         return settings
 
     def _files(self) -> dict[str, Any]:
@@ -164,6 +171,13 @@ class Parameters:
                 f"{self._numbers('flag.radius', 1)[0, 0] if 'flag.radius' in self.values else 5}pix"
             )
         return {name: value for name, value in areas.items() if value}
+
+    @property
+    def origin(self) -> list[int]:
+        """The (z, y, x) from which SoFiA's catalogue would count pixels."""
+        if self.is_on("parameter.offset") or "input.region" not in self.values:
+            return [0, 0, 0]
+        return list(self._numbers("input.region", 6)[0, 4::-2])
 
     @property
     def parts(self) -> list[str]:

@@ -25,6 +25,13 @@ def ones():
     return cube.copy(data=np.ones(SHAPE, "float32"))
 
 
+@pytest.fixture(autouse=True)
+def exact(request, monkeypatch):
+    """These cubes are so small that a region would be widened to the whole of one."""
+    if "widened" not in request.node.name:
+        monkeypatch.setattr("cubeflow.run.region.selection.LEAST_BEAMS", 0)
+
+
 def seen(cube, **options):
     """Whether a search would see each voxel of the whole cube."""
     settings = read_settings(options)
@@ -40,6 +47,7 @@ def seen(cube, **options):
         "x=5..20,y=3..9,z=10..19",
         " X = 5:20 ; y=9~3  channel=10.. ",
         "5, 20, 3, 9, 10, 99",
+        "x=5-20,y=3-9,z=10-19",
         [5, 20, 3, 9, 10, 19],
         {"x": (5, 20), "y": "3 to 9", "z": slice(10, None)},
     ],
@@ -110,6 +118,9 @@ def test_regions_and_lists_on_the_sky(ones, tmp_path):
     (tmp_path / "a.csv").write_text(
         f"name;RA;Dec;radius;z\nA;{centre.ra.deg};{centre.dec.deg};13;0.3\n".replace(".", ",")
     )
+    for sep in (" ", ":"):
+        (tmp_path / "typed.txt").write_text(centre.to_string("hmsdms", sep=sep, precision=2))
+        assert (seen(ones, flag=tmp_path / "typed.txt", flag_radius=13) == ~inside).all()
     (tmp_path / "pixels.txt").write_text("# y x\n20 12\n")
     assert (seen(ones, flag=tmp_path / "pixels.txt", flag_radius=13) == ~inside).all()
     assert (seen(ones, flag=region) == ~inside).all()
@@ -147,6 +158,7 @@ def test_circles_hold_the_pixels_within_their_radii(listed):
         ({"region": "z=0.01..0.02"}, "z counts channels"),
         ({"region": "colour=1..2"}, "colour is not one of"),
         ({"flag": "z=1..2,z=5..6"}, "repeat --flag"),
+        ({"flag": "z=0.."}, "leaves nothing to search"),
         ({"flag": "absent.reg"}, "neither a file nor ranges"),
         ({"flag": "bad.reg"}, "not a DS9 region file"),
         ({"flag": Table({"x": [1], "y": [1]}), "flag_radius": "3kg"}, "an angle or pixels"),
@@ -188,3 +200,10 @@ def test_a_region_of_an_opened_cube_reopens(saved_run, tmp_path):  # noqa: F811
     cube = cubeflow.open_cube(saved_run / "cube.fits")
     search(cube, tmp_path, region={"z": (20, 80)}, continuum=False, weights=None)
     assert cubeflow.open_run(tmp_path).cube.z.values[[0, -1]].tolist() == [20, 80]
+
+
+def test_a_small_region_is_widened_and_lists_only_its_own_sources(saved_run, tmp_path):  # noqa: F811
+    circle = regions.CirclePixelRegion(regions.PixCoord(66, 40), 4)
+    search(saved_run / "cube.fits", tmp_path, region=circle, continuum=False)
+    (row,), whole = cubeflow.open_run(tmp_path).catalog, cubeflow.open_run(saved_run / "run").catalog[1]
+    assert (row["x"], row["flux"], row["flag"]) == pytest.approx((whole["x"], whole["flux"], whole["flag"]))

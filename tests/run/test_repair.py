@@ -16,7 +16,9 @@ PAIR = [DISC | {"x": 30, "z": 45, "flux": 3000, "pa": 20}, DISC | {"x": 40, "z":
 def blend():
     """Two discs as one row, in a region that does not begin at the cube's corner."""
     cube, _ = cubeflow.simulate_cube((104, 60, 72), PAIR, seed=3)
-    result = search(cube.compute(), None, deblend=False, continuum=False, region="x=6..,y=4..,z=2..")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cubeflow.run.region.selection.LEAST_BEAMS", 0)
+        result = search(cube.compute(), None, deblend=False, continuum=False, region="x=6..,y=4..,z=2..")
     assert len(result.catalog) == 1
     return result
 
@@ -47,7 +49,7 @@ def test_a_split_recovers_each_galaxy_and_a_join_undoes_it(blend):
     assert two.catalog["group"].tolist() == [1, 1] and (two.catalog["flag"] & cubeflow.Flag.BLENDED).all()
     assert ((two.mask > 0) == (blend.mask > 0)).all()
     (one,), (before,) = cubeflow.join_sources(two, [2, 1]).catalog, blend.catalog
-    for name in ("id", "x", "y", "z", "flux", "flux_err", "w20", "n_voxels", "flag", "group"):
+    for name in ("id", "x", "y", "z", "flux", "flux_err", "w20", "n_voxels", "flag", "group", "reliability"):
         assert one[name] == pytest.approx(before[name], rel=1e-5), name
 
 

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 import pytest
+from astropy.table import Table
 
 import cubeflow
 from cubeflow.run.settings import changed, read_settings
@@ -68,7 +69,7 @@ def test_the_file_alone_runs_a_search_and_writes_sofias_outputs(saved_run, cli, 
     cubeflow.write_fits(cube.copy(data=np.full(cube.shape, 0.5)), "gain.fits")
     cubeflow.write_fits(cube.copy(data=np.full(cube.shape, 3.0)), "noise.fits")
     (tmp_path / "a.par").write_text(
-        f"input.data = {saved_run}/cube.fits\ninput.region = 0, 49, 0, 63, 0, 99\ninput.gain = gain.fits\n"
+        f"input.data = {saved_run}/cube.fits\ninput.region = 4, 49, 2, 63, 7, 99\ninput.gain = gain.fits\n"
         "input.noise = noise.fits\noutput.directory = out\noutput.filename = field\noutput.writeMask = true\n"
     )
     command = "find --config a.par --no-networks --no-continuum --min-reliability 0.95"
@@ -81,3 +82,12 @@ def test_the_file_alone_runs_a_search_and_writes_sofias_outputs(saved_run, cli, 
     written = {path.name for path in (tmp_path / "out").glob("field_*.*")}
     assert {"field_cat.xml", "field_cat.txt", "field_mask.fits"} <= written
     assert "already exists" in cli(command)[2]
+    centre = np.array([row[axis] for axis in "xyz"])
+    (theirs,) = Table.read("out/field_cat.xml")
+    assert [theirs[axis] for axis in "xyz"] == pytest.approx(centre - [4, 2, 7], abs=0.3)
+    with (tmp_path / "a.par").open("a") as file:
+        file.write("parameter.offset = true\nparameter.prefix = WALLABY\noutput.overwrite = true\n")
+    assert cli(command)[0] == 0
+    (theirs,) = Table.read("out/field_cat.xml")
+    assert [theirs[axis] for axis in "xyz"] == pytest.approx(centre, abs=0.3)
+    assert theirs["name"] == row["name"].replace("CF", "WALLABY")

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from cubeflow.core.boxes import Box
+from cubeflow.core.pixel_columns import shifted
 from cubeflow.io.storage.location import Location
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder import ledger
@@ -47,6 +48,8 @@ def search_seams(runs: Mapping[str, Result], place: Location | None, progress: b
         if seam.junction is not None:
             run.catalog["seen_in"] = np.full(len(crosses), " ".join([seam.base, *seam.others]))
             crosses |= (run.catalog["z_min"] < seam.junction) & (seam.junction < run.catalog["z_max"])
+        if (selection := runs[seam.base].selection) is not None:
+            crosses &= selection.holds(shifted(run.catalog, np.add(selection.start, seam.box.start)))
         found[name] = light(run.select(crosses))
 
     for window in survey.between_windows():

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -88,8 +87,8 @@ class Survey:
         grid = self.geometries[base]
         if not near or (beside := self._seam(base, source.grow((_BESIDE,) * 3), near)) is None:
             return None
-        own = self.cubes[base].data[beside.box.clip(Box.whole(grid.shape)).slices]
-        if _voxels(beside.cube.data) <= _voxels(own):
+        own = _voxels(self.cubes[base], beside.box.clip(Box.whole(grid.shape)))
+        if _voxels(beside.cube, Box.whole(beside.cube.shape)) <= own:
             return None
         beam = 4 if grid.beam_covariance is None else FWHM * np.sqrt(grid.beam_covariance.max())
         box = source.grow(np.maximum(source.shape, [_CHANNELS, _BEAMS * beam, _BEAMS * beam]).tolist())
@@ -127,6 +126,6 @@ def _pixel_arcsec(geometry: Geometry) -> float:
     return float(np.linalg.norm(geometry.arcsec_per_pixel, 2))  # type: ignore[arg-type]
 
 
-def _voxels(data: Any) -> int:
-    """That are not blank."""
-    return int((abs(data) > 0).sum())
+def _voxels(cube: xr.DataArray, box: Box) -> int:
+    """In a box, that are not blank."""
+    return int(Voxels.of(cube.data).map("edge", lambda read, part, _: (abs(read(part)) > 0).sum(), [box])[0])

@@ -90,7 +90,8 @@ def search_several(
 
 def _with_pieces_joined(jobs: dict[str, Job], output: PathLike | None) -> dict[str, Job]:
     jobs = dict(jobs)
-    for pieces in find_pieces({name: job.selected(job.cube) for name, job in jobs.items()}):
+    exact = {n: job for n, job in jobs.items() if job.selection is None or job.selection.wanted is None}
+    for pieces in find_pieces({name: job.selected(job.cube) for name, job in exact.items()}):
         own = [jobs.pop(name) for name in pieces.cubes]
         first, *others = pieces.cubes
         name = f"{first}+{others[0] if len(others) == 1 else len(others)}"

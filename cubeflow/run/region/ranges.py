@@ -96,6 +96,10 @@ def _named_ends(value: Any) -> dict[str, Ends]:
             raise CubeflowError(f"{key} is not one of x, y, z, {', '.join(_SKY + _SPECTRAL)}")
         if name in named:
             raise CubeflowError(f"{name} has two ranges, and takes one: repeat --flag for each")
+        if name in ("x", "y", "z") and isinstance(
+            ends, str
+        ):  # pixels are not negative, so a hyphen parts two
+            ends = re.sub(r"^(\s*\d+)\s*-\s*(?=\d)", r"\1..", ends)
         named[str(name)] = _ends(ends)
     return named
 

@@ -26,7 +26,8 @@ from cubeflow.run.region.region_files import area_of_regions, regions_in
 from cubeflow.transforms.given_masks import read_masks
 
 _BEAMS = 2  # the default radius, in FWHM, which holds a point source that is 10⁴ times the noise
-_BARE_POSITION = re.compile(r"([-+]?\d+\.?\d*)[\s,;]+([-+]?\d+\.?\d*)[\s,;]*(#.*)?")
+_ANGLE = r"[-+]?\d+(?:[ :hd]\d\d?[ :m]\d\d?)?\.?\d*s?"  # in degrees, or sexagesimal
+_BARE_POSITION = re.compile(rf"({_ANGLE})[\s,;]+({_ANGLE})[\s,;]*(#.*)?")
 log = logging.getLogger("cubeflow")
 
 
@@ -55,12 +56,12 @@ def area_of_shapes(source: Any, cube: Any, radius: Any) -> np.ndarray:
 
 
 def _bare_positions(lines: list[str], geometry: Geometry) -> Table | None:
-    """Two columns with no heading, as in SoFiA's flag.catalog, are degrees in the cube's frame."""
+    """Two columns with no heading, as in SoFiA's flag.catalog, are angles in the cube's frame."""
     remarks = [re.findall(r"\w+", line) for line in lines if line.startswith("#")]
     rows = [_BARE_POSITION.fullmatch(line) for line in lines if line.strip(",;")[:1] not in "#"]
     if not rows or not all(rows) or any(len(words) == 2 and all(map(known_as, words)) for words in remarks):
         return None
-    places = [(float(row[1]), float(row[2])) for row in rows if row]
+    places = [(row[1], row[2]) for row in rows if row]
     return Table(rows=places, names=sky_names(geometry), meta={"sky_frame": geometry.sky_frame})
 
 
@@ -102,14 +103,24 @@ def _of_list(table: Table, geometry: Geometry, radius: Any) -> np.ndarray:
     return circles(np.asarray(located["x"]), np.asarray(located["y"]), radii, geometry.shape)
 
 
+def beam_pixels(geometry: Geometry) -> float:
+    """The FWHM of the beam, or of the seeing at the start of the band; NaN if the header has neither."""
+    if geometry.seeing is not None:
+        return float(geometry.seeing.fwhm(geometry.wavelength(0)) / _pixel_arcsec(geometry))
+    return (
+        np.nan if geometry.beams is None else float(np.median(geometry.beams[:, 0]) / _pixel_arcsec(geometry))
+    )
+
+
+def _pixel_arcsec(geometry: Geometry) -> float:
+    return np.nan if (matrix := geometry.arcsec_per_pixel) is None else np.sqrt(abs(np.linalg.det(matrix)))
+
+
 def _radius_pixels(radius: Any, geometry: Geometry) -> float:
     """NaN if it cannot be known."""
-    matrix = geometry.arcsec_per_pixel
-    pixel = np.nan if matrix is None else np.sqrt(abs(np.linalg.det(matrix)))
-    if radius is None and geometry.seeing is not None:
-        return float(_BEAMS * geometry.seeing.fwhm(geometry.wavelength(0)) / pixel)
     if radius is None:
-        return np.nan if geometry.beams is None else float(_BEAMS * np.median(geometry.beams[:, 0]) / pixel)
+        return _BEAMS * beam_pixels(geometry)
+    pixel = _pixel_arcsec(geometry)
     try:
         is_pixels = u.Quantity(radius).unit == u.pix
         pixels = u.Quantity(radius, u.pix).value if is_pixels else u.Quantity(radius, u.arcsec).value / pixel

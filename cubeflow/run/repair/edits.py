@@ -105,7 +105,9 @@ def _split(source: int | str, positions: Any, start: tuple[int, ...], result: Re
         raise CubeflowError(f"position {empty[0] + 1} gets none of the emission: is there a galaxy there?")
     ids = np.r_[number, len(masks) + np.arange(1, len(places))]
     new = masks_from(runs, ids[label], masks.margin[own][origin])
-    return with_masks(result, [number], new, f"split from {number}"), f"split {number} into {_listed(ids)}"
+    reliability = column(result.catalog, "reliability")[result.row_of(source)]
+    edited = with_masks(result, [number], new, f"split from {number}", reliability)
+    return edited, f"split {number} into {_listed(ids)}"
 
 
 def _join(sources: Sequence[int | str], start: tuple[int, ...], result: Result) -> tuple[Result, str]:

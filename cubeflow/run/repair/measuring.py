@@ -14,7 +14,7 @@ from cubeflow.core.mask_runs import bounds
 from cubeflow.core.masks import Masks
 from cubeflow.core.sky_positions import column
 from cubeflow.radio.absorption.galaxies import link_to_galaxies
-from cubeflow.radio.lines.identify import identify_lines
+from cubeflow.radio.lines.identify import identify_lines, inherit_line
 from cubeflow.radio.measure.flag_names import name_flags
 from cubeflow.radio.measure.sidelobes import beam_responses
 from cubeflow.radio.measure.sources import measure_sources
@@ -70,6 +70,7 @@ def with_masks(result: Result, old: Sequence[int], new: Masks, how: str, reliabi
     psf = result.record.get("settings", {}).get("psf")
     psf = psf.get("path") if isinstance(psf, dict) else psf
     rows = measure_masks(result.need_cube(), new, result.noise, psf, "uncleaned" in catalog.meta)
+    rows = inherit_line(rows, catalog[np.isin(catalog["id"], old)])
     rows["reliability"][:] = np.ma.masked_invalid(np.broadcast_to(reliability, len(rows)))
     rows["repair"] = Column(np.full(len(rows), how), description="How the mask was changed by hand")
     is_kept = ~np.isin(catalog["id"], old)
