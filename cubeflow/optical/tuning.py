@@ -60,6 +60,7 @@ class ResolvedTuning:
     least_snr: float = 8
     sky_line: float = 0.15
     fewest_lines: int = 3
+    nucleus_kms: float = 1800
     saddle: float = 0.8
     margin: float = 4
     around_point: float = 8

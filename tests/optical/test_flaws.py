@@ -144,3 +144,36 @@ def test_a_radio_option_is_refused_before_anything_is_written(field, tmp_path, o
 def test_an_optical_stage_refuses_a_radio_cube(stage):
     with pytest.raises(cubeflow.CubeflowError, match="needs an optical cube"):
         stage(cubeflow.simulate_cube((32, 32, 32), 0)[0], None)
+
+
+@pytest.mark.parametrize("method", ["matched", "selfi"])
+def test_what_is_sharper_than_the_instrument_is_no_line(field, plain, method):
+    cube, sigma = field.copy(), float(field[100].std())
+    cube[30, 6:10, 6:10] += 8 * sigma  # as wide as the seeing, but in one plane
+    cube[100:104, 24, 4:30] += 5 * sigma  # as deep as a line, but in one row
+    lines = cubeflow.find(cube, method=method).lines
+    assert list(lines["z"][lines["reliability"] > 0.9]) == pytest.approx([plain["z"]], abs=0.5)
+
+
+def test_a_ragged_edge_and_a_fading_band_make_no_line(field, plain):
+    """A variance from two exposures may be near zero, and so is that of resampled padding."""
+    fade = np.clip(10.0 ** (np.arange(160) - 6), 0, 1)[:, None, None]
+    variance = field.variance.values * fade**2
+    variance[:, 2:4] *= np.random.default_rng(0).chisquare(1, variance[:, 2:4].shape)
+    cube = with_variance(field * fade, variance)
+    (line,) = cubeflow.find(cube).lines
+    assert (line["z"], line["flux"]) == pytest.approx((plain["z"], plain["flux"]), rel=0.1)
+
+
+@pytest.mark.parametrize("planes", [-3, 2])
+def test_a_variance_out_of_step_with_the_sky_lines_makes_no_line(field, plain, planes):
+    lines = cubeflow.find(with_variance(field, np.roll(field.variance.values, planes, 0))).lines
+    assert list(lines["z"]) == pytest.approx([plain["z"]], abs=0.5)
+
+
+def test_fringes_on_a_bright_source_are_no_lines():
+    star = {"kind": "star", "x": 12, "y": 12, "magnitude": 19}
+    cube = cubeflow.simulate_field((400, 24, 24), [star], edge=0, sky_lines=0, blanks=False)[0].compute()
+    z, _, x = np.ogrid[:400, :24, :24]
+    cube *= 1 + 0.08 * np.sin(z / 1.5 + x / 3) * np.exp(-(((z - 300) / 40) ** 2))
+    assert not (cubeflow.find(cube).lines["reliability"] > 0.9).any()

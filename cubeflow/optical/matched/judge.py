@@ -137,8 +137,10 @@ def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: Optical
     # Where the noise is higher, the same S/N takes more flux, which fewer lines have.
     sigma = bank.scatter.level[z] * np.nan_to_num(noise.field[y, x], nan=1)
     sigma = sigma * bank.scatter.local(z, y, x, size=size)
-    typical = np.median(bank.scatter.level) * np.median(noise.field[valid])
+    typical = 1 / np.mean(1 / bank.scatter.level[noise.filled > 0]) / np.mean(1 / noise.field[valid])
     odds = special.logit(real) - COUNT_SLOPE * np.log(sigma / typical)[snr > 0]
+    # Noise lifts more faint lines to a given S/N than it lowers bright ones: Eddington's bias.
+    odds += np.log1p((COUNT_SLOPE + 1) * (COUNT_SLOPE + 2) / 2 / snr[snr > 0] ** 2)
     columns = [each[snr > 0] for each in (*peaks.place.T[::-1], snr, sizes)]
     faint = real[((snr > 5) & (snr < 5 * np.e))[snr > 0]].sum()
     meta = {

@@ -40,7 +40,9 @@ def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
     if variance and not planes.is_informative:
         variance, planes = [], plane_noise(data)
     _check(planes)
-    if (dead := fading_planes(planes.along_rows * planes.stated)) is not None:
+    if (
+        dead := fading_planes(planes.stated * (planes.along_rows > 0 if variance else planes.along_rows))
+    ) is not None:
         data = without_flaws(data, None, dead=dead)
         planes = plane_noise(data, *variance)
     if (lost := 1 - planes.valid.sum() / planes.given.sum()) > _MOST_LOST:

@@ -16,7 +16,7 @@ from cubeflow.core.mask_runs import bounds, paint, to_runs
 from cubeflow.core.masks import Masks
 from cubeflow.core.sky_positions import column
 from cubeflow.engine.graph import ReadBox
-from cubeflow.optical.cleaning.clean import cleaned, lazy_product
+from cubeflow.optical.cleaning.clean import lazy_product
 from cubeflow.optical.cleaning.star_subtraction import without_point_sources, without_stars
 from cubeflow.optical.cleaning.starless import stars_in
 from cubeflow.optical.measure.tables import flux_scales
@@ -24,6 +24,7 @@ from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.products.line_maps import MappedLine, line_maps
 from cubeflow.optical.products.writer import LineMaps, OpticalProducts
 from cubeflow.optical.redshift.line_profiles import PLAIN
+from cubeflow.optical.resolved.cutout import cutout_voxels
 from cubeflow.optical.resolved.masks import LineMasks
 from cubeflow.transforms.labels import label_cube
 
@@ -70,7 +71,9 @@ class MaskedCube:
         """The (flux or error, z) within the outlines of resolved sources, with their continuum."""
         boxes = [self.bounds(source).planes(0, self.noise.shape[0]) for source in ids]
         add = partial(_outline_spectrum, self.starless)
-        return cleaned(self.cube, self.noise, "sky pair").map("spectra", add, boxes, [*map(self.runs, ids)])
+        return cutout_voxels(self.cube, self.noise, "sky pair").map(
+            "spectra", add, boxes, [*map(self.runs, ids)]
+        )
 
     def maps(self, row: Table, products: OpticalProducts, which: list[int]) -> list[LineMaps]:
         """Of some of `products.lines`, for a catalogue's one row."""

@@ -13,18 +13,18 @@ from cubeflow.core.mask_runs import paint
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.clean import Product, cleaned
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.tuning import RESOLVED
 
 _FEWEST_PLANES = 4  # of a baseline
 
 
-def cutout_voxels(cube: xr.DataArray, noise: OpticalNoise) -> Voxels:
+def cutout_voxels(cube: xr.DataArray, noise: OpticalNoise, product: Product = "pair") -> Voxels:
     """What a `Cutout` reads. Between the sky lines, a plane's offset stays: it may be the source's."""
     assert noise.sky is not None
     offsets = noise.sky.offsets * (noise.strength > RESOLVED.sky_line)[:, None, None]
-    return cleaned(cube, replace(noise, sky=replace(noise.sky, offsets=offsets)), "pair")
+    return cleaned(cube, replace(noise, sky=replace(noise.sky, offsets=offsets)), product)
 
 
 @dataclass(frozen=True)

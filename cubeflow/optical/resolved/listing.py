@@ -32,9 +32,10 @@ class Listing:
         )
         order = np.argsort(catalog["id"])
         owners = order[np.searchsorted(catalog["id"], lines["source"], sorter=order)]
-        is_point = (
-            np.isin(catalog["kind"], ("quasar", "star")) & (catalog["n_lines"] > 0) & catalog["continuum"]
-        )
+        is_broad = C_KMS * column(lines, "fwhm") > RESOLVED.nucleus_kms * column(lines, "wavelength")
+        is_broad = (np.bincount(owners, is_broad, len(catalog)) > 0) & (catalog["kind"] == "")
+        is_point = np.isin(catalog["kind"], ("quasar", "star")) & (catalog["n_lines"] > 0)
+        is_point = (is_point | is_broad) & catalog["continuum"]
         return cls(catalog, lines, places, line_places, owners, np.asarray(is_point))
 
     def lines_in(self, box: Box, absorbed: np.ndarray) -> np.ndarray:
