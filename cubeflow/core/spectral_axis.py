@@ -1,6 +1,6 @@
 """The spectral axis of moments, spectra and plots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
@@ -12,6 +12,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.quantities import C_KMS
 
+MILLIMETRE_HZ = 1e10  # above this, frequencies are shown in GHz
 _LABELS = {"Jy Hz": "Jy Hz", "Jy km/s": "Jy km/s", "K km/s": "K km/s", "M☉": "solMass"}
 _LABELS |= {"Jy/beam Hz": "Jy Hz / beam", "Jy/beam km/s": "Jy km / (beam s)"}
 
@@ -42,10 +43,20 @@ class SpectralAxis:
 
     @classmethod
     def for_plots(cls, geometry: Geometry, own: bool = False) -> Self:
-        """Velocities if they are known, and otherwise or with `own` the cube's axis, frequencies in MHz."""
+        """Velocities if they are known, and otherwise or with `own` the cube's axis, in MHz or GHz."""
         known = not own and not geometry.is_optical and bool(np.isfinite(geometry.frequency_ratio(0)))
         axis = cls.of(geometry, known and geometry.spectral_type not in ("VRAD", "VELO"))
-        return cls(axis.values / 1e6, axis.widths / 1e6, u.MHz, axis.kind) if axis.unit == u.Hz else axis
+        if axis.unit != u.Hz:
+            return axis
+        unit = u.GHz if axis.values.max() > MILLIMETRE_HZ else u.MHz
+        return cls(axis.values * u.Hz.to(unit), axis.widths * u.Hz.to(unit), unit, axis.kind)
+
+    def counted_from(self, channel: float) -> Self:
+        """Velocities relative to that of a line's centre. Any other axis stays as it is."""
+        if not self.unit.is_equivalent(u.km / u.s):
+            return self
+        centre = np.interp(channel, np.arange(len(self.values)), self.values)
+        return replace(self, values=self.values - centre, kind="velocity from the line")
 
     @property
     def name(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cubeflow.core.catalog import Flag
 from cubeflow.core.sky_positions import column, sky_names
-from cubeflow.core.spectral_axis import unit_label
+from cubeflow.core.spectral_axis import MILLIMETRE_HZ, unit_label
 from cubeflow.io.describe import describe
 from cubeflow.run.result import Result
 
@@ -18,6 +18,7 @@ _SHOWN: dict[str, tuple[str, Any, str]] = {
     "snr": ("S/N", None, ".1f"),
     "reliability": ("reliability", None, ".2f"),
     "flux": ("flux", None, ".3g"),
+    "flux_kms": ("flux", None, ".3g"),
     "freq": ("frequency", u.MHz, ".3f"),
     "velocity": ("cz", None, ".0f"),
     "redshift": ("redshift", None, ".4f"),
@@ -49,16 +50,25 @@ class Shown(NamedTuple):
         return f"{float(text):g}" if "g" in self.format else text  # 1230, and not 1.23e+03
 
 
+def is_blind(catalog: Any) -> bool:
+    """Whether its lines are not the header's, so that its velocities count from an arbitrary frequency."""
+    return "line_candidates" in catalog.colnames
+
+
 def shown_columns(catalog: Any) -> list[Shown]:
     """Those that any source has."""
     frame = frame_name(catalog)
     wanted = _SHOWN | {
         name: (f"{name} ({frame})" if frame else name, None, ".5f") for name in sky_names(catalog)
     }
-    if np.isfinite(column(catalog, "velocity")).any():
+    if is_blind(catalog):
+        del wanted["velocity"]
+    elif np.isfinite(column(catalog, "velocity")).any():
         del wanted["redshift"]
-    if "line_candidates" in catalog.colnames and np.isnan(column(catalog, "redshift")).all():
-        wanted["velocity"] = ("velocity offset", None, ".0f")  # the line is not known, so this is no cz
+    is_millimetre = (column(catalog, "freq", u.Hz) > MILLIMETRE_HZ).any()
+    if is_millimetre:
+        wanted["freq"] = ("frequency", u.GHz, ".4f")
+    del wanted["flux" if is_millimetre and np.isfinite(column(catalog, "flux_kms")).any() else "flux_kms"]
     return [
         Shown(name, label, unit_label(unit or catalog[name].unit), values, spec)
         for name, (label, unit, spec) in wanted.items()

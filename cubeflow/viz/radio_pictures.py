@@ -70,6 +70,8 @@ def draw_source(figure: Figure, source: Detection) -> None:
     grid, products, calibration = figure.add_gridspec(2, 2), source.products, source.radio.calibration
     geometry, place = calibration.headers.geometry, products.place
     axis, own = SpectralAxis.for_plots(geometry), calibration.axis
+    if overview.is_blind(source.row.table):
+        axis = axis.counted_from(source.row["z"])
     x, band = axis.values[place.box.slices[0]], axis.span(place.core.slices[0])
 
     panel = sky_panel(figure, grid[0, 0], source.wcs, "Moment 0, in the mask's channels")

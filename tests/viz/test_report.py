@@ -178,6 +178,18 @@ def test_a_cube_without_a_header_has_products_in_pixels(saved_run, tmp_path):
         result.source(1, velocity=True)
 
 
+def test_a_blind_search_shows_no_cz(run):
+    result = cubeflow.open_run(run)
+    result.catalog["line_candidates"], result.catalog["freq"][:] = "CO(3-2) 60%", 1e11
+    page = read(cubeflow.write_report(result))
+    shown = {each["name"]: each.get("unit") for each in page.data["columns"] if "format" in each}
+    assert {"redshift", "line_candidates"} <= set(shown) and not {"velocity", "flux"} & set(shown)
+    assert (shown["freq"], shown["flux_kms"]) == ("GHz", "Jy km/s")
+    spectrum = page.views[0]["spectrum"]
+    assert spectrum["label"] == "velocity from the line (km/s)"
+    assert np.interp(spectrum["centre"], np.arange(160), spectrum["x"]) == pytest.approx(0, abs=0.2)
+
+
 def test_only_our_own_page_is_replaced_unasked(run):
     page = cubeflow.write_report(run)
     assert cubeflow.write_report(run) == page

@@ -20,6 +20,7 @@ from cubeflow.viz.report.packing import Rounded, axis_of, pack
 from cubeflow.viz.report.sky import edge_ticks
 from cubeflow.viz.report.views import Views, tables_of
 
+_IDENTIFYING = ("line", "partner", "line_candidates")
 _SAID_ELSEWHERE = {"id", "name", "flag", "flags", "mark"}
 
 
@@ -56,11 +57,15 @@ def _columns(tables: list[Table]) -> list[dict[str, Any]]:
     """Those that stand on a card come first, with their `format`. Numbers are bytes, in base 64."""
     shown = {each.name: each for table in tables for each in overview.shown_columns(table)}
     found = {name: table[name] for table in reversed(tables) for name in table.colnames}
+    hertz = u.Unit(shown["freq"].unit) if "freq" in shown else u.MHz
+    on_cards = {"cube", *(_IDENTIFYING if overview.is_blind(tables[0]) else ())}
     columns = []
     for name in dict.fromkeys([*shown, *(name for table in tables for name in table.colnames)]):
         if name in _SAID_ELSEWHERE or found[name].ndim > 1:
             continue
         entry = {"name": name, "label": name, "description": found[name].info.description or ""}
+        if name in on_cards:
+            entry["format"] = ".0f" if found[name].dtype.kind in "iu" else "s"
         if found[name].dtype.kind not in "iuf":
             texts = [
                 table[name].tolist() if name in table.colnames else [None] * len(table) for table in tables
@@ -69,7 +74,7 @@ def _columns(tables: list[Table]) -> list[dict[str, Any]]:
                 entry | {"texts": ["" if text is None else str(text) for part in texts for text in part]}
             )
             continue
-        unit = u.MHz if found[name].unit == u.Hz else found[name].unit
+        unit = hertz if found[name].unit == u.Hz else found[name].unit
         if np.isnan(values := _joined(tables, name, unit)).all():
             continue
         with np.errstate(over="ignore"):

@@ -29,7 +29,7 @@ class Detail(NamedTuple):
 
 FULL = Detail(1024, 256, 512, 256, 2**15, 3, 32, 512)
 CARD = Detail(64, 0, 0, 24, 2000, 0, 6, 0)
-# A page holds the views of all its sources. By the most sources that each is for, these keep it to tens of MB.
+# A page holds the views of all its sources. By the most sources for each, these keep it to tens of MB.
 _OFFLINE = {
     40: Detail(192, 96, 160, 200, 8000, 3, 8, 400),
     200: Detail(128, 64, 48, 128, 8000, 3, 8, 200),

@@ -11,8 +11,6 @@ const MAIN_COLUMNS = [
   "column_density",
   "kind",
   "magnitude",
-  "line_candidates",
-  "cube",
 ];
 let showsAllColumns = false;
 

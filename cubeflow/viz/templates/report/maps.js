@@ -38,7 +38,10 @@ const angleUnit = (frame) =>
 
 function rangeOf({ kind, image }, view) {
   if (kind === "sum") return noisyRange(image, view.outline, view.sign);
-  return kind === "optical" ? [0, 1] : quantiles(image, 0.02, 0.98);
+  if (kind === "optical") return [0, 1];
+  const [low, middle, high] = quantiles(image, 0.02, 0.5, 0.98);
+  // Red recedes and blue approaches, so the middle colour is the typical velocity.
+  return kind === "velocity" ? [middle - (high - low) / 2, middle + (high - low) / 2] : [low, high];
 }
 
 // A `map` has a kind and an image; and perhaps its own scale, outline and range. A thumbnail has no

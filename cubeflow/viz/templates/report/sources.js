@@ -22,7 +22,8 @@ const flagsOf = (row) => data.flags.filter(({ bit }) => data.flag[row] & bit);
 const withUnit = (text, unit) => (text && unit ? `${text} ${/^\d/.test(unit) ? "× " : ""}${unit}` : text);
 
 // As on a card. `format` is Python's, such as .2f or .3g.
-function briefText({ name, unit, format }, row) {
+function briefText({ name, unit, format, texts }, row) {
+  if (texts) return texts[row];
   const value = numberOf(name, row);
   const digits = parseInt(format.slice(1));
   return Number.isNaN(value)
