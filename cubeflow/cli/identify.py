@@ -6,7 +6,7 @@ import click
 
 import cubeflow
 from cubeflow.cli.options import PLACE, given, overwrite_option
-from cubeflow.cli.outputs import choosing, chosen
+from cubeflow.cli.outputs import choosing, chosen, listed
 from cubeflow.cli.show import show
 
 _catalog = click.argument("run", metavar="RUN_OR_CATALOGUE", type=PLACE)
@@ -22,6 +22,9 @@ _update = click.option(
 @click.option("-o", "--output", type=PLACE, help="The catalogue to write.  [default: RUN/identified.ecsv]")
 @click.option("--line", metavar="NAME|FREQ", help="Take every row for this line, such as 'CO(3-2)' or CII.")
 @click.option("--redshift", type=float, metavar="Z", help="Of the sources, if it is known.")
+@click.option(
+    "--id", "ids", metavar="N,N,...", multiple=True, callback=listed, help="The rows that those two are for."
+)
 @click.option("--blind", is_flag=True, help="Pay no heed to the line that the header names.")
 @click.option("--cosmology", metavar="NAME|H0,OM", help="For L′, such as Planck18.  [default: 67,0.32]")
 @click.option("--candidates", type=PLACE, help="Also write every possible identification to this table.")
@@ -37,9 +40,11 @@ def lines(
     revision = Revision.of(run, output, "identified.ecsv", update, overwrite)
     catalog = cubeflow.identify_lines(revision.catalog, **options)
     if candidates is not None:
-        evidence = {"redshift": options["redshift"], "blind": options["blind"], "min_probability": 0}
+        evidence = {name: options[name] for name in ("redshift", "ids", "blind")}
         listing = Revision.of(run, candidates, "", False, overwrite)
-        click.echo(f"wrote {listing.save(cubeflow.line_candidates(revision.catalog, **evidence))}")
+        click.echo(
+            f"wrote {listing.save(cubeflow.line_candidates(revision.catalog, min_probability=0, **evidence))}"
+        )
     catalog["GHz"] = column(catalog, "freq", "Hz") / 1e9
     formats = {
         "id": "",
@@ -85,10 +90,10 @@ def match(run: str, entries: str, output: str | None, update: bool, overwrite: b
 @click.argument("run", metavar="DIR")
 @click.argument("image", type=PLACE)
 @click.option("-o", "--output", type=PLACE, help="The folder to write.  [default: DIR/overlays]")
-@click.option("--levels", metavar="A,B,...", help="In the unit of moment 0.  [default: 3σ, doubling]")
+@click.option("--levels", metavar="A,B,...", help="In cm-2 for HI, or as moment 0.  [default: 3σ, doubling]")
 @click.option("--format", type=click.Choice(["png", "pdf", "svg"]), help="[default: png]")
 @click.option("--field", is_flag=True, help="Draw all the sources in one figure.")
 @choosing
 def overlay(run: str, image: str, **options: Any) -> None:
-    """Draw the contours of each source of the radio run in DIR on IMAGE, a FITS file."""
+    """Draw the contours of each source of the radio run in DIR on IMAGE, a FITS or CASA image."""
     click.echo(f"wrote {cubeflow.write_overlays(run, image, **chosen(options))}")

@@ -19,7 +19,8 @@ _whole_band = click.option(
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace what an earlier command wrote there.")
 
 
-def _ids(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+def listed(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    """The values of an option that may be repeated, or hold several between commas."""
     return [part for value in values for part in value.split(",") if part.strip()] or None
 
 
@@ -27,7 +28,7 @@ def choosing(command: Callable[..., None]) -> Callable[..., None]:
     """A decorator that adds the options with which sources are chosen."""
     options = (
         click.option(
-            "--id", "ids", metavar="N,N,...", multiple=True, callback=_ids, help="Only these ids or names."
+            "--id", "ids", metavar="N,N,...", multiple=True, callback=listed, help="Only these ids or names."
         ),
         _marks,
         click.option("--no-marks", is_flag=True, help="Keep rejected sources too."),
@@ -84,7 +85,7 @@ def products(run: str, with_report: bool, **options: Any) -> None:
     "--parts",
     metavar="cubelets,moments,mask",
     multiple=True,
-    callback=_ids,
+    callback=listed,
     help="For sofia.  [default: all]",
 )
 @_whole_band

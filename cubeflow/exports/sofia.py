@@ -68,6 +68,8 @@ def to_sofia(
             if radio.calibration.axis.kind not in SPECTRAL:
                 raise CubeflowError("the sofia format needs a frequency or velocity axis")
             result.geometry.refuse_table("SoFiA")
+            if parts:
+                radio.note_kept_baseline(result.catalog, "so f_sum differs from the sum in the mask")
             if "cubelets" in parts:
                 (scratch / f"{base}_cubelets").mkdir()
             names = list(map(str, result.catalog["name"]))

@@ -15,12 +15,14 @@ from scipy import ndimage
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.header.cards import mended
 from cubeflow.core.sky_frames import sky_frame_named
+from cubeflow.io.casa.reader import CasaImage, is_casa, open_image
 from cubeflow.io.fits.hdus import padded
 from cubeflow.io.fits.opening import data_end, open_hdus, packing_of, quiet_hdus, unpacked
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
 
 _MOST_BANDS = 16  # more planes than this are a cube
+_NO_IMAGE = f"it holds no image with sky coordinates and at most {_MOST_BANDS} bands"
 _STRIP_PIXELS = 2**22  # read at a time
 
 
@@ -36,7 +38,9 @@ class SkyImage:
 
     wcs: WCS
     shape: tuple[int, int]
-    source: Any  # an array, or a file as (its place, its HDU, how it is packed, where its data end)
+    source: (
+        Any  # an array, a CasaImage, or a file as (its place, its HDU, how it is packed, where its data end)
+    )
 
     @classmethod
     def open(cls, image: Any) -> Self:
@@ -45,7 +49,7 @@ class SkyImage:
         Parameters
         ----------
         image : path, URL, image HDU or (array, WCS)
-            Of a FITS file, the first image that has sky coordinates. Several bands are averaged.
+            A CASA image, or the first in a FITS file that has sky coordinates. Several bands are averaged.
 
         Returns
         -------
@@ -71,11 +75,16 @@ class SkyImage:
 
     @classmethod
     def _of_file(cls, place: Location) -> Self:
+        if is_casa(place):
+            image, header, *_ = open_image(place)
+            if _is_image(shape := image.voxels.shape) and (wcs := _sky_wcs(header)):
+                return cls(wcs, (shape[-2], shape[-1]), image)
+            raise CubeflowError(_NO_IMAGE)
         with quiet_hdus(place, packing := packing_of(place)) as hdus:
             for index, hdu in enumerate(hdus):
                 if hdu.is_image and _is_image(hdu.shape) and (wcs := _sky_wcs(hdu.header, hdus)):
                     return cls(wcs, hdu.shape[-2:], (place, index, packing, padded(data_end(hdu))))
-        raise CubeflowError(f"it holds no image with sky coordinates and at most {_MOST_BANDS} bands")
+        raise CubeflowError(_NO_IMAGE)
 
     @property
     def pixel_arcsec(self) -> float:
@@ -147,6 +156,8 @@ class SkyImage:
     def _read(self, index: tuple[Any, ...]) -> np.ndarray:
         if isinstance(self.source, np.ndarray):
             return self.source[index]
+        if isinstance(self.source, CasaImage):
+            return self.source.read([*(slice(0, size) for size in self.source.voxels.shape[:-2]), *index[1:]])
         place, number, packing, end = self.source
         if packing:
             place = Location(unpacked(place, packing, str(place.stamp()), end).name)

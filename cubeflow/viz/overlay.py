@@ -73,7 +73,8 @@ def plot_overlay(source: Detection | Result, image: Any, path: Any = None, *, le
     path : path, optional
         Where to save the figure; its suffix gives the format.
     levels : sequence of float, optional
-        In the unit of moment 0. By default they start at three times its typical error, and double.
+        In cm⁻² for HI, and otherwise in the unit of moment 0. By default they start at three times the
+        typical error, and double.
 
     Returns
     -------
@@ -180,7 +181,8 @@ def _overlay(source: Detection | Result, sky: SkyImage, levels: np.ndarray | Non
         raise CubeflowError("overlays are for radio runs")
     if not geometry.wcs.has_celestial:
         raise CubeflowError("an overlay needs a cube with sky coordinates")
-    moment0, wcs = maps["moment0"].values, geometry.wcs.celestial
+    shown, wcs = maps.get("column_density", maps["moment0"]), geometry.wcs.celestial
+    moment0, error = shown.values, abs(shown / maps["snr"]).values
     if (image := sky.on(*finer_grid(wcs, moment0.shape, sky.pixel_arcsec)[:2])) is None:
         return None
     figure = Plot((6.4, 1.2 + 5.5 * min(moment0.shape[0] / moment0.shape[1], 1.5)), layout="constrained")
@@ -188,15 +190,22 @@ def _overlay(source: Detection | Result, sky: SkyImage, levels: np.ndarray | Non
     panel.set_title(title, parse_math=False)
     extent = (-0.5, moment0.shape[1] - 0.5, -0.5, moment0.shape[0] - 0.5)
     panel.imshow(stretched(image), origin="lower", extent=extent, cmap="gray_r", vmin=0, vmax=1)
-    if len(levels := contour_levels(moment0, maps["moment0_err"].values) if levels is None else levels):
+    if len(levels := contour_levels(moment0, error) if levels is None else levels):
         panel.contour(np.nan_to_num(moment0), levels, colors=_CONTOUR, linewidths=1)
-        text = ", ".join(f"{float(f'{level:.3g}'):g}" for level in levels)
-        figure.supxlabel(f"Contours at {text} {unit_label(maps['moment0'].units)}", size="small", wrap=True)
+        text = ", ".join(f"{level:.3g}" for level in levels)
+        unit = "cm⁻²" if shown.name == "column_density" else unit_label(shown.units)
+        figure.supxlabel(f"Contours at {text} {unit}", size="small", wrap=True)
     if geometry.beam_covariance is not None:
         variances, directions = np.linalg.eigh(geometry.beam_covariance)
         (minor, major), angle = FWHM * np.sqrt(variances), np.degrees(np.arctan2(*directions[:, 1]))
         beam = Ellipse((0.7 * major,) * 2, major, minor, angle=angle, color=_CONTOUR, fill=False, hatch="///")
         panel.add_patch(beam)
+    if isinstance(source, Result):
+        for row in source.by_cube[0].catalog:
+            place = row["x"], row["y"]
+            panel.annotate(
+                row["id"], place, (9, 9), textcoords="offset points", color=_COUNTERPART, weight="bold"
+            )
     _mark_counterparts(panel, rows, geometry)
     return figure
 

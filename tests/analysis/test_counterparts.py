@@ -121,7 +121,7 @@ def test_the_commands_match_update_and_draw(cli, run):
     ]
     assert cli("overlay run image.fits --field")[0] == 0 and Path("run/overlays/field.png").is_file()
     source = cubeflow.open_run(run).source(1)
-    panel = cubeflow.plot_overlay(source, "image.fits", levels=[5]).axes[0]
+    panel = cubeflow.plot_overlay(source, "image.fits", levels=[1e20]).axes[0]
     assert np.ravel(panel.lines[0].get_data()) == pytest.approx(
         np.ravel(source.wcs.world_to_pixel(place)), abs=0.05
     )

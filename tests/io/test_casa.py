@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import cubeflow
 from cubeflow.io.casa.reader import _Tiles
+from cubeflow.io.sky_image import SkyImage
 from tests.runs import search
 
 IMAGE = Path(__file__).parents[1] / "formats/casa.image"
@@ -56,6 +57,14 @@ def test_a_damaged_image_is_refused(tmp_path, name, cause):
     file.write_bytes(file.read_bytes()[:900])
     with pytest.raises(cubeflow.InputError, match=cause):
         cubeflow.open_cube(tmp_path / "a.image")
+
+
+def test_an_image_serves_as_a_backdrop(monkeypatch):
+    monkeypatch.setattr("cubeflow.io.sky_image._MOST_BANDS", 48)
+    ours, theirs = SkyImage.open(IMAGE), SkyImage.open(EXPORT)
+    np.testing.assert_allclose(
+        ours.on(theirs.wcs, (20, 20))[:, 4:], theirs.on(theirs.wcs, (20, 20))[:, 4:], atol=1e-9
+    )
 
 
 def test_the_clean_mask_has_the_images_four_axes(searched, tmp_path):

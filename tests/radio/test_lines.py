@@ -134,6 +134,8 @@ def test_a_known_redshift_names_one_line():
     assert list(identify_lines(table, redshift=2.501)["line"]) == ["CO(3-2)", "[CI](1-0)", "unknown"]
     matched = cubeflow.match_counterparts(table, {"ra": [53.0], "dec": [0.0], "z_spec": [2.499]})
     assert list(identify_lines(matched)["line"]) == ["CO(3-2)", "unknown", "unknown"]
+    step = identify_lines(identify_lines(table, redshift=2.5, ids=[1]), line="CO(2-1)", ids=["3"])
+    assert list(identify_lines(step)["line"]) == ["CO(3-2)", "unknown", "CO(2-1)"]
     with pytest.raises(SettingError, match="one for each of the 3 rows"):
         identify_lines(table, redshift=[1, 2])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from astropy.io import fits
 
 from cubeflow.core.cube import check_shape
 from cubeflow.core.errors import CubeflowError
@@ -69,29 +70,47 @@ def _tiles_of(cut: slice, side: int) -> tuple[slice, slice, slice]:
     return slice(first, last + 1), *((within, slice(None)) if first == last else (slice(None), within))
 
 
+class CasaImage(NamedTuple):
+    """The voxels of an image of any number of axes."""
+
+    voxels: _Tiles
+    mask: _Tiles | None
+
+    def read(self, cuts: list[slice]) -> np.ndarray:
+        """NaN where the mask is false."""
+        values = self.voxels.read(cuts)
+        return values if self.mask is None else np.where(self.mask.read(cuts), values, np.nan)
+
+
+def open_image(path: Location) -> tuple[CasaImage, fits.Header, dict[str, Any], list[str]]:
+    """An image with its default mask, its header, its keywords, and notes on what was assumed."""
+    from casa_formats_io import getdesc
+
+    if not path.is_local:
+        raise CubeflowError("a CASA image must be on a disk: copy it there, or save it with exportfits")
+    notes, folder = list[str](), Path(path.url)
+    try:
+        if "coords" not in (keywords := getdesc(path.url)["_keywords_"]):
+            raise CubeflowError("it is a CASA table and no image: visibilities must be imaged first")
+        voxels, mask = _Tiles.of(folder), keywords.get("Image_defaultmask")
+        image = CasaImage(voxels, _Tiles.of(folder / Path(mask).name) if mask else None)
+        return image, header_of(keywords, voxels.shape[::-1], notes), keywords, notes
+    except (CubeflowError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # the library fails in many ways on a damaged table
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise CubeflowError(f"not a readable CASA image ({cause}): try its exportfits") from None
+
+
 class CasaReader(FitsReader):
-    """A CASA image, with the header of its FITS export. What its default mask leaves out is NaN."""
+    """A CASA image as a cube, with the header of its FITS export."""
 
     index, packing, tiled, scale, zero, blank = 0, None, False, 1, 0, np.nan
 
     def __init__(self, path: Location, stokes: int | None, overrides: Mapping[str, Any]) -> None:
-        from casa_formats_io import getdesc
-
-        if not path.is_local:
-            raise CubeflowError("a CASA image must be on a disk: copy it there, or save it with exportfits")
-        self.path, self.notes, folder = path, [], Path(path.url)
-        try:
-            if "coords" not in (keywords := getdesc(path.url)["_keywords_"]):
-                raise CubeflowError("it is a CASA table and no image: visibilities must be imaged first")
-            self.voxels, mask = _Tiles.of(folder), keywords.get("Image_defaultmask")
-            self.mask = _Tiles.of(folder / Path(mask).name) if mask else None
-            header = header_of(keywords, self.voxels.shape[::-1], self.notes)
-        except (CubeflowError, MemoryError, PermissionError):
-            raise
-        except Exception as error:  # the library fails in many ways on a damaged table
-            cause = str(error).partition("\n")[0] or type(error).__name__
-            raise CubeflowError(f"not a readable CASA image ({cause}): try its exportfits") from None
-        self.file_shape, self.file_dtype, self.version = self.voxels.shape, self.voxels.dtype, self._version()
+        self.image, header, keywords, self.notes = open_image(path)
+        self.path, self.file_shape, self.file_dtype = path, self.image.voxels.shape, self.image.voxels.dtype
+        self.version = self._version()
         check_shape(self.file_shape)
         apply_overrides(header, overrides)
         self.text = header_text(header)
@@ -109,10 +128,7 @@ class CasaReader(FitsReader):
 
     def _raw(self, path: Location, index: tuple[Any, ...]) -> np.ndarray:
         cuts = [each if isinstance(each, slice) else slice(each, each + 1) for each in index]
-        values = self.voxels.read(cuts)
-        if self.mask is not None:
-            values = np.where(self.mask.read(cuts), values, np.nan)
-        return values[tuple(slice(None) if isinstance(each, slice) else 0 for each in index)]
+        return self.image.read(cuts)[tuple(slice(None) if isinstance(each, slice) else 0 for each in index)]
 
 
 def is_casa(place: Location) -> bool:

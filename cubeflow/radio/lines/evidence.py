@@ -1,13 +1,12 @@
 """Gather the evidence on each line of a catalogue: the rows at its place, the bands, any known redshift."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from cubeflow.core.errors import SettingError
 from cubeflow.core.quantities import C_KMS
 from cubeflow.core.sky_positions import column, on_sphere, sky_names
 from cubeflow.radio.lines import odds
@@ -43,7 +42,7 @@ def lines_of(catalog: Table) -> odds.Lines:
     )
 
 
-def judge(catalog: Table, is_open: np.ndarray, rest: np.ndarray, redshift: Any) -> Verdict:
+def judge(catalog: Table, is_open: np.ndarray, rest: np.ndarray, redshift: np.ndarray) -> Verdict:
     """Of the open rows. `rest` is the rest frequency of the others, and `redshift` is the user's."""
     lines, ids, bands = lines_of(catalog), ids_of(catalog), _bands(catalog)
     known, error, trust = _known_redshifts(catalog, redshift)
@@ -62,23 +61,8 @@ def judge(catalog: Table, is_open: np.ndarray, rest: np.ndarray, redshift: Any) 
     return Verdict(np.nan_to_num(odds.posterior(weights * likelihood)), is_supported, partner)
 
 
-def given_redshifts(catalog: Table, redshift: Any) -> np.ndarray:
-    """The user's for each row; by default those that were given before."""
-    if redshift is None:
-        return column(catalog, "known_redshift")
-    try:
-        known = np.ma.filled(np.ma.asarray(redshift, float), np.nan) + np.zeros(len(catalog))
-        known = known.reshape(len(catalog))
-    except (TypeError, ValueError):
-        known = np.array([np.inf])
-    if ((known < -0.01) | (known > 20)).any():
-        raise SettingError(f"redshift must be from 0 to 20: one, or one for each of the {len(catalog)} rows")
-    return known
-
-
-def _known_redshifts(catalog: Table, redshift: Any) -> list[np.ndarray]:
+def _known_redshifts(catalog: Table, given: np.ndarray) -> list[np.ndarray]:
     """Each row's redshift from the user or its counterpart, its error, and the chance that it is right."""
-    given = given_redshifts(catalog, redshift)
     known, error, chance = (
         np.where(np.isnan(given), column(catalog, f"counterpart_{name}"), np.nan)
         for name in ("redshift", "redshift_err", "probability")

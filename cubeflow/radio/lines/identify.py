@@ -11,7 +11,7 @@ from cubeflow.core.errors import CubeflowError, SettingError
 from cubeflow.core.flux import line_luminosity, luminosity_distance
 from cubeflow.core.sky_positions import column, need_columns
 from cubeflow.radio.lines import odds
-from cubeflow.radio.lines.evidence import given_redshifts, ids_of, judge, lines_of
+from cubeflow.radio.lines.evidence import ids_of, judge, lines_of
 from cubeflow.radio.lines.line_list import UNKNOWN, line_at, line_named
 from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 from cubeflow.radio.measure.mass import hi_mass
@@ -28,7 +28,13 @@ _CANDIDATE_COLUMNS = {
 
 
 def identify_lines(
-    catalog: Table, *, line: Any = None, redshift: Any = None, blind: bool = False, cosmology: Any = None
+    catalog: Table,
+    *,
+    line: Any = None,
+    redshift: Any = None,
+    ids: Any = None,
+    blind: bool = False,
+    cosmology: Any = None,
 ) -> Table:
     """A copy of a radio catalogue with each row's `line`, `redshift` and `line_luminosity`.
 
@@ -44,6 +50,8 @@ def identify_lines(
     redshift : float or array, optional
         Known from elsewhere, for all rows or for each; NaN if unknown. It implies `blind`, and is
         kept in `known_redshift`. By default that column or a `counterpart_redshift` serves.
+    ids : sequence of int, optional
+        The rows that `line` or `redshift` is for; by default all.
     blind : bool
         Pay no heed to the header's line.
     cosmology
@@ -61,7 +69,7 @@ def identify_lines(
     >>> [(str(row["line"]), round(float(row["redshift"]), 3)) for row in identify_lines(pair)]
     [('CO(3-2)', 3.0), ('CO(4-3)', 3.0)]
     """
-    names, rest, is_open = _given(catalog, line, blind or redshift is not None, redshift)
+    names, rest, is_open, redshift = _given(catalog, line, redshift, ids, blind)
     added: dict[str, Any] = {}
     if is_open.any():
         verdict, rows = judge(catalog, is_open, rest, redshift), np.arange(len(catalog))
@@ -71,7 +79,7 @@ def identify_lines(
         names = np.where(is_fixed, np.array([each.name for each in odds.CANDIDATES])[best], names)
         rest = np.where(is_fixed, odds.REST_HZ[best], rest)
         added["redshift_probability"] = np.where(is_fixed, chance, np.nan)
-        added["known_redshift"] = given_redshifts(catalog, redshift)
+        added["known_redshift"] = redshift
         added["partner"] = is_fixed * verdict.partner[rows, best]
         added["line_candidates"] = _in_words(
             verdict.probability, odds.redshifts(column(catalog, "freq", u.Hz))
@@ -84,13 +92,18 @@ def identify_lines(
 
 
 def line_candidates(
-    catalog: Table, *, redshift: Any = None, blind: bool = False, min_probability: float = _LISTED
+    catalog: Table,
+    *,
+    redshift: Any = None,
+    ids: Any = None,
+    blind: bool = False,
+    min_probability: float = _LISTED,
 ) -> Table:
     """The possible identifications of each line that the header does not name, the likeliest first.
 
     Parameters
     ----------
-    catalog, redshift, blind
+    catalog, redshift, ids, blind
         As for `identify_lines`.
     min_probability : float
         0 lists every line that would put the source at a redshift from 0 to 12.
@@ -100,7 +113,7 @@ def line_candidates(
     astropy.table.Table
         `id line redshift probability line_luminosity`.
     """
-    _, rest, is_open = _given(catalog, None, blind or redshift is not None, redshift)
+    _, rest, is_open, redshift = _given(catalog, None, redshift, ids, blind)
     chances = judge(catalog, is_open, rest, redshift).probability
     rows, which = np.nonzero(chances > max(min_probability, 0))
     order = np.lexsort((-chances[rows, which], rows))
@@ -125,28 +138,47 @@ def inherit_line(rows: Table, parents: Table) -> Table:
     return rows if parent["partner"][0] else identify_lines(rows, redshift=parent["redshift"][0])
 
 
-def _given(catalog: Table, line: Any, blind: bool, redshift: Any) -> tuple[np.ndarray, ...]:
-    """Each row's line and rest frequency as the user or the header gives them, and whether it is open."""
+def _given(catalog: Table, line: Any, redshift: Any, ids: Any, blind: bool) -> tuple[np.ndarray, ...]:
+    """Each row's line and rest frequency as they were given, whether it is open, and any given redshift."""
     if "n_lines" in catalog.colnames:
         raise CubeflowError("this is an optical catalogue, whose lines `find` has identified")
     need_columns(catalog, ("freq", "flux"), "identifying lines")
-    count = len(catalog)
-    if line is not None:
-        if blind:
-            raise SettingError(f"give either line or {'blind' if redshift is None else 'redshift'}, not both")
-        named = line_named(line)
-        return np.full(count, named.name), np.full(count, named.rest_hz), np.zeros(count, bool)
+    if line is not None and (blind or redshift is not None):
+        raise SettingError(f"give either line or {'blind' if redshift is None else 'redshift'}, not both")
+    count, chosen = len(catalog), _chosen(catalog, ids)
     if {"line", "rest_freq"} <= set(catalog.colnames):
         names, rest = np.array(catalog["line"], str), column(catalog, "rest_freq", u.Hz)
+    elif found := line_at(catalog.meta.get("rest_hz")):
+        names, rest = np.full(count, found.name), np.full(count, catalog.meta["rest_hz"])
     else:
-        found = line_at(hz := catalog.meta.get("rest_hz"))
-        names, rest = (
-            np.full(count, found.name if found else UNKNOWN),
-            np.full(count, hz if found else np.nan),
-        )
-    was_judged = np.isfinite(column(catalog, "redshift_probability"))
-    is_open = (np.isnan(rest) | was_judged | blind) & (column(catalog, "freq", u.Hz) > 0)
-    return np.where(is_open, UNKNOWN, names), np.where(is_open, np.nan, rest), is_open
+        names, rest = np.full(count, UNKNOWN), np.full(count, np.nan)
+    known = column(catalog, "known_redshift")
+    is_open = np.isnan(rest) | np.isfinite(column(catalog, "redshift_probability")) | blind
+    if line is not None:
+        named, is_open = line_named(line), is_open & ~chosen
+        names, rest = np.where(chosen, named.name, names), np.where(chosen, named.rest_hz, rest)
+    elif redshift is not None:
+        known, is_open = np.where(chosen, _checked(redshift, count), known), is_open | chosen
+    is_open &= column(catalog, "freq", u.Hz) > 0
+    return np.where(is_open, UNKNOWN, names), np.where(is_open, np.nan, rest), is_open, known
+
+
+def _chosen(catalog: Table, ids: Any) -> np.ndarray:
+    own = ids_of(catalog).astype(str)
+    wanted = own if ids is None else np.char.strip(np.atleast_1d(ids).astype(str))
+    if len(absent := np.setdiff1d(wanted, own)):
+        raise SettingError(f"no source has the id {absent[0]}")
+    return np.isin(own, wanted)
+
+
+def _checked(redshift: Any, rows: int) -> np.ndarray:
+    try:
+        known: np.ndarray = np.broadcast_to(np.ma.filled(np.ma.asarray(redshift, float), np.nan), rows)
+    except (TypeError, ValueError):
+        known = np.array([np.inf])
+    if ((known < -0.01) | (known > 20)).any():
+        raise SettingError(f"redshift must be from 0 to 20: one, or one for each of the {rows} rows")
+    return known
 
 
 def _in_words(chances: np.ndarray, redshifts: np.ndarray) -> list[str]:

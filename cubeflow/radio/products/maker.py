@@ -63,14 +63,7 @@ class RadioProductMaker:
 
     def write(self, folder: Path, catalog: Table) -> None:
         """Write a file for each source into `folder/sources`, and the field's maps and mask beside that."""
-        if self.kept_baseline is not None:
-            flagged = np.count_nonzero(np.asarray(catalog["flag"]) & Flag.CONTINUUM)
-            if count := len(catalog) if self.kept_baseline.has_wide_background else flagged:
-                log.info(
-                    "%d of the catalogue's fluxes lack a baseline that the products keep "
-                    "(--subtract removes it)",
-                    count,
-                )
+        self.note_kept_baseline(catalog, "--subtract removes it")
         calibration, names = self.calibration, [str(name) for name in catalog["name"]]
         patches = self.map(
             "products", partial(_write_source, calibration, folder / "sources", names), catalog
@@ -81,6 +74,15 @@ class RadioProductMaker:
                 text = calibration.headers.of((1, 2), BUNIT=unit, SPECTYPE=calibration.axis_of(name).kind)
                 write_image(file, maps[name], text, maps[name].dtype.str[1:])
         self.write_labels(folder / "mask.fits", catalog, patches)
+
+    def note_kept_baseline(self, catalog: Table, remedy: str) -> None:
+        """Log how many sources have a flux that their products do not add up to."""
+        if self.kept_baseline is not None:
+            flagged = np.count_nonzero(np.asarray(catalog["flag"]) & Flag.CONTINUUM)
+            if count := len(catalog) if self.kept_baseline.has_wide_background else flagged:
+                log.info(
+                    "%d of the catalogue's fluxes lack a baseline that the products keep (%s)", count, remedy
+                )
 
     def write_labels(self, path: Path, catalog: Table, patches: Iterable[Patch]) -> None:
         """Write the labelled mask. Its empty parts take no time, and on most file systems no disk."""
