@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,8 @@ def find(
         raise click.UsageError(
             "Missing argument 'CUBE'." if cubes is None else "Missing option '-o' / '--output'."
         )
+    if sofia is not None and (typed := [each for each in cube if re.match(r"\w+\.\w+=", each)]):
+        raise click.UsageError(f"{typed[0]}: put SoFiA's parameters in the file, or use cubeflow's options")
     if dry_run:
         return click.echo(cubeflow.plan(cubes, output, config=config, **given(options)))
     if sofia is None:

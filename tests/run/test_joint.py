@@ -189,3 +189,13 @@ def test_empty_fields_give_an_empty_catalogue(tmp_path):
     assert len(search(cubes, tmp_path, continuum=False, min_reliability=1).catalog) == 0
     assert cubeflow.open_run(tmp_path).by_cube == []
     assert cubeflow.write_report(tmp_path, progress=False).exists()
+
+
+def test_a_joint_run_says_when_it_is_out_of_date_and_what_a_merge_drops(joint, cli):
+    catalog = Table.read(joint / "catalog.ecsv")
+    catalog["note"] = "mine"
+    catalog.write(joint / "catalog.ecsv", overwrite=True)
+    assert cli("join joint/cubes/shallow 1 2")[0] == 0
+    assert "searched again or repaired" in cli("export joint -o all.csv")[2]
+    assert "is not carried over" in cli("merge joint -o joint --overwrite")[2]
+    assert "note" in Table.read(joint / "earlier-1/catalog.ecsv").colnames

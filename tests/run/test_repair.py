@@ -77,6 +77,7 @@ def test_positions_in_any_form_give_one_split(blend, tmp_path):
         ([(30, 30), (65, 8)], "position 2, at x=65.0, y=8.0, is outside"),
         ([(30, 30), (40, 30, 100)], "z=100.0, is outside"),
         ([(30, 30), (30, 30)], "too close"),
+        (["12:02:05,62:06:52"], "as in ra="),
         ([30, 30], "a position is X,Y"),
     ],
 )
@@ -112,7 +113,7 @@ def test_an_edited_mask_changes_only_its_own_rows(run, cli):  # noqa: F811
     labels = before.mask.values
     cubeflow.write_fits(before.mask, "same.fits")
     assert "nothing to measure" in cli("remeasure run same.fits")[2]
-    labels[labels == 3] = 0
+    labels[labels == 3] = 7
     labels[:47][labels[:47] == 1] = 0
     labels[5:9, 50:55, 70:80] = 7
     cubeflow.write_fits(before.mask.copy(data=labels), "edited.fits")
@@ -126,9 +127,13 @@ def test_an_edited_mask_changes_only_its_own_rows(run, cli):  # noqa: F811
     assert "already holds a result" in cli("remeasure run edited.fits -o mended")[2]
 
 
-def test_a_mask_may_only_drop_a_source(saved_run):  # noqa: F811
+def test_a_mask_of_some_sources_leaves_the_others(saved_run):  # noqa: F811
     result = cubeflow.open_run(saved_run / "run")
-    assert cubeflow.remeasure(result, result.select([0, 2]).mask).catalog["id"].tolist() == [1, 3]
+    labels = result.select(0).mask.values
+    labels[:40] = 0
+    catalog = cubeflow.remeasure(result, labels).catalog
+    assert catalog["repair"].tolist() == ["edited mask", None, None]
+    assert catalog["flux"][1:].tolist() == result.catalog["flux"][1:].tolist()
 
 
 def test_a_dirty_beam_is_allowed_for_in_each_rows_own_mask(saved_run):  # noqa: F811

@@ -58,11 +58,18 @@ def prepare(folder: str | os.PathLike[str], overwrite: bool, *, make: bool = Tru
         names = folder.names()
     except OSError as error:
         raise cannot(folder, "write the run there", error) from None
+    refuse_casa_image(folder, names)
     # A record with no catalogue is what a kill leaves while a result is being moved into place.
     if not overwrite and (CATALOG in names or (RECORD in names and not any(map(STAGED.fullmatch, names)))):
         raise OutputExistsError(f"{folder} already holds a result: give --overwrite to replace it")
     if not overwrite and RECORD not in names and (taken := _RESULT_FILES.intersection(names)):
         raise OutputExistsError(f"{folder / min(taken)} already exists: give --overwrite to replace it")
+
+
+def refuse_casa_image(folder: Location, names: Collection[str]) -> None:
+    """A CASA image is a folder, and is no place for outputs. `names` are those of its files."""
+    if CASA_VOXELS in names:
+        raise CubeflowError(f"{folder} is a CASA image: write to another folder")
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from cubeflow.io.fits.writer import whole_file
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
 from cubeflow.run.folder import derived, ledger
-from cubeflow.run.folder.files import CATALOG, RECORD, inputs_of
+from cubeflow.run.folder.files import CATALOG, RECORD, inputs_of, refuse_casa_image
 from cubeflow.run.folder.origin import Origin
 from cubeflow.run.folder.reopen import open_run
 from cubeflow.run.folder.searched_cube import locate_input
@@ -149,6 +149,7 @@ def whole_folder(result: Result, place: Location, ours: str, overwrite: bool) ->
         else:
             place.check_writable()
             present = list(place.tree())
+        refuse_casa_image(place, present)
         earlier = [name for name in present if re.fullmatch(ours, name)]
         if earlier and not overwrite:
             raise OutputExistsError(f"{place / min(earlier)} already exists: give --overwrite to replace it")

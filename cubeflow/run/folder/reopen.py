@@ -31,7 +31,7 @@ from cubeflow.run.folder.searched_cube import (
     searched_cube,
     with_companions,
 )
-from cubeflow.run.joint.members import CUBES, locate
+from cubeflow.run.joint.members import CUBES, locate, why_outdated
 from cubeflow.run.region.selection import Selection
 from cubeflow.run.result import Result
 
@@ -116,13 +116,9 @@ def open_run(run: str | os.PathLike[str], cube: Any = None, **moved: Any) -> Res
 
 
 def _open_member(name: str, entry: dict[str, Any], joint: Location) -> Result:
-    run = open_run(locate(name, entry, joint))
-    if run.record.get("catalog_crc32") != entry["catalog_crc32"]:
-        raise CubeflowError(
-            f"the run of {name} has been searched again or repaired: bring {joint} up to date, "
-            f"with `cubeflow merge {joint} -o {joint} --overwrite`"
-        )
-    return run
+    if reason := why_outdated(name, entry, joint):
+        raise CubeflowError(reason)
+    return open_run(locate(name, entry, joint))
 
 
 def _selfi_fit(file: Location) -> SelfiFit | None:

@@ -1,7 +1,9 @@
 """A run's tables and record, which a user may have edited."""
 
 import json
+import logging
 import os
+from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
 from typing import Any
@@ -19,7 +21,10 @@ from cubeflow.io.tables.ecsv import read_ecsv
 from cubeflow.io.tables.text import lines_of
 from cubeflow.run.folder import files as folder
 from cubeflow.run.folder.files import ABSORPTION, APPLIED, LINES, PARTS
+from cubeflow.run.joint.members import CUBES, why_outdated
 from cubeflow.run.result import OpticalResult, Result, kind_of
+
+log = logging.getLogger("cubeflow")
 
 
 def open_tables(run: str | os.PathLike[str]) -> Result:
@@ -37,6 +42,10 @@ def open_tables(run: str | os.PathLike[str]) -> Result:
         )
         raise CubeflowError(f"{path} is not a run from `find`: {cause}")
     record = read_part(path / folder.RECORD, parse_record) or {}
+    for name, entry in record.get(CUBES, {}).items():
+        with suppress(CubeflowError):  # a joint catalogue may be shared without its runs
+            if reason := why_outdated(name, entry, path):
+                log.warning(reason)
     kind = kind_of(catalog)
     lines = read_listed(path, record, LINES, _table) if kind is OpticalResult else None
     if lines is not None and _are_renumbered(catalog, lines):

@@ -57,6 +57,16 @@ def locate(name: str, entry: dict[str, Any], joint: Location) -> Location:
     )
 
 
+def why_outdated(name: str, entry: dict[str, Any], joint: Location) -> str | None:
+    """None if a run is as it was when it was merged."""
+    if read_record(locate(name, entry, joint)).get("catalog_crc32") == entry["catalog_crc32"]:
+        return None
+    return (
+        f"the run of {name} has been searched again or repaired: bring {joint} up to date, "
+        f"with `cubeflow merge {joint} -o {joint} --overwrite`"
+    )
+
+
 def light(run: Result) -> Result:
     """A saved run without its masks and its noise model, which would add up over a survey."""
     return run if run.folder is None else replace(run, masks=None, line_masks=None, noise=None, selfi=None)

@@ -1,7 +1,9 @@
 """Merge finished runs into one catalogue."""
 
+import logging
 import os
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,6 +20,8 @@ from cubeflow.run.joint.members import CUBES, entry_for, light, locate, names_fo
 from cubeflow.run.joint.tables import check_alike, joint_tables
 from cubeflow.run.marks import marks_for
 from cubeflow.run.result import RESULTS, Result
+
+log = logging.getLogger("cubeflow")
 
 
 def merge(
@@ -112,9 +116,16 @@ def joined(
         "sources": len(result.catalog),
         "seconds": round(time.monotonic() - started, 2),
     }
+    if _is_edited(place):
+        log.warning("what was added to the earlier catalogue, as by `match` or `lines`, is not carried over")
     record = folder.save(place, result.files, record, check)
     remove_other_seams(place, seams)
     return replace(result, folder=place, record=record)
+
+
+def _is_edited(place: Location) -> bool:
+    recorded, catalog = folder.read_record(place).get("catalog_crc32"), place / folder.CATALOG
+    return catalog.is_file() and zlib.crc32(catalog.read_bytes()) != recorded
 
 
 def _reopened(run: Result) -> Result:

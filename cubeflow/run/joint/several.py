@@ -62,6 +62,8 @@ def jobs_for(
         raise SettingError(
             f"{spelled('region')} misses every cube" if sources else "there is no cube to search"
         )
+    if any(job.selection for job in jobs.values()):
+        log.info("any ranges of x, y and z count the pixels of each file by itself")
     check_alike({name: (job.geometry.domain, frames_of(job.geometry)) for name, job in jobs.items()})
     return jobs
 

@@ -34,7 +34,13 @@ def check_alike(cubes: Mapping[str, tuple[str, Mapping[str, Any]]]) -> None:
             found["frames of rest"].setdefault(rest, name)
     for what, names in found.items():
         if len(names) > 1:
-            raise CubeflowError(f"the {what} differ: {', '.join(f'{n} is {v}' for v, n in names.items())}")
+            listed = ", ".join(f"{name} is {value}" for value, name in names.items())
+            remedy = (
+                ""
+                if what == "kinds of cube"
+                else "; regrid the cubes to one, as with CASA's imreframe or imregrid"
+            )
+            raise CubeflowError(f"the {what} differ: {listed}{remedy}")
 
 
 def joint_tables(runs: Mapping[str, Result], seams: Collection[str]) -> dict[str, Table | None]:

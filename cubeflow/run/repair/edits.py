@@ -86,8 +86,8 @@ def remeasure(run: Any, mask: Any, output: PathLike | None = None, *, overwrite:
     run, output, overwrite
         As for `split_source`.
     mask : path, cube or array
-        As for `read_masks`, with each source's `id` as its label. A new label is a new row, and a row whose
-        label is gone is left out.
+        As for `read_masks`, with each source's `id` as its label. A new label is a new row. A row whose
+        label is absent stays, since a mask may show only some sources; it loses any voxels that others took.
 
     Returns
     -------
@@ -128,11 +128,17 @@ def _follow(mask: Any, start: tuple[int, ...], result: Result) -> tuple[Result, 
     old, shape, ids = result.need_masks(), result.need_cube().shape, np.asarray(result.catalog["id"])
     given = labelled_masks(result.cube, mask, split=False)
     labels, listed = np.asarray(given.peaks["id"])[given.source], np.isin(old.source + 1, ids)
+    absent = listed & ~np.isin(old.source + 1, labels)
+    after, labels = make_disjoint(
+        np.r_[given.runs, old.runs[absent]], np.r_[labels, old.source[absent] + 1], shape
+    )
     before = np.column_stack(make_disjoint(old.runs[listed], old.source[listed] + 1, shape))
-    runs, counts = np.unique(np.r_[before, np.c_[given.runs, labels]], axis=0, return_counts=True)
+    runs, counts = np.unique(np.r_[before, np.c_[after, labels]], axis=0, return_counts=True)
     if not len(changed := np.unique(runs[counts == 1, -1])):
-        raise CubeflowError("the mask is the same as the run's, so there is nothing to measure again")
-    runs, labels = given.runs[own := np.isin(labels, changed)], labels[own]
+        raise CubeflowError(
+            "no source has changed, so there is nothing to measure again; to drop one, reject it"
+        )
+    runs, labels = after[own := np.isin(labels, changed)], labels[own]
     # A voxel that lay in a margin still does.
     core, core_labels = _less(runs, labels, old.runs[old.margin & listed], shape)
     margin, margin_labels = _less(runs, labels, core, shape)

@@ -15,6 +15,8 @@ from cubeflow.core.pixel_columns import shifted
 from cubeflow.io.tables.positions import as_table, locate_sources
 from cubeflow.run.region.ranges import point_of
 
+_FORMS = "a position is X,Y or X,Y,Z in pixels, or is named, as in ra=12:02:12,dec=62:08:14"
+
 
 def places_near(
     positions: Any, geometry: Geometry, start: tuple[int, ...], runs: np.ndarray, number: int
@@ -32,7 +34,9 @@ def places_near(
         else:
             z, y, x = place + start
             where = f"x={x:.1f}, y={y:.1f}" + f", z={z:.1f}" * bool(np.isfinite(z))
-            raise CubeflowError(f"position {count}, at {where}, is outside the mask of source {number}")
+            raise CubeflowError(
+                f"position {count}, at {where}, is outside the mask of source {number}; {_FORMS}"
+            )
     if len(places) < 2:
         raise CubeflowError(f"splitting needs two positions or more in the mask of source {number}")
     if pdist(np.nan_to_num(places)[:, int(np.isnan(places).any()) :]).min() < 0.5:
@@ -42,13 +46,11 @@ def places_near(
 
 def _named(item: Any) -> Any:
     """One position as `point_of` takes it; None for a table."""
-    if isinstance(item, str) and re.fullmatch(r"[-\d\s.,;]+", item):
+    if isinstance(item, str) and re.fullmatch(r"[-+\d\s.,;:]+", item):
         item = re.split(r"[\s,;]+", item.strip())
     if isinstance(item, list | tuple | np.ndarray | int | float):
-        if np.ndim(item) != 1 or np.size(item) not in (2, 3):
-            raise CubeflowError(
-                f"a position is X,Y or X,Y,Z, or such as ra=12:02:12,dec=62:08:14; not {item}"
-            )
+        if np.ndim(item) != 1 or np.size(item) not in (2, 3) or ":" in str(item):
+            raise CubeflowError(f"{item} is not understood: {_FORMS}")
         return dict(zip("xyz", np.array(item), strict=False))
     if isinstance(item, dict):
         return None if any(map(np.ndim, item.values())) else item
