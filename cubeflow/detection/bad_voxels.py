@@ -15,7 +15,7 @@ _ROUNDING = 1e-4  # of the noise elsewhere
 def find_spikes(block: np.ndarray, levels: np.ndarray, extremes: np.ndarray, sharpest: float) -> np.ndarray:
     """The (z, y, x) of strong voxels whose neighbours on the sky all stay below `sharpest` times them."""
     ny, nx = block.shape[1:]
-    suspects = np.flatnonzero((extremes > _SPIKE * levels) & (levels > 0))
+    suspects = [z for z in range(len(block)) if extremes[z] > _SPIKE * levels[z] > 0]
     found, count = np.empty((_MOST_SPIKES * len(suspects), 3), np.int64), 0
     for z in suspects:
         last = count + _MOST_SPIKES
@@ -23,9 +23,13 @@ def find_spikes(block: np.ndarray, levels: np.ndarray, extremes: np.ndarray, sha
             for x in range(nx):
                 value = block[z, y, x]
                 if abs(value) > _SPIKE * levels[z] and count < last:
-                    around = block[z, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
-                    if (around / value > sharpest).sum() == 1 and (around == around).sum() > 3:
-                        found[count] = z, y, x
+                    strong = good = 0
+                    for j in range(max(y - 1, 0), min(y + 2, ny)):
+                        for i in range(max(x - 1, 0), min(x + 2, nx)):
+                            strong += block[z, j, i] / value > sharpest
+                            good += not np.isnan(block[z, j, i])
+                    if strong == 1 and good > 3:
+                        found[count, 0], found[count, 1], found[count, 2] = z, y, x
                         count += 1
     return found[:count]
 

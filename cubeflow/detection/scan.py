@@ -90,7 +90,8 @@ def scan(
                             peaks.append((float(z), float(y), float(x + x0), float(w), np.float64(snr)))
     table = np.empty((len(peaks), 5))
     for at, peak in enumerate(peaks):
-        table[at] = peak
+        for column in range(5):
+            table[at, column] = peak[column]
     return table, negatives
 
 
@@ -127,7 +128,6 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> float:
     return 1 if holds_centre or correlation > 0.2 else correlation
 
 
-@jit
 def _cells(peaks: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A cell for each peak, the offsets to the cells around it, and each cell's empty list."""
     index = (peaks[:, :3] / reach).astype(np.int64) + 1
@@ -136,7 +136,6 @@ def _cells(peaks: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (index[:, 0] * ny + index[:, 1]) * nx + index[:, 2], around, np.full(nz * ny * nx, -1, np.int32)
 
 
-@jit
 def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
     """Which peaks to keep, of rows (z, y, x, width, σ) in falling strength.
 
@@ -144,7 +143,23 @@ def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
     """
     _, _, _, width, sigma = peaks.T
     cells, around, head = _cells(peaks, np.array([width.max(), 4 * sigma.max(), 4 * sigma.max()]))
-    following, keep = np.full(len(peaks), -1), np.ones(len(peaks), np.bool_)
+    keep = np.ones(len(peaks), bool)
+    _thin(peaks, snr, float(least), cells, around, head, np.full(len(peaks), -1), keep)
+    return keep
+
+
+@jit
+def _thin(
+    peaks: np.ndarray,
+    snr: np.ndarray,
+    least: float,
+    cells: np.ndarray,
+    around: np.ndarray,
+    head: np.ndarray,
+    following: np.ndarray,
+    keep: np.ndarray,
+) -> None:
+    """The peaks kept in each cell are a linked list, from its `head` through `following`."""
     for at in range(len(peaks)):
         own = abs(snr[at])
         for offset in around:
@@ -156,4 +171,3 @@ def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
         keep[at] = own >= least
         if keep[at]:
             following[at], head[cells[at]] = head[cells[at]], at
-    return keep

@@ -2,6 +2,9 @@
 
 Kernels are serial and release the GIL, since Dask supplies the threads. There is no full `fastmath`: it
 drops NaN checks and reorders sums, and a voxel's value must not depend on where its tile starts.
+
+Every user's first search waits for the compiler. Plain loops compile quickly, whereas assigning an array or
+a tuple to a slice costs seconds, and each of NumPy's functions a part of one.
 """
 
 import logging

@@ -87,12 +87,11 @@ def spectral_bins(
         for plane in range(int(low), min(int(np.ceil(high)), planes)):
             bins[at, plane] = min(high, plane + 1) - max(low, plane)
         sigma = np.sqrt(_covariance(bins[at], bins[at], first, factor, weights, spectral))
-        bins[at] *= 1 / sigma if sigma > 1e-6 else 0
         for plane in range(int(low), min(int(np.ceil(high)), planes)):
-            channel = (first + plane) * factor
-            gains[at] += (
-                bins[at, plane] * (weights[max(channel, 0) : max(channel + factor, 0)] ** 2).sum() / width
-            )
+            bins[at, plane] *= 1 / sigma if sigma > 1e-6 else 0
+            start_channel = (first + plane) * factor
+            for channel in range(max(start_channel, 0), min(start_channel + factor, len(weights))):
+                gains[at] += bins[at, plane] * weights[channel] ** 2 / width
     return (
         first,
         bins,

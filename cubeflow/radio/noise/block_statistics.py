@@ -8,7 +8,6 @@ import numpy as np
 
 from cubeflow.core.numerics.jit import jit
 
-Triple = tuple[int, ...]
 _CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore absorption
 
 
@@ -31,13 +30,24 @@ def _column_sums(plane: np.ndarray, limit: np.float32, step: int) -> np.ndarray:
 
 @jit
 def _plane_level(plane: np.ndarray) -> tuple[float, float, float, float]:
-    rough = _column_sums(plane, np.float32(np.inf), 1 + len(plane) // 16)
-    deepest = np.argmax(rough[0])  # left out, since it may hold a bad voxel
-    rough[:2, deepest] = 0
-    guess = rough[0].sum() / max(rough[1].sum(), 1)
-    sums = _column_sums(plane, np.float32(_CLIP * guess if guess else np.inf), 1)
-    depth, negatives, good = sums[:3].astype(np.float64).sum(1)
-    return depth / max(negatives, 1), negatives, good, np.float64(sums[3].max())
+    rough, deepest = _column_sums(plane, np.float32(np.inf), 1 + len(plane) // 16), 0
+    for x in range(plane.shape[1]):
+        deepest = x if rough[0, x] > rough[0, deepest] else deepest
+    rough[0, deepest] = rough[1, deepest] = 0  # left out, since it may hold a bad voxel
+    guess = _total(rough[0]) / max(_total(rough[1]), 1.0)
+    sums, extreme = _column_sums(plane, np.float32(_CLIP * guess if guess else np.inf), np.int64(1)), 0.0
+    for value in sums[3]:
+        extreme = max(extreme, float(value))
+    negatives = _total(sums[1])
+    return _total(sums[0]) / max(negatives, 1.0), negatives, _total(sums[2]), extreme
+
+
+@jit
+def _total(values: np.ndarray) -> float:
+    total = 0.0
+    for value in values:
+        total += value
+    return total
 
 
 @jit
@@ -54,7 +64,7 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     last, limit, lowest = -1, np.float32(2 * _CLIP), np.float32(-np.inf)
     for z in range(nz):
         level, negatives, good, extreme = _plane_level(block[z])
-        planes[:, z] = level, negatives, good, extreme
+        planes[0, z], planes[1, z], planes[2, z], planes[3, z] = level, negatives, good, extreme
         if not negatives:
             continue
         gain, last_gain, half = np.float32(1 / level), np.float32(1 / planes[0, last]), 2 * z // nz
@@ -67,30 +77,6 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 count[x] += one if used else zero
         last = z
     return planes, pixels
-
-
-@jit
-def segment_levels(block: np.ndarray) -> np.ndarray:
-    """Per pixel, the mean of the block's channels and the mean step between neighbours; NaN if few."""
-    nz, ny, nx = block.shape
-    zero, one = np.float32(0), np.float32(1)
-    out = np.empty((2, ny, nx), np.float32)
-    for y in range(ny):
-        total, count, steps, pairs = np.zeros((4, nx), np.float32)
-        for z in range(nz):
-            row, before = block[z, y], block[max(z - 1, 0), y]
-            for x in range(nx):
-                value = row[x] if abs(row[x]) < np.inf else zero
-                total[x] += value
-                count[x] += one if value != 0 else zero
-                paired = (value != 0) & (abs(before[x]) < np.inf) & (before[x] != 0)
-                steps[x] += abs(value - before[x]) if paired else zero
-                pairs[x] += one if paired else zero
-        for x in range(nx):
-            enough = 2 * count[x] >= nz and steps[x] > 0
-            out[0, y, x] = total[x] / count[x] if enough else np.nan
-            out[1, y, x] = steps[x] / pairs[x] if enough else np.nan
-    return out
 
 
 @jit
