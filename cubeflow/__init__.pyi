@@ -107,6 +107,7 @@ from .viz.display import as_html as as_html
 from .viz.overlay import plot_overlay as plot_overlay
 from .viz.overlay import write_overlays as write_overlays
 from .viz.report.page import write_report as write_report
+from .viz.report.server import ReportServer as ReportServer
 from .viz.report.server import serve_report as serve_report
 from .viz.result_plot import plot_result as plot_result
 from .viz.roc_plots import plot_roc as plot_roc

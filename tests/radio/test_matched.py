@@ -118,7 +118,9 @@ def test_a_bright_galaxy_is_measured(flip, pa):
 
 @pytest.mark.parametrize("hanning", [False, True])
 def test_errors_match_the_scatter_in_correlated_noise(hanning):
-    places = [(z, y, x) for z in (40, 110, 180) for y in range(25, 200, 50) for x in range(25, 200, 50)]
+    # Three equal lines at even steps in one pixel would be a standing wave, so each slab is shifted.
+    grid = [(y, x) for y in range(15, 180, 50) for x in range(15, 180, 50)]
+    places = [(z, y + shift, x + shift) for z, shift in ((40, 0), (110, 10), (180, 20)) for y, x in grid]
     sources = [
         GALAXY | dict(zip("zyx", place, strict=True)) | {"flux": 400, "hi_size": 25} for place in places
     ]
@@ -126,7 +128,6 @@ def test_errors_match_the_scatter_in_correlated_noise(hanning):
         simulate((220, 200, 200), sources, hanning=hanning, quiet_core=0),
         min_reliability=0.99,
         networks=False,
-        deblend=False,  # twins on one line of sight leave a doubt, which would lower their reliability
     )
     assert len(found) == len(places)
     assert np.mean(found["flux"]) == pytest.approx(
@@ -134,7 +135,7 @@ def test_errors_match_the_scatter_in_correlated_noise(hanning):
     )  # a faint source's mask favours positive noise
     offsets = {
         "flux": found["flux"] - 400,
-        "x": found["x"] % 50 - 25,
+        "x": (found["x"] - 10 * (found["z"] // 70)) % 50 - 15,
         "z": found["z"] % 70 - 40,
         "pa": found["pa"] - 50,
     }

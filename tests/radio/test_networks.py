@@ -157,8 +157,8 @@ def test_the_classifier_prefers_a_galaxy_to_a_noise_peak_as_strong():
 
 def test_shipped_models_are_small_and_carded():
     folder = resources.files("cubeflow.radio.networks")
-    assert sum(len(each.read_bytes()) for each in folder.iterdir() if each.name.endswith(".onnx")) < 6.5e6
-    for kind in ("classifier", "regressor", "regressor_other_lines"):
+    assert sum(len(each.read_bytes()) for each in folder.iterdir() if each.name.endswith(".onnx")) < 5e6
+    for kind in ("classifier", "regressor"):
         card = json.loads((folder / f"{kind}.json").read_text())
         assert card["command"].startswith("cubeflow train") and f"--seed {card['seed']}" in card["command"]
 

@@ -2,8 +2,8 @@
 
 The two measure the same source, so they must agree within their errors. If they do not, the source
 is unlike the regressor's training, and the mask, which assumes nothing, stands. If they do, the
-one with the smaller flux error gives the position, flux and width. For both purposes the mask's errors
-include what it may have missed beyond an edge, in blanks or below the clip.
+one with the smaller relative error in flux gives the position, flux and width. For both purposes the mask's
+errors include what it may have missed beyond an edge, in blanks or below the clip.
 """
 
 import numpy as np
@@ -60,10 +60,15 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
     # Light beyond an edge or in blanks is no reason to believe a regressor that finds less than the mask.
     errors = _whole_errors(mask, net, np.asarray(peaks["unseen"]) * ~(net["flux"] < mask["flux"]))
     known = _in_view(mask, net, geometry) & _agree(mask, errors, net)
-    better = known & ~(errors["flux"] < net["flux_err"])
+    # The regressor's error is a share of its flux, so a flux that is too low has an error that is too small.
+    better = known & ~(errors["flux"] < net["flux_err"] * np.maximum(mask["flux"] / net["flux"], 1))
     taken = dict.fromkeys(_SHARED, better) | dict.fromkeys(_SHAPE, known)
+    taken["pa"] = known & (better | ~(mask["pa_err"] < net["pa_err"]))
     taken["hi_size"] = known & geometry.is_hi & np.isfinite(mask["flux"])  # a surface density defines it
     chosen = {name: np.where(taken[name.removesuffix("_err")], net[name], mask[name]) for name in net}
+    # Where the two differ by more than their errors, both errors are too small, as for any two measurements.
+    tension = abs(mask["flux"] - net["flux"]) / np.hypot(errors["flux"], net["flux_err"])
+    chosen["flux_err"] *= np.where(better, np.fmax(tension, 1), 1)
     for name in ("w50", "w50_err"):  # the mask gives the line's shape
         chosen[name] = mask[name] * np.where(taken["w20"], net["w20"] / mask["w20"], 1)
     variances = np.column_stack([net["x_err"], net["y_err"]])[..., None] ** 2
@@ -76,7 +81,7 @@ def _with_regressor(mask: Values, peaks: Table, geometry: Geometry) -> Values:
         Flag.PRIOR_SIZE: known & (flag & Flag.UNRESOLVED > 0) & geometry.is_hi,
         Flag.PRIOR_WIDTH: taken["w20"] & (net["w20_err"] > PRIOR_WIDTH * net["w20"]),
         Flag.PRIOR_INCLINATION: known & (net["inclination_err"] > PRIOR_INCLINATION),
-        Flag.PRIOR_PA: known & (net["pa_err"] > PRIOR_PA),
+        Flag.PRIOR_PA: taken["pa"] & (net["pa_err"] > PRIOR_PA),
     }
     return chosen | {
         "flag": flag + sum(bit * where for bit, where in raised.items()),

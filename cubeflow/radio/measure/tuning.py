@@ -3,7 +3,7 @@
 SIGNIFICANT = 3  # the convention, in errors: of a detection, of flux that is added, and of sidelobes
 CONTRADICTION = 1e-3  # the convention: a χ² that is less likely than this rejects the regressor
 CLIPPED_SNR = 5.0  # derived: a mask may miss (this / snr)² of its source, so all of one at the search's limit
-REGRESSOR_ERROR = 0.07  # chosen: of its flux, as observed galaxies differ from those that it learnt from
+REGRESSOR_ERROR = 0.1  # chosen: of its flux, as observed galaxies differ from those that it learnt from
 OUTLINE = 1.5  # tuned: noise also moves a mask's outline, which widens the scatter of its shape this much
 PROFILE_OUTLINE = 1.15  # tuned by tests/benchmarks/profiles.py: likewise for the fitted profile
 PEAK_SNR = 8  # chosen: spectra are smoothed until their peak is this significant

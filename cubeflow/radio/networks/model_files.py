@@ -21,15 +21,14 @@ def shipped_card(kind: str) -> dict[str, Any]:
     return json.loads(resources.files("cubeflow.radio.networks").joinpath(f"{kind}.json").read_bytes())
 
 
-def load_model(kind: str, folder: Models = None, is_hi: bool = True) -> bytes:
+def load_model(kind: str, folder: Models = None) -> bytes:
     """`classifier` or `regressor`, from a folder that `train` wrote; or else the shipped one."""
     if folder is None:
-        name = "regressor_other_lines" if kind == "regressor" and not is_hi else kind
-        return resources.files("cubeflow.radio.networks").joinpath(f"{name}.onnx").read_bytes()
+        return resources.files("cubeflow.radio.networks").joinpath(f"{kind}.onnx").read_bytes()
     path = Location(folder) / f"{kind}.onnx"
     try:
         if not path.exists() and any((Location(folder) / f"{other}.onnx").exists() for other in OUTPUTS):
-            return load_model(kind, None, is_hi)  # only the other one was trained
+            return load_model(kind)  # only the other one was trained
         if (path.info() or {}).get("size", 0) > _MOST_BYTES:
             raise CubeflowError(f"{path}: not an ONNX model, which is 2 GiB at most")
         model = path.read_bytes()

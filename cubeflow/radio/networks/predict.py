@@ -124,7 +124,7 @@ def _predict(
     if missing := {"x", "y", "z", "snr", "size", "width", "reliability"} - set(peaks.colnames):
         raise CubeflowError(f"peaks lacks the columns {sorted(missing)}: use those of estimate_reliability")
     geometry = Geometry.of(cube)
-    model = load_model(kind, models, geometry.is_hi)
+    model = load_model(kind, models)
     if reason := unsuitable(geometry):
         raise CubeflowError(f"the networks do not apply to this cube: {reason}")
     sampler = CutoutSampler.of(geometry, noise)
