@@ -14,7 +14,7 @@ from cubeflow.core.sky_frames import sky_frame_named
 # Our name: those that other catalogues use, in lower case and without punctuation.
 _NAMES = {
     "id": "objid sourceid number",
-    "name": "object objectname sourcename target",
+    "name": "object objectname objname sourcename target",
     **dict.fromkeys(("x", "y", "z", "radius", "size", "width", "w20", "hi_size", "pa", "snr", "line"), ""),
     **dict.fromkeys(("x_min", "x_max", "y_min", "y_max", "major", "w50"), ""),
     "comment": "comments note notes remark remarks",
@@ -25,7 +25,7 @@ _NAMES = {
     "b": "glat",
     "freq": "frequency centralfreq",
     "wavelength": "lambda lbda wave",
-    "velocity": "v vel cz vopt vhel vhelio vsys",
+    "velocity": "v vel cz vopt vhel vhelio vsys hrv",
     "v_rad": "",
     "redshift": "zspec specz zhel zhelio",
     "flux": "linefluxintegral",

@@ -89,7 +89,16 @@ def _read(content: bytes, name: str) -> Table:
     delimiter = max(_DELIMITERS, key=lambda each: _heading(_split(lines[:_PREAMBLE], each))[0])
     rows = _split(lines, delimiter)
     _check_quotes(rows, delimiter)
+    if delimiter == " " and not _is_even(rows):  # in aligned columns, one space may lie within a value
+        aligned = _split((re.sub(r"\s{2,}", "\t", line.strip()) for line in lines), "\t")
+        rows = aligned if _is_even(aligned) and _heading(aligned)[0] >= _heading(rows)[0] else rows
     return _table(rows, spaced=delimiter == " ")
+
+
+def _is_even(rows: list[Row]) -> bool:
+    """Whether each row below the heading has a value for each of its names."""
+    heading, *below = [cells for _, cells in rows[_heading(rows)[1] :]] or [[]]
+    return all(len(cells) == len(heading) for cells in below if any(cells) and not cells[0].startswith("#"))
 
 
 def _check_quotes(rows: list[Row], delimiter: str) -> None:
@@ -172,7 +181,7 @@ def _table(rows: list[Row], spaced: bool = False) -> Table:
                 "quote a value that holds the separator, and begin a remark with #"
             )
     columns = [[cells[at] if at < len(cells) else "" for _, cells in rows] for at in range(len(names))]
-    labels = [known_as(name) in ("id", "name", "comment") for name in names]
+    labels = [known_as(name) in ("id", "name", "comment") or name == "DE-" for name in names]
     numbers = [cells for cells, label in zip(columns, labels, strict=True) if not label]
     point = decimal_mark(numbers) if any("," in "".join(cells) for cells in numbers) else "."
     table = Table()
