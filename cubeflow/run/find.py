@@ -74,6 +74,10 @@ def find(
         The dirty beam of a cube that is not cleaned; by default the noise shows it.
     continuum_image : path or (y, x) array
         As for `find_absorption`.
+    redshift_range : (low, high), optional
+        Where the galaxies and quasars of an optical cube may lie; by default up to 13.
+    line_list : path, optional
+        A table of the optical lines to seek, with their `name` and `wavelength`.
     denoise_k : float, default 5
         For "lisa": the `k` of `denoise`, or 0 to test the raw data.
     null_model : str or object
