@@ -232,6 +232,12 @@ def test_a_run_is_exported_as_marz_reads_it(found, tmp_path):
         assert 1.25 * lines_only.sum() == pytest.approx(5000, rel=0.15)
 
 
+def test_a_search_gains_limits_for_the_lines_that_it_does_not_list(pair, found):
+    table = cubeflow.measure(pair, found, spectra=True, progress=False).lines
+    assert set(table["name"][table["snr"] > 5]) == set(found.lines["name"])
+    assert 0 < named(table, "Hgamma")["flux_limit"] < 100
+
+
 def test_a_quasars_line_keeps_its_core_and_its_wings():
     broad = sum(lines({1549: 2e4, 1908: 1e4}, 2.6, width) for width in (2200, 6000))
     listed = {"x": [16], "y": [16], "redshift": [2.6], "kind": ["quasar"]}

@@ -86,7 +86,7 @@ def measure(
     Parameters
     ----------
     cube : path or cube
-    positions : path or table
+    positions : path, table or Result
         A run, or a list with `ra dec`, `l b` or `x y`,
         and `freq`, `wavelength`, `channel`, `velocity` or `redshift`. Optical objects need only their places,
         and may have a `redshift`, a `kind` and a `size`.
@@ -165,6 +165,7 @@ def measure(
     given = {**for_lines, **options, "line": line if mask is None else None}
     _refuse({name: given.get(name) for name in kind.foreign_options}, elsewhere)
     _refuse({} if geometry.is_optical else for_objects, elsewhere)
+    positions = positions.catalog if isinstance(positions, Result) else positions
     positions = positions / CATALOG if _is_run(positions) else positions
     table, objects = None if positions is None else as_table(positions), None
     with scheduler(settings["workers"], False, settings["scheduler"]), progress_bars(progress):

@@ -97,6 +97,8 @@ def fit_line(
     row = {"z": p[0], "z_err": errors[0], "band_edge": shares[root > 0].sum() < 0.9}
     for name, (low, value, high) in (("fwhm", observed), ("intrinsic_fwhm", widths)):
         row |= {name: value, f"{name}_err": (high - low) / 2}
+    if found.width < LINE_FIT.softening * lsf:  # its square adds to the line spread's, which errs by 1 / snr
+        row["intrinsic_fwhm_err"] = max(row["intrinsic_fwhm_err"], lsf * np.sqrt(2 / max(line.snr, 1)))
     row["width_share"] = 0.5 * row["fwhm_err"] / row["fwhm"] / np.sqrt(1 + flat)
     row["inflation"] = float(noise.variance_of_sum(taps, (0,)) / (taps @ taps + 1e-300))
     if is_double:

@@ -15,8 +15,9 @@ from cubeflow.optical.redshift.emitters import Line
 from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR, MEASURABLE
 from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
+from cubeflow.optical.redshift.joint_fluxes import solve_fluxes
 from cubeflow.optical.redshift.line_profiles import Fit, line_profile
-from cubeflow.optical.redshift.own_lines import solve_fluxes, summit
+from cubeflow.optical.redshift.own_lines import summit
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS
 
 FEWEST_PLANES = 16

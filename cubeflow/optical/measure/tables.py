@@ -157,7 +157,8 @@ def line_redshift(rows: list[dict], sampling: Sampling, prior: Prior) -> dict[st
         shift = _SHIFT_KMS[
             "Lyalpha" if row["name"] == "Lyalpha" else "doublet" * bool(prior.form(row["name"])[0])
         ]
-        shift = max(shift, LINE_FIT.broad_shift * (C_KMS * row["fwhm"] / row["wavelength"] - BROAD))
+        width = np.sqrt(max(row["fwhm"] ** 2 - sampling.at(sampling.lsf, row["z"]) ** 2, 0))
+        shift = max(shift, LINE_FIT.broad_shift * (C_KMS * width / row["wavelength"] - BROAD))
         return float(np.hypot(row["wavelength_err"] / row["wavelength"], shift / C_KMS))
 
     row = min([rows[0], *(row for row in rows if row["snr"] > SURE_SNR and row["name"])], key=error)

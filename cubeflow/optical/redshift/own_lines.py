@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
-from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.blend import BROAD, NARROW
-from cubeflow.optical.redshift.classify import Classified, excess_variance
+from cubeflow.optical.redshift.classify import Classified
 from cubeflow.optical.redshift.evidence import MEASURABLE, SURE_SNR
 from cubeflow.optical.redshift.identify import NAMED, Identity, weigh_ratios
+from cubeflow.optical.redshift.joint_fluxes import filtered_snr, solve_fluxes
 from cubeflow.optical.redshift.line_profiles import PLAIN, SKEWED, Fit, line_profile
 from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.redshift.ratios import LYALPHA_SHIFT_KMS, TIED
@@ -152,58 +152,6 @@ def _measurable(
     return np.maximum(found, special.expit(2 * (np.nan_to_num(snr) - SURE_SNR)))
 
 
-class Solved(NamedTuple):
-    """The lines' fluxes, which are NaN where blanks hide half of one."""
-
-    fluxes: np.ndarray
-    errors: np.ndarray
-    doubt: np.ndarray  # the part of each error that comes from the continuum
-    parts: np.ndarray  # the flux of each profile
-
-
-def solve_fluxes(
-    noise: OpticalNoise,
-    design: np.ndarray,
-    residual: np.ndarray,
-    weights: np.ndarray,
-    doubtful: np.ndarray,
-    sums: np.ndarray,
-) -> Solved:
-    """Fit the profiles of the `design`, which `sums` adds up to lines.
-
-    The errors allow for the misfit around a line, a `doubtful` continuum, and a glow of the sky.
-    """
-    gram = (design * weights) @ design.T
-    operator = np.linalg.solve(gram + np.diag(RIDGE * gram.diagonal() + 1e-12), design * weights)
-    parts, root, operator = operator @ residual, np.sqrt(weights), sums @ operator
-    left, taps = (residual - parts @ design) * root, operator / np.where(root > 0, root, np.inf)
-    # The residual's scatter is taken at the width of a narrow line, where a template's misfit is greatest.
-    taps *= np.sqrt(_filtered(noise, left, 200)[1])
-    # A narrow line has the sky around it for a baseline.
-    is_wide = sums @ (design.max(1, initial=0) * BROAD < np.median(abs(noise.sampling.kms))) > 0
-    glow = is_wide * (operator @ _glow(noise, weights)) if is_wide.any() else 0
-    doubt = np.hypot(operator @ doubtful, glow)
-    errors = np.sqrt(noise.variance_of_sum(taps, (0,)) + doubt**2)
-    is_seen = sums @ (design @ (weights > 0)) > 0.5 * sums.sum(1)
-    return Solved(np.where(is_seen, sums @ parts, np.nan), np.where(is_seen, errors, np.nan), doubt, parts)
-
-
-def _glow(noise: OpticalNoise, weights: np.ndarray) -> np.ndarray:
-    """What a band of the sky may leave. Too wide to be taken out plane by plane, it is like a broad line."""
-    window = 2 * round(HOSTS.continuum_kms / 2 / np.median(abs(noise.sampling.kms))) + 1
-    strength = ndimage.percentile_filter(noise.strength, 25, window, mode="mirror").clip(0)
-    return np.sqrt(strength / (1 + strength) / np.where(weights > 0, weights, np.inf)) * HOSTS.glow
-
-
-def _filtered(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.ndarray, np.ndarray]:
-    """The S/N of a line of this width at each plane, and the running variance of that."""
-    kms = np.median(abs(noise.sampling.kms))
-    sigma = np.hypot(fwhm, np.median(noise.sampling.lsf_kms)) / FWHM / kms
-    taps = np.exp(-0.5 * (np.arange(-int(3 * sigma) - 1, int(3 * sigma) + 2) / sigma) ** 2)
-    filtered = ndimage.correlate1d(snr, taps / np.sqrt(noise.variance_of_sum(taps, (0,))), mode="constant")
-    return filtered, excess_variance(filtered * (snr != 0), round(100 * sigma), 4 * sigma)
-
-
 def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own: OwnLines) -> np.ndarray:
     """The S/N that a further line would have at each plane, beside the continuum and the object's own."""
     left, valid = (flux - own.lines) / own.starlight, np.flatnonzero(weights)
@@ -217,7 +165,7 @@ def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own:
     root = own.starlight * np.sqrt(weights / (1 + weights * (HOSTS.misfit * own.lines) ** 2))
     # The higher side lies above the mean, so the scatter is taken about the middle.
     heights = [
-        _filtered(noise, above * root, fwhm)[0] / np.sqrt(_filtered(noise, around * root, fwhm)[1])
+        filtered_snr(noise, above * root, fwhm)[0] / np.sqrt(filtered_snr(noise, around * root, fwhm)[1])
         for fwhm in (100, 400)
     ]
     return ndimage.maximum_filter1d(np.max(heights, 0), 5)
