@@ -110,7 +110,9 @@ def test_a_very_broad_line_keeps_its_flux_and_gets_no_name():
 
 
 def test_a_bright_break_is_no_line():
-    result = cubeflow.find(field(0)[0] + point(np.where(WAVES > 6100, 1500, 300)), progress=False)
+    result = cubeflow.find(
+        field(0, sky_lines=0)[0] + point(np.where(WAVES > 6100, 1500, 300)), progress=False
+    )
     assert len(result.catalog) == 1
     assert not len(result.lines)
 

@@ -23,6 +23,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.frames import frame_of
 from cubeflow.io.tables.mpdaf_sources import read_sources
 from cubeflow.io.tables.read import read_table
+from cubeflow.io.tables.sky_forms import with_ra_dec
 
 log = logging.getLogger("cubeflow")
 CATALOG = "catalog.ecsv"  # in a run's folder
@@ -32,7 +33,11 @@ _SPECTRAL = ("freq", "wavelength", "channel", "velocity", "v_rad", "redshift")  
 
 
 def as_table(source: Any) -> Table:
-    """From a file, a run, a folder of MPDAF sources, a Table, a DataFrame, or columns or rows as dicts."""
+    """From a file, a run, a folder of MPDAF sources, a Table, a DataFrame, a SkyCoord, or dicts."""
+    return with_ra_dec(source if isinstance(source, SkyCoord) else _table(source))
+
+
+def _table(source: Any) -> Table:
     if isinstance(source, str | os.PathLike):
         if not (place := Location(source)).is_file() and (place / CATALOG).is_file():
             return read_table(place / CATALOG)

@@ -168,4 +168,8 @@ def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: Opti
             leader["snr"] = max([own.snr, *ours["snr"]])
             leaders.append(leader | {"reliability": special.ndtr(own.snr - MEASURABLE - 0.5), "is_own": True})
     peaks = vstack([peaks, Table(leaders)]) if leaders else peaks
-    return peaks[np.lexsort((~peaks["is_own"], -peaks["snr"]))]
+    # A host's leading line comes before any peak that is part of that host, however strong.
+    rank, parts = np.array(peaks["snr"]), peaks[peaks["is_part"]]
+    for at in np.flatnonzero(peaks["is_own"]):
+        rank[at] = np.max(parts["snr"][parts["host"] == peaks["host"][at]], initial=rank[at])
+    return peaks[np.lexsort((~peaks["is_own"], -rank))]

@@ -52,7 +52,7 @@ def _glow(noise: OpticalNoise, weights: np.ndarray) -> np.ndarray:
     """What a band of the sky may leave. Too wide to be taken out plane by plane, it is like a broad line."""
     window = 2 * round(HOSTS.continuum_kms / 2 / np.median(abs(noise.sampling.kms))) + 1
     strength = ndimage.percentile_filter(noise.strength, 25, window, mode="mirror").clip(0)
-    return np.sqrt(strength / (1 + strength) / np.where(weights > 0, weights, np.inf)) * HOSTS.glow
+    return strength / (1 + strength) / np.sqrt(np.where(weights > 0, weights, np.inf)) * HOSTS.glow
 
 
 def filtered_snr(noise: OpticalNoise, snr: np.ndarray, fwhm: float) -> tuple[np.ndarray, np.ndarray]:

@@ -52,7 +52,7 @@ class Hosts:
     continuum_kms: float = 3000  # tuned: σ of the continuum around narrow lines
     continuum_errors: tuple[float, float] = (0.1, 0.015)  # tuned: as shares, without templates and with them
     misfit: float = 0.3  # tuned: the error of a line's shape and of the absorption under it, as a share
-    glow: float = 0.7  # tuned: what a band of sky lines may leave, as a share of the noise that it adds
+    glow: float = 0.7  # tuned: in σ, what the sky may leave in a band where it makes all the noise
     leeway: float = 1.5  # tuned: in S/N, between a peak and the same line in its host's spectrum
     unlisted: float = 0.15  # tuned: of the leading line's S/N; an object has weaker lines that no list holds
     central: float = 0.35  # tuned: of the host's FWHM, within which a peak is at its centre
