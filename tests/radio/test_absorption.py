@@ -49,9 +49,17 @@ def test_a_line_against_continuum_gives_its_optical_depth_and_is_saved(tmp_path)
     assert [row["x"], row["y"], row["z"]] == pytest.approx([30.3, 24.6, 90.4], abs=0.3)
     assert row["continuum_level"] == pytest.approx(continuum, rel=0.03)
     assert row["flux"] == pytest.approx(continuum * np.expm1(-tau).sum() * hertz, rel=0.1)
-    assert row["tau"] == pytest.approx(0.7, rel=0.1)
+    assert row["tau"] == pytest.approx(0.7, rel=0.1) and not row["saturated"]
     assert row["column_density"] == pytest.approx(1.823e20 * tau.sum() * kms, rel=0.1)
     assert cubeflow.open_run(tmp_path).absorption["flux"].tolist() == [row["flux"]]
+
+
+@pytest.mark.parametrize("peak", [3, 10])
+def test_a_saturated_line_gives_lower_limits(peak):
+    tau = peak * line(90.4, 3)
+    (row,) = find(cube := with_spectrum(noise(), 60 * RMS * np.exp(-tau))).absorption
+    assert row["saturated"] and 1.5 < row["tau"] < peak
+    assert 0.2 < row["tau_integral"] / (tau.sum() * steps(cube, 90)[1]) < 1
 
 
 def test_errors_cover_the_truth():

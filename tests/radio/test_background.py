@@ -153,6 +153,11 @@ def test_a_large_faint_disc_among_baselines_keeps_its_flux():
     assert (taken * disc).sum() < 0.2 * (disc**2).sum()
 
 
+def test_the_wings_of_a_blend_that_nearly_fills_the_band_are_no_continuum():
+    blend = source(48, 48) * (35 * line(25, 22) + 23 * line(58, 22))
+    assert not len(cubeflow.measure_noise(cube_of(blend, CO)[:82]).continuum)
+
+
 def test_emission_in_every_voxel_loses_only_its_floor():
     cloud = 4 * np.exp(1.2 * smooth_field(SHAPE, (4, 3, 3), 3))
     assert cubeflow.measure_noise(cube_of(cloud)).background(Box.whole(SHAPE)).sum() < 0.25 * cloud.sum()

@@ -91,7 +91,7 @@ def test_widths_follow_each_channels_beam():
 
 @pytest.mark.parametrize(("name", "factor"), [("flux", 1e8), ("flux", 0.3), ("w20", 3), ("w20", 0.35)])
 def test_a_regressor_that_the_mask_contradicts_is_not_believed(name, factor):
-    cube = cubeflow.simulate_cube((96, 52, 60), [GALAXY | {"flux": 160, "hi_size": 20}])[0].compute()
+    cube = cubeflow.simulate_cube((96, 52, 60), [GALAXY | {"flux": 110, "hi_size": 20}])[0].compute()
     run = find(cube)
     assert run.catalog["measured_by"][0] == "net"
     for column in (f"{name}_net", f"{name}_net_err"):

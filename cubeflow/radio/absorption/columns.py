@@ -26,6 +26,9 @@ ABSORPTION_COLUMNS = {
     "column_density": ColumnSpec(
         f"Of HI, for a spin temperature of {SPIN_KELVIN} K", "phys.columnDensity", "cm-2", True
     ),
+    "saturated": ColumnSpec(
+        "Whether the optical depths and the column density are lower limits", "meta.code", dtype=bool
+    ),
     "source": ColumnSpec(
         "The id of the galaxy whose emission surrounds the line, or 0", "meta.id.parent", dtype=int
     ),

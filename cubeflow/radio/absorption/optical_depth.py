@@ -14,15 +14,18 @@ from cubeflow.io.fits.reader import read_image
 from cubeflow.radio.absorption.columns import SPIN_KELVIN
 
 _COLUMN_DENSITY = 1.823e18  # HI atoms a cm², for 1 K of spin temperature and 1 km/s of optical depth
+_OVERSHOOT = 0.2  # derived: the share by which a fitted Gaussian is deeper than a line with a flat bottom
 
 
 def optical_depths(row: dict[str, Any], is_hi: bool) -> dict[str, float]:
-    """From τ = -ln(1 - depth / continuum) in each channel. A line deeper than its continuum has none."""
-    if not (transmitted := 1 - row["profile"] / row["continuum_level"]).min() > 0 or transmitted.max() > 1:
-        return {}
+    """From τ = -ln(1 - depth / continuum) in each channel. A line far deeper than its continuum has none."""
+    transmitted = 1 - row["profile"] / row["continuum_level"]
+    if not transmitted.min() > -2 * _OVERSHOOT or transmitted.max() > 1:
+        return {"saturated": False}
+    is_saturated, transmitted = transmitted.min() < _OVERSHOOT, transmitted.clip(_OVERSHOOT)
     tau, share = -np.log(transmitted), row["depth_err"] / row["depth"]
     errors = share * (1 / transmitted - 1)  # dτ for that change in depth
-    values = {"tau": tau.max(), "tau_err": errors.max()}
+    values = {"tau": tau.max(), "tau_err": errors.max(), "saturated": is_saturated}
     values |= {"tau_integral": tau @ row["kms"], "tau_integral_err": errors @ row["kms"]}
     if is_hi:
         for end in ("", "_err"):

@@ -61,7 +61,9 @@ def straight_baseline(
     best = np.zeros(0)
     for count in range(1, 2 if band.may_be_filled else _STRAIGHT + 1):
         coefficients, lines, cost = fit_between_lines(values, weights, band.modes[:count], band.widest)
-        cost += np.log1p(coefficients**2).sum() + BASELINE_COST * count + LINE_COST * band.may_be_filled
+        # Where lines and their wings may fill the band, what looks like a level may be those wings.
+        is_filled = band.may_be_filled or with_wings(np.maximum(lines, 0)).all()
+        cost += np.log1p(coefficients**2).sum() + BASELINE_COST * count + LINE_COST * is_filled
         if cost < least:
             best, signs, least = coefficients, lines, cost
     return best, signs, least

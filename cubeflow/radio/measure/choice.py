@@ -122,4 +122,7 @@ def _agree(mask: Values, errors: Values, net: Values) -> np.ndarray:
         if name in ("flux", "w20"):  # these errors are relative, so a wild value must not excuse itself
             error = error * np.minimum(abs(mask[name]) / net[name], 1)
         squares.append((net[name] - mask[name]) ** 2 / (errors[name] ** 2 + error**2))
-    return np.nansum(squares, axis=0) < special.chdtri(len(_SHARED), CONTRADICTION)
+    # Missing light cannot make the mask too bright, so only the noise excuses a fainter regressor.
+    deficit = (mask["flux"] - net["flux"]) / np.hypot(mask["flux_err"], net["flux_err"])
+    is_fainter = deficit > -special.ndtri(CONTRADICTION)
+    return (np.nansum(squares, axis=0) < special.chdtri(len(_SHARED), CONTRADICTION)) & ~is_fainter
