@@ -22,7 +22,7 @@ from cubeflow.io.zarr.store import StoreReader
 log = logging.getLogger("cubeflow")
 MISTAKEN = {
     2.0: "errors",
-    0.5: "a squared variance",
+    0.5: "a squared variance, as when an extension of errors holds the variance",
     -1.0: "an inverse variance",
 }  # by the power that mends it
 _SAMPLES = {True: 1200, False: 9000}  # of a plane, with a variance and without

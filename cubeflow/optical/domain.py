@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import astropy.units as u
 import numpy as np
 import xarray as xr
 
@@ -23,9 +24,11 @@ def prepared(cube: xr.DataArray, options: Any) -> xr.DataArray:
     """The cube itself, with a warning if it can give no fluxes."""
     geometry = Geometry.of(cube)
     if np.isnan(line_flux_scale(geometry, geometry.wavelength(0))):
-        log.warning(
-            "the unit is no flux density: fluxes are masked, and voxel_sum stands (--unit supplies it)"
-        )
+        is_by_area = geometry.unit is not None and u.rad in geometry.unit.decompose().bases
+        cause, remedy = ("the unit is no flux density", "--unit supplies it")
+        if is_by_area and geometry.arcsec_per_pixel is None:
+            cause, remedy = ("a pixel's area on the sky is not known", "--card CTYPE1=... supplies it")
+        log.warning("%s: fluxes are masked, and voxel_sum stands (%s)", cause, remedy)
     return cube
 
 

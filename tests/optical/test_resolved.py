@@ -103,7 +103,15 @@ def test_a_quasar_is_subtracted_from_its_nebula(flux):
     quasar = spectrum[:, None, None] * star(X - 28.3, Y - 27.6, SEEING * np.linspace(1.06, 0.94, 700))
     result = search(quasar + observed(shape, flux * light / light.sum(), 8 * (X - 31), 200, centre))
     nebulae, points = (result.catalog[(result.catalog["n_parts"] > 0) == each] for each in (True, False))
-    assert points["continuum"][points["n_lines"] > 0].tolist() == [True]
+    assert points["continuum"][points["reliability"] > 0.9].tolist() == [True]
     assert nebulae["flux"].tolist() == pytest.approx([flux] * bool(flux), rel=0.15)
     left = result.separated()["cleaned"][230:330].sum().compute() * 1.25
     assert float(left) == pytest.approx(flux, abs=1.5e4)  # 1% of the quasar's line
+
+
+@pytest.mark.parametrize("planes", range(6))
+def test_a_wide_line_is_found_at_any_plane(planes):
+    model = observed(
+        (120, 24, 24), 1500.0 * (X == 12)[:24, :24] * (Y == 12)[:24, :24], 0, 250, 6575 + 1.25 * planes
+    )
+    assert len(search(model).lines) == 1

@@ -13,11 +13,10 @@ from cubeflow.optical.matched.line_bank import LineBank
 from cubeflow.optical.matched.odds import COUNT_SLOPE, noise_peaks, pooled_reliability
 from cubeflow.optical.matched.rating import summit
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.psf.seeing_filters import LINE_SIZES, TYPICAL_PLANES
+from cubeflow.optical.psf.seeing_filters import LINE_SIZES
 from cubeflow.optical.tuning import SEARCH
 
 _DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
-_MOST_PLATEAU = 0.25  # of the continuum
 _EVEN = 1.2  # the excess scatter from which a plane shows a residual pattern
 _LOPSIDED = 0.45  # how much stronger such a pattern may be above zero than below
 _DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
@@ -56,21 +55,17 @@ def examine(
     index, voxels = 1 % len(bank.widths), (places + origin).T
     width, tops = bank.widths[index], np.empty((len(snr), 4), int)
     starts = np.clip(places - (width // 2, 0, 0), 0, np.subtract(block.shape, (width, 1, 1)))
-    local, continuum = bank.scatter.local(*voxels, size=sizes), bank.scatter.continuum(*voxels, size=sizes)
+    local = bank.scatter.local(*voxels, size=sizes)
     reach, ceiling = bank.summit_reach, 1.5 * snr * local + 3
     for k, (size, sign) in enumerate(zip(sizes, signs, strict=True)):
         tops[k] = summit(
             cubes[size], gains[size, index], width, starts[k], reach, sign, _DROP * local[k], ceiling[k]
         )
     *summits, is_shoulder = tops.T
-    level, kept = continuum / np.sqrt(TYPICAL_PLANES), is_shoulder == 0
+    kept = is_shoulder == 0
     for k in np.flatnonzero(kept).tolist():
         (z, y, x), size, plane = places[k], sizes[k], voxels[0, k]
         spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, plane]
-        if level[k] > 1:
-            snr[k] -= (
-                _plateau(spectrum, z, bank.baseline_reach, level[k]) * np.sqrt(peaks.reach[k]) / local[k]
-            )
         # Fringes and telluric bands swing both ways, so a trough that noise cannot make shows their size.
         near = slice(max(z - bank.baseline_reach, 0), z + bank.baseline_reach + 1)
         sums = np.convolve(spectrum[near], np.ones(width), "valid")
@@ -86,17 +81,6 @@ def examine(
             kept[k], signs[k] = sharp < SEARCH.near_flaw, -1
     moved = peaks._replace(place=peaks.place + origin, snr=signs * snr, summit=np.transpose(summits) + origin)
     return moved.take(kept)
-
-
-def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:
-    """How far the spectrum beside a peak stands above the continuum, in σ of a plane.
-
-    Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
-    A break leaves one on its bright side, and a trough on the other. What is higher is a broad line's wing.
-    """
-    sides = (np.sort(side) for side in (spectrum[max(z - reach, 0) : z + 1], spectrum[z : z + reach + 1]))
-    low, high = sorted(side[len(side) // 2] for side in sides)
-    return float(np.clip(high - 2 / np.sqrt(reach), 0, _MOST_PLATEAU * continuum + max(-low, 0)))
 
 
 def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:

@@ -120,7 +120,8 @@ class LineBank:
         # The places that a typical peak covers, so that a line's sum comes to about exp(snr² / 2).
         volume = 0.13 * filters.fwhm**2
         priors = np.log(np.outer(SIZE_SHARES, [share for *_, share in SHAPES]) / volume)
-        boxcars = widths.astype(int), np.maximum(widths // 4, 1).astype(int), gains
+        # `scan` tries a boxcar only where it tried the narrower ones, so each stride divides the next.
+        boxcars = widths.astype(int), 2 ** np.log2(np.maximum(widths / 4, 1)).astype(int), gains
         flaws = FlawTest.of(noise, scatter.correlated[0])
         return cls(scatter, *boxcars, taps, reaches, priors, flaws, filters.fwhm / noise.stretch, threshold)
 

@@ -27,6 +27,7 @@ class MappedLine(NamedTuple):
     runs: np.ndarray  # of its mask
     others: np.ndarray  # the runs of the source's other lines
     centre: tuple[float, float]  # (y, x) of the profile
+    is_resolved: bool  # otherwise its maps are not smoothed, since all its spaxels share their light
     brightness: float  # the surface brightness of a voxel of value 1
 
 
@@ -51,7 +52,7 @@ def _map(noise: OpticalNoise, read: ReadBox, box: Box, job: MappedLine) -> tuple
         job.brightness * float(np.median(noise.sigma)) * each for each in (image, np.sqrt(variance))
     )
     inside = mask.any(0) & (variance > 0)
-    maps = {"moment0": image, "moment0_err": error} | _velocity_maps(line, window, job.form)
+    maps = {"moment0": image, "moment0_err": error} | _velocity_maps(line, window, job.form, job.is_resolved)
     maps = {name: np.where(inside, each, np.nan).astype("float32") for name, each in maps.items()}
     return maps, _radial_profile(line, image, error, job.centre)
 
@@ -63,17 +64,23 @@ def _continued(mask: np.ndarray) -> np.ndarray:
     return mask[:, *ndimage.distance_transform_edt(~mask.any(0), return_distances=False, return_indices=True)]
 
 
-def _velocity_maps(line: Cutout, window: np.ndarray, form: Form) -> dict[str, np.ndarray]:
+def _velocity_maps(line: Cutout, window: np.ndarray, form: Form, is_resolved: bool) -> dict[str, np.ndarray]:
     """Each spaxel is smoothed on the sky by as little as gives its line a velocity."""
     maps = {name: np.full(window.shape[1:], np.nan) for name in (*_VELOCITIES, "smoothing")}
     planes, sampling = window.any((1, 2)), line.noise.sampling
-    for size, least in RESOLVED.map_scales:
+
+    def moments(size: float) -> dict[str, np.ndarray]:
         values, sigma = line.values.copy(), line.sigma.copy()
         if size:
             values[planes], sigma[planes] = line.smoothed(values[planes], sigma[planes] ** 2, size)
-        found = moments_of(line, values, sigma, window) | {
-            "smoothing": np.array(size * line.seeing * sampling.pixel)
-        }
+        return moments_of(line, values, sigma, window)
+
+    for size, least in RESOLVED.map_scales if is_resolved else [(0, RESOLVED.line_snr)]:
+        found = moments(size) | {"smoothing": np.array(size * line.seeing * sampling.pixel)}
+        # Smoothing pulls a spaxel toward its brighter neighbours. Smoothing more shows by about how much.
+        wider = moments(np.sqrt(2) * size) if size else found
+        for name in ("moment1", "moment2"):
+            found[f"{name}_err"] = np.hypot(found[f"{name}_err"], np.nan_to_num(wider[name] - found[name]))
         is_new = np.isnan(maps["moment1"]) & (found["snr"] > least)
         maps = {name: np.where(is_new, found[name], each) for name, each in maps.items()}
     instrumental = (sampling.at(sampling.lsf_kms, line.plane) / FWHM) ** 2 + doublet_variance(form)

@@ -96,7 +96,15 @@ class MaskedCube:
             others = np.concatenate([runs[at][:0], *runs[:at], *runs[at + 1 :]])
             form, brightness = form_of(name) if name in REST else PLAIN, float(sampling.at(scales, z))
             jobs.append(
-                MappedLine(float(np.nan_to_num(expected, nan=z)), form, runs[at], others, centre, brightness)
+                MappedLine(
+                    float(np.nan_to_num(expected, nan=z)),
+                    form,
+                    runs[at],
+                    others,
+                    centre,
+                    is_resolved,
+                    brightness,
+                )
             )
         found = line_maps(
             self.cube, self.starless if is_resolved else self.noise, [products.box] * len(jobs), jobs
@@ -107,8 +115,9 @@ class MaskedCube:
         ]
 
     def _footprint(self, row: Table, products: OpticalProducts, at: int) -> np.ndarray:
-        """A compact source's narrow band, less the planes that are nearer to another of its lines."""
+        """A compact source's narrow band and half as much again, less the planes of its other lines."""
         noise, box = self.noise, products.box.planes(*products.windows[at])
+        box = box.grow((box.shape[0] // 4, 0, 0)).clip(Box.whole(noise.shape))
         z, y, x = np.ogrid[box.slices]
         size = np.fmax(column(row, "size", u.arcsec)[0] / noise.sampling.pixel, noise.moffat(box.start[0])[0])
         near = noise.distance(y - column(row, "y")[0], x - column(row, "x")[0]) <= _FOOTPRINT * size
