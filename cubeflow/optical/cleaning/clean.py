@@ -30,9 +30,8 @@ from cubeflow.optical.cleaning.sky_residuals import subtract_sky
 from cubeflow.optical.cleaning.starless import Starless, StarlessNoise
 from cubeflow.optical.noise.flaws import without_flaws
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky
+from cubeflow.optical.tuning import NOISE
 
-BLOCK_KMS = 1070  # wider than a line, so that one spoils two blocks at most
-_SLAB_BLOCKS = 16
 Product = Literal["lines", "residual", "normalized", "weighted", "pair", "sky pair", "survey"]
 
 
@@ -128,7 +127,7 @@ def cleaned(cube: xr.DataArray, noise: OpticalNoise, product: Product) -> Voxels
     others = []
     if variance is not None and noise.scale is not None and product != "lines":
         others = [raised(Voxels.of(variance.data), noise.power, noise.pivot)]
-    length = round(min(BLOCK_KMS / np.median(abs(noise.sampling.kms)), cube.shape[0] / 8))
+    length = round(min(NOISE.block_kms / np.median(abs(noise.sampling.kms)), cube.shape[0] / 8))
     length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2 / np.sqrt(1 + noise.strength)
     errors = 1.15 * noise.sigma.min() * np.add.reduceat(weights, np.arange(0, len(weights), length)) ** -0.5
     means = Reduced(
@@ -213,7 +212,7 @@ class _Cleaned(BlockReader):
         places, wanted, blocks = self._knots(box)
         first, errors = wanted.start[0] - blocks.start[0], self.errors[blocks.slices[0]]
         means = self._means(blocks, block, box, chunks)
-        is_slab = len(self.errors) <= _SLAB_BLOCKS
+        is_slab = len(self.errors) <= NOISE.slab_blocks
         knots = continuum_knots(means, errors, self._field(box), first, first + wanted.shape[0], is_slab)
         return knots, places
 

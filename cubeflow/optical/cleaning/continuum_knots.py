@@ -11,7 +11,7 @@ _BRIGHT = np.float32(2)  # in σ of a block: the level at which the median and t
 _HUGE = np.float32(3e38)
 _STRIP = 512
 _DIFFERENT = np.float32(1.7)
-_QUIETEST, _PADDING = np.float32(0.7), np.float32(0.003)
+_QUIETEST, _PADDING = np.float32(0.7), np.float32(0.003)  # of the variance that is expected
 _SPIKE = np.float32(5)  # σ
 
 

@@ -7,13 +7,11 @@ from scipy.sparse.linalg import eigsh
 from cubeflow.core.numerics.jit import jit, jit_reordered
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.numerics.smoothing import steady
+from cubeflow.optical.tuning import NOISE
 
 TERMS = 4  # patterns in a patch, at most
 CELL = 4  # pixels; about one seeing disc
-_SKY_LINE = 0.3  # the strength from which a plane holds one
-_WEAK_LINE = 0.03
 _TREND = 61  # planes; the continuum changes more slowly
-_MOST_RESIDUAL = 3  # σ that sky subtraction may leave, for each unit of strength
 _FEWEST_CELLS = 25  # a point source fills a smaller field
 _GROUPS = 3  # of sky lines; an emission line sways the estimate from one of them only
 
@@ -27,7 +25,7 @@ def sky_strength(sigma: np.ndarray, level: np.ndarray) -> np.ndarray:
     """
     floor, base = (ndimage.percentile_filter(v, 25, min(151, len(v)), mode="mirror") for v in (sigma, level))
     strength = np.maximum((sigma / floor) ** 2 - 1, 0)
-    source = ndimage.maximum_filter1d(level - base > floor * (1.5 + _MOST_RESIDUAL * strength), 7)
+    source = ndimage.maximum_filter1d(level - base > floor * (1.5 + NOISE.most_residual * strength), 7)
     return ndimage.maximum_filter1d(strength * ~source, 5)
 
 
@@ -73,7 +71,7 @@ def without_starlight(total: np.ndarray, weight: np.ndarray, light: np.ndarray) 
     The wings of a very bright star fill a patch, and its absorption lines would pass for the sky's offsets.
     """
     live = weight.any(0)
-    if not live.any() or not light[live].max() > 30 * abs(np.median(light[live])):
+    if not live.any() or not light[live].max() > NOISE.starlit * abs(np.median(light[live])):
         return total
     light = (light / light[live].max()).astype("float32")
     count, first, second = (weight @ light**k for k in range(3))
@@ -101,17 +99,17 @@ def plane_offsets(total: np.ndarray, weight: np.ndarray, strength: np.ndarray) -
         usual = max(float(np.median(spread)), 0.5)
         spread = np.clip(spread, usual, usual * (1 + 3 * strength[:, None]))
         level = np.median([low + spread * typical, 0 * low, high - spread * typical], axis=0)
-        level = np.where(strength[:, None] > _SKY_LINE, middle, level)
+        level = np.where(strength[:, None] > NOISE.sky_line, middle, level)
     level = _clipped_means(total, weight, level[:, 0].astype(float), 2.5 * spread[:, 0].astype(float))
     error = 1.1 * usual / np.sqrt(weight.sum(1))
     # Sky subtraction errs both ways, so the negative offsets show how large a positive one may be.
     # A source's absorption lines may fill a small field, so there only the usual offset counts.
     deepest = np.percentile(level, 1) * (count[:, 0] >= _FEWEST_CELLS)
     limit = np.maximum(-3 * min(np.percentile(level, 16), 0), -deepest)
-    limit += _MOST_RESIDUAL * np.maximum(strength - 0.1, 0)
+    limit += NOISE.most_residual * np.maximum(strength - NOISE.strength_noise, 0)
     score = np.minimum(level, np.maximum(2 * limit - level, 0)) / error
     # In a small field the estimate is noisy and holds the sources, so only its significant part is kept.
-    for group in (strength > _SKY_LINE, strength <= _SKY_LINE):
+    for group in (strength > NOISE.sky_line, strength <= NOISE.sky_line):
         if group.any():
             score[group] = steady(score[group], np.ones(group.sum()), len(score))[0]
     offsets[live] = score * error
@@ -128,7 +126,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
     """
     spectra, weights = np.zeros((TERMS, len(scores))), np.zeros((_GROUPS, TERMS, len(scores)))
     live, rest = np.asarray(scores.any(1)), np.zeros_like(spectra)
-    on = (strength > _SKY_LINE) & live
+    on = (strength > NOISE.sky_line) & live
     lines, count = ndimage.label(on)
     if count < _GROUPS or scores.shape[1] < _FEWEST_CELLS or not scores[~on].any():
         return spectra, weights
@@ -147,7 +145,7 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
             spectra[found, on] = vector * np.sqrt(1 - 1 / power)
             errors = np.full(len(between), np.sqrt(power / scores.shape[1]))
             weak, trend = steady(np.where(live[~on], between, np.nan), errors, _TREND)
-            rest[found, ~on] = np.where(strength[~on] > _WEAK_LINE, weak, trend) / np.sqrt(
+            rest[found, ~on] = np.where(strength[~on] > NOISE.weak_line, weak, trend) / np.sqrt(
                 power * (power - 1)
             )
             found += 1

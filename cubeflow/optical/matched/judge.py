@@ -10,16 +10,11 @@ from cubeflow.core.numerics.filters import FWHM
 from cubeflow.detection.excess import noise_excess
 from cubeflow.detection.scan import strongest
 from cubeflow.optical.matched.line_bank import LineBank
-from cubeflow.optical.matched.odds import COUNT_SLOPE, noise_peaks, pooled_reliability
+from cubeflow.optical.matched.odds import noise_peaks, pooled_reliability
 from cubeflow.optical.matched.rating import summit
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES
 from cubeflow.optical.tuning import SEARCH
-
-_DROP = 3.3  # noise on a stronger line's wing seldom rises further than this above its saddle
-_EVEN = 1.2  # the excess scatter from which a plane shows a residual pattern
-_LOPSIDED = 0.45  # how much stronger such a pattern may be above zero than below
-_DISTINCT = 1.2  # noise peaks of the whole bank, over those that one typical template would have
 
 
 class Peaks(NamedTuple):
@@ -59,7 +54,7 @@ def examine(
     reach, ceiling = bank.summit_reach, 1.5 * snr * local + 3
     for k, (size, sign) in enumerate(zip(sizes, signs, strict=True)):
         tops[k] = summit(
-            cubes[size], gains[size, index], width, starts[k], reach, sign, _DROP * local[k], ceiling[k]
+            cubes[size], gains[size, index], width, starts[k], reach, sign, SEARCH.drop * local[k], ceiling[k]
         )
     *summits, is_shoulder = tops.T
     kept = is_shoulder == 0
@@ -95,7 +90,7 @@ def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: Optical
     wider = (excess[peaks.size_index, np.arange(len(first))[:, None], first] * used).max(0, initial=1)
     # A plane holds few independent patches of a residual pattern, so those above zero may be the stronger.
     above = wider * noise.sampling.at(noise.excess, peaks.place.T[0]) / np.median(noise.excess)
-    wider *= 1 + _LOPSIDED * np.maximum(_EVEN**-2 - above**-2, 0)
+    wider *= 1 + SEARCH.lopsided * np.maximum(SEARCH.even**-2 - above**-2, 0)
     # That scatter adds to a continuum's roughness, of which it may be the very absorption lines.
     rough = bank.scatter.from_continuum(*peaks.voxel, size=peaks.size_index)
     peaks = peaks._replace(snr=peaks.snr / np.sqrt((wider**2 + rough**2) / (1 + rough**2)))
@@ -109,7 +104,7 @@ def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: Optical
         peaks, sizes = peaks.take(kept), sizes[kept]
     (z, y, x), snr, size = peaks.voxel, peaks.snr, peaks.size_index
     continuum = bank.scatter.continuum(z, y, x, size=size)
-    predicted = _DISTINCT * noise_peaks(noise, bank.threshold)
+    predicted = SEARCH.distinct * noise_peaks(noise, bank.threshold)
     # A trough on a continuum may be an absorption line, so it says nothing of the peaks in blank sky.
     # But it shows what the continuum's features can make of a peak that lies on them.
     is_lit, real = continuum > SEARCH.lit * abs(snr), np.zeros(len(snr))
@@ -122,9 +117,9 @@ def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: Optical
     sigma = bank.scatter.level[z] * np.nan_to_num(noise.field[y, x], nan=1)
     sigma = sigma * bank.scatter.local(z, y, x, size=size)
     typical = 1 / np.mean(1 / bank.scatter.level[noise.filled > 0]) / np.mean(1 / noise.field[valid])
-    odds = special.logit(real) - COUNT_SLOPE * np.log(sigma / typical)[snr > 0]
+    odds = special.logit(real) - SEARCH.count_slope * np.log(sigma / typical)[snr > 0]
     # Noise lifts more faint lines to a given S/N than it lowers bright ones: Eddington's bias.
-    odds += np.log1p((COUNT_SLOPE + 1) * (COUNT_SLOPE + 2) / 2 / snr[snr > 0] ** 2)
+    odds += np.log1p((SEARCH.count_slope + 1) * (SEARCH.count_slope + 2) / 2 / snr[snr > 0] ** 2)
     columns = [each[snr > 0] for each in (*peaks.place.T[::-1], snr, sizes)]
     faint = real[((snr > 5) & (snr < 5 * np.e))[snr > 0]].sum()
     meta = {

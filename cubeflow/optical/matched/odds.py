@@ -5,8 +5,7 @@ import numpy as np
 from cubeflow.detection.peak_odds import gaussian_peaks, reliability
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES
-
-COUNT_SLOPE = 1.0  # N(> flux) of faint emission lines
+from cubeflow.optical.tuning import SEARCH
 
 
 def noise_peaks(noise: OpticalNoise, threshold: float) -> float:
@@ -16,7 +15,7 @@ def noise_peaks(noise: OpticalNoise, threshold: float) -> float:
 
 
 def pooled_reliability(
-    snr: np.ndarray, threshold: float, predicted: float, slope: float = COUNT_SLOPE
+    snr: np.ndarray, threshold: float, predicted: float, slope: float = SEARCH.count_slope
 ) -> np.ndarray:
     """`reliability` of signed peaks that count as those of one template."""
     index = np.zeros(len(snr), int)

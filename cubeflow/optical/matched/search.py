@@ -18,8 +18,8 @@ from cubeflow.optical.matched.line_bank import LineBank
 from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH, strongest_boxcar, weigh_templates
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES
+from cubeflow.optical.tuning import SEARCH
 
-_BOXCAR_LOSS = 0.3  # in S/N, against the best line shape
 _BYTES_PER_VOXEL = 4 * len(LINE_SIZES) + 1  # a task takes a quarter more, for the unfiltered voxels
 
 
@@ -66,7 +66,7 @@ def _search(bank: LineBank, read: ReadBox, box: Box, core: Box) -> tuple[list[np
     block, planes, origin = read(box), box.slices[0], np.array(box.start)
     cubes = tuple(bank.filters.apply(block, np.arange(box.start[0], box.stop[0])))
     gains = (bank.gains[None, :, planes] / bank.scatter.sigma[:, None, planes]).astype("float32")
-    seeds, heights, troughs, least = [], [], [], bank.threshold - _BOXCAR_LOSS
+    seeds, heights, troughs, least = [], [], [], bank.threshold - SEARCH.boxcar_loss
     for size, cube in enumerate(cubes):
         rows, sums = scan(
             cube, np.array(core) - origin, origin, bank.widths, bank.strides, gains[size], least
@@ -100,7 +100,7 @@ def _search(bank: LineBank, read: ReadBox, box: Box, core: Box) -> tuple[list[np
     snr, boxcar = np.sqrt(2 * evidence.clip(0)), np.concatenate(heights)[order[first]]
     # Evidence that lies at the rim of the places, or that the seed lacks, may be a stronger neighbour's.
     inside = (abs(np.transpose(offset)) < (PLANE_REACH - 0.4, SKY_REACH - 0.3, SKY_REACH - 0.3)).all(1)
-    snr = np.where(snr > np.where(inside, 1.5, 1.1) * boxcar, boxcar - _BOXCAR_LOSS, snr)
+    snr = np.where(snr > np.where(inside, 1.5, 1.1) * boxcar, boxcar - SEARCH.boxcar_loss, snr)
     # Rounding makes a place the same whatever the origin that it is counted from.
     place = (voxel + np.round(np.array(offset) * 1024) / 1024 + 2**-12).T
     peaks = Peaks(place, sign * snr, size, reach, place).take(snr > bank.threshold)

@@ -30,10 +30,8 @@ from cubeflow.optical.noise.plane_levels import measure_levels
 from cubeflow.optical.noise.scatter import Troughs, measure_troughs, with_scatter
 from cubeflow.optical.psf.from_stars import LEAST_SHARE, seeing_from_stars, usual_seeing
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.optical.tuning import NOISE
 
-_BRIGHT = 0.4  # in σ of a voxel; spectra with more continuum take no part in finding the sky's
-_FEATURES = 0.05  # of the continuum
-_DISAGREEMENT = 8  # groups of sky lines that disagree this much more than usual hold emission lines
 _SAME_SEEING = 0.3  # in logs; the scatter is measured as ratios, which so small a change hardly moves
 _SLAB = 8  # planes that stay in the cache
 _PATCH = (640, 160, 160)  # fixed, so that no result depends on the memory available
@@ -130,7 +128,7 @@ def _sky(
     scores = (total - offsets[:, None].astype("float32") * weight) / np.sqrt(weight + np.float32(1e-30))
     level = np.nan_to_num(continuum / field / np.median(sigma))
     level = (level - np.median(level)).clip(0)
-    faint = (bin_map(level, CELL) < _BRIGHT * CELL**2).ravel() & weight.any(0)
+    faint = (bin_map(level, CELL) < NOISE.bright * CELL**2).ravel() & weight.any(0)
     spectra, weights = sky_spectra(scores[:, faint], strength)
     groups = project(block, inverse, offsets * sigma, weights.reshape(-1, len(block)))
     groups = groups.reshape(*weights.shape[:2], *level.shape)
@@ -138,7 +136,7 @@ def _sky(
     # A star's features and a galaxy's lines pass into the maps, so there the surroundings stand in.
     power = np.maximum(np.median(maps**2, axis=(1, 2), keepdims=True) - 0.5, 0.02)
     disagreement = ndimage.gaussian_filter(groups, CELL / 2, axes=(2, 3)).var(0).sum(0)
-    disagreement /= _DISAGREEMENT * np.median(disagreement) + 1e-9
-    trust = power / (power + (_FEATURES * level) ** 2) / (1 + disagreement**4) * np.isfinite(continuum)
+    disagreement /= NOISE.disagreement * np.median(disagreement) + 1e-9
+    trust = power / (power + (NOISE.features * level) ** 2) / (1 + disagreement**4) * np.isfinite(continuum)
     total, weight = ndimage.gaussian_filter([maps * trust, trust], 1.5 * CELL, axes=(2, 3))
     return np.vstack([offsets, spectra]), maps * trust + (1 - trust) * total / (weight + 0.01)

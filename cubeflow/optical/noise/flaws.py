@@ -10,6 +10,7 @@ from cubeflow.engine.graph import Voxels
 from cubeflow.engine.readers import BlockReader, Chunks
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.moffat import moffat
+from cubeflow.optical.tuning import NOISE
 
 
 def spike_contrast(noise: OpticalNoise) -> float:
@@ -26,7 +27,9 @@ def fading_planes(sigma: np.ndarray) -> np.ndarray | None:
     The planes beside those are partly padding, and ring.
     """
     live, dead = sigma > 0, np.zeros(len(sigma), bool)
-    dead[live] = sigma[live] < 0.1 * ndimage.median_filter(sigma[live], min(151, live.sum()), mode="mirror")
+    dead[live] = sigma[live] < NOISE.fading * ndimage.median_filter(
+        sigma[live], min(151, live.sum()), mode="mirror"
+    )
     return ndimage.maximum_filter1d(dead, 15) if dead.any() else None
 
 

@@ -24,10 +24,9 @@ from cubeflow.io.variance import (
 from cubeflow.optical.cleaning.sky_residuals import sky_strength
 from cubeflow.optical.noise.flaws import fading_planes, without_flaws
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
+from cubeflow.optical.tuning import NOISE
 
 _PATCH = 160
-_PADDING = 0.05
-_MOST_LOST = 0.1  # more than bad voxels and a laser's gap take
 
 
 def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
@@ -45,7 +44,7 @@ def measure_levels(cube: xr.DataArray, sampling: Sampling) -> OpticalNoise:
     ) is not None:
         data = without_flaws(data, None, dead=dead)
         planes = plane_noise(data, *variance)
-    if (lost := 1 - planes.valid.sum() / planes.given.sum()) > _MOST_LOST:
+    if (lost := 1 - planes.valid.sum() / planes.given.sum()) > NOISE.most_lost:
         notes.append(f"left out {lost:.0%} of the data, whose variance is zero, negative or not finite")
     if not variance:
         notes.append("no variance: measured the noise from the data")
@@ -88,7 +87,7 @@ def _by_pixel(voxels: Voxels, sigma: np.ndarray, has_variance: bool) -> np.ndarr
     if has_variance:
         with np.errstate(invalid="ignore"):
             field = np.sqrt((squares * counts).sum(0) / counts.sum(0))
-        return np.where(field > _PADDING * np.median(field[field > 0]), field, np.nan)
+        return np.where(field > NOISE.padding * np.median(field[field > 0]), field, np.nan)
     return np.where(counts.any(0), np.sqrt(smooth_map(squares * counts, counts)), np.nan)
 
 

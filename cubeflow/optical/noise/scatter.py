@@ -13,13 +13,11 @@ from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
 from cubeflow.core.numerics.smoothing import steady
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import TYPICAL_PLANES, SeeingFilters
+from cubeflow.optical.tuning import NOISE
 
 _LAGS = 5
 _RUN, _RUNS = 16, 4  # planes in a sample for the correlations, and samples in a patch
 MEAN_TROUGH, _TROUGH_SCATTER = 0.3989, 1.46  # the mean of max(-n, 0) for unit noise, and its relative scatter
-_UNDERSTATED = 2.0  # voxels that scatter this much more than their variance says have a wrong one
-_FAINT = 8  # a continuum of this S/N over a line adds no scatter to speak of
-_ROUGHNESS, _LEAST_ROUGHNESS = 0.035, 0.0  # the prior mean, and a floor
 
 
 class Troughs(NamedTuple):
@@ -80,13 +78,13 @@ def with_scatter(noise: OpticalNoise, filters: SeeingFilters, sums: Troughs) -> 
     )
     # A few spaxels may have a variance that is far too small.
     white = by_pixel[2] / np.maximum(by_pixel[1], 1)
-    understated = ndimage.maximum_filter(white * (white > _UNDERSTATED) * faint, 5)
+    understated = ndimage.maximum_filter(white * (white > NOISE.understated) * faint, 5)
     patchiness = np.maximum(patchiness, understated, dtype="float32")
     return replace(noise, excess=excess, patchiness=patchiness, roughness=roughness)
 
 
 def _faint(bright: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    return valid & (bright <= max(_FAINT, np.median(bright[valid]) if valid.any() else 0))
+    return valid & (bright <= max(NOISE.faint, np.median(bright[valid]) if valid.any() else 0))
 
 
 def _binned(weights: np.ndarray) -> np.ndarray:
@@ -135,7 +133,7 @@ def _by_pixel(
     patchiness = np.maximum(total / samples - 2 * _TROUGH_SCATTER * np.sqrt(area / samples), 1)
     square = (trough / np.maximum(count, 1)) ** 2
     error = 2 * _TROUGH_SCATTER * np.maximum(square, 1) / np.sqrt(np.maximum(count, 1))
-    trust = (2 * _ROUGHNESS**2 * bright**2 / np.minimum(error, 1)) ** 2
+    trust = (2 * NOISE.roughness**2 * bright**2 / np.minimum(error, 1)) ** 2
     measured = (square - patchiness**2) / np.maximum(bright, 1e-3) ** 2
-    roughness = np.sqrt(np.maximum((_ROUGHNESS**2 + trust * measured) / (1 + trust), _LEAST_ROUGHNESS**2))
+    roughness = np.sqrt(np.maximum((NOISE.roughness**2 + trust * measured) / (1 + trust), 0))
     return patchiness.astype("float32"), roughness.astype("float32")

@@ -11,7 +11,7 @@ from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.resolved.cutout import Cutout
-from cubeflow.optical.tuning import RESOLVED
+from cubeflow.optical.tuning import RESOLVED, SEARCH
 
 
 def glows_around(cube: xr.DataArray, noise: OpticalNoise, lines: np.ndarray) -> np.ndarray:
@@ -35,6 +35,6 @@ def _glow(noise: OpticalNoise, read: ReadBox, box: Box, place: np.ndarray) -> np
     width = max(RESOLVED.widths_kms[1] / line.kms, 1)
     snr = ndimage.gaussian_filter1d(mean / np.where(error > 0, error, np.inf), width / 3, axis=0)
     # What is left of the point source swings both ways, so the deepest trough stands for a few σ.
-    snr *= RESOLVED.deepest_trough / max(-snr.min(), 1e-30)
+    snr *= SEARCH.deepest_trough / max(-snr.min(), 1e-30)
     snr *= abs(line.velocity) < RESOLVED.widest_kms
     return np.array([*np.add(np.unravel_index(snr.argmax(), snr.shape), line.box.start), snr.max()])

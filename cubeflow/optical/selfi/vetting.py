@@ -20,7 +20,7 @@ from cubeflow.optical.matched.sharpness import FlawTest
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.noise.scatter import MEAN_TROUGH
 from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
-from cubeflow.optical.tuning import SEARCH, SELFI
+from cubeflow.optical.tuning import SEARCH, VETTING
 
 
 def most_reliability(cube: xr.DataArray, noise: OpticalNoise, objects: Table) -> np.ndarray:
@@ -32,9 +32,7 @@ def most_reliability(cube: xr.DataArray, noise: OpticalNoise, objects: Table) ->
     )
     rows[:, :3] = rows[:, :3].round().clip(0, np.subtract(whole.stop, 1))
     boxes = [
-        Box.of(row[:3], row[:3] + 1)
-        .grow((SELFI.vetted_planes, *[max(test.reach, round(row[4]))] * 2))
-        .clip(whole)
+        Box.of(row[:3], row[:3] + 1).grow((VETTING.planes, *[max(test.reach, round(row[4]))] * 2)).clip(whole)
         for row in rows
     ]
     judge = partial(_most, noise, scatter, test)
@@ -58,9 +56,7 @@ def _most(
     if not block[:, *(place - box.start)[1:]].any():
         return 0.5  # most of it is supposed to lie where there are no data
     spectrum /= scatter.local(*place, size=0) / scatter.coverage[0, *place[1:]]
-    taps = (
-        np.exp(-0.5 * (np.arange(-3 * sigma, 3 * sigma + 1) / sigma) ** 2) for sigma in SELFI.vetted_sigmas
-    )
+    taps = (np.exp(-0.5 * (np.arange(-3 * sigma, 3 * sigma + 1) / sigma) ** 2) for sigma in VETTING.sigmas)
     filtered = [
         ndimage.correlate1d(spectrum, each, mode="constant")
         / np.sqrt(
@@ -72,9 +68,9 @@ def _most(
     best = max(filtered, key=lambda each: each[max(z - 1, 0) : z + 2].max())
     # Emission is positive, so the troughs around a peak show what the noise is at its size and its width.
     excess = max(
-        np.maximum(-best, 0).mean() / MEAN_TROUGH / SELFI.chance_excess,
+        np.maximum(-best, 0).mean() / MEAN_TROUGH / VETTING.chance_excess,
         -best.min() / SEARCH.deepest_trough,
         1,
     )
-    shown = min(snr, SELFI.template_gain * best[max(z - 1, 0) : z + 2].max()) / excess
+    shown = min(snr, VETTING.template_gain * best[max(z - 1, 0) : z + 2].max()) / excess
     return float(special.expit((max(shown, 0) ** 2 - EVEN_ODDS_SNR**2) / 2)) if shown < snr else 1
