@@ -103,13 +103,17 @@ def _show_optical(catalog: Any) -> None:
 
     from cubeflow.core.quantities import INFRARED
     from cubeflow.core.sky_positions import column
+    from cubeflow.radio.measure.flag_names import flag_names
 
     shown, formats = catalog.copy(copy_data=False), dict(_OPTICAL)
     if (column(catalog, "wavelength", "Angstrom") > INFRARED).any():
         microns = column(catalog, "wavelength", "um")
         shown["wavelength"] = MaskedColumn(microns, mask=~(microns > 0), unit="um")
         formats["wavelength"] = ".4f"
-    show(shown, formats | ({"n_parts": "d"} if (column(catalog, "n_parts") > 0).any() else {}))
+    if (column(catalog, "n_parts") > 0).any():
+        formats["n_parts"] = "d"
+    shown["flags"] = flag_names(catalog["flag"])
+    show(shown, formats | {"flags": ""})
 
 
 def show_result(result: Any) -> None:
