@@ -8,6 +8,7 @@ import click
 import cubeflow
 from cubeflow.cli import commands
 from cubeflow.optical.measure.columns import LINE_COLUMNS, OBJECT_COLUMNS
+from cubeflow.optical.resolved.merging import PART_COLUMNS
 from cubeflow.radio.absorption.columns import ABSORPTION_COLUMNS
 from cubeflow.radio.measure.columns import BLIND_COLUMNS, COLUMNS
 
@@ -36,6 +37,7 @@ def substitutions():
         "absorption_columns": _columns(ABSORPTION_COLUMNS),
         "object_columns": _columns(OBJECT_COLUMNS),
         "line_columns": _columns(LINE_COLUMNS),
+        "part_columns": _columns(PART_COLUMNS),
         "flags": _flags(),
     }
 

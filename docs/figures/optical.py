@@ -49,3 +49,16 @@ def redshifts():
     ax.set(xlabel="wavelength (Å)", ylabel="10⁻²⁰ erg/s/cm²/Å")
     ax.legend(loc="upper center", ncols=3)
     return figure
+
+
+def resolved():
+    disc = {"kind": "galaxy", "x": 30, "y": 30, "redshift": 0.1, "flux": 60_000, "magnitude": 23}
+    disc |= {"size": 2, "rotation": 200, "axis_ratio": 0.6}
+    cube = cubeflow.simulate_field((240, 60, 60), [disc], **FIELD | {"start": 7080})[0].compute()
+    maps = cubeflow.find(cube, progress=False).source(1).moments
+    figure, axes = panels(3, 2.3)
+    colours = {"moment0": "magma", "moment1": "RdBu_r", "dispersion": "viridis"}
+    for ax, (name, cmap) in zip(axes, colours.items(), strict=True):
+        unit = "10⁻²⁰ erg/s/cm²/arcsec²" if name == "moment0" else "km/s"
+        figure.colorbar(show(ax, maps[name], name, cmap=cmap), label=unit)
+    return figure
