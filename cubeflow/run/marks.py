@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,52 +11,25 @@ from astropy.table import Column, MaskedColumn, Table, vstack
 from cubeflow.core.sky_positions import column
 from cubeflow.io.storage.location import Location
 from cubeflow.io.tables.marks import cells_of, differ, read_marks
+from cubeflow.io.tables.marks_folder import MARKS as MARKS
+from cubeflow.io.tables.marks_folder import marks_in
 from cubeflow.run.mark_matching import Places, match_marks, places_with_absorbers
 
 if TYPE_CHECKING:
     from cubeflow.run.result import Result
 
 log = logging.getLogger("cubeflow")
-MARKS = "marks.csv"
 AnyResult = TypeVar("AnyResult", bound="Result")
-_DOWNLOADED = re.compile(r"marks( ?\(\d+\))?\.csv")  # browsers number the later downloads
 
 
 def marks_for(run: Location | None, marks: Any) -> Any:
     """The marks given; or those in a run's folder, unless `marks` is False; or None. Bad ones are refused."""
     if marks is None and run is not None:
-        marks = newest_marks(run)
+        marks = marks_in(run)[1]
     if marks is None or marks is False:
         return None
     read_marks(marks)
     return marks
-
-
-def newest_marks(run: Location) -> Location | None:
-    """Of `marks.csv`, `marks (1).csv` and so on in a folder, the one that was saved last."""
-    files = marks_files(run)
-    if len(files) < 2:
-        return files[0] if files else None
-    # Copying a file changes its time, so the times that a report wrote into it come first.
-    written = [max(read_marks(file)["saved"], default="") for file in files]
-    changed = [
-        (file.info() or {}).get("mtime") or (file.info() or {}).get("LastModified", 0) for file in files
-    ]
-    *older, newest = (
-        file for *_, file in sorted(zip(written if all(written) else changed, changed, files, strict=True))
-    )
-    log.warning("using %s, which was saved last, and not %s", newest, " or ".join(older))
-    return newest
-
-
-def marks_files(run: Location) -> list[Location]:
-    """Those in a run's folder."""
-    try:
-        names = run.names()
-    except OSError:  # a web server lists nothing
-        names = []
-    files = [run / name for name in sorted({MARKS, *filter(_DOWNLOADED.fullmatch, names)})]
-    return [file for file in files if file.is_file()]
 
 
 def match_anew(ours: Places, marks: Table, applied: Table | None) -> tuple[np.ndarray, Table]:

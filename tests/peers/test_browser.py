@@ -183,6 +183,11 @@ def test_a_redshift_goes_from_the_page_to_an_export(browser, optical, tmp_path):
         browser.expect("#trial", "Only tried")
         browser.press("e", "0.3x", Keys.ENTER)
         browser.expect("#status", "Every mark is saved")
+        browser.press(Keys.ESCAPE, "/", Keys.BACKSPACE, Keys.ENTER)
+        browser.choose("#add-filter", "redshift")
+        browser.press("0.79", Keys.TAB, "0.8", Keys.ENTER)
+        browser.choose("#show", "judged")
+        assert (browser.text("#count"), ids(browser, "#heading")) == ("1 of 3", [lone["id"]])
     result = optical.marked(tmp_path / "marks.csv")
     row = result.catalog[result.row_of(lone["id"])]
     assert [row[name] for name in ("redshift", "confidence", "comment", "line")] == [

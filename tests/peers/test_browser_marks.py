@@ -4,6 +4,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,34 @@ def test_the_page_follows_the_file_and_keeps_what_is_not_in_it(browser, run):
     drop_line(run, ("accept", "reject"))
     browser.open(cubeflow.write_report(run))
     assert set(verdicts(browser).values()) == {""}
+
+
+def test_a_download_joins_marks_that_were_served_meanwhile(browser, run):
+    browser.open(page := cubeflow.write_report(run))
+    browser.press("rr")
+    browser.save(run / "marks.csv")
+    with cubeflow.serve_report(run) as server:
+        browser.open(server.url)
+        mark(browser, 3, "a")
+        browser.wait(lambda: "accept" in (run / "marks.csv").read_text())
+    browser.open(page)
+    mark(browser, 2, "u")
+    file = browser.save(run / "marks (1).csv")
+    table = Table.read(cubeflow.export(run, run / "a.vot"))
+    assert list(table.iterrows("id", "mark")) == [(2, ""), (3, "accept")]
+    browser.open(cubeflow.write_report(run))
+    assert verdicts(browser) == {1: "reject", 2: "", 3: "accept"}
+
+    mark(browser, 2, "a")
+    lines = browser.save(file).read_text().splitlines()
+    # A spreadsheet deletes the first mark, and rewrites the times.
+    file.write_text(re.sub(r"T([\d:]+)\.\d+Z", r" \1", "\n".join([lines[0], *lines[2:]])))
+    (run / "marks.csv").unlink()
+    browser.open(cubeflow.write_report(run))
+    assert (verdicts(browser), "Downloaded" in browser.text("#status")) == (
+        {1: "", 2: "accept", 3: "accept"},
+        False,
+    )
 
 
 def test_unsaved_marks_outlive_an_edit_of_the_catalogue(browser, run):

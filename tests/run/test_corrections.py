@@ -11,8 +11,10 @@ from astropy.table import Table
 
 import cubeflow
 from cubeflow.io.tables.marks import read_marks
+from cubeflow.viz.report.packing import FULL
+from cubeflow.viz.report.views import Views
 from tests.runs import run, saved_run  # noqa: F401
-from tests.viz.test_report import read
+from tests.viz.test_report import read, unpack
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +59,13 @@ def test_an_edited_catalogue_gets_new_names_and_loses_its_probability(emitters, 
     table = Table.read(cubeflow.export(replace(emitters, catalog=catalog), tmp_path / "a.csv"))
     assert (table["line"][0], table["redshift_probability"].tolist()[0]) == ("[OIII]5007", None)
     assert table["flux"][1] == emitters.catalog["flux"][1]
+
+
+def test_a_model_holds_only_the_lines_that_its_redshift_explains(emitters):
+    views, plane = Views(emitters), round(emitters.catalog["z"][0])
+    right, wrong = (unpack(views.model(0, redshift, FULL))["flux"][plane] for redshift in (0.3062, 0.25))
+    peak = emitters.source(1).spectrum["flux_density"][plane]
+    assert (right / peak, wrong / peak) == pytest.approx((1, 0), abs=0.2)
 
 
 def test_a_redshift_is_the_users_only_where_it_does_not_place_the_mark():
@@ -104,7 +113,7 @@ def test_the_last_download_counts_and_is_named(run, second, caplog):
     os.utime(files[0], (0, 1e9))
     assert kept() == [1, 3] and f"{second}, which was saved last" in caplog.text
     for file, day in zip(files[::-1], (2, 1), strict=True):  # and the first is copied last
-        file.write_text(file.read_text().replace(",,2\n", f",2026-01-0{day}T00:00:00.000Z,2\n"))
+        file.write_text(file.read_text().replace(",,,,2\n", f",2026-01-0{day}T00:00:00.000Z,,,2\n"))
     assert kept() == [1, 3]
 
 
@@ -121,4 +130,6 @@ def test_a_joint_run_has_pictures_and_a_plot(run, saved_run, tmp_path):
         )
     drawn = joint.plot().axes[0].collections[0].get_offsets()[0].tolist()
     assert drawn == pytest.approx(list(joint.catalog[0]["ra", "dec"]))
-    assert east.plot().axes[0].collections[0].get_offsets()[0, 0] == pytest.approx(66 - 44, abs=0.5)
+    assert east.plot().axes[0].collections[0].get_offsets()[0, 0] == pytest.approx(
+        66 - east.start[2], abs=0.5
+    )

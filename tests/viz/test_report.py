@@ -50,8 +50,8 @@ class Page(HTMLParser):
 
     def write_marks(self, path, marks):
         """As the page saves them: `marks` has the first four cells of each row's line."""
-        lines = [f"{cells},,{self.data['place'][row]},,2" for row, cells in marks.items()]
-        lines += [f"{other['said']['mark']},,,,,{other['place']},,2" for other in self.marks["others"]]
+        lines = [f"{cells},,{self.data['place'][row]},,,,2" for row, cells in marks.items()]
+        lines += [f"{other['said']['mark']},,,,,{other['place']},,,,2" for other in self.marks["others"]]
         path.write_text("\n".join([self.data["format"]["header"], *lines, ""]), encoding="utf-8")
         return path
 

@@ -28,7 +28,12 @@ PLACE = {
     "absorber": ("absorber", u.one, 0),
 }
 SAID = ("mark", "redshift", "confidence", "comment")  # what a mark says of its source
-HEADINGS = (*SAID, "name", *(heading for heading, _, _ in PLACE.values()), "saved", "version")
+ORIGIN = (
+    "saved",
+    "browser",
+    "since",
+)  # when and where a line was saved, and the last save that its page knew
+HEADINGS = (*SAID, "name", *(heading for heading, _, _ in PLACE.values()), *ORIGIN, "version")
 CONFIDENCES = (0, 1, 2, 3)
 LEAST_REDSHIFT, MOST_REDSHIFT = -0.01, 20
 _SPELLINGS = {"accept": "accept", "accepted": "accept", "reject": "reject", "rejected": "reject", "": ""}
@@ -72,8 +77,7 @@ def read_marks(source: Any) -> Table:
     Returns
     -------
     astropy.table.Table
-        The columns of `SAID` and of `PLACE`, `name`, and the time when the mark was `saved`. What is not
-        given is NaN or empty.
+        `name`, and the columns of `SAID`, `PLACE` and `ORIGIN`. What is not given is NaN or empty.
     """
     try:
         table = read_table(source := Location(source)) if isinstance(source, str | os.PathLike) else source
@@ -124,7 +128,8 @@ def _parsed(table: Table) -> Table:
         np.isnan(marks["velocity"]) & ~is_own, C_KMS * redshift, marks["velocity"]
     )
     marks["redshift"], marks["confidence"] = np.where(is_own, redshift, np.nan), confidence
-    marks["comment"], marks["saved"] = texts("comment"), texts("saved")
+    for name in ("comment", *ORIGIN):
+        marks[name] = texts(name)
 
     says = (
         (marks["mark"] != "") | (marks["comment"] != "") | np.isfinite(np.fmax(marks["redshift"], confidence))

@@ -17,7 +17,7 @@ from cubeflow.viz import overview
 from cubeflow.viz.pictures import noise_curve, peak_counts
 from cubeflow.viz.report.optical_views import expected_lines
 from cubeflow.viz.report.packing import Rounded, axis_of, pack
-from cubeflow.viz.report.sky import edge_ticks
+from cubeflow.viz.report.sky import edge_ticks, is_upright
 from cubeflow.viz.report.views import Views, tables_of
 
 _IDENTIFYING = ("line", "partner", "line_candidates")
@@ -101,7 +101,8 @@ def _field(result: Result, views: Views) -> dict[str, Any]:
     return {
         "shape": geometry.shape,
         "start": result.start,
-        "ticks": edge_ticks(geometry),
+        "ticks": edge_ticks(geometry, result.start),
+        "isUpright": is_upright(geometry),
         "image": image,
         "scale": overview.sky_factor(geometry.shape),
     }

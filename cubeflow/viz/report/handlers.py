@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -56,6 +57,7 @@ class Served:
     views: Views
     marks: SavedMarks
     reader: Executor  # of the cube, so that marks are saved meanwhile
+    is_stale: Callable[[], bool]  # whether the catalogue has changed since it was read
     latest: dict[tuple[str, int, str], int] = field(default_factory=dict)  # edit, by browser, row and field
 
 
@@ -133,9 +135,10 @@ class _MarksHandler(_Handler):
             latest.update({key: time for key, (time, _) in new.items()})
         if marks.revision == asked.revision + bool(new):
             said = {row: marks.said.get(row, {}) for row in rows}
-            self.write({"revision": marks.revision, "file": marks.file_name, "rows": said})
+            answer = {"revision": marks.revision, "file": marks.file_name, "rows": said}
         else:
-            self.write(marks.state())
+            answer = marks.state()
+        self.write(answer | {"isStale": self.served.is_stale()})
 
 
 def application(served: Served, token: str) -> Application:

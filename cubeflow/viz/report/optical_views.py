@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Row, Table
+from scipy import ndimage
 
 from cubeflow.core.line_list import REST, centroid_of
 from cubeflow.core.quantities import wavelength_text
@@ -18,6 +19,7 @@ from cubeflow.viz.report.packing import Detail, Rounded, axis_of, bins_for, pack
 
 SOLUTIONS = ("redshift", "redshift_2", "redshift_3")
 _MOST_BANDS = 3
+_VISIBLE = 0.1  # σ
 # The lines that most often settle a redshift, roughly in that order.
 _STRONG = (
     *("Halpha", "[OIII]5007", "[OII]3727", "Lyalpha", "Hbeta", "[OIII]4959", "[NII]6583", "CIII]1908"),
@@ -138,7 +140,12 @@ class OpticalViews:
         from cubeflow.optical.measure.spectrum_fit import fit_row  # slow to import
 
         flux, error = products.spectrum
-        model = fit_row(self.noise, flux, error, row, redshift=redshift).model
+        fit = fit_row(self.noise, flux, error, row, redshift=redshift)
+        # The fit also holds peaks that the redshift does not explain, with which any would look right.
+        peaks, _ = ndimage.label(fit.model - fit.continuum > _VISIBLE * np.nanmedian(error))
+        planes = [round(line["z"]) for line in fit.lines if line["name"]]
+        is_explained = np.isin(peaks, [0, *peaks[np.clip(planes, 0, len(peaks) - 1).astype(int)]])
+        model = np.where(is_explained, fit.model, fit.continuum)
         return {
             "redshift": redshift,
             "flux": Rounded(self._binned(model, detail), Rounded.errors(error).step),

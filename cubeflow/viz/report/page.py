@@ -95,6 +95,7 @@ class Page:
             "title": overview.title_of(result),
             "count": len(result.catalog),
             "absorbers": len(views) - len(result.catalog),
+            "is_optical": result.lines is not None,
             "facts": overview.facts(result),
             "warning": views.warning,
             "version": __version__,

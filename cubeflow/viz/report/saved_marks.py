@@ -13,8 +13,9 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.lock import locked
 from cubeflow.io.tables.marks import FORMAT_VERSION, HEADINGS, SAID, as_text, cells_of, one_line, read_marks
+from cubeflow.io.tables.marks_folder import MARKS, marks_files, marks_in
 from cubeflow.run.mark_matching import places_with_absorbers
-from cubeflow.run.marks import MARKS, marks_files, match_anew, newest_marks
+from cubeflow.run.marks import match_anew
 from cubeflow.run.result import Result
 from cubeflow.viz.report.views import tables_of
 
@@ -56,29 +57,31 @@ class SavedMarks:
         return str([file.identity() for file in files if isinstance(file, Location) and file.is_file()])
 
     def _read(self) -> None:
-        source, result = self.given, self.result
+        file, source, result = self.given, self.given, self.result
         if source is None:
-            source = (result.folder and newest_marks(result.folder)) or result.marks
+            file, source = marks_in(result.folder) if result.folder else (None, None)
+            source = result.marks if source is None else source
         said: dict[int, Said] = {}
         lines: dict[int, str] = {}
         others, times = [], set()
         if source is not None and source is not False:
             marks = read_marks(source)
             matched, cells = match_anew(self._places, marks, result.marks)[0].tolist(), cells_of(marks)
-            columns = {name: marks[name].tolist() for name in (*SAID, "name", "saved")}
+            columns = {name: marks[name].tolist() for name in (*SAID, "name", "saved", "browser")}
+            origins = list(zip(columns["saved"], columns["browser"], strict=True))
             each = [_given({name: columns[name][at] for name in SAID}) for at in range(len(marks))]
             for row, at in enumerate(matched):
                 if at >= 0:
                     said[row] = each[at]
-                    lines[row] = _line(each[at], self.names[row], self.places[row], columns["saved"][at])
+                    lines[row] = _line(each[at], self.names[row], self.places[row], origins[at])
             taken = {cells[at] for at in matched if at >= 0}  # an earlier line at such a place is overruled
             others = [
-                (each[at], columns["name"][at], cells[at], columns["saved"][at])
+                (each[at], columns["name"][at], cells[at], origins[at])
                 for at in range(len(marks))
                 if cells[at] not in taken
             ]
             times = set(columns["saved"]) - {""}
-        self.file = source if isinstance(source, Location) else None
+        self.file = file if isinstance(file, Location) else None
         self.said, self._lines, self._others, self._times = said, lines, others, times
         self.revision += 1
 
@@ -114,7 +117,7 @@ class SavedMarks:
                 said[row] = _given(
                     said.get(row, {}) | {name: one_line(value) if name == "comment" else value}
                 )
-                lines[row] = _line(said[row], self.names[row], self.places[row], time)
+                lines[row] = _line(said[row], self.names[row], self.places[row], (time, ""))
                 if not said[row]:
                     del said[row], lines[row]
             target = self.target
@@ -148,11 +151,11 @@ def _given(said: Said) -> Said:
     return said | ({"confidence": int(said["confidence"])} if "confidence" in said else {})
 
 
-def _line(said: Said, name: str, place: str, time: str) -> str:
+def _line(said: Said, name: str, place: str, origin: tuple[str, str]) -> str:
     mark, redshift, confidence, comment = (said.get(key, "") for key in SAID)
     cells = mark, redshift, confidence, *(as_text(one_line(text)) for text in (comment, name))
     csv.writer(text := StringIO(), lineterminator="").writerow(
-        [*cells, *place.split(","), as_text(time), FORMAT_VERSION]
+        [*cells, *place.split(","), *map(as_text, origin), "", FORMAT_VERSION]
     )
     return text.getvalue()
 

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, Self
@@ -15,9 +16,10 @@ from tornado.netutil import bind_sockets
 from cubeflow.core.errors import CubeflowError, SettingError
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
+from cubeflow.run.folder.files import CATALOG
 from cubeflow.run.folder.outputs import result_of
 from cubeflow.viz.report.handlers import Served, application
-from cubeflow.viz.report.page import Page
+from cubeflow.viz.report.page import REPORT, Page
 from cubeflow.viz.report.saved_marks import HEADER, SavedMarks, hash_of
 from cubeflow.viz.report.views import Views
 
@@ -119,9 +121,23 @@ def serve_report(
         (saved.target.parent or saved.target).try_writing()
     except OSError as error:
         raise cannot(saved.target, "save marks there, so name another file with --marks", error) from None
+    if marks is None and result.folder is not None and (result.folder / REPORT).is_file():
+        log.warning("%s will not know the marks made here: make it again before you save from it", REPORT)
     home = Location(marks or result.folder or saved.target)
-    served = Served(Page(result, views, saved, home), views, saved, ThreadPoolExecutor(1))
+    served = Served(
+        Page(result, views, saved, home), views, saved, ThreadPoolExecutor(1), _watch(result.folder)
+    )
     return ReportServer(served, _listen(port, _PORTS[int(hash_of(home.absolute), 16) % len(_PORTS)]))
+
+
+def _watch(run: Location | None) -> Callable[[], bool]:
+    """A test of whether a run's catalogue has changed since now."""
+
+    def version() -> Any:
+        return run and (run / CATALOG).is_file() and (run / CATALOG).stamp()
+
+    first = version()
+    return lambda: version() != first
 
 
 def _marks_file(marks: Any) -> Location:

@@ -46,13 +46,23 @@ def image_map(image: SkyImage, geometry: Geometry, box: Box, side: int) -> dict[
     return {"kind": "optical", "title": "Your image", "image": values, "scale": coarser / finer}
 
 
-def edge_ticks(geometry: Geometry) -> list[list[tuple[float, str]]]:
-    """The pixels and the coordinates of a few places along the field's lower edge, and along its left."""
+def is_upright(geometry: Geometry) -> bool:
+    """Whether the pixels run along the sky's axes, to a degree or so."""
+    matrix = geometry.arcsec_per_pixel
+    return matrix is not None and bool((abs(np.diag(matrix[::-1])) < 0.02 * abs(np.diag(matrix)).min()).all())
+
+
+def edge_ticks(geometry: Geometry, start: tuple[int, ...]) -> list[list[tuple[float, str]]]:
+    """The pixels and the coordinates of a few places along the field's lower edge, and along its left.
+
+    A rotated field has the pixels' numbers instead, which count from `start`.
+    """
     _, rows, columns = geometry.shape
     steps = (np.arange(3) + 0.5) / 3
-    world = places = (steps * columns).round(), (steps * rows).round()
+    places = (steps * columns).round(), (steps * rows).round()
+    world = places[0] + start[2], places[1] + start[1]
     digits = 0
-    if geometry.arcsec_per_pixel is not None:
+    if geometry.arcsec_per_pixel is not None and is_upright(geometry):
         wcs = geometry.wcs.celestial
         world = wcs.wcs_pix2world(places[0], 0, 0)[0] % 360, wcs.wcs_pix2world(0, places[1], 0)[1]
         step = min(rows, columns) * np.sqrt(abs(np.linalg.det(geometry.arcsec_per_pixel))) / 3600 / 3

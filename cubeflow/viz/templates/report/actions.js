@@ -13,6 +13,7 @@ function showCurrent() {
   const isOpen = list.isOpen && shown.length > 0;
   document.body.classList.toggle("open", isOpen);
   $("full").hidden = !isOpen;
+  $("position").textContent = `no. ${(position + 1).toLocaleString("en")}`;
   if (isOpen) showFullView();
   else scene = null;
   if (!isOpen && drawnWidth !== innerWidth) {

@@ -61,10 +61,13 @@ const keepSetting = (name, value) =>
 // Each line has the download's time. A file without lines can only show that it has changed since.
 function dropEditsNowInFile({ times, file, version, said, others }) {
   const isEmptied = file !== null && !others.length && !Object.keys(said).length;
-  const known = new Set(times);
+  const digits = (time) => time.replace(/\D/g, "").slice(0, 17); // a spreadsheet may have rewritten it
+  const made = downloads().map((item) => [item, digits(new Date(item.time).toISOString())]);
+  const known = times.map(digits).filter((time) => time.length >= 14);
+  const inFile = known.map((time) => made.find(([, exact]) => exact.startsWith(time))?.[0]);
   const arrived = isEmptied
     ? downloads().find(({ over }) => over !== version)
-    : downloads().findLast(({ time }) => known.has(new Date(time).toISOString()));
+    : downloads().findLast((item) => inFile.includes(item));
   if (arrived) removeItems(({ time }) => time <= arrived.time);
 }
 

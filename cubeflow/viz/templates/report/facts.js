@@ -35,14 +35,22 @@ function positionPairs(row) {
 }
 
 // The search's line and probability do not hold for a redshift of the user's.
+function labelOf({ name, label }, row) {
+  const isStale = ["redshift", "redshift_probability", "line", "kind"].includes(name) && isOwnRedshift(row);
+  return isStale ? `${name === "redshift" ? "catalogue" : "search"}'s ${label}` : label;
+}
+
 function valuePairs(row, isWanted) {
-  const isStale = ({ name }) =>
-    isOwnRedshift(row) && ["redshift", "redshift_probability", "line", "kind"].includes(name);
   const isError = ({ name }) => name.endsWith("_err") && columns.has(name.slice(0, -4));
-  const labelOf = (column) => (isStale(column) ? `catalogue's ${column.label}` : column.label);
   return data.columns
     .filter((column) => isWanted(column) && !isError(column))
-    .map((column) => [labelOf(column), fullText(column, row), column.description]);
+    .map((column) => [labelOf(column, row), fullText(column, row), column.description]);
+}
+
+// The plots may count velocities in another convention than the catalogue's cz.
+function centrePair(view) {
+  const { x, centre, label } = view?.spectrum ?? {};
+  return label?.startsWith("radio") ? [[label, short(valueAt(x, centre), 5)]] : [];
 }
 
 function neighbourLine(row, { row: other, distance }) {
@@ -87,7 +95,7 @@ function showFacts({ row, view, neighbours }) {
     `${isOwnRedshift(row) ? "" : prettyLine(name)} S/N ${short(snr)}`,
   ]);
   $("facts").replaceChildren(
-    definitions([...positionPairs(row), ...valuePairs(row, isMain), ...beam]),
+    definitions([...positionPairs(row), ...valuePairs(row, isMain), ...centrePair(view), ...beam]),
     ...section(
       "Flags",
       flagsOf(row).map(({ name, meaning }) =>

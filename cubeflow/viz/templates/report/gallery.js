@@ -27,7 +27,7 @@ function makeCard(row) {
     if (text)
       card
         .querySelector("dl")
-        .append(element("div", {}, element("dt", {}, column.label), element("dd", {}, text)));
+        .append(element("div", {}, element("dt", {}, labelOf(column, row)), element("dd", {}, text)));
   }
   const figures = (isServed || packedViews[row] ? DOMAIN.card(row) : []).map(
     ({ caption, className = "" }) => {

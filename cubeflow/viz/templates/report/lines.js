@@ -62,7 +62,7 @@ function lineMarkers(row, spectrum, redshift, neighbours) {
   const unexplained = data.lines[row]
     .filter(([x]) => !measured.some((line) => areOneLine(line.x, x)))
     .map(([x, name]) => {
-      const isNamed = name && areSame(redshift, numberOf("redshift", row)); // by the search, though it lies off its place
+      const isNamed = name && areSame(redshift, searchedRedshift(row)); // by the search, though it lies off its place
       return { x, text: isNamed ? `${prettyLine(name)}, as measured` : "unnamed", colour: COLOURS.reject };
     });
   return [

@@ -13,8 +13,10 @@ let shown = [];
 let position = 0;
 
 const currentRow = () => shown[position];
+const currentNumbers = (name) =>
+  isOptical && name === "redshift" ? everyone.map(redshiftOf) : numbersOf(name);
 const sortValues = (name) =>
-  name === "id" ? everyone : name === "name" ? data.name : (numbersOf(name) ?? columns.get(name).texts);
+  name === "id" ? everyone : name === "name" ? data.name : (currentNumbers(name) ?? columns.get(name).texts);
 
 function keepList() {
   list.id = data.id[currentRow()];
@@ -35,7 +37,7 @@ function searched(text) {
   if (!text) return everyone;
   const ids = text.split(/[\s,]+/);
   const byId = everyone.filter((row) => ids.includes(data.id[row].toLowerCase()));
-  if (byId.length || /^\d+$/.test(text)) return byId;
+  if (byId.length || /^\d{1,4}$/.test(text)) return byId; // more digits may be a part of a name
   const texts = data.columns.filter((column) => column.texts).map((column) => column.texts);
   return everyone.filter((row) => {
     const words = [
@@ -49,14 +51,20 @@ function searched(text) {
 }
 
 function passes({ name, low, high }) {
-  const values = name === "id" ? data.id.map((id) => parseInt(id.replace("A", ""))) : numbersOf(name);
+  const values = name === "id" ? data.id.map((id) => parseInt(id.replace("A", ""))) : currentNumbers(name);
   return (row) => (low === null || values[row] >= low) && (high === null || values[row] <= high);
 }
 
 // The list changes only here, so a card does not vanish from under the pointer when it is marked.
 // The row `kept` is listed whatever the filters say, and becomes the current one.
 function chooseRows(kept = -1) {
-  const kinds = { all: () => true, emission: (row) => !isAbsorber(row), absorption: isAbsorber };
+  const kinds = {
+    all: () => true,
+    emission: (row) => !isAbsorber(row),
+    absorption: isAbsorber,
+    judged: hasConfidence,
+    unjudged: (row) => !hasConfidence(row),
+  };
   const tests = [kinds[list.show] ?? ((row) => markOf(row) === list.show), ...list.filters.map(passes)];
   shown = searched(list.search.trim().toLowerCase()).filter(
     (row) => row !== kept && tests.every((test) => test(row)),

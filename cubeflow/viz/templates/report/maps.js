@@ -101,6 +101,7 @@ function drawMap(box, row, view, map, neighbours) {
       offset: [x, y],
     } of neighbours) {
       const point = offsets.transformPoint({ x, y });
+      if (point.x > plot.bbox.left + plot.bbox.width) continue;
       for (const sign of [1, -1])
         strokePath(
           pen,
@@ -111,7 +112,10 @@ function drawMap(box, row, view, map, neighbours) {
       writeText(
         pen,
         data.id[other],
-        point.x + 6 * devicePixelRatio,
+        Math.min(
+          point.x + 6 * devicePixelRatio,
+          plot.bbox.left + plot.bbox.width - ruler.measureText(data.id[other]).width * devicePixelRatio,
+        ),
         point.y - 8 * devicePixelRatio,
         "#9a5200",
       );

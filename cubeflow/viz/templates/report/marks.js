@@ -9,6 +9,7 @@ const undone = [];
 const done = [];
 
 const saidOf = (row) => ({ ...filed.said[row], ...edited.get(row)?.said });
+const hasConfidence = (row) => Number.isFinite(saidOf(row).confidence);
 const saysAny = (said) => Object.values(said).some((value) => value !== null);
 
 function markOf(row) {

@@ -14,7 +14,7 @@ let skyTimer;
 function skyLayout() {
   const { shape, start, ticks, names, frame } = data.sky;
   const onSky = (name) => `${name} (deg${frame ? `, ${frame}` : ""})`;
-  const labels = isOnSky ? names.map(onSky) : ["x (pixel)", "y (pixel)"];
+  const labels = (shape ? data.sky.isUpright : isOnSky) ? names.map(onSky) : ["x (pixel)", "y (pixel)"];
   if (shape) {
     const fixed = (marks) => ({
       splits: () => marks.map(([at]) => at),

@@ -27,7 +27,7 @@ function drawSlice(box, view, slice, bin, withAxes) {
     box,
     [left, left + step * columns],
     [bottom, top].sort((a, b) => a - b),
-    { over, ...(withAxes ? { axes, readout, padding: [2, 8, 0, 0] } : NO_AXES) },
+    { over, ...(withAxes ? { axes, readout, padding: [7, 8, 0, 0] } : NO_AXES) },
   );
   return range;
 }
@@ -81,7 +81,7 @@ const RADIO = {
       ? [{ title: "Channel", follows: ["bin", "channel"], draw: drawChannel }]
       : [];
     const spectrum = {
-      title: view.sign < 0 ? "Spectrum of one pixel" : "Spectrum in the outline",
+      title: "Spectrum",
       className: "spectrum",
       follows: ["bin", "channel"],
       draw: drawRadioSpectrum,
@@ -118,7 +118,9 @@ function drawChannel(figure, scene) {
   const range = [low / gain, sign * Math.max((sign * high) / Math.sqrt(gain), (-1.8 * sign * low) / gain)];
   const [from, to] = shownChannels(scene);
   const origin = Math.round(numberOf("z", scene.row) - spectrum.centre); // as the catalogue counts them
-  figure.note.textContent = `${origin + from}${to - from > 1 ? `–${origin + to - 1}` : ""}, at ${short(valueAt(spectrum.x, (from + to - 1) / 2), 6)}`;
+  const centre = valueAt(spectrum.x, (from + to - 1) / 2);
+  const unit = spectrum.label.match(/\((.*)\)/)?.[1] ?? "";
+  figure.note.textContent = `${origin + from}${to - from > 1 ? `–${origin + to - 1}` : ""}, ${short(centre, unit === "km/s" ? 5 : 6)} ${unit}`;
   fillMapPanel(figure, scene, {
     kind: "sum",
     image,
@@ -151,10 +153,15 @@ function drawRadioSpectrum(figure, scene) {
     figure,
     drawSpectrum(figure.box, spectrum, {
       bin: scene.bin,
+      name: view.sign < 0 ? "of one pixel" : "in the outline",
       curves: curves.filter(({ values }) => values),
       top: spectrum.other,
       under,
-      over: (pen, plot) => drawMarkers(pen, plot, markers),
+      over: (pen, plot) =>
+        drawMarkers(pen, plot, [
+          ...markers,
+          { x: valueAt(spectrum.x, spectrum.centre), text: "", colour: COLOURS.line },
+        ]),
       range: scene.zoom,
       onZoom: (range) => (scene.zoom = range),
       onClick: (x) => changeScene({ channel: Math.round(indexAt(spectrum.x, x)) }),

@@ -23,6 +23,7 @@ function download() {
   gatherEdits();
   if (isOutdated()) return;
   const time = new Date(isServed ? Date.now() : addItem({ over: filed.version }).time).toISOString();
+  const since = csvCell(filed.times.at(-1) ?? new Date(0).toISOString());
   const unmatched = new Map(filed.others.map((other) => [other.place, other]));
   for (const stray of strays)
     unmatched.set(stray.place, { ...stray, said: { ...unmatched.get(stray.place)?.said, ...stray.said } });
@@ -34,7 +35,17 @@ function download() {
     .filter(({ said }) => saysAny(said))
     .map(({ said, name, place }) => {
       const texts = [said.comment ?? "", name].map((text) => csvCell(oneLine(text)));
-      return [said.mark, said.redshift, said.confidence, ...texts, place, time, data.format.version].join();
+      return [
+        said.mark,
+        said.redshift,
+        said.confidence,
+        ...texts,
+        place,
+        time,
+        browserName,
+        since,
+        data.format.version,
+      ].join();
     });
   const file = new Blob([[data.format.header, ...lines, ""].join("\n")], { type: "text/csv" });
   element("a", { href: URL.createObjectURL(file), download: "marks.csv" }).click();
@@ -52,7 +63,7 @@ async function sendEdits() {
     time,
     said: { [field]: value },
   }));
-  const before = [failure, filed.revision];
+  const before = [failure, filed.revision, filed.isStale];
   try {
     const answer = await askServer("marks", { browser: browserName, revision: filed.revision, edits });
     setFiled(answer);
@@ -62,7 +73,7 @@ async function sendEdits() {
     failure = error.message;
   }
   isSending = false;
-  if (sent.size || String(before) !== String([failure, filed.revision])) {
+  if (sent.size || String(before) !== String([failure, filed.revision, filed.isStale])) {
     gatherEdits();
     showMarks();
   }
@@ -70,7 +81,7 @@ async function sendEdits() {
 }
 
 const browserName = setting("browser") ?? Math.random().toString(36).slice(2);
-if (isServed) keepSetting("browser", browserName);
+keepSetting("browser", browserName);
 
 // The sources whose edits are in no file yet, and those whose edits have only been downloaded.
 function countPending() {
@@ -100,6 +111,11 @@ function savingStatus({ unsaved, downloaded }) {
       "failed",
       `${unsaved ? pending : "Marks cannot be saved now"}: ${failure}. This browser keeps them and tries again; you can also download them.`,
     ];
+  if (filed.isStale)
+    return [
+      "unsaved",
+      "The catalogue has changed: start the server again to see it. Marks are still saved as you make them.",
+    ];
   if (isServed && edited.size) return ["unsaved", "Saving…"];
   if (unstored.size && unsaved)
     return ["failed", `${pending}, and this browser cannot keep them. Save before you leave.`];
@@ -111,7 +127,7 @@ function savingStatus({ unsaved, downloaded }) {
   if (downloaded)
     return [
       "unsaved",
-      "Downloaded. Move marks.csv into the run's folder, where exports, products and the next report will find it.",
+      "Downloaded. Move marks.csv into the run's folder, and make the report again to see what it holds.",
     ];
   if (isServed) return ["", `Every mark is saved${filed.file ? ` in ${filed.file}` : " as you make it"}.`];
   return [

@@ -34,7 +34,8 @@ function briefText({ name, unit, format, texts }, row) {
 function fullText(column, row) {
   if (column.texts) return column.texts[row];
   const value = numberOf(column.name, row);
-  const error = numberOf(`${column.name}_err`, row);
+  const isEdited = column.name === "redshift" && isOptical && !areSame(value, searchedRedshift(row));
+  const error = isEdited ? NaN : numberOf(`${column.name}_err`, row);
   if (Number.isNaN(value)) return "";
   return column.format && !(error > 0)
     ? briefText(column, row)

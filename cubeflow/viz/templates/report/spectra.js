@@ -29,7 +29,7 @@ function drawSpectrum(box, spectrum, { bin, curves = [], range, top, small = fal
   };
   const width = x.length > 600 && !range ? 0.7 : 1;
   const plot = makePlot(box, series, {
-    series: [{}, ...[{ colour: COLOURS.ink, width }, ...curves].map(steppedCurve)],
+    series: [{}, ...[{ name: options.name, colour: COLOURS.ink, width }, ...curves].map(steppedCurve)],
     scales: {
       x: { time: false, range: (_, low, high) => [low, high] },
       y: { range: (plot) => heightRange(plot, errors, options.headroom) },

@@ -47,6 +47,11 @@ function typedNumber(input) {
   return text === "" ? null : Number.isFinite(value) ? value : NaN;
 }
 
+function unmatchedNote() {
+  const { length } = filed.others;
+  return length ? ` The file also keeps ${counted(length, "mark")} at whose place no source is listed.` : "";
+}
+
 function showToolbar() {
   const pending = countPending();
   const [kind, text] = savingStatus(pending);
@@ -56,7 +61,7 @@ function showToolbar() {
   $("reverse").textContent = list.descending ? "↓ falling" : "↑ rising";
   $("undo").disabled = !done.length;
   $("save").className = !isServed && pending.unsaved ? "unsaved" : "";
-  Object.assign($("status"), { className: kind, textContent: text });
+  Object.assign($("status"), { className: kind, textContent: text + unmatchedNote() });
 }
 
 function startToolbar() {
