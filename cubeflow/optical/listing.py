@@ -10,6 +10,7 @@ from astropy.table import Table
 from cubeflow.core.mask_runs import labels_at
 from cubeflow.core.options import only
 from cubeflow.detection.finder import Accepted
+from cubeflow.optical.matched.continuum_sources import find_continuum_sources
 from cubeflow.optical.measure.listing import listed_objects
 from cubeflow.optical.measure.objects import measure_lines
 from cubeflow.optical.noise.model import OpticalNoise
@@ -31,11 +32,12 @@ def listed_sources(
     **more: Any,
 ) -> dict[str, Any]:
     """The fields of a `Result` that `resolve_sources` gives. `more` goes to `measure_lines`."""
+    more = more or {"continuum": find_continuum_sources(cube, noise)}
 
     def listed(peaks: Table) -> dict[str, Any]:
         tables = partial(measure_lines, cube, peaks, noise, **only(RedshiftOptions, options), **more)
         catalog, lines = listed_objects(tables, options["min_reliability"], accepted)
-        return resolve_sources(cube, noise, catalog, lines, read_prior(options))
+        return resolve_sources(cube, noise, catalog, lines, more["continuum"], read_prior(options))
 
     found = listed(peaks)
     again = _judged_again(peaks, found["line_masks"])

@@ -62,6 +62,7 @@ class SearchTuning:
     boxcar_loss: float = 0.3  # tuned: in S/N, against the best line shape
     drop: float = 3.3  # derived: noise on a stronger line's wing seldom rises further above its saddle
     deepest_trough: float = 3.3  # derived: in σ; noise makes a deeper one beside one peak in a hundred
+    plateau: float = 0.25  # tuned: of a continuum; how far it may stand above its fit between bands
     even: float = 1.2  # tuned: the excess scatter from which a plane shows a residual pattern
     lopsided: float = 0.45  # tuned: how much stronger such a pattern may be above zero than below
     distinct: float = 1.2  # tuned: noise peaks of the whole bank, over those of one typical template
@@ -110,6 +111,9 @@ class ResolvedTuning:
     sky_line: float = 0.15  # tuned: the strength from which a plane's offset is the sky's
     least_area: float = 3.5  # tuned: the half-light area over a star's; a round model does better below it
     saddle: float = 0.8  # tuned: of the lower of two peaks; a deeper dip parts them
+    valley: float = 0.5  # tuned: of the fainter nucleus, in the white light between two galaxies
+    apart_kms: float = 200  # tuned: between two galaxies; an arc's images have one velocity
+    sharper: float = 16  # derived: in χ², 4σ; by which a sharp step fits better than a blurred one
     least_snr: float = 8  # tuned: of a sum, for a mask to measure a line and to give its width
     line_snr: float = 4  # derived: by chance, 1 in 300 spectra has it at one of a hundred known lines
     fewest_lines: int = 3  # derived: two lines fit some redshift by chance

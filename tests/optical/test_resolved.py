@@ -115,3 +115,24 @@ def test_a_wide_line_is_found_at_any_plane(planes):
         (120, 24, 24), 1500.0 * (X == 12)[:24, :24] * (Y == 12)[:24, :24], 0, 250, 6575 + 1.25 * planes
     )
     assert len(search(model).lines) == 1
+
+
+def test_a_step_across_the_field_is_no_source():
+    model = np.zeros(SHAPE)
+    model[99:102, :24] = 1.25
+    assert not len(search(model).lines)
+
+
+def test_two_galaxies_that_touch_keep_their_rows_and_magnitudes():
+    model = np.zeros(SHAPE)
+    for x, flux, kms in ((17, 3e4, 0), (39, 1.5e4, 570)):
+        light = np.exp(-np.hypot(X - x, Y - 28) / 4)
+        image = observed(SHAPE, light / light.sum(), 0, 70).sum(0) * 1.25
+        model += 400 * image
+        for rest, share in HALPHA.values():
+            model += observed(SHAPE, flux * share * light / light.sum(), kms, 70, LINE * rest / 6564.61)
+    rows = search(model).catalog[:2]
+    assert rows["flux"].tolist() == pytest.approx([3e4, 1.5e4], rel=0.12)
+    assert np.diff(rows["redshift"])[0] * 3e5 == pytest.approx(570, abs=40)
+    density = 1e-20 * (400 + 1.4 * np.array([3e4, 1.5e4]) / 250) * LINE**2 / 2.998e18
+    assert rows["magnitude"].tolist() == pytest.approx(-2.5 * np.log10(density) - 48.6, abs=0.2)

@@ -13,7 +13,7 @@ from cubeflow.optical.matched.line_bank import LineBank
 from cubeflow.optical.matched.odds import noise_peaks, pooled_reliability
 from cubeflow.optical.matched.rating import summit
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.psf.seeing_filters import LINE_SIZES
+from cubeflow.optical.psf.seeing_filters import LINE_SIZES, TYPICAL_PLANES
 from cubeflow.optical.tuning import SEARCH
 
 
@@ -57,10 +57,13 @@ def examine(
             cubes[size], gains[size, index], width, starts[k], reach, sign, SEARCH.drop * local[k], ceiling[k]
         )
     *summits, is_shoulder = tops.T
-    kept = is_shoulder == 0
+    level, kept = bank.scatter.continuum(*voxels, size=sizes) / np.sqrt(TYPICAL_PLANES), is_shoulder == 0
     for k in np.flatnonzero(kept).tolist():
         (z, y, x), size, plane = places[k], sizes[k], voxels[0, k]
         spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, plane]
+        if level[k] > 1:
+            plateau = _plateau(spectrum, z, bank.baseline_reach, level[k])
+            snr[k] -= plateau * np.sqrt(peaks.reach[k]) / local[k]
         # Fringes and telluric bands swing both ways, so a trough that noise cannot make shows their size.
         near = slice(max(z - bank.baseline_reach, 0), z + bank.baseline_reach + 1)
         sums = np.convolve(spectrum[near], np.ones(width), "valid")
@@ -76,6 +79,17 @@ def examine(
             kept[k], signs[k] = sharp < SEARCH.near_flaw, -1
     moved = peaks._replace(place=peaks.place + origin, snr=signs * snr, summit=np.transpose(summits) + origin)
     return moved.take(kept)
+
+
+def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:
+    """How far the spectrum beside a peak stands above the continuum, in σ of a plane.
+
+    Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
+    A break leaves one on its bright side, and a trough on the other. What is higher is a broad line's wing.
+    """
+    sides = (np.sort(side) for side in (spectrum[max(z - reach, 0) : z + 1], spectrum[z : z + reach + 1]))
+    low, high = sorted(side[len(side) // 2] for side in sides)
+    return float(np.clip(high - 2 / np.sqrt(reach), 0, SEARCH.plateau * continuum + max(-low, 0)))
 
 
 def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:

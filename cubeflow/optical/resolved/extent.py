@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.optical.psf.moffat import moffat
 from cubeflow.optical.resolved.cutout import Cutout
-from cubeflow.optical.tuning import RESOLVED
+from cubeflow.optical.tuning import FLAWS, RESOLVED
 
 
 @dataclass(frozen=True)
@@ -121,3 +121,30 @@ def half_light_area(line: Cutout, image: np.ndarray) -> tuple[float, float]:
         for each in (image, star)
     )
     return source, point
+
+
+def has_sharp_edge(line: Cutout, window: np.ndarray) -> bool:
+    """Whether an image ends at a row or column more abruptly than the PSF allows, as a slice's flaw does."""
+    image, variance = line.image(window)
+    for axis, width in enumerate(line.seeing * line.noise.sharpest / line.noise.sampling.sides):
+        count = np.count_nonzero(variance, 1 - axis)
+        used, reach = count > count.max() / 2, round(2 * width)
+        if width < FLAWS.undersampled or used.sum() < reach:
+            continue
+        mean, error = (
+            image.sum(1 - axis)[used] / count[used],
+            np.sqrt(variance.sum(1 - axis)[used]) / count[used],
+        )
+        edge = int(np.argmax(abs(np.diff(mean)) / error[1:])) + 1
+        near = np.arange(max(edge - reach, 0), min(edge + reach, len(mean)))
+        offsets, misfits = near - edge + 0.5, []
+        for step in (
+            offsets > 0,
+            *(special.ndtr(FWHM * (offsets + shift) / width) for shift in (-0.5, 0, 0.5)),
+        ):
+            design = np.column_stack([step, np.ones(len(near))]) / error[near, None]
+            left = mean[near] / error[near] - design @ np.linalg.lstsq(design, mean[near] / error[near])[0]
+            misfits.append(left @ left)
+        if misfits[0] < min(2.5 * len(near), min(misfits[1:]) - RESOLVED.sharper):
+            return True
+    return False

@@ -24,9 +24,10 @@ class Listing:
     line_places: np.ndarray
     owners: np.ndarray  # the row of the catalogue that each line belongs to
     is_point: np.ndarray  # whether a row is a quasar or a star with lines, which is subtracted whole
+    white: dict[int, dict]  # by row, the place and size of its continuum, which may not be its line's
 
     @classmethod
-    def of(cls, catalog: Table, lines: Table) -> Self:
+    def of(cls, catalog: Table, lines: Table, continuum: Table) -> Self:
         places, line_places = (
             np.column_stack([column(each, axis) for axis in "zyx"]) for each in (catalog, lines)
         )
@@ -36,7 +37,14 @@ class Listing:
         is_broad = (np.bincount(owners, is_broad, len(catalog)) > 0) & (catalog["kind"] == "")
         is_point = np.isin(catalog["kind"], ("quasar", "star")) & (catalog["n_lines"] > 0)
         is_point = (is_point | is_broad) & catalog["continuum"]
-        return cls(catalog, lines, places, line_places, owners, np.asarray(is_point))
+        sources = {
+            snr: {"x": x, "y": y, "x_err": error, "y_err": error, "size": size}
+            for snr, x, y, error, size in continuum.iterrows("snr", "x", "y", "xy_err", "size")
+        }
+        white = {
+            row: sources[snr] for row, snr in enumerate(column(catalog, "continuum_snr")) if snr in sources
+        }
+        return cls(catalog, lines, places, line_places, owners, np.asarray(is_point), white)
 
     def lines_in(self, box: Box, absorbed: np.ndarray) -> np.ndarray:
         """The lines in a box, the strongest first; but for those of some rows."""

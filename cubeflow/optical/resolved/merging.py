@@ -19,6 +19,7 @@ from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.resolved.listing import Listing
 from cubeflow.optical.resolved.masks import LineMasks
 from cubeflow.optical.resolved.source import Source
+from cubeflow.optical.resolved.starlight import magnitude_of
 from cubeflow.optical.tuning import RESOLVED
 
 PART_COLUMNS = {
@@ -32,7 +33,6 @@ PART_COLUMNS = {
     "snr": SNR.described("Of a seeing disc on the knot"),
     "voxel_sum": VOXEL_SUM.described("The flux as a sum of voxels, in the cube's unit"),
 }
-_FROM_CONTINUUM = ("continuum_snr", "magnitude", "magnitude_err")
 
 
 class Measured(NamedTuple):
@@ -56,11 +56,13 @@ def merged_tables(
     catalog, lines, sampling = listing.catalog, listing.lines, noise.sampling
     scales, first = flux_scales(geometry, sampling), int(np.max(catalog["id"], initial=0)) + 1
     sources, rows, parts, runs = list[dict](), list[dict](), list[dict](), list[np.ndarray]()
-    for number, each in enumerate(found, first):
+    for number, each in enumerate((each for each in found if not each.source.is_flaw), first):
         own = [
             in_units(_judged(row, each), sampling, scales) | {"source": number} for row in each.source.lines
         ]
         sources.append(_source_row(own, each, listing, noise, prior) | {"id": number})
+        if sources[-1]["continuum"]:
+            sources[-1] |= magnitude_of(each.source.outline, own, noise, geometry)
         order = np.argsort([-row["significance"] for row in own], kind="stable")
         rows, runs = rows + [own[at] for at in order], runs + [each.source.runs[at] for at in order]
         parts += [
@@ -77,11 +79,14 @@ def merged_tables(
         is_taken = np.isin(np.arange(len(lines)), np.concatenate([each.claimed for each in found]))
         is_taken &= listing.line_places[:, 0] != listing.places[listing.owners, 0]
         catalog, lines = _unconfirmed(listing, is_taken)
+        stars = np.any(
+            [each.members * (each.source.is_flaw or _is_galactic(each.source)) for each in found], 0
+        )
+        sources += [_star_row(listing, row) for row in listing.white if stars[row]]
         new = build_table(
             as_columns(on_sky(sources, sampling, geometry), OBJECT_COLUMNS), OBJECT_COLUMNS, {}, sky=sky
         )
-        stars = np.any([each.members * _is_galactic(each.source) for each in found], axis=0)
-        catalog = vstack([catalog[~absorbed], new, _without_lines(catalog[stars & catalog["continuum"]])])
+        catalog = vstack([catalog[~absorbed], new])
         catalog = catalog[np.argsort(-column(catalog, "snr"), kind="stable")]
         numbers = np.zeros(first + len(found), int)
         numbers[catalog["id"]] = np.arange(1, len(catalog) + 1)
@@ -115,13 +120,11 @@ def _is_galactic(source: Source) -> bool:
     return abs(source.redshift) < RESOLVED.milky_way
 
 
-def _without_lines(rows: Table) -> Table:
-    """The rows of white-light sources whose lines were those of a nebula around them."""
-    for name in rows.colnames:
-        if name.startswith(("z", "wavelength", "flux", "snr", "redshift")):
-            rows[name].mask = True
-    rows["line"][:] = rows["kind"][:] = ""
-    return rows
+def _star_row(listing: Listing, row: int) -> dict:
+    """A white-light source whose lines were those of a nebula around it."""
+    names = ("id", "reliability", "continuum_snr", "magnitude", "magnitude_err")
+    kept = {name: column(listing.catalog[[row]], name)[0] for name in names} | listing.white[row]
+    return kept | {"continuum": True, "line": "", "kind": "", "n_lines": 0, "n_parts": 0, "flag": 0}
 
 
 def _judged(row: dict, measured: Measured) -> dict:
@@ -149,11 +152,15 @@ def _source_row(
     if lines[0]["name"]:
         row |= line_redshift(lines, noise.sampling, prior) | {"redshift_probability": source.probability}
         row["redshift_1"] = row["redshift"]
-    if len(hosts := members[members["continuum"]]) and not _is_galactic(source):
-        host = hosts[[column(hosts, "continuum_snr").argmax()]]
-        row |= {"continuum": True} | {name: column(host, name)[0] for name in _FROM_CONTINUUM}
-        if np.hypot(*(column(host, axis)[0] - row[axis] for axis in "xy")) < source.size / 2:
-            row |= {name: column(host, name)[0] for name in ("x", "y", "x_err", "y_err")}
+    hosts, snr = (
+        [at for at in listing.white if measured.members[at]],
+        column(listing.catalog, "continuum_snr"),
+    )
+    if hosts and not _is_galactic(source):
+        host = listing.white[brightest := max(hosts, key=snr.item)]
+        row |= {"continuum": True, "continuum_snr": snr[brightest]}
+        if np.hypot(host["x"] - row["x"], host["y"] - row["y"]) < source.size / 2:
+            row |= host | {"size": source.size}
     # Gas around a quasar, or seen in Lyα alone, is no galaxy unless it has stars.
     is_gas = not row["continuum"] and (not len(members) or row["line"] == "Lyalpha")
     return row | {"kind": "" if is_gas or _is_galactic(source) or not lines[0]["name"] else "galaxy"}

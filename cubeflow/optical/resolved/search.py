@@ -17,13 +17,14 @@ from cubeflow.core.sky_positions import column
 from cubeflow.optical.cleaning.star_subtraction import without_point_sources
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise
-from cubeflow.optical.redshift.prior import USUAL, Prior
+from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.resolved.cutout import cutout_voxels
 from cubeflow.optical.resolved.emission import connected_emission
 from cubeflow.optical.resolved.glows import glows_around
 from cubeflow.optical.resolved.listing import Listing
 from cubeflow.optical.resolved.merging import Measured, merged_tables
 from cubeflow.optical.resolved.source import Candidate, measure_source
+from cubeflow.optical.resolved.starlight import nuclei_among
 from cubeflow.optical.tuning import RESOLVED
 
 
@@ -37,14 +38,23 @@ class _Seed(NamedTuple):
     name: tuple[str, float]  # of its line, with the probability
 
 
+class _Galaxy(NamedTuple):
+    """A mask, or the part of it that is nearest to one of its nuclei."""
+
+    mask: int
+    seeds: list[_Seed]
+    nuclei: np.ndarray  # rows of (y, x), its own first
+
+
 def resolve_sources(
-    cube: xr.DataArray, noise: OpticalNoise, catalog: Table, lines: Table, prior: Prior = USUAL
+    cube: xr.DataArray, noise: OpticalNoise, catalog: Table, lines: Table, continuum: Table, prior: Prior
 ) -> dict[str, Any]:
     """The `catalog` and `lines` with one row for each resolved source, its `parts`, and the `line_masks`.
 
+    `continuum` holds the white-light sources.
     This reads only cutouts, around the rows that may be resolved and around quasars.
     """
-    listing, geometry = Listing.of(catalog, lines), Geometry.of(cube)
+    listing, geometry = Listing.of(catalog, lines, continuum), Geometry.of(cube)
     points = listing.places[listing.is_point, 1:]
     noise = without_point_sources(cube, noise, points)
     seeds = sorted(
@@ -94,6 +104,24 @@ def _point_seeds(cube: xr.DataArray, listing: Listing, noise: OpticalNoise) -> l
     ]
 
 
+def _galaxies(listing: Listing, noise: OpticalNoise, seeds: list[_Seed], masks: np.ndarray) -> list[_Galaxy]:
+    """One for each mask, or for each nucleus in it; in the order of their strongest seeds."""
+    found = []
+    for mask in dict.fromkeys(masks.tolist()):
+        own = [seeds[at] for at in np.flatnonzero(masks == mask)]
+        nuclei = listing.places[nuclei_among(listing, noise, [seed.row for seed in own if seed.row >= 0]), 1:]
+        nearest = [
+            noise.distance(*(nuclei - seed.place[1:]).T).argmin() if len(nuclei) else 0 for seed in own
+        ]
+        for at in dict.fromkeys(nearest):
+            found.append(
+                _Galaxy(
+                    mask, [s for s, n in zip(own, nearest, strict=True) if n == at], np.roll(nuclei, -at, 0)
+                )
+            )
+    return sorted(found, key=lambda galaxy: -galaxy.seeds[0].snr)
+
+
 def _measure(
     cube: xr.DataArray, noise: OpticalNoise, prior: Prior, listing: Listing, seeds: list[_Seed]
 ) -> list[Measured]:
@@ -109,24 +137,20 @@ def _measure(
         Box.of((0, *low[1:]), (noise.shape[0], *high[1:])).grow((0, *margin)).clip(whole)
         for (low, high), margin in zip(spans, margins, strict=True)
     ]
-    found, waiting = list[Measured](), list(dict.fromkeys(of_seed.tolist()))
+    galaxies, found = _galaxies(listing, noise, seeds, of_seed), list[Measured]()
+    boxes, waiting = [boxes[each.mask] for each in galaxies], list(range(len(galaxies)))
     absorbed, taken = np.zeros(len(listing.catalog), bool), np.zeros((0, 4), "int32")
     while waiting:
-        own = {
-            n: [
-                s
-                for s, at in zip(seeds, of_seed, strict=True)
-                if at == n and not (s.row >= 0 and absorbed[s.row])
-            ]
-            for n in waiting
-        }
+        own = {n: [s for s in galaxies[n].seeds if s.row < 0 or not absorbed[s.row]] for n in waiting}
         waiting = [n for n in waiting if own[n]]
         turn = [
             n for k, n in enumerate(waiting) if not any(boxes[n].clip(boxes[m]).size for m in waiting[:k])
         ]
         nearby = [listing.lines_in(boxes[n], absorbed) for n in turn]
         masks = [
-            _candidate(listing, noise, runs[labels == n], own[n], near, taken)
+            _candidate(
+                listing, noise, runs[labels == galaxies[n].mask], own[n], galaxies[n].nuclei, near, taken
+            )
             for n, near in zip(turn, nearby, strict=True)
         ]
         sources = cutout_voxels(cube, noise).map(
@@ -148,6 +172,7 @@ def _candidate(
     noise: OpticalNoise,
     runs: np.ndarray,
     seeds: list[_Seed],
+    nuclei: np.ndarray,
     near: np.ndarray,
     taken: np.ndarray,
 ) -> Candidate:
@@ -171,5 +196,5 @@ def _candidate(
     redshifts = redshifts[np.unique(listing.owners[near])]
     rows = np.reshape([seed.place[1:] for seed in seeds if seed.row >= 0], (-1, 2))
     return Candidate(
-        runs, float(first.place[0]), blends, names, redshifts, rows, listing.line_places[near], taken
+        runs, float(first.place[0]), blends, names, redshifts, rows, nuclei, listing.line_places[near], taken
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cubeflow.core.boxes import Box
+from cubeflow.core.catalog import Flag
 from cubeflow.core.mask_runs import to_runs
 from cubeflow.core.quantities import C_KMS
 from cubeflow.engine.graph import ReadBox
@@ -14,7 +15,7 @@ from cubeflow.optical.redshift.evidence import MEASURABLE
 from cubeflow.optical.redshift.line_profiles import PLAIN
 from cubeflow.optical.redshift.prior import Prior
 from cubeflow.optical.resolved.cutout import Cutout
-from cubeflow.optical.resolved.extent import Extent, half_light_area
+from cubeflow.optical.resolved.extent import Extent, half_light_area, has_sharp_edge
 from cubeflow.optical.resolved.line_sums import knots_of, sum_line
 from cubeflow.optical.resolved.naming import Namer, Place
 from cubeflow.optical.resolved.spectrum import Derotated
@@ -32,6 +33,7 @@ class Candidate(NamedTuple):
     names: tuple[tuple[str, float], ...]  # that rows of the catalogue give the line, with their probability
     redshifts: np.ndarray  # (redshift, probability) of the rows nearby
     seeds: np.ndarray  # (y, x) of the rows that lie in the mask
+    nuclei: np.ndarray  # (y, x) of the galaxies that share the mask, its own first
     listed: np.ndarray  # (z, y, x) of the lines that the search found nearby, the strongest first
     taken: np.ndarray  # the runs of stronger sources
 
@@ -47,6 +49,7 @@ class Source(NamedTuple):
     size: float  # in pixels: the diameter of a circle as large as the brightest part with half of the light
     claims: np.ndarray  # whether each of the candidate's `listed` lines is its own
     outline: np.ndarray  # as runs in plane 0
+    is_flaw: bool  # then it takes the rows of its knots, and gets none
 
 
 @dataclass(frozen=True)
@@ -89,12 +92,14 @@ def measure_source(
 ) -> Source | None:
     """None if a round model suits the mask's light, or if that is too faint for a mask to measure."""
     line = Cutout.read(read, noise, box, mask.plane, RESOLVED.widest_kms + RESOLVED.baseline_kms / 2)
-    emission = (
-        line.mask_of(mask.runs) & ~line.mask_of(mask.taken) & (abs(line.velocity) < RESOLVED.widest_kms)
-    )
+    y, x = np.ogrid[box.slices[1:]]
+    is_own = np.argmin([noise.distance(y - at[0], x - at[1]) for at in mask.nuclei] or [x + y], axis=0) == 0
+    emission = line.mask_of(mask.runs) & ~line.mask_of(mask.taken) & is_own
+    emission &= abs(line.velocity) < RESOLVED.widest_kms
     if not (emission & (line.sigma > 0)).any():
         return None
-    meter = _Meter(read, noise, prior, box, Extent.of(line, emission, mask.blends), mask.taken)
+    extent = Extent.of(line, emission, mask.blends)
+    meter = _Meter(read, noise, prior, box, replace(extent, outline=extent.outline & is_own), mask.taken)
     line, voxels, share = meter.voxels(Place("", mask.plane), mask.blends)
     if (
         not voxels.any()
@@ -102,6 +107,7 @@ def measure_source(
     ):
         return None
     light, error = line.smoothed(*line.image(voxels), 1)
+    is_flaw = has_sharp_edge(line, abs(line.velocity - extent.ridge) < max(0.6 * extent.width, line.kms))
     area, star = half_light_area(line, light)
     if area < star * _least_area(light, mask.seeds - box.start[1:]):
         return None
@@ -111,6 +117,11 @@ def measure_source(
     spectrum = Derotated.read(
         read, noise, box, light * (light > np.minimum(error, light.max() / 2)), extent.ridge, extent.width
     )
+    # The sum in a mask may be sure of a residual that the rest of the spectrum has too.
+    snr = spectrum.snr[max(round(plane) - 1, 0) : round(plane) + 2].max()
+    is_flaw |= bool(snr < RESOLVED.line_snr)
+    if not len(mask.seeds) and (snr < RESOLVED.least_snr or extent.width > RESOLVED.nucleus_kms):
+        return None  # what is left of a quasar's own line
     namer = Namer.of(noise, prior, spectrum, plane, extent.width, mask.names, mask.redshifts)
     places, claims = _claim(meter, namer, namer.lines(), mask.listed)
     rows, runs, knots = list[dict](), list[np.ndarray](), list[dict]()
@@ -126,7 +137,10 @@ def measure_source(
         if not row["mask_snr"] > RESOLVED.least_snr or np.isnan(row["z"] + row["fwhm"]):
             row = _like(rows[0] if rows else first, row, place.plane, noise)
         knots = knots or knots_of(line, voxels)
-        rows.append(row | {"name": place.name, "snr": snr})
+        rows.append(
+            row
+            | {"name": place.name, "snr": snr, "flag": row["flag"] + Flag.BLENDED * (len(mask.nuclei) > 1)}
+        )
         runs.append(to_runs(voxels, line.box.start))
         meter = replace(meter, taken=np.concatenate([meter.taken, runs[-1]]))
     size, outline = (
@@ -134,7 +148,9 @@ def measure_source(
         to_runs(extent.outline[None], (0, *box.start[1:])),
     )
     return (
-        Source(rows, runs, knots, namer.redshift, namer.probability, size, claims, outline) if rows else None
+        Source(rows, runs, knots, namer.redshift, namer.probability, size, claims, outline, is_flaw)
+        if rows
+        else None
     )
 
 
