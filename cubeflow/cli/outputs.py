@@ -60,7 +60,9 @@ def chosen(options: dict[str, Any]) -> dict[str, Any]:
     help="Radio: all in velocity, or all on the cube's axis.  [default: moments 1 and 2 in km/s]",
 )
 @click.option("--subtract", is_flag=True, help="Radio: remove the background, as the catalogue does.")
-@click.option("--cleaned", is_flag=True, help="Radio: also write the cleaned cube and its background.")
+@click.option(
+    "--cleaned", is_flag=True, help="Also write the cube as it was searched, and any radio background."
+)
 @click.option("--report", "with_report", is_flag=True, help="Also write DIR/report.html.")
 @_whole_band
 @choosing
