@@ -20,6 +20,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from astropy.io import fits
 from astropy.table import Table
 from speed import measure
 
@@ -46,6 +47,7 @@ exported = export(run, keep / "mpdaf", format="mpdaf")
 read_sources(exported)
 write_report(run, out)
 source = run.source(1)
+with serve_report(run): pass
 ~ plot_result(run, out.with_suffix(".png")), plot_source(source, out.with_suffix(".png")), as_html(run)
 score(run, truth)
 measure(cube, places, stack=True)
@@ -88,6 +90,19 @@ export(run, out, format="sofia")
 mask = write_fits(run.mask, keep / "mask.fits")
 read_masks(cube, mask)
 measure(cube, mask=mask)
+find(file, mask=mask)
+find(file, region=f"x=0..{shape[2] // 2}")
+find_like_sofia(sofia_par, output=out)
+again = find(file, keep / "again", min_reliability=0.6)
+merge([run, again])
+join_sources(run, [1, 2])
+halves = [f"{source.row['x'] - 1},{source.row['y']}", f"{source.row['x'] + 1},{source.row['y']}"]
+split_source(run, 1, [tuple(map(float, each.split(","))) for each in halves])
+edited = write_fits(run.mask.where(run.mask.z % 8 > 0, 0), keep / "edited.fits")
+remeasure(run, edited)
+export(run, out, format="clean")
+plot_overlay(source, image, out.with_suffix(".png"))
+~ write_overlays(run, image, out)
 ~ with local_cluster(): drain(normalize(cube, noise))
 train_networks(out, cube=cube, truth=truth, samples=500, only="classifier")
 $ --help
@@ -95,6 +110,12 @@ $ demo -o {out}
 $ simulate -o {out} --shape {shape[0]},{shape[1]},{shape[2]} --sources {count}
 $ find {file} -o {out} --method lisa
 $ export {run.folder} -o {out} --format sofia
+$ merge {run.folder} {again.folder} -o {out}
+$ join {run.folder} 1 2 -o {out}
+$ split {run.folder} 1 --at {halves[0]} --at {halves[1]} -o {out}
+$ remeasure {run.folder} {edited} -o {out}
+$ overlay {run.folder} {image} -o {out}
+$ match {run.folder} {truth_file} -o {out}.ecsv
 $ score {run.folder} {truth_file}
 $ roc {file} {truth_file} -o {out}
 $ measure {file} {truth_file} -o {out}
@@ -109,6 +130,7 @@ lines = find_lines(cube, noise)
 find_continuum_sources(cube, noise)
 extract_spectra(cube, noise, places)
 measure_lines(cube, lines, noise)
+export(run, out, format="marz")
 planes = measure_planes(filtered)
 whitened = whiten(filtered, planes=planes); drain(whitened)
 test = max_test(whitened, false_alarm=0.04); test.peaks
@@ -123,6 +145,9 @@ saved = keep / "catalog.ecsv"; saved.write_bytes(ecsv_bytes(catalog))
 hi_mass(catalog, "Planck18", frame="CMB")
 match_sources(catalog, catalog)
 score(catalog, catalog)
+match_counterparts(catalog, catalog["ra", "dec"])
+identify_lines(catalog, blind=True)
+line_candidates(catalog, blind=True)
 export(catalog, out, format="votable")
 export(catalog, out, format="fits")
 export(catalog, out, format="csv")
@@ -131,6 +156,7 @@ export(catalog, out, format="sdc2")
 export(catalog, out, format="fits", ids=catalog["id"][::2])
 export(catalog, out, format="fits", marks=marks)
 Completeness.of(injected)
+$ lines {saved} --blind -o {out}.ecsv
 $ export {saved} -o {out} --format votable
 """
 UNTIMED = {"slurm_cluster", "kubernetes_cluster"}  # they need a cluster, which tests/integration starts
@@ -170,6 +196,9 @@ def cube_inputs(kind, name, scale, keep):
     file = cubeflow.write_fits(cube, keep / "cube.fits")
     truth.write(truth_file := keep / "truth.ecsv")
     places = truth["x", "y", "z"]
+    (sofia_par := keep / "sofia.par").write_text(f"input.data = {file}\n")
+    sky = cubeflow.Geometry.of(cube).wcs.celestial.to_header()
+    fits.writeto(image := keep / "image.fits", cube[0].values, sky)
     del cube  # the cases take the store, and would otherwise time the simulator
     return locals()
 
