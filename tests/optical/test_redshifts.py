@@ -167,3 +167,13 @@ def test_a_faint_line_on_a_known_object_needs_no_help_from_the_blind_search():
     noise = cubeflow.measure_noise(cube)
     catalog, lines = cubeflow.measure_lines(cube, cubeflow.find_lines(cube, noise)[:0], noise)
     assert (len(catalog), list(lines["wavelength"])) == (1, pytest.approx([5300], abs=1.5))
+
+
+def test_a_steep_continuum_has_no_line_at_the_end_of_the_band():
+    result = cubeflow.find(field(0, sky_lines=0)[0] + point(1e5 * (WAVES / START) ** -3), progress=False)
+    assert (len(result.catalog), len(result.lines)) == (1, 0)
+
+
+def test_a_hump_and_a_trough_are_no_galaxy():
+    spectrum = 800 * (1 + 110 * line(6600, 9600) - 90 * line(6250, 9600))
+    assert cubeflow.find(field(0)[0] + point(spectrum), progress=False).catalog["redshift"].mask.all()

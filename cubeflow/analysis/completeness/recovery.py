@@ -15,6 +15,7 @@ from cubeflow.analysis.scoring.score_tables import ranges, spread
 from cubeflow.analysis.scoring.score_text import table_text
 from cubeflow.core.drawable import Drawable
 from cubeflow.core.errors import CubeflowError
+from cubeflow.core.sky_positions import column
 from cubeflow.core.spectral_axis import unit_label
 
 PROPERTIES = ("flux", "width", "size")
@@ -160,6 +161,14 @@ class Completeness(SavedTables, Drawable):
             value, error = (self.summary[f"flux_{percent}{end}"] for end in ("", "_err"))
             at = f"at {_rounded(value, 3):g} ± {_rounded(error, 2):g} {unit_label(self.sources['flux'].unit)}"
             lines.append(f"{percent}% complete {at if value > 0 else 'at no flux within the range'}")
+        if self.depth is not None and self.area is not None:
+            low, high = np.nanpercentile(
+                column(self.depth, "noise") / np.ma.median(self.depth["noise"].data), [5, 95]
+            )
+            lines.append(
+                f"Over the band, these fluxes vary by factors of {low:.2f} to {high:.2f}.\n"
+                "The table `selection` gives the completeness and the effective area by flux and wavelength"
+            )
         for name in PROPERTIES:
             table = getattr(self, f"by_{name}")
             shown = table[table.colnames[:7]]

@@ -75,7 +75,8 @@ def _redshifts(columns: dict[str, Any], rows: int) -> np.ndarray:
         values = numbers_in(columns["velocity"], "velocity", KMS, gaps=True) / C_KMS
     else:
         return np.full(rows, np.nan)
-    return np.where((values > -0.01) & (values < 30), values, np.nan)
+    log.info("%d of %d rows give their own redshift", np.sum((values > -0.01) & (values < 15)), rows)
+    return np.where((values > -0.01) & (values < 15), values, np.nan)
 
 
 def _check_count(count: int) -> None:

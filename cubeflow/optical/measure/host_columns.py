@@ -67,7 +67,9 @@ def alternatives(source: dict, host: Host) -> dict[str, float]:
     columns = {}
     for rank, solution in zip((2, 3), others, strict=False):
         columns[f"redshift_{rank}"] = solution.redshift
-        columns[f"redshift_{rank}_probability"] = solution.probability * min(left / max(room, 1e-12), 1)
+        columns[f"redshift_{rank}_probability"] = solution.probability * np.clip(
+            left / max(room, 1e-12), 0, 1
+        )
     return columns
 
 

@@ -70,7 +70,7 @@ def measure_objects(
     )
     for at, row in enumerate(tqdm(rows, "objects", unit="object", disable=not progress)):
         if not inside[row] or np.count_nonzero(crowd.spectrum(at)[1]) < FEWEST_PLANES:
-            sources[row]["flag"] = Flag.BLANKS * bool(inside[row])
+            sources[row]["flag"] = Flag.BLANKS if inside[row] else Flag.SKY_EDGE
             continue
         source, first = sources[row], crowd.blends.same[at]
         source |= {

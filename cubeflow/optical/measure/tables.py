@@ -41,7 +41,8 @@ def build_tables(
     described = [(e, line_rows(e, rows, noise, scales)) for e, rows in zip(emitters, measured, strict=True)]
     described = sorted((pair for pair in described if pair[1]), key=lambda pair: -strongest(pair[1])["snr"])
     free = {at: row for at, row in enumerate(continuum) if row["reliability"] >= least}
-    for (emitter, rows), at in zip(described, _hosts_of(described, free, hosts, noise), strict=True):
+    owned, shared = _hosts_of(described, free, hosts, noise)
+    for (emitter, rows), at in zip(described, owned, strict=True):
         wanted = [
             row for row in rows if row is strongest(rows) or not row["guided"] or prior.wants(row["name"])
         ]
@@ -50,6 +51,9 @@ def build_tables(
         source |= {"line": source["name"], "n_lines": len(listed)} | _redshift(emitter, rows, noise, prior)
         if at in free:
             source = merged(source, free.pop(at), emitter.host >= 0)
+        if at in shared:  # the white light is that of two objects, and only the lines say where each is
+            source |= {name: strongest(rows)[name] for name in ("x", "y", "x_err", "y_err")}
+            source["flag"] |= Flag.BLENDED
         if at in hosts:
             source |= alternatives(source, hosts[at])
             listed = [row | equivalent_width(row, hosts[at], noise) for row in listed]
@@ -104,17 +108,22 @@ def _hosts_of(
     continuum: dict[int, dict],
     hosts: dict[int, Host],
     noise: OpticalNoise,
-) -> list[int]:
-    """Each emitter's white-light source, or -1. One with no redshift goes to the strongest emitter on it."""
+) -> tuple[list[int], set[int]]:
+    """Each emitter's white-light source, or -1. One with no redshift goes to the strongest emitter on it.
+
+    Also gives the sources that hold a second emitter with a redshift of its own.
+    """
     rows, names = [*continuum, -1], ("x", "y", "size")
     sources = Table({name: [row[name] for row in continuum.values()] for name in names})
     places = (np.array([strongest(lines)[name] for _, lines in described]) for name in names)
     taken = {emitter.host for emitter, _ in described} | {at for at, host in hosts.items() if host.is_named}
-    found = []
+    found, shared = list[int](), set[int]()
     for (emitter, _), under in zip(described, hosts_of(noise, sources, *places)[0], strict=True):
         found.append(emitter.host if emitter.host >= 0 or rows[under] in taken else rows[under])
         taken.add(found[-1])
-    return found
+        if found[-1] < 0 <= rows[under] and emitter.lines[0].name:
+            shared.add(rows[under])
+    return found, shared
 
 
 def line_rows(emitter: Emitter, rows: list[dict], noise: OpticalNoise, scales: np.ndarray) -> list[dict]:

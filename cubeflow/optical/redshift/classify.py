@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.quantities import C_KMS
 from cubeflow.optical.noise.model import Sampling
+from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
 from cubeflow.optical.redshift.prior import USUAL, Prior
 from cubeflow.optical.redshift.scan import Features, Scan, scan
 from cubeflow.optical.redshift.templates import FEATURELESS, SMOOTH_KMS, Family, Grid, families, smooth
@@ -31,6 +32,12 @@ class Classified(NamedTuple):
     solutions: list[Solution]  # the likeliest first
     starlight: np.ndarray  # the absorption lines and breaks, as a factor on a smooth continuum, by plane
     broad_line: float  # the plane of the strongest, or NaN
+
+    def capped(self, most: float) -> "Classified":
+        """With no solution more probable than this."""
+        return self._replace(
+            solutions=[s._replace(probability=min(s.probability, most)) for s in self.solutions]
+        )
 
     def reweighed(self, log_odds: float) -> "Classified":
         """With further evidence for the best solution."""
@@ -85,14 +92,15 @@ def classify_near(
     fitting = [f for f in near if f is not None]
     if not (scans := [scan(f, spectrum) for f in [f for f in fitting if f.kind == kind] or fitting]):
         error = (1 + redshift) * PRIORS.given_kms / C_KMS
-        return Classified([Solution(redshift, error, 1, kind or "galaxy")], np.ones(len(flux)), np.nan)
+        return Classified([Solution(redshift, error, 1, kind)], np.ones(len(flux)), np.nan)
     # Cauchy's wings let a rounded redshift move to where the spectrum plainly puts it.
     apart = [(each.family.shifts - shift) * grid.kms / PRIORS.given_kms for each in scans]
     priors = [each.family.log_prior - np.log1p(x**2) for each, x in zip(scans, apart, strict=True)]
     logs = _tempered(spectrum, scans, priors)
     best, at = _best(scans, logs)
     found = _solutions(grid, scans, [np.exp(each - max(map(max, logs))) for each in logs], 1)[0]
-    solution = found._replace(probability=1, kind=best.family.kind)
+    is_seen = best.evidence[at] > EVEN_ODDS_SNR**2 / 2  # else the spectrum says nothing of the kind
+    solution = found._replace(probability=1, kind=kind or best.family.kind * bool(is_seen))
     return _described(sampling, spectrum, [solution], best, at)
 
 

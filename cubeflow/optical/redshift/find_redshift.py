@@ -33,7 +33,8 @@ def find_redshift(
     stretch = sampling.at(sampling.vacuum, line.fit.z) / identifier.prior.rest(line.name) / (1 + shift)
     if abs(stretch - 1) < MILKY_WAY:  # the gas of a nebula in front of a star
         return host
-    return host.with_first(Host.at(identifier, flux, weights, stretch - 1, used=used), line.probability)
+    other = Host.at(identifier, flux, weights, stretch - 1, used=used)
+    return host if other.own.is_implausible else host.with_first(other, line.probability)
 
 
 def second_object(identifier: Identifier, host: Host) -> Host | None:

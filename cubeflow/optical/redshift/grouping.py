@@ -138,7 +138,8 @@ class Grouper:
             mine = mine[~self.is_own[mine] & (nearest < abs(self.z[mine] - identity.fit.z))]
         trust, claimed = special.expit(leader.odds) * identity.probability, []
         central = self.distance(self.y[mine] - emitter.y, self.x[mine] - emitter.x) < 0.5 * emitter.size
-        sought = np.flatnonzero(np.isfinite(identity.snr))
+        foreign = self.prior.outshining(identity.fluxes, identity.fluxes / identity.snr)
+        sought = np.setdiff1d(np.flatnonzero(np.isfinite(identity.snr)), foreign)
         apart = abs(identity.planes[sought, None] - self.z[mine])
         for row, index in enumerate(sought):
             name, snr = self.prior.names[index], identity.snr[index]

@@ -38,6 +38,9 @@ class Host:
         if odds := _shape_odds(identifier, flux, fitted, own, found.solutions[0]):
             found = found.reweighed(odds)
             own = own_lines(noise, prior, flux, fitted, found)
+        if own.is_implausible:
+            found = found.capped(0.25)
+            own = own_lines(noise, prior, flux, fitted, found)
         return cls._of(noise, flux, weights, found, own)
 
     @classmethod

@@ -33,6 +33,7 @@ class OwnLines(NamedTuple):
     starlight: np.ndarray  # their factor on it
     lines: np.ndarray  # the model of the emission
     expected: dict[str, tuple[Fit, float]]  # each line that the redshift puts in the band, with its S/N
+    is_implausible: bool = False  # its lines are wider than any galaxy's, or defy atomic physics
 
     def doubtful(self, has_templates: bool) -> np.ndarray:
         """By how much the continuum under a line may be wrong."""
@@ -93,7 +94,9 @@ def own_lines(
         wide = max(
             _BROAD_WIDTHS if is_named else [*_WIDTHS, *_BROAD_WIDTHS], key=lambda w: gain(0, narrow, w)
         )
-        if not is_named and wide < 2 * BROAD:
+        # An unnamed hump needs a baseline on both sides, or it may be the continuum's own curve.
+        sides = velocity[0, weights > 0]
+        if not is_named and not 2 * BROAD <= wide < min(-sides.min(), sides.max()):
             return nothing
     else:
         narrow = max(_WIDTHS[1::2], key=lambda width: gain(0, width, 0))
@@ -108,6 +111,14 @@ def own_lines(
     solved = solve_fluxes(noise, design, residual, weights, doubtful, np.eye(len(inside)))
     fluxes[inside], errors[inside] = solved[:2]
     noise_errors[inside] = np.sqrt(np.maximum(errors[inside] ** 2 - solved.doubt**2, 0))
+    # The continuum is ill known at the break beside Lyα, which NV must not be made to fill.
+    for k in np.flatnonzero(prior.among("NV1240")[inside]):
+        height = level[abs(velocity[k]) < 2 * SMOOTH_KMS].max(initial=0) / design[k].max()
+        errors[inside[k]] = np.hypot(errors[inside[k]], 2 * HOSTS.misfit * height)
+    foreign = prior.outshining(fluxes, errors)
+    is_odd = np.max((fluxes / errors)[foreign], initial=0) > np.nanmax(fluxes / errors, initial=1) / 2
+    is_odd |= not broad[inside].any() and narrow > _WIDTHS[-1] * 1.4
+    fluxes[foreign] = np.nan
     snr, model = fluxes / errors, np.nan_to_num(fluxes[inside]).clip(0) @ design
     expected = {
         prior.names[k] * int(is_named): (Fit(planes[k], widths[k], tuple(forms[k]), fluxes[k]), snr[k])
@@ -124,7 +135,7 @@ def own_lines(
     )
     name, arrays = prior.names[leader] * int(is_named), (widths, planes, fluxes, snr, measurable)
     identity = Identity(0, name, best.probability, np.inf, fit, fit, {}, *arrays)
-    return OwnLines(identity, strongest, level, starlight, model, expected)
+    return OwnLines(identity, strongest, level, starlight, model, expected, bool(is_named and is_odd))
 
 
 def _measurable(
@@ -160,7 +171,11 @@ def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own:
     middle = ndimage.median_filter(left[valid], window, mode="mirror")
     sides = np.arange(len(valid)) + np.array([[-1], [1]]) * (window // 2)
     above, around = left.copy(), left
-    above[valid] -= middle.take(sides, mode="clip").max(0)
+    # Near an end of the band one side is missing, and a sloping continuum must stand in for it.
+    ends = np.where((sides[0] < 0) | (sides[1] >= len(valid)), own.level[valid], -np.inf)
+    above[valid] -= np.maximum(
+        middle.take(sides, mode="clip").max(0), ends * (1 + HOSTS.continuum_errors[True])
+    )
     around[valid] -= middle
     root = own.starlight * np.sqrt(weights / (1 + weights * (HOSTS.misfit * own.lines) ** 2))
     # The higher side lies above the mean, so the scatter is taken about the middle.

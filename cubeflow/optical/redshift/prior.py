@@ -90,6 +90,11 @@ class Prior:
     def form(self, name: str) -> Form:
         return tuple(self.forms[self.names.index(name)])
 
+    def outshining(self, fluxes: np.ndarray, errors: np.ndarray) -> list[int]:
+        """The weak members of fixed pairs that plainly exceed the strong ones, and so are other lines."""
+        pairs = [(self.names.index(weak), self.names.index(strong)) for weak, strong in ratios.THIRDS]
+        return [w for w, s in pairs if fluxes[w] - fluxes[s] > 3 * np.hypot(errors[w], errors[s])]
+
     def wants(self, name: str) -> bool:
         """Whether the user's list, if there is one, holds a line."""
         return not self.listed or any(line.name == name for line in self.listed)

@@ -142,6 +142,8 @@ LEADERS = (
 USUAL_LEADERS = ("Lyalpha", "CIII]1908", "[OII]3727", "Hbeta", "[OIII]5007", "Halpha")
 MILKY_WAY = 1e-3  # the greatest redshift of its gas
 LYALPHA_SHIFT_KMS = 250  # resonant scattering moves its peak this far to the red of the galaxy
+# Pairs from one upper level, of which the first has a third of the second's flux.
+THIRDS = (("[OIII]4959", "[OIII]5007"), ("[OI]6364", "[OI]6300"), ("[NII]6548", "[NII]6583"))
 # Lines whose ratios atomic physics fixes, with the scatter in dex that dust and density leave.
 TIED = (
     (("[OIII]4959", "[OIII]5007"), 0.07),

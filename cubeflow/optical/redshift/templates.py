@@ -167,7 +167,7 @@ def _quasars(grid: Grid, redshift: float, wavelength: np.ndarray) -> tuple[list,
     lines = [rest.nebula(wavelength, USUAL, kind, NARROW, grid.lsf) for kind in ("Seyfert", "metal-rich")]
     return (
         nuclei + hosts,
-        [np.ones(len(wavelength))] * len(nuclei) + hosts,
+        [rest.forest(wavelength, redshift)] * len(nuclei) + hosts,
         lines if wavelength[-1] > 3400 else [],
     )
 
