@@ -1,5 +1,6 @@
 """The redshift of one spectrum, by whichever of its features can tell."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def find_redshift(
     if abs(stretch - 1) < MILKY_WAY:  # the gas of a nebula in front of a star
         return host
     other = Host.at(identifier, flux, weights, stretch - 1, used=used)
-    return host if other.own.is_implausible else host.with_first(other, line.probability)
+    return (
+        replace(host, is_odd=True) if other.own.is_implausible else host.with_first(other, line.probability)
+    )
 
 
 def second_object(identifier: Identifier, host: Host) -> Host | None:

@@ -88,7 +88,7 @@ class Grouper:
         around = self._around(at)
         # In a spectrum that is spoken for, only further peaks can show a second redshift.
         is_second = self.is_part[at] and self.fitted[host].is_explained
-        if identity.probability >= NAMED:
+        if identity.probability >= NAMED and not (self.is_part[at] and self.fitted[host].is_odd):
             self._name(emitter, identity, around, is_second)
         if odds > 0 and self.is_part[at] and not (is_second and leader.name):
             if self.on_hosts.setdefault(host, emitter) is not emitter:

@@ -26,6 +26,7 @@ class Host:
     flux: np.ndarray
     weights: np.ndarray
     unexplained: np.ndarray  # the S/N of a further line
+    is_odd: bool = False  # its lines suggest a redshift at which no galaxy could have them
 
     @classmethod
     def fit(
