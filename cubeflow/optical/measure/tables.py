@@ -53,7 +53,7 @@ def build_tables(
             source = merged(source, free.pop(at), emitter.host >= 0)
         if at in shared:  # the white light is that of two objects, and only the lines say where each is
             source |= {name: strongest(rows)[name] for name in ("x", "y", "x_err", "y_err")}
-            source["flag"] |= Flag.BLENDED
+            source["flag"] = strongest(rows)["flag"] | Flag.BLENDED
         if at in hosts:
             source |= alternatives(source, hosts[at])
             listed = [row | equivalent_width(row, hosts[at], noise) for row in listed]
