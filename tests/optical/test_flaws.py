@@ -113,7 +113,8 @@ def large_galaxy(planes, start, seed):
 
 
 def test_absorption_that_fills_the_field_does_not_hide_the_line_within_it():
-    assert list(large_galaxy(400, 6700, 0).lines["wavelength"][:1]) == pytest.approx([6891], abs=3)
+    lines = large_galaxy(400, 6700, 0).lines
+    assert list(lines["wavelength"][lines["name"] == "Halpha"]) == pytest.approx([6891], abs=3)
 
 
 @pytest.mark.parametrize("seed", [1, 2])

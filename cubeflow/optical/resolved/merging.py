@@ -159,7 +159,8 @@ def _source_row(
     if hosts and not _is_galactic(source):
         host = listing.white[brightest := max(hosts, key=snr.item)]
         row |= {"continuum": True, "continuum_snr": snr[brightest]}
-        if np.hypot(host["x"] - row["x"], host["y"] - row["y"]) < source.size / 2:
+        is_central = np.hypot(host["x"] - row["x"], host["y"] - row["y"]) < source.size / 2
+        if is_central and snr[brightest] > RESOLVED.least_snr:
             row |= host | {"size": source.size}
     # Gas around a quasar, or seen in Lyα alone, is no galaxy unless it has stars.
     is_gas = not row["continuum"] and (not len(members) or row["line"] == "Lyalpha")

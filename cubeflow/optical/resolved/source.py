@@ -123,6 +123,9 @@ def measure_source(
     if not len(mask.seeds) and (snr < RESOLVED.least_snr or extent.width > RESOLVED.nucleus_kms):
         return None  # what is left of a quasar's own line
     namer = Namer.of(noise, prior, spectrum, plane, extent.width, mask.names, mask.redshifts)
+    blends = meter.offsets(namer.leader, namer.lines())
+    if not len(mask.blends) and (abs(blends) < RESOLVED.widest_kms).any():  # the mask may have held them
+        return measure_source(noise, prior, read, box, mask._replace(blends=blends))
     places, claims = _claim(meter, namer, namer.lines(), mask.listed)
     rows, runs, knots = list[dict](), list[np.ndarray](), list[dict]()
     for place in places:
