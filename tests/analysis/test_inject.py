@@ -166,7 +166,8 @@ def test_the_selection_function_knows_of_sky_lines_and_of_the_field():
     gain = np.ones(cube.shape, "float32")
     gain[60:] = 3  # the sky is bright in the red half of the band
     gain[:, :, 40:] *= 10  # and half of the field is too shallow to show anything
-    cube = (cube * gain).assign_coords(variance=cube.variance * gain**2)
+    noise = gain * np.random.default_rng(0).standard_normal(cube.shape, "float32")
+    cube = cube.copy(data=noise).assign_coords(variance=(cube.dims, gain**2))
     result = cubeflow.inject(cube, count=100, flux_range=(40, 900), progress=False)
     sources, (blue, red) = result.sources, result.depth["wavelength"][[30, 90]]
     for half in (sources[sources["z"] < 60], sources[sources["z"] >= 60]):

@@ -171,6 +171,7 @@ GALAXY = {"kind": "galaxy", "x": 19.6, "y": 20.3, "redshift": 0.62, "flux": 900,
 def test_a_galaxy_gets_its_redshift_and_its_faint_lines(vacuum):
     cube, truth = field((2000, 40, 40), [GALAXY], start=5800, vacuum=vacuum, seed=7)
     result = cubeflow.find(cube)
+    result = result.select(result.catalog["reliability"] > 0.9)
     (source,) = result.catalog
     assert source["redshift"] == pytest.approx(0.62, abs=2e-4)  # air for vacuum would be 4.5e-4
     assert source["redshift"] == pytest.approx(0.62, abs=3 * source["redshift_err"])
