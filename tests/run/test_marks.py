@@ -131,3 +131,15 @@ def test_the_first_table_of_a_votable_is_the_list(run, tmp_path):
     result = cubeflow.open_run(run)
     path = cubeflow.export(replace(result, lines=Table({"source": [1]})), tmp_path / "a.vot")
     assert list(cubeflow.measure(result.cube, path, progress=False).catalog["id"]) == [1, 2, 3]
+
+
+def test_marks_may_be_a_sextractor_list(tmp_path):
+    names = [
+        "NUMBER Running number",
+        "ALPHA_J2000 Right ascension [deg]",
+        "DELTA_J2000 Declination [deg]",
+        "MARK",
+    ]
+    heading = [f"#   {number} {name}" for number, name in enumerate(names, 1)]
+    (tmp_path / "a.cat").write_text("\n".join([*heading, "   1  53.16  -27.78 reject", ""]))
+    assert list(read_marks(tmp_path / "a.cat")[0]["mark", "ra", "dec"]) == ["reject", 53.16, -27.78]

@@ -38,7 +38,7 @@ _TOTALS = re.compile(r"((grand |sub)?totals?|sum|mean|average|median):?", re.IGN
 
 
 def read_table(path: str | os.PathLike[str]) -> Table:
-    """The table in a FITS, VOTable, IPAC, ECSV, spreadsheet or text file.
+    """The table in a FITS, VOTable, IPAC, SExtractor, ECSV, spreadsheet or text file.
 
     In the last two, the row with the most known column names heads the table.
     """
@@ -83,6 +83,8 @@ def _read(content: bytes, name: str) -> Table:
         return _table(max(pages, key=lambda sheet: _heading(sheet)[0]))
     if ecsv_start(lines := lines_of(content)) is not None:
         return read_ecsv(lines)
+    if re.match(r"#\s+1\s+[A-Z]\w+.*\n#\s+\d+\s+[A-Z]\w+", "\n".join(lines[:2])):  # numbered columns
+        return Table.read(lines, format="ascii.sextractor")
     if name.endswith((".tbl", ".tbl.gz")):
         return Table.read(lines, format="ascii.ipac")
     lines = [line if line.isascii() else line.translate(_SIGNS) for line in lines]
