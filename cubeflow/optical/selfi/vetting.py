@@ -36,7 +36,12 @@ def most_reliability(cube: xr.DataArray, noise: OpticalNoise, objects: Table) ->
         for row in rows
     ]
     judge = partial(_most, noise, scatter, test)
-    return np.array(cleaned(cube, noise, "weighted").map("vetting", judge, boxes, list(rows)))
+    most = np.array(cleaned(cube, noise, "weighted").map("vetting", judge, boxes, list(rows)))
+    # Flaws that only just failed have kin that pass, so an object is doubtful among stronger ones of those.
+    order, is_near = np.argsort(-rows[:, 3], kind="stable"), np.isnan(most)
+    flaws, passed = np.cumsum(is_near[order]), np.cumsum(most[order] > 0.5)
+    most[order] = np.minimum(most[order], 1 - flaws / np.maximum(flaws + passed, 1))
+    return np.nan_to_num(most)
 
 
 def _most(
@@ -51,8 +56,8 @@ def _most(
     z, weights = place[0] - box.start[0], test.weights[box.slices[0]]
     profile = np.exp(-0.5 * (FWHM * noise.distance(y - place[1], x - place[2]) / size) ** 2) * block.any(0)
     spectrum = np.tensordot(block, profile, 2) / np.sqrt(noise.variance_of_sum(profile, (1, 2)) + 1e-30)
-    if test.sharpness(block, box.start[0], place - box.start, 1, spectrum) > 1:
-        return 0
+    if (sharpness := test.sharpness(block, box.start[0], place - box.start, 1, spectrum)) > 1:
+        return np.nan if sharpness < SEARCH.near_flaw else 0
     if not block[:, *(place - box.start)[1:]].any():
         return 0.5  # most of it is supposed to lie where there are no data
     spectrum /= scatter.local(*place, size=0) / scatter.coverage[0, *place[1:]]
