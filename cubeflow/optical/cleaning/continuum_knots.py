@@ -91,7 +91,11 @@ def continuum_knots(
                 most = max(low[i] + np.float32(2) * (low[i] - lowest[i]), own[i]) + slack
                 median[i] = max(low[i], own[i]) if (median[i] > most) & (own[i] == own[i]) else median[i]
             if is_slab:
-                _lower_to_envelope(means[:, start : start + _STRIP], k, _CLIP * errors[k] * local, median)
+                # A noisier block dips further by chance, so it counts as that much higher.
+                lift = np.outer(_CLIP * np.maximum(errors - errors[k], np.float32(0)), local)
+                _lower_to_envelope(
+                    means[:, start : start + _STRIP] + lift, k, _CLIP * errors[k] * local, median
+                )
             total[:], weight[:] = 0, 0
             for at in range(max(k - MEAN_REACH, 0), min(k + MEAN_REACH + 1, len(means))):
                 source, limit, w = means[at, start:], _CLIP * errors[at], (errors[k] / errors[at]) ** 2
