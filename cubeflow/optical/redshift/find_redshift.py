@@ -35,8 +35,6 @@ def find_redshift(
     if abs(stretch - 1) < MILKY_WAY:  # the gas of a nebula in front of a star
         return host
     other = Host.at(identifier, flux, weights, stretch - 1, used=used)
-    if other.own.identity is None:  # the line must show on the starlight of its own redshift
-        return host
     return (
         replace(host, is_odd=True) if other.own.is_implausible else host.with_first(other, line.probability)
     )
