@@ -68,7 +68,8 @@ def test_a_full_disk(cube, find, expected, tmp_path):
         subprocess.run(["mount", "-t", "tmpfs", "-o", ",".join(options), "none", tmp_path], check=True)
 
     mount("size=10m")
-    log = find(cube, "-o", tmp_path / "run").wait(code=1)
+    # Unless a store is asked for, a cube with no room for its copy is searched in place.
+    log = find(cube, "-o", tmp_path / "run", "--store", tmp_path / "run/cube.zarr").wait(code=1)
     assert "cannot write the store (No space left on device)" in log.splitlines()[-1]
     with pytest.raises(CubeflowError, match="incomplete"):
         cubeflow.open_cube(tmp_path / "run/cube.zarr")
