@@ -63,7 +63,7 @@ def test_a_store_on_s3_is_plain_zarr_and_can_replace_itself(s3, cube):
     np.testing.assert_array_equal(xr.open_zarr("s3://survey/a.zarr", consolidated=False)["data"], 2 * data)
     assert "a.zarr.partial" not in Location("s3://survey").names()
     (Location("s3://survey/a.zarr") / "data/c/1/0/1").write_bytes(b"short")
-    with pytest.raises(CubeflowError, match=r"chunk \(1, 0, 1\) is truncated"):
+    with pytest.raises(CubeflowError, match=r"chunk \(1, 0, 1\) of data is truncated"):
         stored[40:].compute()
 
 
