@@ -1,6 +1,7 @@
 """Kills, outages and a full disk leave the same catalogue."""
 
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -88,8 +89,10 @@ def test_a_full_disk(cube, find, expected, tmp_path):
 def test_two_runs_on_one_folder(s3, find, expected):
     run = "s3://survey/shared"
     first = begun(find, FIELD, run)
+    first.process.send_signal(signal.SIGSTOP)  # or on a busy machine it may end before the second begins
     with pytest.raises(CubeflowError, match=f"in use by another run .process {first.process.pid}"):
         cubeflow.find(FIELD, run, beam=12, overwrite=True)
+    first.process.send_signal(signal.SIGCONT)
     first.wait()
     assert_same(catalog_in(run), expected)
 

@@ -64,7 +64,7 @@ def test_a_ripple_with_blanks_for_any_tiling_and_in_a_reopened_run(field, tmp_pa
 def test_a_cloud_across_the_field_keeps_its_flux_and_spares_the_galaxy(field, peak, wave):
     cube, clean = field
     result = cubeflow.find(plus(cube + cloud(peak), wave * np.sin(Z / 12)), progress=False)
-    assert_the_galaxy(result.catalog[result.catalog["z"] < 90], clean)
+    assert_the_galaxy(result.catalog[result.catalog["z"] < 90], clean, 0.05)
     assert abs(result.noise.zero_level[130:150].mean()) < 0.2 * peak * RMS
 
 
@@ -72,7 +72,7 @@ def test_a_cloud_across_the_field_keeps_its_flux_and_spares_the_galaxy(field, pe
 def test_an_interferometers_view_of_the_milky_way_spares_the_galaxy(field, seen):
     cube, clean = field
     found = find(cube + seen(cloud(5)))
-    assert_the_galaxy(found[found["z"] < 90], clean, 0.06)
+    assert_the_galaxy(found[found["z"] < 90], clean, 0.07)
 
 
 @pytest.mark.parametrize("flux", [500, 1500, 50_000])

@@ -131,7 +131,7 @@ def redo(hdu):
 
 def test_an_input_that_changes_while_a_run_waits_for_workers_spoils_no_store(search, hdu, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(CubeflowError, match="changed since"):
-        patch.setitem(cubeflow.find.__globals__, "scheduler", lambda *_: nullcontext(redo(hdu)))
+        patch.setattr("cubeflow.run.search.scheduler", lambda *_: nullcontext(redo(hdu)))
         search()
     search()
     np.testing.assert_array_equal(cubeflow.open_cube("run/cube.zarr"), hdu.data)

@@ -10,6 +10,8 @@ import numpy as np
 import xarray as xr
 from astropy.table import Table
 from scipy import ndimage, special
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.numerics.filters import FWHM
@@ -38,10 +40,20 @@ def most_reliability(cube: xr.DataArray, noise: OpticalNoise, objects: Table) ->
     judge = partial(_most, noise, scatter, test)
     most = np.array(cleaned(cube, noise, "weighted").map("vetting", judge, boxes, list(rows)))
     # Flaws that only just failed have kin that pass, so an object is doubtful among stronger ones of those.
-    order, is_near = np.argsort(-rows[:, 3], kind="stable"), np.isnan(most)
-    flaws, passed = np.cumsum(is_near[order]), np.cumsum(most[order] > 0.5)
-    most[order] = np.minimum(most[order], 1 - flaws / np.maximum(flaws + passed, 1))
+    order = np.argsort(-rows[:, 3], kind="stable")
+    flaws = np.cumsum(_first_at_each_site(rows[order, 1:3], np.isnan(most[order]), test.reach))
+    passed = 1 + np.cumsum(most[order] > 0.5)
+    most[order] = np.minimum(most[order], passed / (flaws + passed))
     return np.nan_to_num(most)
+
+
+def _first_at_each_site(pixels: np.ndarray, is_flaw: np.ndarray, reach: int) -> np.ndarray:
+    """One bad patch of the field leaves flaws in many planes, and counts once."""
+    first, flaws = np.zeros(len(pixels), bool), np.flatnonzero(is_flaw)
+    tree = KDTree(pixels[flaws])
+    sites = connected_components(tree.sparse_distance_matrix(tree, reach), directed=False)[1]
+    first[flaws[np.unique(sites, return_index=True)[1]]] = True
+    return first
 
 
 def _most(
