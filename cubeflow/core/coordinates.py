@@ -97,7 +97,9 @@ def corrections(cube: xr.DataArray, description: Description) -> tuple[dict[str,
         if is_pixels:
             is_right = own.dtype.kind in "fiu" and not (abs(own.values - right.values) > 1e-6).any()
         else:
-            is_right = fits_spectrum(own.values, _KINDS[name], description, pixels["z"])
+            is_right = np.array_equal(own.values, right.values) or fits_spectrum(
+                own.values, _KINDS[name], description, pixels["z"]
+            )
             if not is_right and is_tracked(cube):  # a store of version 1 opens, whatever was added to it
                 raise disagreement(name)
         if not is_right:

@@ -7,6 +7,7 @@ from cubeflow.core.numerics.jit import jit
 STEPS_PER_SIGMA = 256  # integer sums are the same however the tiles cut a plane
 NEGATIVE_CLIP = 5  # σ; values further below zero count as this, so that absorption weighs little
 _SAMPLED_ROWS = 4
+_STRIP = 4096  # cells; whole rows of a plane are summed as one line, which stays in the cache
 
 
 @jit
@@ -33,15 +34,34 @@ def _is_peak(
 
 
 @jit
-def _add_negatives(row: np.ndarray, gain: np.float32, sums: np.ndarray) -> None:
+def _negatives(sums: np.ndarray, first: int, length: int, gain: np.float32) -> tuple[np.int32, np.int32]:
+    """The summed size, in steps, and the number of the negative values in a part of a line."""
     total, count, scale = np.int32(0), np.int32(0), np.float32(-STEPS_PER_SIGMA) * gain
-    for x in range(len(row)):
-        value = min(row[x] * scale, np.float32(NEGATIVE_CLIP * STEPS_PER_SIGMA))
+    for i in range(np.uint64(first), np.uint64(first + length)):
+        value = min(sums[i] * scale, np.float32(NEGATIVE_CLIP * STEPS_PER_SIGMA))
         used = value > 0
-        total += np.int32(value + np.float32(0.5) if used else np.float32(0))
-        count += np.int32(used)
-    sums[0] += total
-    sums[1] += count
+        total = np.int32(total + np.int32(value + np.float32(0.5) if used else np.float32(0)))
+        count = np.int32(count + used)
+    return total, count
+
+
+@jit
+def _next_beyond(sums: np.ndarray, first: int, limit: np.float32) -> int:
+    """The index of the next sum beyond ±`limit`. There must be one."""
+    at = np.uint64(first)
+    while not abs(sums[at]) > limit:
+        at += np.uint64(1)
+    return np.int64(at)
+
+
+@jit
+def _add_and_count(total: np.ndarray, cells: np.ndarray, first: int, limit: np.float32) -> np.int32:
+    """Add the cells from `first` on, and count the sums beyond ±`limit`."""
+    count, at = np.int32(0), np.uint64(first)
+    for i in range(np.uint64(len(total))):
+        total[i] += cells[at + i]
+        count = np.int32(count + (abs(total[i]) > limit))
+    return count
 
 
 @jit
@@ -64,30 +84,32 @@ def scan(
     (z0, y0, x0), (z1, y1, x1) = core
     peaks = [(0.0, 0.0, 0.0, 0.0, 0.0) for _ in range(0)]
     negatives = np.zeros((len(widths), z1 - z0, 2), np.int64)
-    total = np.empty(x1 - x0, np.float32)
-    for y in range(y0, y1):
+    (nz, ny, nx), cells = block.shape, block.reshape(-1)
+    rows = max(_STRIP // nx, 1)
+    total = np.empty(rows * nx, np.float32)
+    for top in range(y0, y1, rows):
+        bottom = min(top + rows, y1)
+        strip = total[: (bottom - top) * nx]
         for z in range(z0, z1):
-            total[:] = 0
+            strip[:] = 0
             summed = 0
             for w in range(len(widths)):
-                if (z + origin[0]) % strides[w] or z + widths[w] > len(block):
+                if (z + origin[0]) % strides[w] or z + widths[w] > nz:
                     break
-                for k in range(z + summed, z + widths[w] - 1):
-                    row = block[k, y, x0:x1]
-                    for x in range(len(total)):
-                        total[x] += row[x]
-                summed, row = widths[w], block[z + widths[w] - 1, y, x0:x1]
-                limit, hit = np.float32(threshold) / gains[w, z], False
-                for x in range(len(total)):
-                    total[x] += row[x]
-                    hit |= abs(total[x]) > limit
-                if (y + origin[1]) % _SAMPLED_ROWS == 0:
-                    _add_negatives(total, gains[w, z], negatives[w, z - z0])
-                for x in range(len(total) if hit else 0):
-                    if abs(total[x]) > limit:
-                        snr = total[x] * gains[w, z]
-                        if _is_peak(block, gains[w], z, y, x + x0, widths[w], strides[w], snr):
-                            peaks.append((float(z), float(y), float(x + x0), float(w), np.float64(snr)))
+                limit, hits = np.float32(threshold) / gains[w, z], np.int32(0)
+                for k in range(z + summed, z + widths[w]):
+                    hits = _add_and_count(strip, cells, (k * ny + top) * nx, limit)
+                summed = widths[w]
+                for y in range(top + -(top + origin[1]) % _SAMPLED_ROWS, bottom, _SAMPLED_ROWS):
+                    size, count = _negatives(strip, (y - top) * nx + x0, x1 - x0, gains[w, z])
+                    negatives[w, z - z0, 0] += size
+                    negatives[w, z - z0, 1] += count
+                at = -1
+                for _ in range(hits):
+                    at = _next_beyond(strip, at + 1, limit)
+                    y, x, snr = top + at // nx, at % nx, strip[at] * gains[w, z]
+                    if x0 <= x < x1 and _is_peak(block, gains[w], z, y, x, widths[w], strides[w], snr):
+                        peaks.append((float(z), float(y), float(x), float(w), np.float64(snr)))
     table = np.empty((len(peaks), 5))
     for at, peak in enumerate(peaks):
         for column in range(5):

@@ -2,10 +2,12 @@
 
 import itertools
 import operator
+import runpy
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from typing import Any
 
 import dask.array as da
@@ -179,6 +181,16 @@ def after(array: da.Array, values: Sequence[Delayed]) -> da.Array:
 
 def _first(value: Any, *_: Any) -> Any:
     return value
+
+
+@cache
+def memory_limit() -> int:
+    """The bytes that this process may use, by Dask's reading of cgroups and rlimits.
+
+    That one module is run by itself, since the rest of `distributed` is slow to import.
+    """
+    module = metadata.distribution("distributed").locate_file("distributed/system.py")
+    return int(runpy.run_path(str(module))["MEMORY_LIMIT"])
 
 
 @contextmanager

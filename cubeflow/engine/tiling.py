@@ -12,6 +12,7 @@ from dask.utils import parse_bytes
 
 from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.errors import CubeflowError
+from cubeflow.engine._dask import memory_limit
 from cubeflow.engine.execute import current_client
 
 MOST_BYTES = 400 * 2**20  # halos are cheap by this size, and larger tiles only use more memory
@@ -28,9 +29,7 @@ def task_bytes() -> int:
 
 def cached_file_bytes() -> int:
     """The largest file that the system is trusted to keep in memory: half of it, or `cubeflow.copy-above`."""
-    from distributed.system import MEMORY_LIMIT
-
-    return int(parse_bytes(dask.config.get("cubeflow.copy-above", MEMORY_LIMIT // 2)))
+    return int(parse_bytes(dask.config.get("cubeflow.copy-above", memory_limit() // 2)))
 
 
 def worker_threads() -> int:
@@ -46,9 +45,7 @@ def total_threads() -> int:
 def _workers() -> list[tuple[int, int]]:
     """The memory limit, or 0 for none, and the threads of each worker, or of this process."""
     if (client := current_client()) is None:
-        from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
-
-        return [(MEMORY_LIMIT, dask.config.get("num_workers", None) or CPU_COUNT)]
+        return [(memory_limit(), dask.config.get("num_workers", None) or CPU_COUNT)]
     if workers := client.scheduler_info(n_workers=-1)["workers"].values():
         _last_seen[client] = [(each["memory_limit"], each["nthreads"]) for each in workers]
     return _last_seen.get(client, [])  # a cluster that adapts may have none between two stages

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cubeflow.core.errors import SettingError
-from cubeflow.detection.finder import Accepted, Finder
+from cubeflow.detection.finder import SEED_RELIABILITY, Accepted, Finder
 from cubeflow.radio.options import RadioOptions
 
 if TYPE_CHECKING:
@@ -58,7 +58,9 @@ class RadioFinder(Finder):
         from cubeflow.radio.measure.listing import listed_sources
 
         peaks = self.peaks(cube, noise, options)
-        masks = masks_of(cube, peaks, noise, options)
+        # A source that was accepted by eye stays however weak it is, so then every seed gets its mask.
+        cut = min(options["min_reliability"], 1 if accepted is None else SEED_RELIABILITY)
+        masks = masks_of(cube, peaks, noise, options | {"min_reliability": cut})
         catalog, masks = listed_sources(cube, masks, noise, options, accepted)
         absorption = find_absorption(
             cube,

@@ -13,6 +13,7 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.options import only
 from cubeflow.core.pixel_columns import shifted
 from cubeflow.detection.finder import Finder
+from cubeflow.engine.execute import seconds
 from cubeflow.engine.tiling import task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.location import Location
@@ -101,6 +102,12 @@ class Job:
     def store(self) -> Location | None:
         """Where the cube is converted to."""
         return None if self.cache is None else self.cache.place
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the search lasts long enough to repay a cluster's start, and to be watched on its dashboard."""
+        voxels = self.cube.size if self.selection is None else self.selection.box.size
+        return self.finder.core_seconds * voxels / 1e9 > seconds("cluster-above", "2m")
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def search(
             job.geometry.announce()
         # A cluster would copy a cube that is already in memory.
         is_large = not job.is_small and not Voxels.of(job.cube.data).reader.in_memory
-        stack.enter_context(scheduler(settings["workers"], is_large, settings["scheduler"]))
+        stack.enter_context(scheduler(settings["workers"], is_large and job.is_long, settings["scheduler"]))
         stack.enter_context(progress_bars(progress))
         whole, searched = job.cube_to_search(overwrite), job.store or job.source
         readable = stack.enter_context(scratch_copy(cube := job.selected(whole), run))

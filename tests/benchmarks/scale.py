@@ -31,8 +31,7 @@ from cubeflow.engine import stages
 from cubeflow.engine.graph import MOST_TASKS, Voxels
 from cubeflow.engine.readers import BlockReader
 from cubeflow.io.fits.writer import write_fits
-from cubeflow.io.storage.ranges import byte_range, strides_of
-from cubeflow.io.zarr.store import StoreReader
+from cubeflow.io.storage.location import Location
 from cubeflow.run.job import Job
 from cubeflow.run.plan import planned_stages
 
@@ -199,25 +198,26 @@ def task_cost():
 
 
 def stage_costs(path, method):
-    """By stage: CPU seconds, and bytes fetched as from an object store. Then the seconds of the rest."""
-    seconds, fetched = collections.Counter(), collections.Counter()
-    run_graph, read, current = stages.run_graph, StoreReader.read, [None]
+    """By stage: CPU seconds, and the bytes and requests to an object store. Then the seconds of the rest."""
+    seconds, fetched, requests = (collections.Counter() for _ in range(3))
+    run_graph, read_ranges, current = stages.run_graph, Location.read_ranges, [None]
 
     def timed(label, *arguments):
         current[0], started = label, time.process_time()
         run_graph(label, *arguments)
         seconds[label] += time.process_time() - started
 
-    def counted(store, box, chunks):
-        ranges = [byte_range(part.in_cell, strides_of(store.chunk, 4)) for part in box.parts(store.chunk)]
-        fetched[current[0]] += sum(stop - start for start, stop in ranges)
-        return read(store, box, chunks)
+    def counted(place, ranges):
+        fetched[current[0]] += sum(stop - start for _, start, stop in ranges)
+        requests[current[0]] += len(ranges)
+        return read_ranges(place, ranges)
 
     warm_up(method=method)
     started = time.process_time()
-    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(StoreReader, "read", counted):
-        cubeflow.find(path, path.with_suffix(".run"), method=method, progress=False)
-    return seconds, fetched, time.process_time() - started - seconds.total()
+    with mock.patch.object(stages, "run_graph", timed), mock.patch.object(Location, "read_ranges", counted):
+        # A store in fsspec's memory is read as one on a server is.
+        cubeflow.find(path, path.with_suffix(".run"), store="memory://bucket/cube.zarr", method=method, progress=False)
+    return seconds, fetched, requests, time.process_time() - started - seconds.total()
 
 
 def project(arguments):
@@ -226,11 +226,11 @@ def project(arguments):
     scale = math.prod(CHALLENGE) / math.prod(shape)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         write_fits(sky(shape), Path(folder, "cube.fits"))
-        seconds, fetched, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
+        seconds, fetched, requests, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
     fetched["convert"] = 2 * size  # read once, written once
-    print("stage        CPU s/Gvoxel   moved/cube")
+    print("stage        CPU s/Gvoxel   moved/cube  requests/Gvoxel")
     for label, cost in seconds.items():
-        print(f"{label:<13}{cost / gigavoxels:12.2f}{fetched[label] / size:13.2f}")
+        print(f"{label:<13}{cost / gigavoxels:12.2f}{fetched[label] / size:13.2f}{requests[label] / gigavoxels:17.0f}")
     print(f"client       {serial / gigavoxels:12.2f}")
     print(f"search alone {(seconds.total() - seconds['convert'] + serial) / gigavoxels:12.2f}")
     job = Job.of(cubeflow.simulate_cube(CHALLENGE, 0)[0], None, "never-written.zarr", None, {})

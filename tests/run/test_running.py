@@ -108,9 +108,10 @@ def test_a_settings_file(cli, tmp_path):
 def test_a_large_cube_is_stored_and_the_store_is_reused_only_if_it_fits(cli, hdu, tmp_path):
     chunk = tmp_path / "run/cube.zarr/data/c/0/0/0"
     with dask.config.set(MANY_TILES):
-        assert "dashboard: http://127.0.0.1:" in cli("find cube.fits -o run")[2]
+        with dask.config.set({"cubeflow.cluster-above": "0s"}):
+            assert "dashboard: http://127.0.0.1:" in cli("find cube.fits -o run")[2]
         flux, written = Table.read("run/catalog.ecsv")["flux"][0], chunk.stat().st_mtime_ns
-        cli("find cube.fits -o run --overwrite")
+        assert "dashboard" not in cli("find cube.fits -o run --overwrite")[2]
         assert chunk.stat().st_mtime_ns == written
         hdu.data *= 2
         hdu.writeto("cube.fits", overwrite=True)

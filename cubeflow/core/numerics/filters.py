@@ -133,7 +133,7 @@ def bin_weighted(
     """Sum cells of `factors` voxels into `out`, with a weight for each plane. Blanks add nothing."""
     nz, ny, nx = block.shape
     fz, fy, fx = factors
-    row = np.empty(nx, np.float32)
+    row = np.empty(out.shape[2] * fx, np.float32)
     for k in range(out.shape[0]):
         for j in range(out.shape[1]):
             target = out[k, j]
@@ -145,6 +145,8 @@ def bin_weighted(
                     source = block[z, y]
                     for x in range(nx):
                         total[x] += weight * source[x] if source[x] == source[x] else np.float32(0)
-            if fx > 1:
-                for i in range(len(target)):
-                    target[i] = row[i * fx : i * fx + fx].sum()
+            for i in range(np.uint64(len(target) if fx > 1 else 0)):
+                cell = np.float32(0)
+                for x in range(i * np.uint64(fx), (i + np.uint64(1)) * np.uint64(fx)):
+                    cell += row[x]
+                target[i] = cell

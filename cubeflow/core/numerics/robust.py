@@ -17,6 +17,8 @@ def first_axis_median(values: np.ndarray) -> np.ndarray:
     """
     ordered = np.moveaxis(values, 0, -1).copy()  # contiguous rows sort with vector instructions
     ordered.sort()
+    if len(values) and np.isfinite(ordered[..., :: max(len(values) - 1, 1)]).all():  # no blanks at either end
+        return (ordered[..., (len(values) - 1) // 2] + ordered[..., len(values) // 2]) / 2
     count = np.isfinite(values).sum(0)[..., None]
     low, high = (
         np.take_along_axis(ordered, np.maximum(at, 0), -1)[..., 0] for at in ((count - 1) // 2, count // 2)

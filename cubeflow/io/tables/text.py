@@ -4,7 +4,6 @@ import re
 from io import BytesIO
 
 from astropy.utils.data import get_readable_fileobj
-from bs4 import UnicodeDammit
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.io.storage.location import Location
@@ -40,6 +39,8 @@ def lines_of(content: bytes) -> list[str]:
     if is_workbook(content):
         raise CubeflowError("it is a spreadsheet or a document, and must be plain text")
     # A byte-order mark outranks these encodings. Of no bytes at all, it would log a warning.
+    from bs4 import UnicodeDammit  # slow to import
+
     text = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text[:4]:
         raise CubeflowError("it is not text, or has an unusual encoding: save it as UTF-8")

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-import zarr
-from zarr.codecs import Crc32cCodec
 
 from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.cube import DIMS, VARIANCE, variance_of
@@ -159,6 +157,9 @@ def _recipe(parts: dict[str, Voxels]) -> str | None:
 
 def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
     """The coordinates and the metadata of the arrays, by file name."""
+    import zarr  # slow to import
+    from zarr.codecs import Crc32cCodec
+
     cube, files = cubes[VARIABLE], dict[str, Any]()
     memory = zarr.storage.MemoryStore(files)
     coords = xr.Dataset(coords=cube.drop_vars(VARIANCE, errors="ignore").coords).compute()

@@ -52,7 +52,7 @@ def fit_continuum(
     step = coarse_step(beam)
     covered = good[:, ::step, ::step].any(0)
     modes = combine(band.modes, smooth)
-    sample = modes[:, covered][:, :: 1 + covered.sum() // 2048]
+    sample = modes[:, *np.argwhere(covered)[:: 1 + covered.sum() // 2048].T]
     if not sample.size or not (spread := MAD_TO_SIGMA * first_axis_median(abs(sample).T)).all():
         return []
     unit, counts = np.median(spread[: len(spread) // 2]), mode_counts(len(spread))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,6 +52,7 @@ def may_be_striped(block: np.ndarray, levels: np.ndarray, beam: float) -> bool:
     return bool(cells.any()) and has_waves(cells, haar_modes(len(cells)), beam / step, by_pixel=False)
 
 
+@lru_cache(maxsize=8)
 def haar_modes(count: int) -> np.ndarray:
     """An orthonormal basis of steps, from the widest to the narrowest. A burst of any length needs few."""
     spans, modes = [(0, count)], np.ones((count, count))

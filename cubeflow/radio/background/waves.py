@@ -96,7 +96,8 @@ def _gains(power: np.ndarray, sectors: _Sectors, filled: float, floors: np.ndarr
     for ring in sectors.rings:
         rings[:, ring] = np.maximum(first_axis_median(means[:, ring].T)[:, None], noise)
     found, limit = (means > rings * alarm).any(1) | (floors > 0), special.chdtri(1, ALARM)
-    image, row, column = np.nonzero(power > noise[..., None] * np.float32(limit))
+    high = np.flatnonzero(power > noise[..., None] * np.float32(limit))
+    image, row, column = np.unravel_index(high, power.shape)
     is_single = power[image, row, column] > limit * rings[image, sectors.of_cell[row, column]]
     found[image[is_single & sectors.tested[row, column]]] = True
     found = np.flatnonzero(found)

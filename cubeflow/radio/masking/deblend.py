@@ -11,6 +11,7 @@ from cubeflow.core.mask_runs import cut_runs, to_runs
 from cubeflow.core.numerics.filters import FWHM, gaussian_taps
 from cubeflow.detection.sky_filters import smoothed_sigma
 from cubeflow.engine.graph import ReadBox
+from cubeflow.engine.turns import in_turn
 from cubeflow.radio.masking.clip import search_excess
 from cubeflow.radio.masking.counterparts import counterpart_odds
 from cubeflow.radio.masking.features import brighter_first
@@ -66,7 +67,12 @@ class Deblender:
 
     def galaxies(self, read: ReadBox, box: Box, group: Group) -> Galaxies:
         """Cut the masks into pieces, and join those that are one galaxy."""
-        cells, factors = read(box), np.array(self.grid.factors)
+        cells = read(box)
+        with in_turn(cells.size):
+            return self._galaxies(cells, box, group)
+
+    def _galaxies(self, cells: np.ndarray, box: Box, group: Group) -> Galaxies:
+        factors = np.array(self.grid.factors)
         pieces, labels = cut_into_pieces(
             cells, group.painted(), self.grid, box, self.channel_kms * factors[0]
         )

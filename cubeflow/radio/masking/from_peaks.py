@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 from astropy.table import Table, vstack
+from scipy.spatial import KDTree
 
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.mask_runs import Y, Z
@@ -20,6 +21,9 @@ from cubeflow.radio.noise.model import Noise
 from cubeflow.radio.options import RadioOptions
 
 log = logging.getLogger("cubeflow")
+# Both are generous, so that they change only the time taken.
+_MOST_RISE = 1.4  # in log odds, when a peak is judged again
+_REACH_SIZES = 2.5  # of its template, from a peak to the farthest mask that its own could join
 
 
 def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptions) -> Masks:
@@ -35,6 +39,7 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptio
         seeds = seeds[seeds["reliability"] >= least]  # it seldom lifts a weaker peak to the default cut
         seeds = classify_peaks(cube, seeds, noise, models=options["models"])
     seeds = seeds[seeds["reliability"] >= least]
+    seeds = seeds[_may_matter(seeds, options["min_reliability"])]
     masks = grow_masks(
         cube,
         seeds,
@@ -52,6 +57,23 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptio
     real = with_evidence(estimate_reliability(distinct)["reliability"][: len(best)], best["evidence"])
     best["reliability"] = real * best["distinct"]
     return _rejoined(replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32")))
+
+
+def _may_matter(seeds: Table, cut: float) -> np.ndarray:
+    """Which seeds need a mask: those that could be listed, or be part of another's galaxy.
+
+    Most are neither, since noise gives many weak peaks, each far from any other.
+    """
+    needed = np.asarray(with_evidence(seeds["reliability"], _MOST_RISE) >= cut)
+    if needed.all():
+        return needed
+    places = np.column_stack([seeds[axis] for axis in "zyx"])
+    band = (seeds["width"] + TUNING.widest_gap_kms / seeds.meta["channel_kms"]) / 2
+    reach = np.column_stack([band, *[_REACH_SIZES * seeds["size"]] * 2])
+    first, second = KDTree(places / reach.max(0)).query_pairs(2, np.inf, output_type="ndarray").T
+    is_near = (abs(places[first] - places[second]) <= reach[first] + reach[second]).all(1)
+    needed[first[is_near]] = needed[second[is_near]] = True
+    return needed
 
 
 def _rejoined(masks: Masks) -> Masks:

@@ -13,7 +13,7 @@ from cubeflow.radio.measure.tuning import MOST_SMOOTHING, OUTLINE, PEAK_SNR
 if TYPE_CHECKING:
     from cubeflow.radio.measure.sources import Photometer
 
-_DRAWS = 48
+DRAWS = 48
 _IMAGE_PIXELS = 2**22  # in all the draws of one source; a giant gets fewer
 _FULL_TURNS = {"pa": 360, "ell_pa": 180}
 
@@ -27,8 +27,8 @@ def drawn_parameters(
         np.sqrt(sums.variance),
         np.random.default_rng([*box.start, *box.stop]),
     )
-    # The first draw is the measurement itphotometer.
-    count = int(np.clip(_IMAGE_PIXELS // sums.image.size, 8, _DRAWS))
+    # The first draw is the measurement itself.
+    count = int(np.clip(_IMAGE_PIXELS // sums.image.size, 8, DRAWS))
     noisy = (np.arange(count) > 0)[:, None]
     jitter = sigma * noisy * spectral_noise(len(sigma), noise.spectral_correlation, (3, count), rng)
     spectra = sums.spectrum + jitter[0]

@@ -23,7 +23,8 @@ from cubeflow.core.numerics.moments import Sums
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.readers import Stack
 from cubeflow.engine.tiling import task_bytes
-from cubeflow.radio.measure.draws import drawn_parameters
+from cubeflow.engine.turns import in_turn
+from cubeflow.radio.measure.draws import DRAWS, drawn_parameters
 from cubeflow.radio.measure.peaks import peaks_and_profile
 from cubeflow.radio.measure.table import build_catalog
 from cubeflow.radio.measure.tuning import INTERFERENCE
@@ -116,7 +117,7 @@ class Photometer:
             sums, whole = replace(self, noise=replace(self.noise, channel=channel))._sums(
                 read, box, runs, margin
             )
-        with np.errstate(invalid="ignore", divide="ignore"):
+        with in_turn(DRAWS * sums.image.size), np.errstate(invalid="ignore", divide="ignore"):
             row = self._fluxes(whole, box, to_sky)
             row |= drawn_parameters(self, sums.scaled(self._relative_scale(box)), box, to_sky, row["flux"])
             row |= peaks_and_profile(self, whole, box, to_sky)
