@@ -46,7 +46,7 @@ def _negatives(sums: np.ndarray, first: int, length: int, gain: np.float32) -> t
 
 
 @jit
-def _next_beyond(sums: np.ndarray, first: int, limit: np.float32) -> int:
+def _next_beyond(sums: np.ndarray, first: int, limit: np.float32) -> np.int64:
     """The index of the next sum beyond ±`limit`. There must be one."""
     at = np.uint64(first)
     while not abs(sums[at]) > limit:

@@ -17,8 +17,8 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.engine._dask import edited_reader
 from cubeflow.engine.digest import code_digest
 from cubeflow.engine.execute import runs_elsewhere
-from cubeflow.engine.readers import ArrayReader, BlockReader, Chunks, DaskReader
-from cubeflow.engine.stages import Stage
+from cubeflow.engine.readers import TRUSTED, ArrayReader, BlockReader, Chunks, DaskReader
+from cubeflow.engine.stages import Stage, is_trusting
 from cubeflow.engine.tiling import total_threads
 
 ReadBox = Callable[[Box], np.ndarray]
@@ -155,7 +155,7 @@ class Voxels:
         tasks = {setup: DataNode(setup, _Setup(self.reader, function, code))}
         for key, pairs in jobs.items():
             needed = list(set().union(*(self.reader.keys(box) for box, _ in pairs))) if self.arrays else []
-            chunks = Task(None, _by_key, DataNode(None, needed), *map(TaskRef, needed))
+            chunks = Task(None, _by_key, DataNode(None, needed), is_trusting(), *map(TaskRef, needed))
             tasks[key] = Task(key, run, TaskRef(setup), DataNode(None, pairs), chunks)
         return tasks
 
@@ -186,8 +186,8 @@ def _batches(items: list[Any], size: int) -> list[tuple[int, list[Any]]]:
     return [(at, items[at : at + size]) for at in range(0, len(items), size)]
 
 
-def _by_key(keys: list[Any], *chunks: np.ndarray) -> Chunks:
-    return dict(zip(keys, chunks, strict=True))
+def _by_key(keys: list[Any], is_trusted: bool, *chunks: np.ndarray) -> Chunks:
+    return dict(zip(keys, chunks, strict=True)) | ({TRUSTED: np.zeros(0)} if is_trusted else {})
 
 
 def _read_tile(setup: _Setup, pairs: list[tuple[Box, None]], chunks: Chunks) -> np.ndarray:

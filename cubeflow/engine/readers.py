@@ -17,6 +17,7 @@ from cubeflow.core.errors import CubeflowError, InputError
 from cubeflow.engine.digest import unrepeated
 
 Chunks = Mapping[Any, np.ndarray]  # Dask chunks that a task was handed, by key
+TRUSTED = "trusted"  # a key among them, if another pass verifies the checksums of what is read
 SLAB_VOXELS = 2**21  # stays in the last-level cache
 
 

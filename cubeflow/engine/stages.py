@@ -82,11 +82,22 @@ class _Planned(Exception):
 
 _journal: ContextVar[Journal | None] = ContextVar("journal", default=None)
 _planning = ContextVar("planning", default=False)
+_trusting = ContextVar("trusting", default=False)
 
 
 def resuming(journal: Journal | None) -> AbstractContextManager[None]:
     """Within this context, every stage records its finished tasks, and skips those already recorded."""
     return holding(_journal, journal)
+
+
+def trusting() -> AbstractContextManager[None]:
+    """For passes beside one that verifies the whole cube. They fetch only the bytes that they need."""
+    return holding(_trusting, True)
+
+
+def is_trusting() -> bool:
+    """Whether this is within `trusting`."""
+    return _trusting.get()
 
 
 def first_stage(function: Callable[..., Any], *arguments: Any, **options: Any) -> Stage | None:

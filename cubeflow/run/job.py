@@ -105,7 +105,7 @@ class Job:
 
     @property
     def is_long(self) -> bool:
-        """Whether the search lasts long enough to repay a cluster's start, and to be watched on its dashboard."""
+        """Whether the search lasts long enough to repay a cluster's start, and to watch on a dashboard."""
         voxels = self.cube.size if self.selection is None else self.selection.box.size
         return self.finder.core_seconds * voxels / 1e9 > seconds("cluster-above", "2m")
 

@@ -142,7 +142,7 @@ def _plan(job: Job, overwrite: bool, marks: Any) -> Plan:
         }
         threads, each_task = worker_threads(), min(task_bytes(), 4 * part.nbytes)
     copies = (job.store is not None) * (1 + (variance_of(job.cube) is not None))
-    chunk = chunk_shape(job.cube.shape)
+    chunk = chunk_shape(job.cube.shape, job.store) if job.store else job.cube.shape
     chunks = Box.whole(job.cube.shape).coarsen(chunk).size
     return Plan(
         part.shape,
@@ -160,9 +160,9 @@ def planned_stages(job: Job) -> dict[str, Stage]:
     cube, settings = job.selected(job.cube), job.part_settings
     voxels, stages = Voxels.of(cube.data), dict[str, Any]()
     if job.store is not None:
-        whole = Voxels.of(job.cube.data)
-        stages["convert"] = first_stage(whole.map, "convert", print, conversion_tiles(whole))
-        voxels = Voxels(StoreReader(job.store, cube.shape, chunk_shape(cube.shape)))
+        whole, chunk = Voxels.of(job.cube.data), chunk_shape(job.cube.shape, job.store)
+        stages["convert"] = first_stage(whole.map, "convert", print, conversion_tiles(whole, chunk))
+        voxels = Voxels(StoreReader(job.store, cube.shape, chunk))
     stages |= domain_named(job.geometry.domain).planned_noise(cube, voxels, settings)
     stages["search"] = job.finder.planned_search(cube, settings)
     if stages["search"] is None:  # its halos follow from the measured noise

@@ -13,9 +13,10 @@ from cubeflow.core.pixel_columns import shifted
 from cubeflow.engine.clusters.local import scheduler
 from cubeflow.engine.execute import current_client, progress_bars
 from cubeflow.engine.graph import Voxels
-from cubeflow.engine.stages import resuming
-from cubeflow.io.storage.journal import Journal
+from cubeflow.engine.stages import resuming, trusting
+from cubeflow.io.storage.journal import Journal, discard
 from cubeflow.io.tables.marks import read_marks
+from cubeflow.io.zarr.store import DamagedChunk
 from cubeflow.run.accepted import AcceptedMarks
 from cubeflow.run.finders import domain_named
 from cubeflow.run.folder import files as folder
@@ -65,6 +66,8 @@ def search(
         try:
             result = _result(job, readable, marks)
         except CubeflowError as error:
+            if run is not None and isinstance(error, DamagedChunk):  # an earlier pass may have used it
+                discard(run / folder.CHECKPOINTS)
             raise error.of_input(job.source) from None
         if job.selection is not None:
             result = replace(_within(result, job.selection), origin=Origin.of(whole))
@@ -95,7 +98,8 @@ def _result(job: Job, cube: xr.DataArray, marks: Any) -> Result:
     data = cube.compute() if job.is_small and current_client() is None else cube
     noise = checked_noise(data, finder.domain, settings)
     accepted = None if marks is None else AcceptedMarks(shifted(read_marks(marks), np.negative(job.start)))
-    found = finder.search(data, noise, job.finder_options, accepted)
+    with trusting():  # measuring the noise has read every chunk
+        found = finder.search(data, noise, job.finder_options, accepted)
     for name in ("catalog", "absorption"):
         if job.pieces is not None and found.get(name) is not None:
             found[name]["seen_in"] = job.pieces.seen_in(found[name])

@@ -216,7 +216,9 @@ def stage_costs(path, method):
     started = time.process_time()
     with mock.patch.object(stages, "run_graph", timed), mock.patch.object(Location, "read_ranges", counted):
         # A store in fsspec's memory is read as one on a server is.
-        cubeflow.find(path, path.with_suffix(".run"), store="memory://bucket/cube.zarr", method=method, progress=False)
+        cubeflow.find(
+            path, path.with_suffix(".run"), store="memory://bucket/cube.zarr", method=method, progress=False
+        )
     return seconds, fetched, requests, time.process_time() - started - seconds.total()
 
 
@@ -230,7 +232,8 @@ def project(arguments):
     fetched["convert"] = 2 * size  # read once, written once
     print("stage        CPU s/Gvoxel   moved/cube  requests/Gvoxel")
     for label, cost in seconds.items():
-        print(f"{label:<13}{cost / gigavoxels:12.2f}{fetched[label] / size:13.2f}{requests[label] / gigavoxels:17.0f}")
+        moved, asked = fetched[label] / size, requests[label] / gigavoxels
+        print(f"{label:<13}{cost / gigavoxels:12.2f}{moved:13.2f}{asked:17.0f}")
     print(f"client       {serial / gigavoxels:12.2f}")
     print(f"search alone {(seconds.total() - seconds['convert'] + serial) / gigavoxels:12.2f}")
     job = Job.of(cubeflow.simulate_cube(CHALLENGE, 0)[0], None, "never-written.zarr", None, {})

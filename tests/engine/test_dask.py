@@ -10,11 +10,13 @@ from unittest.mock import Mock
 import dask
 import numpy as np
 import pytest
+from distributed import system
 from distributed.comm import inproc
 from hypothesis import given
 from hypothesis import strategies as st
 
 import cubeflow
+from cubeflow.engine._dask import memory_limit
 from cubeflow.engine.graph import Voxels
 
 SLOW_PATH = f"with Dask {dask.__version__}, engine/_dask.py misses this edit: users get the slow path"
@@ -96,3 +98,7 @@ def test_a_closed_cluster_is_freed_and_logs_nothing(caplog, monkeypatch, is_watc
     assert not list(servers)
     assert not [record for record in caplog.records if record.levelno == logging.INFO]
     assert logging.getLogger("distributed").level == logging.INFO
+
+
+def test_the_memory_limit_is_the_one_that_dask_reads():
+    assert memory_limit() == system.MEMORY_LIMIT

@@ -230,3 +230,20 @@ def test_a_url_where_a_path_is_needed_is_refused_and_not_repeated(cli, command):
     assert code == 2
     assert "not a URL" in errors
     assert "SECRET" not in errors
+
+
+@pytest.mark.parametrize("array", ["radio/data", "optical/data", "optical/variance"])
+@pytest.mark.parametrize("plane", [0, 40])
+def test_a_search_notices_one_wrong_bit_in_a_store_on_a_server(array, plane):
+    domain, name = array.split("/")
+    simulate = cubeflow.simulate_cube if domain == "radio" else cubeflow.simulate_field
+    cubeflow.convert(simulate((384, 70, 70), 2)[0], ROOT / "a.zarr")
+    chunk = ROOT / f"a.zarr/{name}/c/4/1/0"
+    data = bytearray(chunk.read_bytes())
+    assert len(data) == 4 * 64**3 + 4
+    data[4 * 64**2 * plane] ^= 1
+    chunk.write_bytes(bytes(data))
+    small_tiles = dask.config.set({"cubeflow.task-memory": "4MB"}, scheduler="sync")
+    with small_tiles, pytest.raises(cubeflow.InputError, match=rf"chunk \(4, 1, 0\) of {name} is truncated"):
+        cubeflow.find(f"{ROOT}/a.zarr", f"{ROOT}/run", progress=False)
+    assert not any("checkpoints/" in each for each in (ROOT / "run").tree())

@@ -16,6 +16,7 @@ from cubeflow.radio.background.cubes import background, subtract_background
 from cubeflow.radio.background.interference import haar_modes
 from cubeflow.radio.background.lines import find_lines
 from cubeflow.radio.background.model import SCALE_CELLS, Continuum, Waves
+from cubeflow.radio.background.segments import sky_patches
 from cubeflow.radio.background.tuning import LINE_CONTRAST, LINE_COST
 from tests.radio.test_matched import assert_same_catalog, find
 
@@ -245,3 +246,22 @@ def test_any_shape_with_any_blanks_keeps_unit_noise(seed):
     scores = cubeflow.normalize(cube, cubeflow.measure_noise(cube)).values
     assert np.isfinite(scores).sum() > 0.9 * np.count_nonzero(np.nan_to_num(values))
     assert 0.5 < np.nanstd(scores) < 2
+
+
+@given(st.integers(1, 2000), st.integers(1, 2000), st.integers(1, 9))
+def test_patches_cover_the_sky_once(rows, columns, multiple):
+    visits = np.zeros((1, rows, columns), np.uint8)
+    for patch in sky_patches(visits.shape, multiple):
+        assert patch.size > 0
+        visits[patch.slices] += 1
+    assert (visits == 1).all()
+
+
+def test_the_noise_of_a_wide_field_is_right_in_cells_that_two_patches_share():
+    sigma = np.linspace(1, 3, 700, dtype="float32")
+    values = np.random.default_rng(0).standard_normal((96, 300, 700), "float32") * sigma
+    cube = cubeflow.open_cube(values, cards=HEADER | HI | {"BMAJ": 0.06, "BMIN": 0.06})  # cells of 3 pixels
+    assert len(sky_patches(cube.shape)) > 2
+    scatter = np.nanstd(cubeflow.normalize(cube, cubeflow.measure_noise(cube)).values, axis=0)
+    np.testing.assert_allclose(scatter.mean(0), 1, atol=0.04)
+    np.testing.assert_allclose(scatter.mean(1), 1, atol=0.04)

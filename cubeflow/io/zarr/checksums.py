@@ -55,9 +55,12 @@ def unpack_flags(text: str) -> np.ndarray:
     return np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8))
 
 
-def write_manifest(path: Location, chunk_bytes: int) -> dict[str, str]:
-    """Record the checksum of each file in a store's arrays, and give them by name."""
-    checksums = _checksums(path, _array_files(path), chunk_bytes)
+def write_manifest(path: Location, chunk_bytes: int, known: dict[str, bytes]) -> dict[str, str]:
+    """Record the checksum of each file in a store's arrays, and give them by name. `known` ones are kept."""
+    sizes = _array_files(path)
+    unknown = {name: size for name, size in sizes.items() if name not in known or size != chunk_bytes}
+    checksums = {name: known[name].hex() for name in sizes if name not in unknown}
+    checksums |= _checksums(path, unknown, chunk_bytes)
     (path / MANIFEST).write_bytes(json.dumps({"chunk_bytes": chunk_bytes, "crc32c": checksums}).encode())
     return checksums
 

@@ -16,6 +16,7 @@ from cubeflow.core.errors import CubeflowError
 from cubeflow.engine.digest import Digester
 from cubeflow.engine.execute import progress_bars
 from cubeflow.engine.graph import ReadBox, Voxels
+from cubeflow.engine.stages import resuming
 from cubeflow.engine.tiling import plan_tile, task_bytes
 from cubeflow.io.cube import open_cube
 from cubeflow.io.storage.journal import cannot_write
@@ -30,7 +31,7 @@ from cubeflow.io.zarr.place import (
     replacement_of,
     set_mark,
 )
-from cubeflow.io.zarr.store import CHUNK, ROOT, VARIABLE, StoreReader, out_of_sight, read_mark
+from cubeflow.io.zarr.store import CHUNK, REMOTE_SIDE, ROOT, VARIABLE, StoreReader, out_of_sight, read_mark
 
 log = logging.getLogger("cubeflow")
 
@@ -94,14 +95,15 @@ def convert(
     return open_cube(path)
 
 
-def chunk_shape(shape: Triple) -> Triple:
+def chunk_shape(shape: Triple, place: Location) -> Triple:
     """Of the store for a cube."""
-    return tuple(even(size, most) for size, most in zip(shape, CHUNK, strict=True))
+    z, *sky = (even(size, most) for size, most in zip(shape, CHUNK, strict=True))
+    return (z, *sky) if place.is_local else (z, *(min(side, REMOTE_SIDE) for side in sky))
 
 
-def conversion_tiles(voxels: Voxels) -> list[Box]:
+def conversion_tiles(voxels: Voxels, chunk: Triple) -> list[Box]:
     """Boxes of whole chunks, so that each chunk has one writer."""
-    z, y, x = chunk_shape(voxels.shape)
+    z, y, x = chunk
     if voxels.reader.is_remote:  # a part of a row costs as much to fetch as all of it
         x *= min(-(-voxels.shape[2] // x), max(task_bytes() // (6 * z * y * x), 1))
     halo = voxels.reader.halo
@@ -117,7 +119,8 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
     """Write the arrays, and give the mark that declares them complete."""
     cubes = arrays_of(cube)
     parts = {name: Voxels.of(each.data) for name, each in cubes.items()}
-    recipe, files = _recipe(parts), _metadata_files(cubes)
+    chunk = chunk_shape(cube.shape, path)
+    recipe, files = _recipe(parts, chunk), _metadata_files(cubes, chunk)
     job, arrays = recipe or uuid.uuid4().hex, sorted({name.partition("/")[0] for name in files})
     earlier = read_mark(path) or {}
     if (earlier.get("job"), earlier.get("arrays")) != (job, arrays):
@@ -126,19 +129,23 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
     set_mark(path, complete=False, **mark)
     for name, data in files.items():
         (path / name).write_bytes(data)
-    chunk = chunk_shape(cube.shape)
     stores = {name: StoreReader(path, cube.shape, chunk, name) for name in parts}
     chunk_bytes = stores[VARIABLE].chunk_bytes
     whole = {name for name, (size, _) in path.tree().items() if size == chunk_bytes}
+    written: dict[str, bytes] = {}
     for name, voxels in parts.items():
-        store, tiles = stores[name], conversion_tiles(voxels)
+        store, tiles = stores[name], conversion_tiles(voxels, chunk)
         left = [box for box in tiles if any(store.file(at) not in whole for at, _ in box.cells(chunk))]
         if len(left) < len(tiles):
             log.info("resuming convert: %d of %d tiles are done", len(tiles) - len(left), len(tiles))
-        voxels.map("convert", partial(_write_tile, store, job), left)
-    if recipe != _recipe(parts):
+        with resuming(None):  # the store itself shows what is done
+            voxels.map("convert", partial(_write_tile, store, job), left, take=written.update)
+    if recipe != _recipe(parts, chunk):
         raise CubeflowError(f"{path}: the cube changed while it was being converted: convert again")
-    checksums, of_blank = write_manifest(path, chunk_bytes), crc_of(np.full(chunk, np.nan, "<f4")).hex()
+    checksums, of_blank = (
+        write_manifest(path, chunk_bytes, written),
+        crc_of(np.full(chunk, np.nan, "<f4")).hex(),
+    )
     grid = [at for at, _ in Box.whole(cube.shape).cells(chunk)]
     blank = {
         name: pack_flags([checksums.get(store.file(at)) == of_blank for at in grid])
@@ -148,14 +155,14 @@ def _write(cube: xr.DataArray, path: Location, origin: Any, check: Callable[[], 
     return {"complete": True, **mark, "shape": cube.shape, "chunks": chunk, "blank": blank}
 
 
-def _recipe(parts: dict[str, Voxels]) -> str | None:
+def _recipe(parts: dict[str, Voxels], chunk: Triple) -> str | None:
     """A name for these voxels, if another process could tell that it has the same."""
     if any(voxels.arrays or voxels.reader.in_memory for voxels in parts.values()):
         return None
-    return Digester()({name: voxels.reader for name, voxels in parts.items()})
+    return Digester()((chunk, {name: voxels.reader for name, voxels in parts.items()}))
 
 
-def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
+def _metadata_files(cubes: dict[str, xr.DataArray], chunk: Triple) -> dict[str, bytes]:
     """The coordinates and the metadata of the arrays, by file name."""
     import zarr  # slow to import
     from zarr.codecs import Crc32cCodec
@@ -174,7 +181,7 @@ def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
         zarr.open_group(memory, mode="r+").create_array(
             name,
             shape=cube.shape,
-            chunks=chunk_shape(cube.shape),
+            chunks=chunk,
             dtype="<f4",
             compressors=checked["compressors"],
             fill_value=np.nan,
@@ -184,14 +191,14 @@ def _metadata_files(cubes: dict[str, xr.DataArray]) -> dict[str, bytes]:
     return {name: data.to_bytes() for name, data in files.items() if name != ROOT}
 
 
-def _write_tile(store: StoreReader, job: str, read: ReadBox, box: Box, _: None) -> None:
+def _write_tile(store: StoreReader, job: str, read: ReadBox, box: Box, _: None) -> dict[str, bytes]:
     block = read(box)
     if (mark := read_mark(store.path)) is None:
         raise out_of_sight(store.path)
     if mark.get("job") == job:
-        store.write(box, block)
+        checksums = store.write(box, block)
         if (read_mark(store.path) or {}).get("job") == job:
-            return
+            return checksums
         # Another run took the store meanwhile. Remove these chunks, which it would read as its own.
         for index, _cell in box.cells(store.chunk):
             (store.path / store.file(index)).remove()

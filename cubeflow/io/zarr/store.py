@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from cubeflow.core.boxes import Box, Part, Triple
-from cubeflow.core.errors import CubeflowError
-from cubeflow.engine.readers import BlockReader, Chunks
+from cubeflow.core.errors import CubeflowError, InputError
+from cubeflow.engine.readers import TRUSTED, BlockReader, Chunks
 from cubeflow.io.storage.location import Location
 from cubeflow.io.storage.outage import cannot
 from cubeflow.io.storage.ranges import IN_FLIGHT, byte_range, strides_of
@@ -26,7 +26,14 @@ from cubeflow.io.zarr.checksums import CRC_BYTES, crc_of, is_intact, is_intact_f
 
 FORMAT_VERSION = 2
 CHUNK = (64, 128, 128)
+# On the sky, in object storage. A server sends whole planes of a chunk, so a cutout costs less if they are
+# small. A disk reads just the rows, and may limit the number of files.
+REMOTE_SIDE = 64
 VARIABLE, ROOT = "data", "zarr.json"
+
+
+class DamagedChunk(InputError):
+    """A chunk does not match its size or its checksum."""
 
 
 def read_mark(path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -88,7 +95,10 @@ class StoreReader(BlockReader):
             for at in range(0, len(parts), IN_FLIGHT):
                 batch = parts[at : at + IN_FLIGHT]
                 try:
-                    (self._fetch if self.is_remote else self._copy)(batch, block)
+                    if self.is_remote:
+                        self._fetch(batch, block, self.has_crc and TRUSTED not in chunks)
+                    else:
+                        self._copy(batch, block)
                 except (FileNotFoundError, EOFError):  # blank, damaged, or on a server that has no ranges
                     for part in batch:
                         block[part.in_box] = self._whole_chunk(part.index)[part.in_cell]
@@ -96,18 +106,18 @@ class StoreReader(BlockReader):
             raise cannot(self.path, "read it", error) from None
         return block
 
-    def _fetch(self, parts: list[Part], block: np.ndarray) -> None:
-        """A part that holds its chunk's middle plane is fetched with all of that chunk, which is checked."""
+    def _fetch(self, parts: list[Part], block: np.ndarray, check: bool) -> None:
+        """To `check` a chunk, the part that holds its middle plane is fetched with all of it."""
         strides, whole = strides_of(self.chunk, 4), (0, self.chunk_bytes)
         spans = [byte_range(part.in_cell, strides) for part in parts]
         ranges = [
-            whole if self.has_crc and 0 <= self.chunk[0] // 2 - part.cell_start[0] < part.shape[0] else span
+            whole if check and 0 <= self.chunk[0] // 2 - part.cell_start[0] < part.shape[0] else span
             for part, span in zip(parts, spans, strict=True)
         ]
         names = [f"/{self.file(part.index)}" for part in parts]
         fetched = self.path.read_ranges([(name, *each) for name, each in zip(names, ranges, strict=True)])
         for part, (first, _), (start, stop), data in zip(parts, spans, ranges, fetched, strict=True):
-            if self.has_crc and (start, stop) == whole and not is_intact(data):
+            if check and (start, stop) == whole and not is_intact(data):
                 raise EOFError
             block[part.in_box] = np.ndarray(part.shape, "<f4", data, first - start, strides)
 
@@ -146,23 +156,28 @@ class StoreReader(BlockReader):
                 "or zarr, write it with write_empty_chunks=True"
             ) from None
         if len(data) != self.chunk_bytes or (self.has_crc and not is_intact(data)):
-            raise CubeflowError(f"{chunk} is truncated or overwritten: restore it, or make the store again")
+            raise DamagedChunk(f"{chunk} is truncated or overwritten: restore it, or make the store again")
         return np.ndarray(self.chunk, "<f4", data)
 
-    def write(self, box: Box, block: np.ndarray) -> None:
-        """Write a box of whole chunks, blank ones too. A chunk has its full size only once it is whole."""
-        buffer = np.empty(self.chunk, "<f4")
+    def write(self, box: Box, block: np.ndarray) -> dict[str, bytes]:
+        """Write a box of whole chunks, blank ones too, and give their checksums by name.
+
+        A chunk has its full size only once it is whole.
+        """
+        buffer, checksums = np.empty(self.chunk, "<f4"), {}
         for part in box.parts(self.chunk):
             if part.shape != buffer.shape:
                 buffer.fill(np.nan)
             buffer[part.in_cell] = block[part.in_box]
             if np.isnan(buffer[0, 0, 0]) and np.isnan(buffer).all():
                 buffer.fill(np.nan)  # NaN has many bit patterns, and a blank chunk is known by its checksum
+            checksums[self.file(part.index)] = crc = crc_of(buffer)
             if self.is_remote:
-                (self.path / self.file(part.index)).write_bytes(b"".join([buffer.data, crc_of(buffer)]))
+                (self.path / self.file(part.index)).write_bytes(b"".join([buffer.data, crc]))
                 continue
             file = Path(self.path.url, self.file(part.index))
             file.parent.mkdir(parents=True, exist_ok=True)
             # Without truncating: a task that was given up for lost may still write the same bytes.
             with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
-                stream.writelines([buffer.data, crc_of(buffer)])
+                stream.writelines([buffer.data, crc])
+        return checksums

@@ -20,7 +20,7 @@ from cubeflow.radio.background.continuum import fit_continuum, smoothed
 from cubeflow.radio.background.level import cloudy_segments, fit_level, highest_level
 from cubeflow.radio.background.model import SCALE_CELLS, Continuum, Spots, Waves, scale_map
 from cubeflow.radio.background.segment_sums import standardize
-from cubeflow.radio.background.segments import Reduced, coarse_scale, patch_shape, reduce_patch
+from cubeflow.radio.background.segments import Reduced, coarse_scale, reduce_patch, sky_patches
 from cubeflow.radio.background.spectrum import Band
 from cubeflow.radio.background.tuning import FILLED_BAND_KMS, SEGMENT_KMS, WIDE_BEAMS, WILD
 from cubeflow.radio.background.waves import coarse_step, fit_waves, has_waves
@@ -58,8 +58,8 @@ def find_baselines(voxels: Voxels, geometry: Geometry, beam: float, fill: float 
     sections = -(-(channels // length) // _MOST_SEGMENTS)
     count = channels // length // sections
     edges = np.linspace(0, channels, sections * count + 1).round().astype(int)
-    patches = Box.whole(voxels.shape).split((channels, *patch_shape(voxels.shape)))
-    tasks = min(-(-patches[0].size // (sections * _TASK_VOXELS)), count)
+    patches = sky_patches(voxels.shape)
+    tasks = min(-(-max(each.size for each in patches) // (sections * _TASK_VOXELS)), count)
     groups = [
         edges[first + group[0] : first + group[-1] + 2]
         for first in range(0, sections * count, count)

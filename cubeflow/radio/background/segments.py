@@ -1,5 +1,6 @@
 """Reduce a patch of the cube to the means of segments of its band, and to the means of regions of its sky."""
 
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from cubeflow.core.boxes import Box, Triple, even
 from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.detection.bad_voxels import without_constant_planes
 from cubeflow.engine.graph import ReadBox
+from cubeflow.io.zarr.store import REMOTE_SIDE
 from cubeflow.radio.background.model import SCALE_CELLS
 from cubeflow.radio.background.segment_sums import sum_segments
 from cubeflow.radio.background.tuning import WILD
@@ -36,10 +38,24 @@ class Reduced(NamedTuple):
         return cls(boxes[0].union(boxes[-1]), np.sum(steps, 0), *along)
 
 
-def patch_shape(shape: Triple, multiple: int = 1) -> tuple[int, int]:
-    """The rows and columns of the patches of a cube. Long rows are quicker to read from a file."""
+def sky_patches(shape: Triple, multiple: int = 1) -> list[Box]:
+    """The patches of a cube, each with all of its channels. Long rows are quicker to read from a file.
+
+    Those of a wide field end where a server's chunks do, so that no chunk is fetched for two.
+    """
     columns = even(shape[2], 2 * _PATCH, multiple)
-    return even(shape[1], _PATCH**2 // min(columns, shape[2]), multiple), columns
+    sides = even(shape[1], _PATCH**2 // min(columns, shape[2]), multiple), columns
+    if max(shape[1:]) <= 2 * _PATCH:
+        return Box.whole(shape).split((shape[0], *sides))
+    spans = [pairwise(_edges(size, side)) for size, side in zip(shape[1:], sides, strict=True)]
+    return [
+        Box((0, top, left), (shape[0], bottom, right)) for (top, bottom), (left, right) in product(*spans)
+    ]
+
+
+def _edges(size: int, side: int) -> list[int]:
+    inner = np.linspace(0, size / REMOTE_SIDE, -(-size // side) + 1)[1:-1].round().astype(int)
+    return [0, *(REMOTE_SIDE * np.unique(inner)).tolist(), size]
 
 
 def reduce_patch(fill: float | None, beam: float, read: ReadBox, box: Box, edges: np.ndarray) -> Reduced:

@@ -17,6 +17,7 @@ from cubeflow.core.numerics.filters import FWHM, gaussian_image
 from cubeflow.detection.fill_value import fill_value
 from cubeflow.engine.graph import Voxels
 from cubeflow.engine.overlap import map_overlap
+from cubeflow.engine.stages import trusting
 from cubeflow.radio.background.baselines import find_baselines
 from cubeflow.radio.background.interference import find_interference
 from cubeflow.radio.noise.correlations import CORRELATION_BEAMS, measure_correlations
@@ -42,7 +43,10 @@ def measure_radio_noise(
     )
     baseline_error = 0.0
     if continuum:
-        level, pixels, sources, baselines, baseline_error = find_baselines(flat, geometry, beam, noise.fill)
+        with trusting():  # `measure_levels` reads whole chunks, and so verifies them at no cost
+            level, pixels, sources, baselines, baseline_error = find_baselines(
+                flat, geometry, beam, noise.fill
+            )
         offset = float(np.median(level))
         ripple = level - offset if np.ptp(level) else None
         noise = replace(

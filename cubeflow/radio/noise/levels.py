@@ -21,7 +21,7 @@ from cubeflow.detection.bad_voxels import (
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.radio.background.interference import may_be_striped
 from cubeflow.radio.background.model import Continuum
-from cubeflow.radio.background.segments import patch_shape
+from cubeflow.radio.background.segments import sky_patches
 from cubeflow.radio.noise.block_statistics import block_levels
 from cubeflow.radio.noise.model import Noise
 
@@ -54,7 +54,8 @@ def measure_levels(flat: Voxels, noise: Noise, beam: float, sharpest: float) -> 
     planes = even(nz, _PLANES)
     slabs = -(-nz // planes)
     cell = max(round(beam / 2), 2, math.ceil(math.sqrt(max(slabs, 4) * ny * nx / _MOST_CELLS)))
-    boxes = Box.whole(flat.shape).split((planes, *patch_shape(flat.shape, cell)))
+    patches = sky_patches(flat.shape, cell)
+    boxes = [patch.planes(z, min(z + planes, nz)) for z in range(0, nz, planes) for patch in patches]
     section = planes * -(-slabs // min(max(slabs // 2, 1), _MOST_SECTIONS))
     field = np.ones(Box.whole(flat.shape).coarsen((section, cell, cell)).shape)
     noise = replace(noise, field=field, cell=(section, cell, cell))
@@ -82,8 +83,15 @@ def _block_sums(
     block = noise.clean(without_constant_planes(read(box)), box.start)
     planes, pixels = block_levels(block if divisor is None else divisor.divide(block, box.start))
     spikes = find_spikes(block, planes[0], planes[3], sharpest) + box.start
-    cells, active = (bin_map(each, noise.cell[1]) for each in (pixels, activity(block)))
+    cells, active = (_in_cells(each, box, noise.cell[1]) for each in (pixels, activity(block)))
     return _Sums(planes, cells, active, spikes, may_be_striped(block, planes[0], beam))
+
+
+def _in_cells(maps: np.ndarray, box: Box, cell: int) -> np.ndarray:
+    """The sums of a block's maps in the cells of the field, of which the first and last may be shared."""
+    if any(before := [start % cell for start in box.start[1:]]):
+        maps = np.pad(maps, [(0, 0)] * (maps.ndim - 2) + [(each, 0) for each in before])
+    return bin_map(maps, cell)
 
 
 def _dead_cells(boxes: list[Box], sums: list[_Sums], cell: int, beam: float) -> np.ndarray:

@@ -31,7 +31,7 @@ from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.checksums import compare_with_manifest
 from cubeflow.io.zarr.convert import arrays_of, conversion_tiles, convert
 from cubeflow.io.zarr.place import check_store
-from cubeflow.io.zarr.store import read_mark
+from cubeflow.io.zarr.store import CHUNK, read_mark
 from cubeflow.run.finders import FindOptions
 from cubeflow.run.folder.files import STORE, as_json, identify, read_record
 from cubeflow.run.folder.ledger import set_aside
@@ -140,7 +140,7 @@ def _headers(cube: xr.DataArray) -> tuple[Any, ...]:
 def _are_equal(one: xr.DataArray, other: xr.DataArray) -> bool:
     first, second = Voxels.of(one.data), Voxels.of(other.data)
     both = first.then(Stack([first.reader, second.reader]), second)
-    return all(both.map("compare", _is_tile_equal, conversion_tiles(first)))
+    return all(both.map("compare", _is_tile_equal, conversion_tiles(first, CHUNK)))
 
 
 def _is_tile_equal(read: ReadBox, box: Box, _: None) -> bool:
