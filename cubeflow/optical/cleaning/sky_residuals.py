@@ -4,9 +4,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.sparse.linalg import eigsh
 
+from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.numerics.jit import jit, jit_reordered
 from cubeflow.core.numerics.robust import MAD_TO_SIGMA
 from cubeflow.core.numerics.smoothing import steady
+from cubeflow.optical.noise.model import Sky
 from cubeflow.optical.tuning import NOISE
 
 TERMS = 4  # patterns in a patch, at most
@@ -31,30 +33,34 @@ def sky_strength(sigma: np.ndarray, level: np.ndarray) -> np.ndarray:
 
 @jit
 def cell_sums(block: np.ndarray, inverse: np.ndarray, sigma: np.ndarray) -> np.ndarray:
-    """For each plane and cell, the sums of w r and of w, with r and w in units of the plane's `sigma`."""
+    """Σ w r and Σ w by (plane, row of cells, column), with r and w in units of the plane's `sigma`."""
     nz, ny, nx = block.shape
-    sums = np.zeros((2, nz, -(-ny // CELL), -(-nx // CELL)), np.float32)
-    total, weight = np.empty(nx, np.float32), np.empty(nx, np.float32)
+    sums = np.empty((2, nz, -(-ny // CELL), -(-nx // CELL)), np.float32)
+    total, weight = np.empty(nx + CELL, np.float32), np.empty(nx + CELL, np.float32)
     for z in range(nz):
         unit = np.float32(sigma[z])
-        for top in range(0, ny, CELL):
-            total[:], weight[:] = 0, 0
-            for y in range(top, min(top + CELL, ny)):
+        for j in range(sums.shape[2]):
+            for x in range(len(total)):
+                total[x] = weight[x] = 0
+            for y in range(j * CELL, min(j * CELL + CELL, ny)):
                 row, errors = block[z, y], inverse[z, y]
                 for x in range(nx):
                     total[x] += row[x] * errors[x] * (errors[x] * unit)
-                    weight[x] += (errors[x] * unit) ** 2
-            for x in range(nx):
-                sums[0, z, top // CELL, x // CELL] += total[x]
-                sums[1, z, top // CELL, x // CELL] += weight[x]
-    return sums.reshape(2, nz, -1)
+                    weight[x] += (errors[x] * unit) * (errors[x] * unit)
+            for i in range(sums.shape[3]):
+                first = second = np.float32(0)
+                for x in range(CELL):
+                    first += total[i * CELL + x]
+                    second += weight[i * CELL + x]
+                sums[0, z, j, i], sums[1, z, j, i] = first, second
+    return sums
 
 
 @jit_reordered
-def _clipped_means(total: np.ndarray, weight: np.ndarray, start: np.ndarray, clip: np.ndarray) -> np.ndarray:
-    """Of each plane's cells that lie within `clip` errors of that mean."""
-    means = start.copy()
-    for z, _ in np.ndindex(len(total), 4):
+def _clipped_means(total: np.ndarray, weight: np.ndarray, means: np.ndarray, clip: np.ndarray) -> np.ndarray:
+    """Move each plane's mean to that of the cells within `clip` errors of it, a few times over."""
+    for turn in range(4 * len(total)):
+        z = turn // 4
         sums, weights, mean, limit = total[z], weight[z], np.float32(means[z]), np.float32(clip[z] ** 2)
         kept = held = np.float32(0)
         for i in range(len(sums)):
@@ -161,16 +167,15 @@ def sky_spectra(scores: np.ndarray, strength: np.ndarray) -> tuple[np.ndarray, n
 
 
 @jit
-def project(block: np.ndarray, inverse: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Σ weights[k, z] × the S/N of each voxel, as a map for each k."""
-    maps = np.zeros((len(weights), block.shape[1] * block.shape[2]), np.float32)
-    for z in range(len(block)):
-        values, errors, offset = block[z].reshape(-1), inverse[z].reshape(-1), np.float32(offsets[z])
-        for k in np.flatnonzero(weights[:, z]):
-            out, weight = maps[k], np.float32(weights[k, z])
-            for i in range(len(out)):
-                out[i] += weight * (values[i] - offset) * errors[i]
-    return maps.reshape(len(weights), block.shape[1], block.shape[2])
+def project(values: np.ndarray, inverse: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ weights[k, z] × the S/N of each voxel, as a map for each k. Planes and maps are `flat`."""
+    maps = np.zeros((len(weights), values.shape[1]), np.float32)
+    for z in range(len(values)):
+        for k in range(len(weights)):
+            weight, offset = np.float32(weights[k, z]), np.float32(offsets[z])
+            for i in range(values.shape[1] if weight else 0):
+                maps[k, i] += weight * (values[z, i] - offset) * inverse[z, i]
+    return maps
 
 
 @jit
@@ -183,12 +188,23 @@ def subtract_sky(
 ) -> None:
     """From a part of the block, subtract offsets[z] + Σ spectra[k, z] × maps[k, y, x]."""
     for z in range(len(offsets)):
-        terms = np.flatnonzero(spectra[:, z])
         for y in range(maps.shape[1]):
-            row = block[corner[0] + z, corner[1] + y, corner[2] : corner[2] + maps.shape[2]]
-            for x in range(len(row)):
-                row[x] -= offsets[z]
-            for k in terms:
-                pattern, term = maps[k, y], spectra[k, z]
-                for x in range(len(row)):
-                    row[x] -= term * pattern[x]
+            row, offset = block[corner[0] + z, corner[1] + y, corner[2] :], offsets[z]
+            for x in range(maps.shape[2]):
+                row[x] -= offset
+            for k in range(len(maps)):
+                term = spectra[k, z]
+                for x in range(maps.shape[2] if term else 0):
+                    row[x] -= term * maps[k, y, x]
+
+
+def without_sky(sky: Sky | None, block: np.ndarray, origin: Triple) -> np.ndarray:
+    """The same block, from which the residuals of each patch have been subtracted."""
+    if sky is None:
+        return block
+    box = Box.of(origin, np.add(origin, block.shape))
+    for (segment, row, column), patch in box.cells(sky.patch):
+        (z, y, x), corner = patch.clip(box).slices, tuple(cut.start for cut in patch.clip(box).within(box))
+        parts = sky.offsets[z, row, column], sky.spectra[:, z, row, column], sky.maps[segment, :, y, x]
+        subtract_sky(block, corner, *map(np.ascontiguousarray, parts))
+    return block

@@ -20,6 +20,7 @@ from cubeflow.io.variance import filled
 from cubeflow.optical.cleaning.clean import check_noise, cleaned
 from cubeflow.optical.cleaning.continuum_knots import interpolate
 from cubeflow.optical.cleaning.starless import Star, StarlessNoise, band_terms
+from cubeflow.optical.cleaning.voxel_errors import flat
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise
@@ -160,7 +161,7 @@ def _read_spectrum(
     )
     parts: Any = read(inner)
     (block, inverse, knots, places), own = parts, used[inner.within(box)[1:]]
-    interpolate(knots, places, np.float32(1), level := np.zeros_like(block))
+    interpolate(flat(knots), places, np.float32(1), flat(level := np.zeros_like(block)))
     valid = inverse[:, own] > 0
     shape = band_terms(np.arange(band), band, len(images)).T @ images[:, used] * valid
     taps = shape - has_background * valid * shape.sum(1, keepdims=True) / valid.sum(1, keepdims=True).clip(1)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from astropy.table import Table
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from cubeflow.core.numerics.filters import FWHM
@@ -11,7 +12,8 @@ from cubeflow.detection.excess import noise_excess
 from cubeflow.detection.scan import strongest
 from cubeflow.optical.matched.line_bank import LineBank
 from cubeflow.optical.matched.odds import noise_peaks, pooled_reliability
-from cubeflow.optical.matched.rating import summit
+from cubeflow.optical.matched.rating import find_summits
+from cubeflow.optical.matched.sharpness import middle_of, spectra_around
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.psf.seeing_filters import LINE_SIZES, TYPICAL_PLANES
 from cubeflow.optical.tuning import SEARCH
@@ -46,50 +48,48 @@ def examine(
 
     Flaws are dropped, and so are the shoulders of far stronger peaks.
     """
-    places, sizes, signs, snr = peaks.voxel.T.copy(), peaks.size_index, np.sign(peaks.snr), abs(peaks.snr)
+    places, sizes, signs, snr = peaks.voxel.T, peaks.size_index, np.sign(peaks.snr), abs(peaks.snr)
     index, voxels = 1 % len(bank.widths), (places + origin).T
-    width, tops = bank.widths[index], np.empty((len(snr), 4), int)
+    width, local = bank.widths[index], bank.scatter.local(*voxels, size=sizes)
     starts = np.clip(places - (width // 2, 0, 0), 0, np.subtract(block.shape, (width, 1, 1)))
-    local = bank.scatter.local(*voxels, size=sizes)
-    reach, ceiling = bank.summit_reach, 1.5 * snr * local + 3
-    for k, (size, sign) in enumerate(zip(sizes, signs, strict=True)):
-        tops[k] = summit(
-            cubes[size], gains[size, index], width, starts[k], reach, sign, SEARCH.drop * local[k], ceiling[k]
-        )
-    *summits, is_shoulder = tops.T
-    level, kept = bank.scatter.continuum(*voxels, size=sizes) / np.sqrt(TYPICAL_PLANES), is_shoulder == 0
-    for k in np.flatnonzero(kept).tolist():
-        (z, y, x), size, plane = places[k], sizes[k], voxels[0, k]
-        spectrum = signs[k] * cubes[size][:, y, x] / bank.scatter.sigma[size, plane]
-        if level[k] > 1:
-            plateau = _plateau(spectrum, z, bank.baseline_reach, level[k])
-            snr[k] -= plateau * np.sqrt(peaks.reach[k]) / local[k]
-        # Fringes and telluric bands swing both ways, so a trough that noise cannot make shows their size.
-        near = slice(max(z - bank.baseline_reach, 0), z + bank.baseline_reach + 1)
-        sums = np.convolve(spectrum[near], np.ones(width), "valid")
-        depth = -np.min(sums * bank.gains[index, origin[0] + near.start :][: len(sums)]) / local[k]
-        snr[k] /= max(signs[k] * depth / SEARCH.deepest_trough, 1)
-        kept[k] = snr[k] > bank.threshold
-        if (
-            kept[k]
-            and (sharp := bank.flaws.sharpness(block, origin[0], places[k], signs[k], spectrum / local[k]))
-            > 1
-        ):
-            # Flaws that only just failed have kin that pass. So they count against the peaks, as troughs do.
-            kept[k], signs[k] = sharp < SEARCH.near_flaw, -1
-    moved = peaks._replace(place=peaks.place + origin, snr=signs * snr, summit=np.transpose(summits) + origin)
-    return moved.take(kept)
+    starts = np.column_stack([starts, sizes, signs]).astype(int, order="C")
+    limits = np.column_stack([SEARCH.drop * local, 1.5 * snr * local + 3])
+    tops = find_summits(cubes, gains[:, index].copy(), width, starts, bank.summit_reach, limits)
+    spectra = np.empty((len(snr), 2 * max(bank.baseline_reach, bank.flaws.depth) + 1))
+    for size, cube in enumerate(cubes):
+        spectra[sizes == size] = spectra_around(cube, places[sizes == size], spectra.shape[1] // 2)
+    spectra *= (signs / bank.scatter.sigma[sizes, voxels[0]])[:, None]
+    near = middle_of(spectra, bank.baseline_reach)
+    level = bank.scatter.continuum(*voxels, size=sizes) / np.sqrt(TYPICAL_PLANES)
+    snr -= (level > 1) * _plateau(near, level) * np.sqrt(peaks.reach) / local
+    # Fringes and telluric bands swing both ways, so a trough that noise cannot make shows their size.
+    sums = sliding_window_view(near, width, 1).sum(2)
+    sums *= bank.gains[index].take(
+        voxels[0, :, None] - bank.baseline_reach + np.arange(sums.shape[1]), mode="clip"
+    )
+    snr /= np.maximum(-signs * np.fmin.reduce(sums, 1) / local / SEARCH.deepest_trough, 1)
+    kept, sharp = (tops[:, 3] == 0) & (snr > bank.threshold), np.zeros(len(snr))
+    sharp[kept] = bank.flaws.sharpness(
+        block, origin[0], places[kept], signs[kept], (spectra / local[:, None])[kept]
+    )
+    # Flaws that only just failed have kin that pass. So they count against the peaks, as troughs do.
+    snr *= np.where(sharp > 1, -1, signs)
+    moved = peaks._replace(place=peaks.place + origin, snr=snr, summit=tops[:, :3] + origin)
+    return moved.take(kept & ~(sharp >= SEARCH.near_flaw))
 
 
-def _plateau(spectrum: np.ndarray, z: int, reach: int, continuum: float) -> float:
-    """How far the spectrum beside a peak stands above the continuum, in σ of a plane.
+def _plateau(spectra: np.ndarray, continuum: np.ndarray) -> np.ndarray:
+    """How far each of `spectra_around` stands above the continuum beside its peak, in σ of a plane.
 
     Absorption lines pull a bright continuum down, and leave a plateau between them that is no line.
     A break leaves one on its bright side, and a trough on the other. What is higher is a broad line's wing.
     """
-    sides = (np.sort(side) for side in (spectrum[max(z - reach, 0) : z + 1], spectrum[z : z + reach + 1]))
-    low, high = sorted(side[len(side) // 2] for side in sides)
-    return float(np.clip(high - 2 / np.sqrt(reach), 0, SEARCH.plateau * continuum + max(-low, 0)))
+    reach = spectra.shape[1] // 2
+    sides = np.sort([spectra[:, : reach + 1], spectra[:, reach:]])
+    low, high = np.sort(
+        np.take_along_axis(sides, np.isfinite(sides).sum(2, keepdims=True) // 2, 2)[..., 0], 0
+    )
+    return np.clip(high - 2 / np.sqrt(reach), 0, SEARCH.plateau * continuum + np.maximum(-low, 0))
 
 
 def peak_table(peaks: Peaks, troughs: np.ndarray, bank: LineBank, noise: OpticalNoise) -> Table:

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from cubeflow.core.boxes import Triple
 from cubeflow.core.line_list import form_of
-from cubeflow.optical.cleaning.clean import plane_weights
+from cubeflow.optical.cleaning.reader import plane_weights
 from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH
 from cubeflow.optical.matched.sharpness import FlawTest
 from cubeflow.optical.noise.model import OpticalNoise

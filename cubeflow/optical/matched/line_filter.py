@@ -7,7 +7,8 @@ import xarray as xr
 
 from cubeflow.core.cube import VARIANCE, as_cube, like
 from cubeflow.engine.overlap import map_overlap
-from cubeflow.optical.cleaning.clean import normalize, plane_weights
+from cubeflow.optical.cleaning.clean import normalize
+from cubeflow.optical.cleaning.reader import plane_weights
 from cubeflow.optical.matched.line_bank import Scatter, shape_reach, shape_taps
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.line_profiles import PLAIN, correlate_spectra

@@ -4,19 +4,23 @@ A source is at least as wide as the PSF on the sky, and as the line spread along
 bad column or a shower in one slice has sharp edges. So both kinds of profile are fitted, and compared by χ².
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cubeflow.core.numerics.filters import FWHM
-from cubeflow.optical.cleaning.clean import plane_weights
+from cubeflow.core.numerics.jit import jit
+from cubeflow.optical.cleaning.reader import plane_weights
 from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.psf.moffat import moffat
 from cubeflow.optical.tuning import FLAWS
 
 _NEAR = 3  # planes by which a finder may miss a flaw
 _SIZES = (1, 1.4, 2, 3, 5)  # of the sources' profiles, over the narrowest
+_WINGS = 6  # σ; a Gaussian is nothing beyond this
+_BATCH = 64  # peaks whose fits stay in the cache
 
 
 class _Profiles(NamedTuple):
@@ -35,9 +39,8 @@ class _Profiles(NamedTuple):
         spans = [(at, at + width) for width in widths for at in range(-near - width + 1, near + 1)]
         flaws = np.array([(start <= pixels) & (pixels < stop) for start, stop in spans], float)
         flaws *= fwhm > FLAWS.undersampled
-        return cls(
-            sources, flaws, np.concatenate([*sources, flaws, *(abs(offsets) <= n * fwhm for n in (1, 2))])
-        )
+        every = np.concatenate([*sources, flaws, *(abs(offsets) <= n * fwhm for n in (1, 2))])
+        return cls(*(each.astype("float32") for each in (sources, flaws, every)))
 
 
 @dataclass(frozen=True)
@@ -68,52 +71,104 @@ class FlawTest:
         return _NEAR + int(np.ceil(FLAWS.shower_kms / abs(self.sampling.kms).min()))
 
     def sharpness(
-        self, block: np.ndarray, first: int, place: np.ndarray, sign: float, spectrum: np.ndarray
-    ) -> float:
-        """How much better than a source a flaw fits a peak; above 1, it is one.
+        self, block: np.ndarray, first: int, places: np.ndarray, signs: np.ndarray, spectra: np.ndarray
+    ) -> np.ndarray:
+        """How much better than a source a flaw fits each peak; above 1, it is one.
 
-        The peak has either sign, and lies at a (z, y, x) in a "weighted" block that starts at plane `first`.
-        `spectrum` is the block's there, filtered on the sky to unit noise, and with the peak above zero.
+        The peaks have either sign, and lie at rows of (z, y, x) in a "weighted" block that starts at plane
+        `first`. Their `spectra_around` are filtered on the sky to unit noise, with the peak above zero.
         """
-        z, plane = place[0], first + place[0]
-        at = np.arange(max(z - self.depth, 0), min(z + self.depth + 1, len(spectrum)))
-        kms, lsf = abs(self.sampling.kms[plane]), self.sampling.lsf_kms[plane]
+        ratios, planes = np.empty(len(places)), first + places[:, 0]
+        is_flaw, is_broad, reach = self._along_band(planes, middle_of(spectra, self.depth))
+        for start in range(0, len(places), _BATCH):
+            rows = slice(start, start + _BATCH)
+            images, counts = _stamps(block, np.column_stack([places[rows], reach[rows]]), self.reach)
+            images *= signs[rows, None, None]
+            counts *= (self.scatter * self.weights[planes[rows], None, None]) ** 2
+            ratios[rows] = self._on_sky(images, counts, is_broad[rows])
+        return np.where(is_flaw, np.inf, ratios)
 
-        def best(profiles: np.ndarray) -> float:
-            light = np.maximum(profiles @ spectrum[at], 0)
-            return float(np.max(light**2 / (profiles**2 @ self.weights[first + at] ** 2 + 1e-30)))
+    def _along_band(self, planes: np.ndarray, spectra: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Whether each peak is a flaw in one plane, whether it is broad, and its planes on each side."""
+        kms, lsf = abs(self.sampling.kms[planes]), self.sampling.lsf_kms[planes]
+        own = (0, *FLAWS.line_kms, FLAWS.shower_kms)
+        widths = np.column_stack([FLAWS.sharpest_line * lsf, np.hypot(lsf[:, None], own)])
+        weights = self.weights.take(planes[:, None] + np.arange(-self.depth, self.depth + 1), mode="clip")
+        spectra, squares = (np.where(np.isnan(spectra), 0, each) for each in (spectra, weights**2))
+        gains = _line_gains(spectra, squares, widths / (FWHM * kms[:, None]))
+        lines, broad = gains[:, :-1].max(1), gains[:, -1]
+        spike = _gain(middle_of(spectra, _NEAR), middle_of(squares, _NEAR)).max(1)
+        is_flaw = self.sampling.is_lsf_known & (_ratio(spike, gains.max(1)) > 1)
+        is_broad = (broad > lines) & (lsf < max(FLAWS.line_kms))
+        width = np.where(is_broad, FLAWS.shower_kms, widths[np.arange(len(kms)), gains[:, :-1].argmax(1)])
+        return is_flaw, is_broad, np.round(width / kms / 2).astype(int)
 
-        offsets = at - z - np.arange(-_NEAR, _NEAR + 0.1, 0.25)[:, None]
-        widths = (FLAWS.sharpest_line * lsf, *np.hypot(lsf, (0, *FLAWS.line_kms, FLAWS.shower_kms)))
-        *lines, broad = (best(np.exp(-0.5 * (FWHM * offsets * kms / width) ** 2)) for width in widths)
-        if self.sampling.is_lsf_known and _ratio(best(1.0 * (offsets[::4] == 0)), max(*lines, broad)) > 1:
-            return np.inf
-        is_broad = broad > max(lines) and lsf < max(FLAWS.line_kms)
-        planes = round((FLAWS.shower_kms if is_broad else widths[np.argmax(lines)]) / kms / 2)
-        return self._on_sky(block, place, planes, sign, self.weights[plane], is_broad)
+    def _on_sky(self, images: np.ndarray, counts: np.ndarray, is_broad: np.ndarray) -> np.ndarray:
+        def best(down: np.ndarray, across: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+            return _gain(down @ images[rows] @ across.T, down**2 @ counts[rows] @ across.T**2).max((1, 2))
 
-    def _on_sky(
-        self, block: np.ndarray, place: np.ndarray, planes: int, sign: float, weight: float, is_broad: bool
-    ) -> float:
-        reach = np.array([planes, self.reach, self.reach])
-        low, high = np.maximum(place - reach, 0), np.minimum(place + reach + 1, block.shape)
-        stamp, (_, rows, columns) = (
-            block[*map(slice, low, high)],
-            map(slice, low - place + reach, high - place + reach),
-        )
-        image, count = sign * stamp.sum(0), np.count_nonzero(stamp, 0) * (self.scatter * weight) ** 2
-
-        def best(down: np.ndarray, across: np.ndarray) -> float:
-            down, across = down[:, rows], across[:, columns]
-            light = np.maximum(down @ image @ across.T, 0)
-            return float(np.max(light**2 / (down**2 @ count @ across.T**2 + 1e-30)))
-
-        flaw = max(best(self.rows.flaws, self.columns.any), best(self.rows.any, self.columns.flaws))
-        if is_broad:  # such lines come from a nucleus or a wind, which is no thin streak along a row
-            return _ratio(flaw, max(map(best, self.rows.sources, self.columns.sources)))
-        return _ratio(flaw, best(np.concatenate(self.rows.sources), np.concatenate(self.columns.sources)))
+        flaw = np.maximum(best(self.rows.flaws, self.columns.any), best(self.rows.any, self.columns.flaws))
+        source = best(np.concatenate(self.rows.sources), np.concatenate(self.columns.sources))
+        if is_broad.any():  # such lines come from a nucleus or a wind, which is no thin streak along a row
+            round_ones = zip(self.rows.sources, self.columns.sources, strict=True)
+            source[is_broad] = np.max([best(*profiles, is_broad) for profiles in round_ones], 0)
+        return _ratio(flaw, source)
 
 
-def _ratio(flaw: float, source: float) -> float:
+def spectra_around(cube: np.ndarray, places: np.ndarray, reach: int) -> np.ndarray:
+    """The planes within `reach` of each (z, y, x), as rows; NaN beyond the cube."""
+    z, y, x = places.T[..., None]
+    z = z + np.arange(-reach, reach + 1)
+    return np.where((z >= 0) & (z < len(cube)), cube[z.clip(0, len(cube) - 1), y, x], np.nan)
+
+
+def middle_of(spectra: np.ndarray, reach: int) -> np.ndarray:
+    """`spectra_around` for a shorter `reach`."""
+    return spectra[:, spectra.shape[1] // 2 - reach : spectra.shape[1] // 2 + reach + 1]
+
+
+@jit
+def _line_gains(spectra: np.ndarray, squares: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+    """The best `_gain` of a Gaussian of each (peak, σ), at quarters of a plane near the spectrum's middle."""
+    gains, middle = np.zeros(sigmas.shape), spectra.shape[1] // 2
+    profile = np.empty(4 * (middle + _NEAR) + 1)  # by the distance in quarters
+    for n in range(len(spectra)):
+        for w in range(sigmas.shape[1]):
+            reach = min(int(4 * _WINGS * sigmas[n, w]), len(profile) - 1)
+            for at in range(reach + 1):
+                profile[at] = math.exp(-0.5 * (at / 4 / sigmas[n, w]) ** 2)
+            for centre in range(4 * (middle - _NEAR), 4 * (middle + _NEAR) + 1):
+                light = norm = 0.0
+                for z in range(max(centre - reach + 3, 0) // 4, min((centre + reach) // 4, 2 * middle) + 1):
+                    share = profile[abs(4 * z - centre)]
+                    light += share * spectra[n, z]
+                    norm += share * share * squares[n, z]
+                gains[n, w] = max(gains[n, w], max(light, 0.0) ** 2 / (norm + 1e-30))
+    return gains
+
+
+@jit
+def _stamps(block: np.ndarray, places: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sum around each (z, y, x, planes on each side), and the count of its voxels that are not blank."""
+    shape = len(places), 2 * reach + 1, 2 * reach + 1
+    images, counts = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    for n in range(len(places)):
+        z, top, left, planes = places[n, 0], places[n, 1] - reach, places[n, 2] - reach, places[n, 3]
+        first, last = max(-left, 0), min(shape[2], block.shape[2] - left)
+        for k in range(max(z - planes, 0), min(z + planes + 1, len(block))):
+            for j in range(max(-top, 0), min(shape[1], block.shape[1] - top)):
+                for i in range(np.uint64(first), np.uint64(last)):
+                    value = block[k, top + j, i + np.uint64(left)]
+                    images[n, j, i] += value
+                    counts[n, j, i] += np.float32(value != 0)
+    return images, counts
+
+
+def _gain(light: np.ndarray, norm: np.ndarray) -> np.ndarray:
+    """What a profile of positive flux gains in χ², from its sums over the data and over their variance."""
+    return np.maximum(light, 0) ** 2 / (norm + 1e-30)
+
+
+def _ratio(flaw: np.ndarray, source: np.ndarray) -> np.ndarray:
     """Both are what a fit gains in χ²."""
     return flaw / ((1 + FLAWS.misfit) * source + FLAWS.penalty)

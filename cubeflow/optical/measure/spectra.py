@@ -1,6 +1,6 @@
 """The spectra of sources in an optical cube."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,8 @@ import xarray as xr
 
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.cube import as_cube
-from cubeflow.engine.graph import ReadBox
-from cubeflow.optical.cleaning.clean import Product, check_noise, cleaned
+from cubeflow.optical.cleaning.clean import check_noise, cleaned
+from cubeflow.optical.cleaning.reader import Product
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.deblend import Overlaps, overlaps, unmix
 from cubeflow.optical.measure.sites import FWHM_PER_RADIUS, Sites
@@ -17,7 +17,7 @@ from cubeflow.optical.noise.model import OpticalNoise, Sampling
 from cubeflow.optical.psf.stamps import weighted_spectra
 
 __all__ = ["FWHM_PER_RADIUS", "extract_spectra", "sky_scatter", "spectra_of"]
-_CELL = (960, 128, 128)
+_CELL = (960, 160, 320)  # long rows are the quickest to read and to clean
 
 
 def extract_spectra(
@@ -75,7 +75,7 @@ def joint_spectra(
     only: int | None = None,
 ) -> xr.Dataset:
     """`spectra_of`, for a caller that knows the `blends`."""
-    voxels, filters, same = cleaned(cube, noise, product), scatter.filters, blends.same[:only]
+    voxels, filters, same = cleaned(cube, noise, product, in_slabs=True), scatter.filters, blends.same[:only]
     pixel = np.minimum(sites.centre[:only].round().astype(int), np.subtract(cube.shape[1:], 1)).clip(0)
     cell = [even(n, most) for n, most in zip(cube.shape, _CELL, strict=True)]
     patches = np.unique(pixel // cell[1:], axis=0, return_inverse=True)[1]
@@ -149,17 +149,24 @@ def _extract(
     starts: np.ndarray,
     moffats: np.ndarray,
     unit: float,
-    read: ReadBox,
+    read: Any,
     box: Box,
     patch: _Patch,
 ) -> np.ndarray:
-    (block, inverse), count = read(box), len(patch.sites)
+    count = len(patch.sites)
     corners, stops = patch.sites.stamp[[*range(count), *(i for i, _ in patch.pairs)]].swapaxes(0, 1)
-    stamps = np.column_stack([corners - box.start[1:], stops - corners])
-    sums, edges = np.empty((2, len(stamps), len(block))), np.clip(starts - box.start[0], 0, len(block))
-    for run in np.flatnonzero(np.diff(edges)):
-        planes, images = slice(*edges[run : run + 2]), patch.images(sampling, *moffats[run])
-        shares = (unit * np.concatenate([image.ravel() for image in images])).astype("float32")
-        sums[:, :, planes] = weighted_spectra(block[planes], inverse[planes], stamps, shares)
+    stamps, parts = np.column_stack([corners - box.start[1:], stops - corners]), []
+
+    @lru_cache(maxsize=1)
+    def shares(run: int) -> np.ndarray:
+        images = patch.images(sampling, *moffats[run])
+        return (unit * np.concatenate([image.ravel() for image in images])).astype("float32")
+
+    for slab in read(box):
+        edges = np.clip(starts - slab.box.start[0], 0, len(slab.values))
+        for run in np.flatnonzero(np.diff(edges)):
+            planes = slice(*edges[run : run + 2])
+            parts.append(weighted_spectra(slab.values[planes], slab.inverse[planes], stamps, shares(run)))
+    sums = np.concatenate(parts, axis=2)
     crossed = dict(zip(patch.pairs, sums[1, count:], strict=True))
     return unit * np.stack([unmix(group, sums, crossed) for group in patch.groups], 1)

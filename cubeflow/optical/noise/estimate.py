@@ -13,7 +13,6 @@ from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.smoothing import bin_map
 from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
-from cubeflow.optical.cleaning.continuum_knots import blank_spikes, count_valid, whiten
 from cubeflow.optical.cleaning.sky_residuals import (
     CELL,
     TERMS,
@@ -24,6 +23,7 @@ from cubeflow.optical.cleaning.sky_residuals import (
     subtract_sky,
     without_starlight,
 )
+from cubeflow.optical.cleaning.voxel_errors import blank_spikes, flat, whiten
 from cubeflow.optical.noise.flaws import spike_contrast, spikes_in
 from cubeflow.optical.noise.model import OpticalNoise, Sampling, Sky, check_seeing
 from cubeflow.optical.noise.plane_levels import measure_levels
@@ -90,9 +90,8 @@ def _patch(
     parts: Any = read(box)
     (block, inverse, knots, places), (z, y, x), inner = parts, box.slices, core.within(box)[1:]
     spikes = blank_spikes(block, inverse, contrast)
-    block[*spikes.T] = 0
     own = spikes_in(spikes + box.start, core)
-    counts, weights = count_valid(inverse[:, *inner]), sigma.min() / sigma[z]
+    counts, weights = np.count_nonzero(inverse[:, *inner], (1, 2)), sigma.min() / sigma[z]
     weights *= counts > 0
     shares = np.bincount(places.round().astype(int), weights**2, len(knots))
     shares = shares.astype("float32")[:, None, None] * (knots != 0)
@@ -105,7 +104,7 @@ def _patch(
     for at in range(0, len(block), _SLAB):
         slab = slice(at, at + _SLAB)
         subtract_sky(block, (at, 0, 0), spectra[0, slab].copy(), spectra[1:, slab].copy(), maps)
-        whiten(block[slab], inverse[slab], np.ones(_SLAB, "float32"), np.float32(np.nan))
+        whiten(flat(block[slab]), flat(inverse[slab]), np.ones(_SLAB, "float32"), np.float32(np.nan))
     light = continuum / field[y, x] * np.sqrt(np.mean((weights / sigma.min()) ** 2))
     troughs = measure_troughs(filters, block, weights, light, box, core)
     return spectra, np.concatenate([continuum[None], maps])[:, *inner], counts, own, troughs
@@ -120,7 +119,7 @@ def _sky(
     field: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The offsets with the patterns' spectra under them, and the patterns' maps, all in σ."""
-    total, weight = cell_sums(block, inverse, sigma)
+    total, weight = cell_sums(block, inverse, sigma).reshape(2, len(block), -1)
     shares = np.isfinite(continuum) / field.astype(float) ** 2 + 1e-30
     light = (bin_map(np.nan_to_num(continuum) * shares, CELL) / bin_map(shares, CELL)).ravel()
     total = without_starlight(total, weight, light)
@@ -130,7 +129,7 @@ def _sky(
     level = (level - np.median(level)).clip(0)
     faint = (bin_map(level, CELL) < NOISE.bright * CELL**2).ravel() & weight.any(0)
     spectra, weights = sky_spectra(scores[:, faint], strength)
-    groups = project(block, inverse, offsets * sigma, weights.reshape(-1, len(block)))
+    groups = project(flat(block), flat(inverse), offsets * sigma, weights.reshape(-1, len(block)))
     groups = groups.reshape(*weights.shape[:2], *level.shape)
     maps = np.median(groups, axis=0)
     # A star's features and a galaxy's lines pass into the maps, so there the surroundings stand in.

@@ -54,14 +54,18 @@ class SeeingFilters:
         """The index in LINE_SIZES that suits a source with this FWHM in pixels."""
         return int(abs(LINE_SIZES - size / self.fwhm).argmin())
 
-    def apply(self, block: np.ndarray, planes: np.ndarray) -> Iterator[np.ndarray]:
-        """The block after each size's filter. `planes`, which rise, say where its planes lie in the band."""
-        filtered, edges = np.empty_like(block), np.searchsorted(planes, self.starts)
+    def apply(self, block: np.ndarray, planes: np.ndarray, out: Any = None) -> Iterator[np.ndarray]:
+        """The block after each size's filter. `planes`, which rise, say where its planes lie in the band.
+
+        `out` may hold an array for each size.
+        """
+        out = [np.empty_like(block), *[None] * (len(self.cascade) - 1)] if out is None else out
+        filtered, edges = out[0], np.searchsorted(planes, self.starts)
         for first, last, terms in zip(edges, edges[1:], self.terms, strict=False):
             if last > first:
                 correlate(block[first:last], *terms, out=filtered[first:last])
-        for taps in self.cascade:
-            filtered = correlate(filtered, taps[0], taps[1]) if taps.shape[1] > 1 else filtered
+        for taps, target in zip(self.cascade, out, strict=True):
+            filtered = correlate(filtered, taps[0], taps[1], out=target) if taps.shape[1] > 1 else filtered
             yield filtered
 
     def kernels(self, run: int) -> Iterator[np.ndarray]:

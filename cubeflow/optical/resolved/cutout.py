@@ -13,7 +13,8 @@ from cubeflow.core.mask_runs import paint
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.optical.cleaning.clean import Product, cleaned
+from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.reader import Product
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.tuning import RESOLVED
 

@@ -13,7 +13,8 @@ from cubeflow.core.numerics.filters import FWHM, gaussian_taps
 from cubeflow.detection.cutouts import grow_cutouts, holding
 from cubeflow.detection.smooth_and_clip import smooth_and_clip
 from cubeflow.engine.graph import ReadBox
-from cubeflow.optical.cleaning.clean import cleaned, plane_weights
+from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.reader import plane_weights
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.tuning import RESOLVED

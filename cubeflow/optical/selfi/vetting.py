@@ -18,7 +18,7 @@ from cubeflow.core.numerics.filters import FWHM
 from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.matched.line_bank import Scatter
-from cubeflow.optical.matched.sharpness import FlawTest
+from cubeflow.optical.matched.sharpness import FlawTest, spectra_around
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.noise.scatter import MEAN_TROUGH
 from cubeflow.optical.redshift.evidence import EVEN_ODDS_SNR
@@ -68,7 +68,9 @@ def _most(
     z, weights = place[0] - box.start[0], test.weights[box.slices[0]]
     profile = np.exp(-0.5 * (FWHM * noise.distance(y - place[1], x - place[2]) / size) ** 2) * block.any(0)
     spectrum = np.tensordot(block, profile, 2) / np.sqrt(noise.variance_of_sum(profile, (1, 2)) + 1e-30)
-    if (sharpness := test.sharpness(block, box.start[0], place - box.start, 1, spectrum)) > 1:
+    around = spectra_around(spectrum[:, None, None], np.array([[z, 0, 0]]), test.depth)
+    (sharpness,) = test.sharpness(block, box.start[0], (place - box.start)[None], np.ones(1), around)
+    if sharpness > 1:
         return np.nan if sharpness < SEARCH.near_flaw else 0
     if not block[:, *(place - box.start)[1:]].any():
         return 0.5  # most of it is supposed to lie where there are no data
