@@ -35,7 +35,7 @@ def placed(scene, prior, marks):
     state, slots = make_state(scene, len(marks)), np.arange(len(marks))
     state.marks[:], state.lines[:] = marks, scene.free
     for slot in slots:
-        likelihood.place(scene, prior, state, slot, slots[:slot])
+        likelihood.place(scene, prior, state, slot, slots[:slot], -1)
     atoms = state.images[:, None] * state.lines[:, : len(scene.weights), None] * np.sqrt(scene.weights)
     atoms = atoms.reshape(len(marks), -1)
     return state, (atoms / np.linalg.norm(atoms, axis=1, keepdims=True)).T

@@ -12,6 +12,7 @@ from cubeflow.core.cube import as_cube
 from cubeflow.detection.scan import scan
 from cubeflow.engine.tiling import check_tile, plan_tile, total_threads
 from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.scratch import Scratch
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.judge import Peaks, examine, peak_table
 from cubeflow.optical.matched.line_bank import LineBank
@@ -58,7 +59,7 @@ def find_lines(cube: Any, noise: OpticalNoise, *, threshold: float = 4.3, tile: 
         tile = even(noise.shape[0], longest), *sky
     cores = whole.split(check_tile(tile))
     boxes = [Box.of(np.subtract(core.start, before), np.add(core.stop, after)).clip(whole) for core in cores]
-    results = voxels.map("search", partial(_search, bank), boxes, cores)
+    results = voxels.map("search", partial(_search, bank, Scratch()), boxes, cores)
     troughs = np.zeros((len(LINE_SIZES), len(bank.widths), noise.shape[0], 2))
     for core, (_, sums) in zip(cores, results, strict=True):
         troughs[:, :, core.slices[0]] += sums
@@ -69,9 +70,12 @@ def _joined(tables: Iterable[Iterable[np.ndarray]]) -> list[np.ndarray]:
     return [np.concatenate(column) for column in zip(*tables, strict=True)]
 
 
-def _search(bank: LineBank, read: Any, box: Box, core: Box) -> tuple[list[np.ndarray], np.ndarray]:
+def _search(
+    bank: LineBank, scratch: Scratch, read: Any, box: Box, core: Box
+) -> tuple[list[np.ndarray], np.ndarray]:
     """The columns of a core's `Peaks`, and `scan`'s sums of the negative values."""
-    found = [_search_window(bank, window) for window in filtered_windows(bank, read(box), box, core)]
+    windows = filtered_windows(bank, scratch, read(box), box, core)
+    found = [_search_window(bank, window) for window in windows]
     return _joined(peaks for peaks, _ in found), np.concatenate([sums for _, sums in found], axis=2)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from cubeflow.core.boxes import Box
 from cubeflow.optical.cleaning.reader import Slab
+from cubeflow.optical.cleaning.scratch import Scratch
 from cubeflow.optical.matched.line_bank import LineBank
 
 _STEP = 128  # planes by which a window moves; its halo is copied each time
@@ -21,11 +22,13 @@ class Window(NamedTuple):
     cubes: tuple[np.ndarray, ...]  # the block after each size's filter
 
 
-def filtered_windows(bank: LineBank, slabs: Iterable[Slab], box: Box, core: Box) -> Iterator[Window]:
+def filtered_windows(
+    bank: LineBank, scratch: Scratch, slabs: Iterable[Slab], box: Box, core: Box
+) -> Iterator[Window]:
     """Cut a tile's `core` along the band. The `slabs` fill its `box`, which has the bank's halo."""
     (before, *_), (after, *_) = bank.halo
     depth = min(before + _STEP + after, box.shape[0])
-    held = np.empty((1 + len(bank.filters.cascade), depth, *box.shape[1:]), "float32")
+    held = scratch.array(1 + len(bank.filters.cascade), depth, *box.shape[1:])
     first, filled, searched = box.start[0], 0, core.start[0]
     for slab in slabs:
         values = slab.values

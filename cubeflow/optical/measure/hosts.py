@@ -1,10 +1,13 @@
 """Objects first: the redshift, the kind and the lines of each white-light source, from its own spectrum."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import xarray as xr
 from astropy.table import Table
 from scipy import spatial
 
+from cubeflow.engine.tiling import total_threads
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.crowd import Crowd, fitted_sizes
 from cubeflow.optical.measure.spectrum_fit import FEWEST_PLANES
@@ -17,6 +20,8 @@ from cubeflow.optical.redshift.host import Host
 from cubeflow.optical.redshift.identify import Identifier
 from cubeflow.optical.redshift.tuning import HOSTS
 
+_MOST_THREADS = 3  # a third of a fit is Python, which only one thread can run at a time
+
 
 def fit_hosts(
     cube: xr.DataArray, identifier: Identifier, scatter: Scatter, sources: Table, peaks: Table
@@ -26,7 +31,7 @@ def fit_hosts(
     rows, magnitudes = np.flatnonzero(sources["reliability"] >= 0.5), np.full((len(sources), 2), np.nan)
     if not len(rows):
         return {}, magnitudes
-    real, hosts, seeing = sources[rows]["x", "y", "size"], {}, scatter.filters.fwhm
+    real, jobs, seeing = sources[rows]["x", "y", "size"], {}, scatter.filters.fwhm
     real["size"] = fitted_sizes(noise, real)
     crowd, tree = Crowd.of(cube, noise, scatter, real), spatial.KDTree(np.c_[peaks["y"], peaks["x"]])
     white = np.nan_to_num(noise.white)
@@ -40,8 +45,14 @@ def fit_hosts(
         near = peaks[tree.query_ball_point((real["y"][at], real["x"][at]), EXTRACTION.widest * seeing)]
         used = ~_foreign_lines(noise, real[at], near, near["host"] == row)
         if np.count_nonzero(weights * used) >= FEWEST_PLANES:
-            hosts[row] = find_redshift(identifier, crowd.purged(at), weights, crowd.star_odds(at), used)
-    return hosts, magnitudes
+            jobs[row] = at, used
+
+    def fit(job: tuple[int, np.ndarray]) -> Host:
+        at, used = job
+        return find_redshift(identifier, crowd.purged(at), crowd.spectrum(at)[1], crowd.star_odds(at), used)
+
+    with ThreadPoolExecutor(min(total_threads(), _MOST_THREADS)) as pool:
+        return dict(zip(jobs, pool.map(fit, jobs.values()), strict=True)), magnitudes
 
 
 def _is_lump(white: np.ndarray, source: Table, seeing: float) -> bool:

@@ -107,9 +107,11 @@ def _read(noise: OpticalNoise, read: ReadBox, stamp: Box, job: _Job, shares: np.
     if job.baseline is not None:
         for star in _other_stars(noise, stamp, job):
             star.subtract(noise, block, stamp.start)
-        shape = job.baseline[stamp.slices[0], None, None] * (inverse > 0)
-        beside = shape * (shares < 0.1 * shares.max())[:, None, None]
-        block = (block - shape * (block * beside).sum(0) / ((shape * beside).sum(0) + 1e-30)) * (inverse > 0)
+        shape, valid = job.baseline[stamp.slices[0]].astype("float32"), (inverse > 0).astype("float32")
+        beside = shape * (shares < 0.1 * shares.max())
+        block *= valid
+        level = np.tensordot(beside, block, 1) / (np.tensordot(beside * shape, valid, 1) + 1e-30)
+        block -= shape[:, None, None] * level * valid
     return block.astype("float32", copy=False), inverse
 
 

@@ -11,8 +11,8 @@ from scipy import ndimage
 from cubeflow.core.boxes import Box, even
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.smoothing import bin_map
-from cubeflow.engine.graph import ReadBox
 from cubeflow.optical.cleaning.clean import cleaned
+from cubeflow.optical.cleaning.scratch import Scratch
 from cubeflow.optical.cleaning.sky_residuals import (
     CELL,
     TERMS,
@@ -57,8 +57,8 @@ def _survey(cube: xr.DataArray, noise: OpticalNoise) -> OpticalNoise:
     whole, field = Box.whole(cube.shape), np.nan_to_num(noise.field, nan=1)
     filters, grid, cores = SeeingFilters.of(noise, [1.0]), whole.coarsen(patch).shape, whole.split(patch)
     boxes = [core.grow((0, filters.reach, filters.reach)).clip(whole) for core in cores]
-    measure = partial(_patch, noise.sigma, noise.strength, field, filters, spike_contrast(noise))
-    results = cleaned(cube, noise, "survey").map("sky", measure, boxes, cores)
+    measure = partial(_patch, noise.sigma, noise.strength, field, filters, spike_contrast(noise), Scratch())
+    results = cleaned(cube, noise, "pair", in_slabs=True).map("sky", measure, boxes, cores)
     levels, filled = np.zeros((1 + TERMS, cube.shape[0], *grid[1:]), "float32"), np.zeros(cube.shape[0])
     images = np.zeros((grid[0], 1 + TERMS, *cube.shape[1:]), "float32")
     by_plane, by_pixel = np.zeros((2, -(-cube.shape[0] // TYPICAL_PLANES))), np.zeros((3, *cube.shape[1:]))
@@ -82,22 +82,29 @@ def _patch(
     field: np.ndarray,
     filters: SeeingFilters,
     contrast: float,
-    read: ReadBox,
+    scratch: Scratch,
+    read: Any,
     box: Box,
     core: Box,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Troughs]:
     """A patch's offsets and sky spectra; continuum and sky maps; valid voxels by plane; spikes; troughs."""
-    parts: Any = read(box)
-    (block, inverse, knots, places), (z, y, x), inner = parts, box.slices, core.within(box)[1:]
-    spikes = blank_spikes(block, inverse, contrast)
-    own = spikes_in(spikes + box.start, core)
-    counts, weights = np.count_nonzero(inverse[:, *inner], (1, 2)), sigma.min() / sigma[z]
-    weights *= counts > 0
-    shares = np.bincount(places.round().astype(int), weights**2, len(knots))
+    (block, inverse), (z, y, x), inner = scratch.array(2, *box.shape), box.slices, core.within(box)[1:]
+    spikes, counts, sums = [], [], []
+    for piece in read(box):
+        part, values, errors, running = piece
+        spikes.append(blank_spikes(values, errors, contrast) + part.start)
+        counts += [np.count_nonzero(plane) for plane in errors[:, *inner] > 0]
+        sums.append(cell_sums(values, errors, sigma[part.slices[0]]))
+        block[part.within(box)], inverse[part.within(box)] = values, errors
+    own, knots = spikes_in(np.concatenate(spikes), core), running.knots
+    weights = sigma.min() / sigma[z] * np.greater(counts, 0)
+    shares = np.bincount(running.places.round().astype(int), weights**2, len(knots))
     shares = shares.astype("float32")[:, None, None] * (knots != 0)
     with np.errstate(invalid="ignore"):
         continuum = (knots * shares).sum(0) / shares.sum(0)
-    spectra, maps = _sky(block, inverse, sigma[z], strength[z], continuum, field[y, x])
+    spectra, maps = _sky(
+        block, inverse, np.concatenate(sums, 1), sigma[z], strength[z], continuum, field[y, x]
+    )
     spectra, maps = (spectra * sigma[z]).astype("float32"), (maps * field[y, x]).astype("float32")
     # What the continuum took of the patterns shows between the sky lines, with the opposite sign.
     continuum += np.tensordot(np.median(spectra[1:, strength[z] <= np.median(strength[z])], axis=1), maps, 1)
@@ -107,19 +114,20 @@ def _patch(
         whiten(flat(block[slab]), flat(inverse[slab]), np.ones(_SLAB, "float32"), np.float32(np.nan))
     light = continuum / field[y, x] * np.sqrt(np.mean((weights / sigma.min()) ** 2))
     troughs = measure_troughs(filters, block, weights, light, box, core)
-    return spectra, np.concatenate([continuum[None], maps])[:, *inner], counts, own, troughs
+    return spectra, np.concatenate([continuum[None], maps])[:, *inner], np.array(counts), own, troughs
 
 
 def _sky(
     block: np.ndarray,
     inverse: np.ndarray,
+    sums: np.ndarray,
     sigma: np.ndarray,
     strength: np.ndarray,
     continuum: np.ndarray,
     field: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets with the patterns' spectra under them, and the patterns' maps, all in σ."""
-    total, weight = cell_sums(block, inverse, sigma).reshape(2, len(block), -1)
+    """The offsets with the patterns' spectra under them, and the patterns' maps, in σ, from `cell_sums`."""
+    total, weight = sums.reshape(2, len(block), -1)
     shares = np.isfinite(continuum) / field.astype(float) ** 2 + 1e-30
     light = (bin_map(np.nan_to_num(continuum) * shares, CELL) / bin_map(shares, CELL)).ravel()
     total = without_starlight(total, weight, light)

@@ -17,9 +17,9 @@ TYPICAL_PLANES = 4  # of a line
 _STEP = 0.02  # planes whose FWHM agrees to this share have one filter
 
 
-def _gaussians(sigmas: np.ndarray) -> np.ndarray:
-    """Taps of one length for each σ."""
-    taps = [gaussian_taps(sigma) for sigma in sigmas]
+def gaussians(sigmas: np.ndarray, reach: float = 2.2) -> np.ndarray:
+    """Taps of one length for each σ, cut at `reach` σ."""
+    taps = [gaussian_taps(sigma, reach) for sigma in sigmas]
     return np.array([np.pad(each, (max(map(len, taps)) - len(each)) // 2) for each in taps])
 
 
@@ -42,7 +42,7 @@ class SeeingFilters:
         terms = [separable_moffat(distance2, fwhm[z], beta[z]) for z in (starts[:-1] + starts[1:]) // 2]
         steps = np.sqrt(np.diff(np.r_[1, sizes] ** 2)) * middle / FWHM
         return cls(
-            starts, terms, [_gaussians(step / sides) if step else np.ones((2, 1)) for step in steps], middle
+            starts, terms, [gaussians(step / sides) if step else np.ones((2, 1)) for step in steps], middle
         )
 
     @property

@@ -60,12 +60,18 @@ def weighted_spectra(
     return sums
 
 
-@jit
 def line_map(block: np.ndarray, inverse: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Σ weights × r for each spaxel and its variance, where `shares` of the line fall in each plane.
 
     Both allow for blank voxels, and are NaN where those hold a third of the line.
     """
+    total, variance, held = _line_sums(block, inverse, weights, shares)
+    held[~(held > 0.67)] = np.nan
+    return np.array([total / held, variance / held**2])
+
+
+@jit
+def _line_sums(block: np.ndarray, inverse: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
     sums = np.zeros((3, block.shape[1], block.shape[2]))
     for z in range(len(block)):
         for y in range(block.shape[1]):
@@ -74,5 +80,4 @@ def line_map(block: np.ndarray, inverse: np.ndarray, weights: np.ndarray, shares
                     sums[0, y, x] += weights[z] * block[z, y, x]
                     sums[1, y, x] += (weights[z] / inverse[z, y, x]) ** 2
                     sums[2, y, x] += weights[z] * shares[z]
-    held = np.where(sums[2] > 0.67, sums[2], np.nan)
-    return np.stack((sums[0] / held, sums[1] / held**2))
+    return sums

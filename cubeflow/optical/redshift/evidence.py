@@ -26,20 +26,29 @@ def forced_fluxes(
     widths: np.ndarray,
 ) -> np.ndarray:
     """The summed flux and its error, of lines of these `widths` at `planes`; NaN where the band lacks one."""
-    found = np.full((2, len(planes)), np.nan)
-    for i in np.flatnonzero(np.isfinite(planes)):
+    found = np.empty((2, len(planes)))
+    for i in range(len(planes)):
+        found[0, i] = found[1, i] = np.nan
+        if not math.isfinite(planes[i]):
+            continue
         at, width = round(planes[i]), widths[i]
         reach = math.ceil((1.2 * math.hypot(width, lsf[at]) + 0.6 * forms[i, 0]) / abs(kms[at]))
-        z = np.arange(max(at - reach, 0), min(at + reach + 1, len(flux)))
-        form = (forms[i, 0], forms[i, 1], forms[i, 2])
-        shares = line_profile((z - planes[i]) * kms[at], width, lsf[at], form) * abs(kms[at])
-        if (shares * (weights[z] > 0)).sum() < 0.5:
-            continue
-        taps = shares * np.sqrt(weights[z])
-        norm = variance = (taps * taps).sum()
-        for lag in range(1, min(len(correlation), len(taps))):
-            variance += 2 * correlation[lag] * (taps[lag:] * taps[:-lag]).sum()
-        found[0, i], found[1, i] = (shares * weights[z] * flux[z]).sum() / norm, math.sqrt(variance) / norm
+        first = max(at - reach, 0)
+        velocity = np.empty(min(at + reach + 1, len(flux)) - first)
+        for k in range(len(velocity)):
+            velocity[k] = (first + k - planes[i]) * kms[at]
+        taps = line_profile(velocity, width, lsf[at], (forms[i, 0], forms[i, 1], forms[i, 2]))
+        seen = total = norm = shared = 0.0
+        for k in range(len(taps)):
+            share, weight = taps[k] * abs(kms[at]), weights[first + k]
+            taps[k] = share * math.sqrt(weight)
+            seen += share * (weight > 0)
+            total += share * weight * flux[first + k]
+            norm += taps[k] * taps[k]
+            for lag in range(1, min(len(correlation), k + 1)):
+                shared += 2 * correlation[lag] * taps[k] * taps[k - lag]
+        if seen >= 0.5:
+            found[0, i], found[1, i] = total / norm, math.sqrt(norm + shared) / norm
     return found
 
 

@@ -176,7 +176,7 @@ class Identifier:
         planes, broad = self.sampling.plane(self.prior.rests * stretch), fit.width > BROAD
         narrow = next((each.width for each in merged.values()), NARROW)
         widths = np.where(
-            self.is_forbidden & broad, narrow, min(fit.width, 150) if lyman and not broad else fit.width
+            self.is_forbidden & broad, narrow, min(fit.width, 150.0) if lyman and not broad else fit.width
         )
         apart = C_KMS * abs(np.log(self.prior.rests * stretch / observed))
         apart[self.prior.names.index(name)] = 0

@@ -37,9 +37,11 @@ def line_profile(velocity: np.ndarray, width: float, lsf: float, form: Form) -> 
         delta = skew / math.hypot(1, skew) * own / scale
         slant, mean = delta / math.sqrt(1 - delta**2), delta * math.sqrt(2 / math.pi)
         mode = mean - (1 - math.pi / 4) * mean**3 / (1 - mean**2) - math.exp(-2 * math.pi / slant) / 2
-    shares = np.empty(len(velocity))
-    origin = separation if skew else red * separation
+    shares = np.zeros(len(velocity))
+    origin, wings = separation if skew else red * separation, abs(separation) + (7 + abs(mode)) * scale
     for i in range(len(velocity)):
+        if abs(velocity[i] + origin) > wings:  # most of a spectrum is
+            continue
         blue, value = (velocity[i] + origin) / scale, 0.0
         for share, t in (
             (red if red else 1.0, blue - separation / scale + mode),
@@ -65,20 +67,11 @@ def observed_fwhm(width: float, lsf: float, form: Form) -> float:
 @jit
 def line_taps(kms: np.ndarray, lsf: np.ndarray, width: float, form: Form, reach: int) -> np.ndarray:
     """A line centred on each plane, as (plane, tap)."""
-    taps = np.empty((len(kms), 2 * reach + 1))
+    taps, velocity = np.empty((len(kms), 2 * reach + 1)), np.empty(2 * reach + 1)
     for z in range(len(kms)):
-        taps[z] = line_profile(np.arange(-reach, reach + 1) * kms[z], width, lsf[z], form)
+        for k in range(len(velocity)):
+            velocity[k] = (k - reach) * kms[z]
+        shares = line_profile(velocity, float(width), lsf[z], form)
+        for k in range(len(velocity)):
+            taps[z, k] = shares[k]
     return taps
-
-
-@jit
-def correlate_spectra(block: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Filter along z, with a row of taps for each plane."""
-    out, reach = np.zeros_like(block), taps.shape[1] // 2
-    for z in range(len(block)):
-        total = out[z].reshape(-1)
-        for k in range(max(z - reach, 0), min(z + reach + 1, len(block))):
-            plane, tap = block[k].reshape(-1), taps[z, k - z + reach]
-            for i in range(len(total)):
-                total[i] += tap * plane[i]
-    return out

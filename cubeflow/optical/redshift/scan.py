@@ -46,37 +46,43 @@ def scan(family: Family, spectrum: Features) -> Scan:
         products = fft.rfft(observed, family.length).conj()[powers] * templates
         return fft.irfft(products, family.length, overwrite_x=True)[..., : len(family.shifts)]
 
-    gram = correlate(scaled, is_tied[np.array(np.triu_indices(len(singles)))].sum(0), pairs)
+    first, second = np.triu_indices(len(singles))
+    gram = correlate(scaled, is_tied[first] + is_tied[second], pairs)
     sums = correlate(scaled[:2, None] * np.vstack([values, trends]), is_tied, singles[:, None])
-    return Scan(family, *_solve(np.ascontiguousarray(gram), np.ascontiguousarray(sums), family.tied))
+    strongest = gram[first == second].max(1)
+    return Scan(family, *_solve(*map(np.ascontiguousarray, (gram, sums)), strongest, family.tied))
 
 
 @jit
-def _solve(pairs: np.ndarray, sums: np.ndarray, tied: int) -> tuple[np.ndarray, np.ndarray]:
+def _solve(
+    pairs: np.ndarray, sums: np.ndarray, strongest: np.ndarray, tied: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative least squares by coordinate descent, for `_LANES` shifts at a time.
 
-    `sums` is (template, data or trend, shift). Each amplitude in use pays the log of its prior's width over
-    its error. For emission that width is the S/N that the strongest lines would have, so a weak line seldom
-    explains a strong peak. The sum of the tied ones has a Gaussian prior, which counts as one more datum.
+    `sums` is (template, data or trend, shift), and `strongest` each template's greatest weighted square.
+
+    Each amplitude in use pays the log of its prior's width over its error. For emission that width is the S/N
+    that the strongest lines would have, so a weak line seldom explains a strong peak. The sum of the tied
+    ones has a Gaussian prior, which counts as one more datum.
     """
     count, shifts, prior = len(sums), pairs.shape[1], TEMPLATES.tie**-2
     evidence, amplitudes = np.empty(shifts), np.empty((count, shifts))
-    gram, wanted = np.ones((count, count, _LANES)), np.zeros((count, _LANES))
-    steps = np.empty(_LANES)
-    strongest = [pairs[i * count - i * (i - 1) // 2].max() for i in range(count)]
+    gram, steps = np.empty((count, count, _LANES)), np.empty(_LANES)
+    wanted, found, left = np.empty((count, _LANES)), np.empty((count, _LANES)), np.empty((count, _LANES))
     for start in range(0, shifts, _LANES):
         lanes, pair = min(_LANES, shifts - start), 0
         for i in range(count):
             for j in range(i, count):
-                for k in range(lanes):
-                    at = start + k
+                for k in range(_LANES):
+                    at = min(start + k, shifts - 1)
                     value = (
                         pairs[pair, at] - sums[i, 1, at] * sums[j, 1, at] - sums[i, 2, at] * sums[j, 2, at]
                     )
                     gram[i, j, k] = gram[j, i, k] = value + prior * (j < tied) + 1e-6 * (i == j)
                 pair += 1
-            wanted[i, :lanes] = sums[i, 0, start : start + lanes] + prior * (i < tied)
-        found, left = np.zeros((count, _LANES)), wanted.copy()
+            for k in range(_LANES):
+                wanted[i, k] = left[i, k] = sums[i, 0, min(start + k, shifts - 1)] + prior * (i < tied)
+                found[i, k] = 0
         for _ in range(_SWEEPS if count > 1 else 1):
             for i in range(count):
                 for k in range(_LANES):

@@ -6,16 +6,16 @@ from typing import Self
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.mask_runs import paint
-from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.numerics.filters import FWHM, correlate
 from cubeflow.core.quantities import C_KMS
 from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.cleaning.reader import Product
 from cubeflow.optical.noise.model import OpticalNoise
+from cubeflow.optical.psf.seeing_filters import gaussians
 from cubeflow.optical.tuning import RESOLVED
 
 _FEWEST_PLANES = 4  # of a baseline
@@ -72,8 +72,9 @@ class Cutout:
 
     def blur(self, planes: np.ndarray, size: float) -> np.ndarray:
         """Smooth the last two axes by a Gaussian whose FWHM is `size` seeing discs."""
-        widths = size * self.seeing / FWHM / self.noise.sampling.sides
-        return ndimage.gaussian_filter(planes, widths, mode="constant", truncate=3, axes=(-2, -1))
+        taps = gaussians(size * self.seeing / FWHM / self.noise.sampling.sides, 3)
+        block = np.ascontiguousarray(planes, "float32").reshape(-1, *planes.shape[-2:])
+        return correlate(block, *taps).reshape(planes.shape)
 
     def smoothed(
         self, values: np.ndarray, variance: np.ndarray, size: float

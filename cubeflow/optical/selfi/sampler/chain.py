@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubeflow.core.numerics.jit import jit
+from cubeflow.optical.selfi.sampler.kernel import kernel
 from cubeflow.optical.selfi.sampler.moves import (
     ADDED,
     BIRTH,
     DEATH,
+    LINE,
     MERGE,
     MOVES,
     NOISE,
@@ -75,7 +76,7 @@ def sample(
 
     def admit(marks: np.ndarray, overlap: float) -> bool:
         state.marks[n] = marks
-        fits = place(scene, prior, state, n, order[:n]) <= overlap
+        fits = place(scene, prior, state, n, order[:n], -1) <= overlap
         return fits and explain(scene, prior, state, order[: n + 1], fit) > -math.inf
 
     for marks in frozen:
@@ -95,7 +96,7 @@ def sample(
     )
 
 
-@jit
+@kernel
 def _choose(chances: np.ndarray, settling: bool, rng: np.random.Generator) -> int:
     least = chances[SHIFT - 1] if settling else 0.0
     chance = least + (1 - least) * rng.random()
@@ -105,7 +106,7 @@ def _choose(chances: np.ndarray, settling: bool, rng: np.random.Generator) -> in
     return NOISE
 
 
-@jit
+@kernel
 def _propose(
     prior: Prior, marks: np.ndarray, move: int, order: np.ndarray, held: int, n: int, rng: np.random.Generator
 ) -> float:
@@ -128,7 +129,7 @@ def _propose(
     return modify(move, old, new, rng)
 
 
-@jit
+@kernel
 def _arrange(
     scene: Scene, prior: Prior, state: State, move: int, order: np.ndarray, n: int, trial: np.ndarray
 ) -> bool:
@@ -140,12 +141,14 @@ def _arrange(
     for i in range(staying, size):
         if voxel_of(prior.allowed, state.marks[trial[i]]) < 0:
             return False
-        if place(scene, prior, state, trial[i], trial[:i]) > prior.overlap:
+    twin = order[n - 1] if move == LINE else -1
+    for i in range(staying, size):
+        if place(scene, prior, state, trial[i], trial[:i], twin) > prior.overlap:
             return False
     return True
 
 
-@jit
+@kernel
 def _list(state: State, slots: np.ndarray, held: int, out: np.ndarray) -> None:
     for i in range(held, len(slots)):
         row = out[i - held]
@@ -161,7 +164,7 @@ def _list(state: State, slots: np.ndarray, held: int, out: np.ndarray) -> None:
                     row[HOST], most = j - held, light
 
 
-@jit
+@kernel
 def _run(
     scene: Scene,
     prior: Prior,

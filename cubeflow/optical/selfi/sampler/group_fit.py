@@ -158,7 +158,7 @@ def _schedule(snr: np.ndarray, term: str) -> Schedule:
         return Schedule(most=600 * len(snr), patience=200, burn=100)
     burn = min(np.interp(snr, [SECURE, 10, 20, 200], [300, 1500, 12_000, 24_000]).sum(), 40_000)
     burn = round(burn if term == "lines" else 300 + burn / 4)  # an image has fewer marks to find
-    most, heat = burn + burn // 2 + 4000 * len(snr), min(_MOBILE / snr.max(), 1) ** 2
+    most, heat = burn + burn // 2 + 4000 * len(snr), min(_MOBILE / snr.max(), 1.0) ** 2
     return Schedule(most, 1500 + burn // 8, 150 * len(snr), burn, heat, thin=max(most // 500, 10))
 
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from cubeflow.core.numerics.jit import jit
+from cubeflow.optical.selfi.sampler.kernel import kernel
 from cubeflow.optical.selfi.sampler.scene import (
     ANGLE,
     MAJOR,
@@ -35,13 +35,13 @@ _APART = 0.75  # a pair with the second moments of an ellipse lies this many sem
 _ALONG, _ACROSS, _ALIKE = 0.1, 0.5, 0.2  # the scatter of a split: in semi-axes, voxels and quantiles
 
 
-@jit
+@kernel
 def _log_birth(prior: Prior, marks: np.ndarray) -> float:
     voxel = voxel_of(prior.allowed, marks)
     return math.log(prior.births[voxel + 1] - prior.births[voxel]) if voxel >= 0 else -math.inf
 
 
-@jit
+@kernel
 def birth(prior: Prior, new: np.ndarray, n: int, rng: np.random.Generator) -> float:
     """A voxel from the proposition map, a uniform place within it, and marks from their prior."""
     chance, voxel, above = rng.random(), 0, len(prior.births) - 1
@@ -57,23 +57,23 @@ def birth(prior: Prior, new: np.ndarray, n: int, rng: np.random.Generator) -> fl
     return -death(prior, new, n + 1)
 
 
-@jit
+@kernel
 def death(prior: Prior, old: np.ndarray, n: int) -> float:
     """An object that has left the places of birth cannot die until it is back."""
     return math.log(n) + _log_birth(prior, old)
 
 
-@jit
+@kernel
 def _log_normal(offset: float, sigma: float) -> float:
     return -((offset / sigma) ** 2) / 2 - math.log(sigma * math.sqrt(2 * math.pi))
 
 
-@jit
+@kernel
 def _step(rng: np.random.Generator) -> float:
     return 10 ** (-_DECADES * rng.random() ** 2)
 
 
-@jit
+@kernel
 def _log_split(
     prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarray, n: int, step: float
 ) -> float:
@@ -90,7 +90,7 @@ def _log_split(
     return math.log(8 / (n + 1)) - forward  # (c, d) to (c + d, c - d) doubles each of three axes
 
 
-@jit
+@kernel
 def split(
     prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarray, n: int, rng: np.random.Generator
 ) -> float:
@@ -111,7 +111,7 @@ def split(
     return _log_split(prior, whole, one, other, n, step)
 
 
-@jit
+@kernel
 def merge(
     prior: Prior, whole: np.ndarray, one: np.ndarray, other: np.ndarray, n: int, rng: np.random.Generator
 ) -> float:
@@ -124,12 +124,12 @@ def merge(
     return -_log_split(prior, whole, one, other, n - 1, _step(rng) / 2)
 
 
-@jit
+@kernel
 def _reflect(quantile: float) -> float:
     return abs((quantile + 1) % 2 - 1)
 
 
-@jit
+@kernel
 def modify(move: int, old: np.ndarray, new: np.ndarray, rng: np.random.Generator) -> float:
     """Shift, rotate or resize an object, or change its line. Every step is symmetric."""
     for mark in range(len(old)):

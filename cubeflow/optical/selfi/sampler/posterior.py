@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from cubeflow.core.numerics.jit import jit
+from cubeflow.optical.selfi.sampler.kernel import kernel
 from cubeflow.optical.selfi.sampler.profiles import dot, draw_ellipse, draw_line
 from cubeflow.optical.selfi.sampler.scene import (
     SCALE,
@@ -32,7 +32,7 @@ from cubeflow.optical.selfi.sampler.scene import (
 _LEAST_PIVOT = 1e-4  # the hard core bounds only pairs, and three objects may still be degenerate
 
 
-@jit
+@kernel
 def _inner(weights: np.ndarray, state: State, i: int, j: int) -> float:
     spans, product = state.spans, state.product
     a, b = max(spans[i, 0], spans[j, 0]), min(spans[i, 1], spans[j, 1])
@@ -48,16 +48,21 @@ def _inner(weights: np.ndarray, state: State, i: int, j: int) -> float:
     return total
 
 
-@jit
-def place(scene: Scene, prior: Prior, state: State, slot: int, others: np.ndarray) -> float:
+@kernel
+def place(scene: Scene, prior: Prior, state: State, slot: int, others: np.ndarray, twin: int) -> float:
     """Draw the object in a slot, and project the data and the `others` on it.
 
-    Gives its greatest cosine with them, or infinity if it covers no data.
+    `twin` is a slot that has the same ellipse, or -1. Gives the object's greatest cosine with the others,
+    or infinity if it covers no data.
     """
     marks, tables, spans, image = state.marks[slot], prior.tables, state.spans[slot], state.images[slot]
-    a, b = draw_ellipse(
-        image, scene.grid, ellipse_of(tables, marks), scene.sersic[index_of(marks)], scene.psf, scene.aspect
-    )
+    if twin < 0:
+        ellipse, sersic = ellipse_of(tables, marks), scene.sersic[index_of(marks)]
+        a, b = draw_ellipse(image, scene.grid, ellipse, sersic, scene.psf, scene.aspect)
+    else:
+        a, b, drawn = state.spans[twin, 0], state.spans[twin, 1], state.images[twin]
+        for p in range(len(image)):
+            image[p] = drawn[p]
     first, last = 0, 1
     if not scene.free:
         sigma, skew = value(tables[SIGMA], marks[SIGMA]), value(tables[SKEW], marks[SKEW])
@@ -83,7 +88,7 @@ def place(scene: Scene, prior: Prior, state: State, slot: int, others: np.ndarra
     return greatest
 
 
-@jit
+@kernel
 def explain(scene: Scene, prior: Prior, state: State, slots: np.ndarray, fit: np.ndarray) -> float:
     """Put in `fit` what the objects leave of `scene.sums`, and give the terms that are free of the noise."""
     factor, solved, regressions = state.factor, state.solved, fit.shape[1]
@@ -122,7 +127,7 @@ def explain(scene: Scene, prior: Prior, state: State, slots: np.ndarray, fit: np
     return charge + signs if scene.positive else charge
 
 
-@jit
+@kernel
 def _solve_amplitudes(factor: np.ndarray, solved: np.ndarray, n: int, out: np.ndarray) -> float:
     """The first regression's amplitudes. Gives Σ log 2Φ(mean / error), which makes their prior one-sided."""
     column, total = out[2], 0.0
@@ -140,7 +145,7 @@ def _solve_amplitudes(factor: np.ndarray, solved: np.ndarray, n: int, out: np.nd
     return total
 
 
-@jit
+@kernel
 def misfit(fit: np.ndarray, noise: np.ndarray) -> float:
     """Σ r'Qr / (2 s²): the part of the log likelihood that depends on both objects and noise, negated."""
     total = 0.0
@@ -150,12 +155,12 @@ def misfit(fit: np.ndarray, noise: np.ndarray) -> float:
     return total
 
 
-@jit
+@kernel
 def _left(fit: np.ndarray, z: int) -> float:
     return max(fit[2, z] - fit[1, z] ** 2 / fit[0, z], 1e-12)
 
 
-@jit
+@kernel
 def marginal(fit: np.ndarray, freedom: float) -> float:
     """The same part of the log likelihood with the noise integrated out, so that states can be ranked."""
     total = fit.shape[1] * math.log(fit[0, 0])
@@ -164,7 +169,7 @@ def marginal(fit: np.ndarray, freedom: float) -> float:
     return -total / 2
 
 
-@jit
+@kernel
 def draw_noise(fit: np.ndarray, freedom: float, noise: np.ndarray, rng: np.random.Generator) -> None:
     """A Gibbs step, under priors flat in m and in log s: s² with m integrated out, and then m."""
     for z in range(fit.shape[1]):

@@ -9,16 +9,13 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from cubeflow.core.numerics.jit import compiler, jit
+from cubeflow.optical.selfi.sampler.kernel import kernel, summing_kernel
 
 INDICES = (0.5, 1.0, 2.0)
 _TERMS = 4
 _SHARES = (np.arange(400) + 0.5) / 400  # of the light, each in a ring of its own
 _PIXEL = 1 / 12  # the variance that a square pixel adds
 _SKY_SIGMAS, _LINE_SIGMAS = 4.5, 3.5
-
-# Sums may be reordered: a group's arrays, and so the order, are the same for any tiling.
-jit_sums = compiler("contract", "reassoc", "nnan")
 
 
 def _mixture(radii: np.ndarray) -> np.ndarray:
@@ -63,7 +60,7 @@ def pixel_grid(ny: int, nx: int) -> np.ndarray:
     return np.indices((ny, nx), np.float32).reshape(2, -1)
 
 
-@jit_sums
+@summing_kernel
 def _add_gaussian(
     out: np.ndarray, ys: np.ndarray, xs: np.ndarray, terms: tuple[float, float, float, float, float, float]
 ) -> None:
@@ -80,7 +77,7 @@ def _add_gaussian(
         out[p] += peak * value
 
 
-@jit
+@kernel
 def draw_ellipse(
     out: np.ndarray,
     grid: np.ndarray,
@@ -120,7 +117,7 @@ def draw_ellipse(
     return first, last
 
 
-@jit
+@kernel
 def draw_line(out: np.ndarray, centre: float, sigma: float, skew: float) -> tuple[int, int]:
     """Fill the planes that a line of unit flux reaches, and give their range.
 
@@ -136,7 +133,7 @@ def draw_line(out: np.ndarray, centre: float, sigma: float, skew: float) -> tupl
     return first, last
 
 
-@jit_sums
+@summing_kernel
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     """The inner product of two float32 vectors."""
     total = np.float32(0)

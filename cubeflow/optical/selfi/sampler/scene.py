@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubeflow.core.numerics.jit import jit
+from cubeflow.optical.selfi.sampler.kernel import kernel
 from cubeflow.optical.selfi.sampler.profiles import INDICES, pixel_grid, sersic_mixtures
 
 MARKS = ("x", "y", "z", "major", "ratio", "angle", "sersic", "sigma", "skew", "scale")
@@ -137,7 +137,7 @@ def make_state(scene: Scene, slots: int) -> State:
     )
 
 
-@jit
+@kernel
 def value(table: np.ndarray, quantile: float) -> float:
     """A mark's value, from its row of `Prior.tables`."""
     place = quantile * (len(table) - 1)
@@ -145,7 +145,7 @@ def value(table: np.ndarray, quantile: float) -> float:
     return table[below] + (place - below) * (table[below + 1] - table[below])
 
 
-@jit
+@kernel
 def ellipse_of(tables: np.ndarray, marks: np.ndarray) -> tuple[float, float, float, float, float]:
     """The argument of `draw_ellipse`. Neither axis is below the least that the prior allows."""
     major = value(tables[MAJOR], marks[MAJOR])
@@ -153,13 +153,13 @@ def ellipse_of(tables: np.ndarray, marks: np.ndarray) -> tuple[float, float, flo
     return marks[X], marks[Y], major, minor, value(tables[ANGLE], marks[ANGLE])
 
 
-@jit
+@kernel
 def index_of(marks: np.ndarray) -> int:
     """Which of `INDICES` an object has."""
     return min(int(marks[SERSIC] * _N_INDICES), _N_INDICES - 1)
 
 
-@jit
+@kernel
 def voxel_of(allowed: np.ndarray, marks: np.ndarray) -> int:
     """The flat index of the voxel that holds an object's centre, or -1 if the prior forbids the object."""
     for mark in range(MAJOR, len(marks)):
