@@ -61,10 +61,9 @@ class Masks:
         """The sources for which `keep` is true."""
         keep = np.asarray(keep)
         kept = keep[self.source]
-        source = (np.cumsum(keep) - 1)[self.source[kept]]
-        return replace(
-            self, peaks=self.peaks[keep], runs=self.runs[kept], source=source, margin=self.margin[kept]
-        )
+        source = (np.cumsum(keep, dtype="int32") - 1)[self.source[kept]]
+        runs = self.runs.compress(kept, 0)
+        return replace(self, peaks=self.peaks[keep], runs=runs, source=source, margin=self.margin[kept])
 
     def numbered(self, ids: Any, at_least: int = 0) -> "Masks":
         """With the n-th mask that of the id n. Other places, up to `at_least`, hold empty masks."""

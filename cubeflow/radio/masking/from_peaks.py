@@ -1,5 +1,6 @@
 """From any finder's peaks to the masks of its sources."""
 
+import itertools
 import logging
 from dataclasses import replace
 
@@ -88,9 +89,13 @@ def _rejoined(masks: Masks) -> Masks:
         if len(likely := np.flatnonzero((blend == blend[piece]) & is_likely)):
             hosts[piece] = likely[np.linalg.norm(places[likely] - places[piece], axis=1).argmin()]
             peaks["blend"][likely] *= len(likely) > 1
-    source = hosts[masks.source]
-    order = np.lexsort((masks.runs[:, Y], masks.runs[:, Z], source))
-    joined = replace(
-        masks, peaks=peaks, runs=masks.runs[order], source=source[order], margin=masks.margin[order]
-    )
-    return joined.select(hosts == np.arange(len(masks)))
+    is_host = hosts == np.arange(len(masks))
+    order = np.arange(len(masks.runs), dtype="int32")
+    spans = [order[masks.span(each)] for each in range(len(masks))]
+    for piece in np.flatnonzero(~is_host):
+        both = np.r_[spans[hosts[piece]], spans[piece]]
+        spans[hosts[piece]] = both[np.lexsort((both, masks.runs[both, Y], masks.runs[both, Z]))]
+    order = np.concatenate([order[:0], *itertools.compress(spans, is_host)])
+    source = (np.cumsum(is_host) - 1).astype("int32")[hosts][masks.source[order]]
+    runs = masks.runs.take(order, 0)
+    return replace(masks, peaks=peaks[is_host], runs=runs, source=source, margin=masks.margin[order])

@@ -149,10 +149,12 @@ def _position_angles(
     lobe = np.exp(12 * (np.cos(centres[:, None] - centres) - 1))
     angle = np.angle((chances * lobe[np.argmax(chances @ lobe, 1)] ** 0.3) @ np.exp(1j * centres))
     apart = abs(np.angle(np.exp(1j * (centres - angle[:, None]))))
-    reaches = np.linspace(0, np.pi, 181)
-    within = (chances[..., None] * np.clip((reaches - apart[..., None]) / centres[1] + 0.5, 0, 1)).sum(1)
+    short = np.zeros(len(odds))  # by bisection, the most whole degrees that hold less than 68%
+    for step in 2 ** np.arange(7, -1, -1):
+        shares = np.clip((np.radians(short + step)[:, None] - apart) / centres[1] + 0.5, 0, 1)
+        short += step * ((chances * shares).sum(1) < 0.683)
     dy, dx = sampler.to_pixels @ [np.cos(angle), np.sin(angle)]
     east, north = np.einsum(
         "nij,jn->in", geometry.sky_matrices(np.asarray(peaks["x"]), np.asarray(peaks["y"])), [dx, dy]
     )
-    return np.degrees(np.arctan2(east, north)) % 360, np.degrees(reaches[np.argmax(within >= 0.683, 1)])
+    return np.degrees(np.arctan2(east, north)) % 360, short + 1
