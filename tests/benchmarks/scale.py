@@ -4,6 +4,7 @@ python tests/benchmarks/scale.py graph       the challenge's graphs: time, tasks
 python tests/benchmarks/scale.py large       memory and rate on a lazy 40 GB cube, beside a small one
 python tests/benchmarks/scale.py workers     two workers against one on that cube; needs two idle cores
 python tests/benchmarks/scale.py client      what the client's memory grows by, with and without sources
+python tests/benchmarks/scale.py cold        a FITS file that outgrows the memory, beside the time to read it
 python tests/benchmarks/scale.py project     costs measured here, projected to 16, 128 and 1,024 cores
 """
 
@@ -11,6 +12,7 @@ import argparse
 import collections
 import logging
 import math
+import os
 import sys
 import tempfile
 import threading
@@ -36,6 +38,7 @@ from cubeflow.run.job import Job
 from cubeflow.run.plan import planned_stages
 
 CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
+CLIENT_SIDES = (576, 1152)  # the client's costs are what the larger cube adds to the smaller's
 SIMULATING = []  # CPU seconds
 SOURCE_STAGES = ("classifier", "regressor", "mask", "bridge", "measure")
 
@@ -101,7 +104,8 @@ class Repeated(BlockReader):
 
 
 def stored_block(folder, sources="sky"):
-    return cubeflow.convert(sky((SMALL[0], 192, 192), sources), Path(folder, "block.zarr"))
+    """As wide as a patch of the background, in which noise that repeated itself would be a fringe."""
+    return cubeflow.convert(sky((SMALL[0], 192, 512), sources), Path(folder, "block.zarr"))
 
 
 def repeated(block, shape):
@@ -166,7 +170,7 @@ def client(arguments):
     for sources in ("sky", 0):
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, warm_workers(2):
             block, measured = stored_block(folder, sources), []
-            for side in (576, 1152):
+            for side in CLIENT_SIDES:
                 cube = repeated(block, (SMALL[0], side, side))
                 tracemalloc.start()
                 rows = len(cubeflow.find(cube, progress=False).catalog)
@@ -175,6 +179,34 @@ def client(arguments):
                 print("{:.1f} Gvoxel, {} rows: {:.0f} MB".format(*measured[-1]), flush=True)
         gigavoxels, _, megabytes = np.diff(measured, axis=0)[0]
         print(f"{megabytes / gigavoxels:.1f} MB more for each Gvoxel")
+
+
+def uncached(path):
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return path
+
+
+def cold(arguments):
+    """Needs Linux, and twice the cube's size on the disk."""
+    warm_up()
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        write_fits(repeated(stored_block(folder), large_shape(arguments)), path := Path(folder, "cube.fits"))
+        with uncached(path).open("rb", buffering=0) as file:
+            started, buffer = time.perf_counter(), bytearray(2**24)
+            while file.readinto(buffer):
+                pass
+        reading = time.perf_counter() - started
+        print(f"{path.stat().st_size / 1e9:.1f} GB are read in {reading:.1f} s", flush=True)
+        for name, above in (("in place", "1PB"), ("through a store", 0)):
+            started = time.perf_counter()
+            with dask.config.set({"cubeflow.copy-above": above}), peak_memory() as peak:
+                rows = len(cubeflow.find(uncached(path), Path(folder, name), progress=False).catalog)
+            seconds = time.perf_counter() - started
+            print(
+                f"{name}: {seconds:.0f} s, {seconds / reading:.1f} times that; {rows} rows, {peak[0]:.2f} GB"
+            )
 
 
 def warm_up_worker():
@@ -197,8 +229,27 @@ def task_cost():
         return (time.process_time() - started) / len(boxes)
 
 
+def client_cost(block, method):
+    """The CPU seconds between the stages, which no worker can share, that each further Gvoxel adds."""
+    run_graph, measured = stages.run_graph, []
+
+    def untimed(*arguments):
+        started = time.thread_time()
+        run_graph(*arguments)
+        measured[-1][1] -= time.thread_time() - started
+
+    for side in CLIENT_SIDES:
+        cube = repeated(block, (SMALL[0], side, side))
+        measured.append([cube.size / 1e9, -time.thread_time()])
+        with mock.patch.object(stages, "run_graph", untimed):
+            cubeflow.find(cube, method=method, workers=2, progress=False)
+        measured[-1][1] += time.thread_time()
+    gigavoxels, seconds = np.diff(measured, axis=0)[0]
+    return seconds / gigavoxels
+
+
 def stage_costs(path, method):
-    """By stage: CPU seconds, and the bytes and requests to an object store. Then the seconds of the rest."""
+    """By stage: CPU seconds, and the bytes and requests to an object store."""
     seconds, fetched, requests = (collections.Counter() for _ in range(3))
     run_graph, read_ranges, current = stages.run_graph, Location.read_ranges, [None]
 
@@ -213,13 +264,12 @@ def stage_costs(path, method):
         return read_ranges(place, ranges)
 
     warm_up(method=method)
-    started = time.process_time()
     with mock.patch.object(stages, "run_graph", timed), mock.patch.object(Location, "read_ranges", counted):
         # A store in fsspec's memory is read as one on a server is.
         cubeflow.find(
             path, path.with_suffix(".run"), store="memory://bucket/cube.zarr", method=method, progress=False
         )
-    return seconds, fetched, requests, time.process_time() - started - seconds.total()
+    return seconds, fetched, requests
 
 
 def project(arguments):
@@ -228,7 +278,8 @@ def project(arguments):
     scale = math.prod(CHALLENGE) / math.prod(shape)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         write_fits(sky(shape), Path(folder, "cube.fits"))
-        seconds, fetched, requests, serial = stage_costs(Path(folder, "cube.fits"), arguments.method)
+        seconds, fetched, requests = stage_costs(Path(folder, "cube.fits"), arguments.method)
+        serial = client_cost(stored_block(folder), arguments.method) * gigavoxels
     fetched["convert"] = 2 * size  # read once, written once
     print("stage        CPU s/Gvoxel   moved/cube  requests/Gvoxel")
     for label, cost in seconds.items():
@@ -250,13 +301,13 @@ def project(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (graph, large, workers, client, project)}
+    parts = {part.__name__: part for part in (graph, large, workers, client, cold, project)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gigabytes", type=float, default=40, help="of the large cube")
     parser.add_argument("--repeats", type=int, default=2, help="of the part `workers`")
     parser.add_argument("--method", default="matched", help="the finder to project")
-    parser.add_argument("--folder", help="for up to 8 GB of temporary files")
+    parser.add_argument("--folder", help="for temporary files")
     parser.add_argument("--rate", type=float, default=100, help="assumed MB/s from storage to each core")
     parser.add_argument("--storage", type=float, default=20, help="assumed GB/s of the storage in all")
     arguments = parser.parse_args()
