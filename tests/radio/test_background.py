@@ -17,6 +17,7 @@ from cubeflow.radio.background.interference import haar_modes
 from cubeflow.radio.background.lines import find_lines
 from cubeflow.radio.background.model import SCALE_CELLS, Continuum, Waves
 from cubeflow.radio.background.segments import sky_patches
+from cubeflow.radio.background.spectrum import Band, fit_baseline
 from cubeflow.radio.background.tuning import LINE_CONTRAST, LINE_COST
 from tests.radio.test_matched import assert_same_catalog, find
 
@@ -144,6 +145,18 @@ def test_a_broad_millimetre_line_is_no_baseline(continuum):
     noise = cubeflow.measure_noise(cube)
     assert noise.background(Box((90, 48, 48), (91, 49, 49))) == pytest.approx(continuum, abs=0.3)
     assert cubeflow.find_peaks(cube, noise)["width"][0] >= 1200 / 30
+
+
+@pytest.mark.parametrize(
+    ("fwhm", "height", "taken"), [(2500, 6, 1), (1700, 20, 1), (600, 6, 0), (700, 100, 0)]
+)
+def test_one_hump_is_a_baseline_only_if_no_line_is_as_wide(fwhm, height, taken):
+    band = Band.of(np.eye(190), np.ones(190), channel_kms=60, widest_kms=1300)
+    hump = height * np.exp(-0.5 * ((np.arange(190) - 90) * 60 * FWHM / fwhm) ** 2)
+    for seed in range(5):
+        baseline = fit_baseline(hump + np.random.default_rng(seed).normal(size=190), band.weights, band)
+        fitted = 0 if baseline is None else (baseline.coefficients @ band.modes)[90]
+        assert fitted / height == pytest.approx(taken, abs=0.2)
 
 
 def test_a_large_faint_disc_among_baselines_keeps_its_flux():

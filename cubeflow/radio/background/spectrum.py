@@ -73,7 +73,7 @@ def fit_baseline(values: np.ndarray, weights: np.ndarray, band: Band) -> Baselin
     """None if lines and noise explain the spectrum.
 
     A baseline wiggles if it has more power between the lines than noise has. Strong wiggles pass for lines
-    themselves. They need more crests or troughs than a galaxy has, and to be the cheaper explanation.
+    themselves. They need to be unlike a galaxy, and to be the cheaper explanation.
     """
     straight, signs, cost = straight_baseline(values, weights, band)
     rest, free = values - straight @ band.modes[: len(straight)], (with_wings(signs) == 0) & (weights > 0)
@@ -83,8 +83,7 @@ def fit_baseline(values: np.ndarray, weights: np.ndarray, band: Band) -> Baselin
         if chance_of((band.modes @ (between * np.sqrt(weights))) ** 2) < least:
             starts, cost = [(between, LINE_COST), (rest, LINE_COST), (rest, 0)], np.inf
         else:
-            is_wavy = _crests(-rest * abs(signs)) > 1 or _crests(rest - np.average(rest, weights=weights)) > 2
-            starts = [(rest, LINE_COST), (rest, 0)] * is_wavy
+            starts = [(rest, LINE_COST), (rest, 0)] * _is_unlike_a_galaxy(rest, signs, weights, band.widest)
         fits = [_wiggly(values, guess * (weights > 0), least, weights, band) for guess, least in starts]
         if fits and (best := min(fits, key=lambda fit: fit[1]))[1] + 2 * LINE_COST < cost:
             return best[0]
@@ -92,6 +91,13 @@ def fit_baseline(values: np.ndarray, weights: np.ndarray, band: Band) -> Baselin
         return None
     coefficients = np.pad(straight, (0, len(values) - len(straight)))
     return Baseline(coefficients, free if free.any() else signs == 0, np.sqrt(1 + 3 / max(free.sum(), 1)))
+
+
+def _is_unlike_a_galaxy(values: np.ndarray, signs: np.ndarray, weights: np.ndarray, widest: int) -> bool:
+    """Whether lines have more troughs or crests than a galaxy's, or join into one that is too wide."""
+    joined = np.bincount(ndimage.label(signs)[0])[1:].max(initial=0)
+    troughs, crests = _crests(-values * abs(signs)), _crests(values - np.average(values, weights=weights))
+    return bool(troughs > 1 or crests > 2 or joined > widest)
 
 
 def _crests(values: np.ndarray) -> int:
