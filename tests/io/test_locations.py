@@ -61,6 +61,14 @@ def test_a_store_at_a_url_replaces_itself(hdu):
     assert ROOT.names() == ["a.zarr", "cube.fits.gz"]
 
 
+def test_a_writers_heartbeat_is_no_change_to_the_store_that_it_reads(hdu, tmp_path):
+    stored = cubeflow.convert(cubeflow.open_cube(hdu.data, hdu.header), tmp_path / "a.zarr")
+    with dask.config.set({"cubeflow.lease": "10ms"}):
+        np.testing.assert_array_equal(
+            cubeflow.convert(-stored, tmp_path / "a.zarr", overwrite=True), -hdu.data
+        )
+
+
 SHAPE = (5, 3, 40, 9)
 cuts = [
     st.tuples(st.integers(0, n - 1), st.integers(1, n)).map(lambda p, n=n: slice(p[0], min(sum(p), n)))

@@ -18,6 +18,7 @@ from cubeflow.io.storage.server import Server, s3_code
 from cubeflow.io.storage.urls import censor, check_write_url, public_name
 
 PARTIAL = ".partial"  # starts the name of whatever is still being written
+LOCK = ".lock-"  # starts the name of a writer's claim on a folder, and of its heartbeat
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify", "created")
 _PAST_THE_END = ("InvalidRange", "416")
 
@@ -116,12 +117,12 @@ class Location(str):
         return str([info[key] for key in _VERSIONS if info.get(key)] or self._server.unknown_version)
 
     def identity(self) -> Any:
-        """A file's `stamp`, or for a folder the size and version of all that is in it.
+        """A file's `stamp`, or for a folder the size and version of all that is in it but claims.
 
         On a disk it has the time of the inode's last change too, which a program cannot set back.
         """
         if not self.is_file():
-            return self.absolute, sorted(self.tree().items())
+            return self.absolute, sorted(each for each in self.tree().items() if not each[0].startswith(LOCK))
         return self.stamp(), self.is_local and Path(self.url).stat().st_ctime_ns
 
     def tree(self) -> dict[str, tuple[int, str]]:

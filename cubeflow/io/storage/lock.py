@@ -23,10 +23,10 @@ import psutil
 
 from cubeflow.core.errors import StorageError
 from cubeflow.engine.execute import seconds
-from cubeflow.io.storage.location import Location
+from cubeflow.io.storage.location import LOCK, Location
 
 log = logging.getLogger("cubeflow")
-LOCK, _BEAT = ".lock-", ".beat"
+_BEAT = ".beat"
 _CLAIM = re.compile(rf"\{LOCK}[0-9a-f]{{32}}")
 _BEATS_A_LEASE = 10
 

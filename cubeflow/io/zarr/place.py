@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 from cubeflow.core.errors import CubeflowError, OutputExistsError
-from cubeflow.io.storage.location import PARTIAL, Location
-from cubeflow.io.storage.lock import LOCK
+from cubeflow.io.storage.location import LOCK, PARTIAL, Location
 from cubeflow.io.zarr.store import FORMAT_VERSION, ROOT, read_mark
 
 STAGED = re.compile(rf"\{PARTIAL}-[0-9a-f]{{32}}")  # a file or a folder that cubeflow had not finished
