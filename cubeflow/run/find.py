@@ -58,6 +58,7 @@ def find(
         Measure the sources of this mask in place of a search. It is as for `read_masks`, and its labels
         become the ids.
     method : {"auto", "matched", "lisa", "selfi", "mask"}
+        The finder. "auto" is "matched", or "mask" if a `mask` is given.
     min_reliability : float, default 0.5
         List the sources that are at least this likely to be real.
     min_width, threshold : float

@@ -84,6 +84,16 @@ def test_every_object_has_its_kind_redshift_and_magnitude(crowd, method):
         assert row["magnitude"] == pytest.approx(8.9 - 2.5 * np.log10(jansky), abs=0.15)
 
 
+def test_a_compact_source_on_uneven_light_has_one_size_for_its_spectrum_and_its_magnitude():
+    cube, _ = field([], 30, 500)
+    glow = 0.3 * (np.arange(30) > 8)
+    result = cubeflow.find(cube + (point(np.full(500, 15.0), 18, 15, 30) + glow).astype("f4"), progress=False)
+    row = result.catalog[np.hypot(result.catalog["x"] - 18, result.catalog["y"] - 15).argmin()]
+    assert row["size"] < 1.5 * 3.3 * 0.2
+    jansky = np.mean(result.source(row["id"]).spectrum["flux_density"] * WAVES[:500] ** 2) * 1e3 / 2.998e18
+    assert row["magnitude"] == pytest.approx(8.9 - 2.5 * np.log10(jansky), abs=0.1)
+
+
 def test_a_balmer_line_gets_back_what_the_stars_absorb():
     galaxy = {"kind": "galaxy", "x": 12, "y": 12, "redshift": 0.4, "magnitude": 21, "flux": 12000}
     cube, truth = field([galaxy | {"size": 0.15, "temperature": 7000, "rotation": 0, "balmer": 2}])

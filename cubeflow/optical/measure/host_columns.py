@@ -10,12 +10,12 @@ from cubeflow.optical.redshift.tuning import HOSTS
 
 
 def continuum_rows(
-    sources: Table, hosts: dict[int, Host], magnitudes: np.ndarray, noise: OpticalNoise
+    sources: Table, hosts: dict[int, Host], photometry: np.ndarray, noise: OpticalNoise
 ) -> list[dict]:
     """Each white-light source as a row of the catalogue, before it is given any line."""
     rows = []
-    for at, (source, (magnitude, error)) in enumerate(zip(sources, magnitudes, strict=True)):
-        row = {name: source[name] for name in ("x", "y", "size", "reliability")}
+    for at, (source, (size, magnitude, error)) in enumerate(zip(sources, photometry, strict=True)):
+        row = {name: source[name] for name in ("x", "y", "reliability")} | {"size": size}
         row["y_err"], row["x_err"] = source["xy_err"] / noise.stretch
         row |= {
             "flag": edge_flag(row["y"], row["x"], row["size"], noise),

@@ -26,11 +26,12 @@ _MOST_THREADS = 3  # a third of a fit is Python, which only one thread can run a
 def fit_hosts(
     cube: xr.DataArray, identifier: Identifier, scatter: Scatter, sources: Table, peaks: Table
 ) -> tuple[dict[int, Host], np.ndarray]:
-    """The hosts by their row in `sources`, and every row's AB magnitude with its error."""
+    """The hosts by their row in `sources`, and every row's size, AB magnitude and magnitude error."""
     noise = identifier.noise
-    rows, magnitudes = np.flatnonzero(sources["reliability"] >= 0.5), np.full((len(sources), 2), np.nan)
+    rows = np.flatnonzero(sources["reliability"] >= 0.5)
+    photometry = np.c_[sources["size"], np.full((len(sources), 2), np.nan)]
     if not len(rows):
-        return {}, magnitudes
+        return {}, photometry
     real, jobs, seeing = sources[rows]["x", "y", "size"], {}, scatter.filters.fwhm
     real["size"] = fitted_sizes(noise, real)
     crowd, tree = Crowd.of(cube, noise, scatter, real), spatial.KDTree(np.c_[peaks["y"], peaks["x"]])
@@ -39,7 +40,7 @@ def fit_hosts(
         weights = crowd.spectrum(at)[1]
         if not weights.any() or _is_lump(white, real[at], seeing):
             continue
-        magnitudes[row] = crowd.magnitude(at)
+        photometry[row] = real["size"][at], *crowd.magnitude(at)
         if not crowd.has_continuum(at):
             continue
         near = peaks[tree.query_ball_point((real["y"][at], real["x"][at]), EXTRACTION.widest * seeing)]
@@ -52,7 +53,7 @@ def fit_hosts(
         return find_redshift(identifier, crowd.purged(at), crowd.spectrum(at)[1], crowd.star_odds(at), used)
 
     with ThreadPoolExecutor(min(total_threads(), _MOST_THREADS)) as pool:
-        return dict(zip(jobs, pool.map(fit, jobs.values()), strict=True)), magnitudes
+        return dict(zip(jobs, pool.map(fit, jobs.values()), strict=True)), photometry
 
 
 def _is_lump(white: np.ndarray, source: Table, seeing: float) -> bool:

@@ -79,7 +79,7 @@ def measure_lines(
     )
     scatter = Scatter.of(noise := without_stars(cube, noise))
     identifier = Identifier(noise, prior)
-    hosts, magnitudes = fit_hosts(cube, identifier, scatter, continuum, peaks)
+    hosts, photometry = fit_hosts(cube, identifier, scatter, continuum, peaks)
     peaks = with_hosts(peaks[worth], continuum, hosts, noise)
     seeing = noise.moffat(peaks["z"])[0]
     # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
@@ -95,7 +95,7 @@ def measure_lines(
     return build_tables(
         [kept[at] for at in listed],
         [measured[at] for at in listed],
-        continuum_rows(continuum, hosts, magnitudes, noise),
+        continuum_rows(continuum, hosts, photometry, noise),
         hosts,
         noise,
         Geometry.of(cube),
