@@ -127,3 +127,20 @@ def test_the_command_records_the_method(hdu, tmp_path):
     assert "1 source:" in result.stdout
     settings = json.loads((tmp_path / "run.json").read_text())["settings"]
     assert (settings["method"], settings["domains"], settings["denoise_k"]) == ("lisa", 4, 4)
+
+
+def test_a_candidate_takes_the_template_that_covers_it(field):
+    cube, noise = field
+    x, y, z = PLACES[2]
+    candidates = Table(
+        {"x": [x - 15, x + 2, x, x], "y": [y] * 4, "z": [z, z, z + 60, z], "sign": [1, 1, 1, -1]}
+    )
+    (peak,) = cubeflow.rate_candidates(cube, candidates, noise, threshold=6)
+    assert (peak["candidate"], round(peak["x"]), round(peak["y"])) == (1, x, y)
+    assert len(cubeflow.rate_candidates(cube, candidates[:0], noise)) == 0
+    assert len(cubeflow.rate_candidates(cube, candidates, noise, threshold=1e3)) == 0
+
+
+def test_the_threshold_is_that_of_the_negated_cubes_likelihood(field):
+    expected = cubeflow.likelihood_threshold(lisa_likelihoods(*field)[-1])
+    assert lisa_candidates(*field).meta["likelihood_threshold"] == expected

@@ -1,6 +1,7 @@
 """The islands of voxels above a threshold, each with its most significant voxel."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,8 @@ from cubeflow.engine.graph import ReadBox, Voxels
 from cubeflow.engine.partition import plan_cores
 from cubeflow.radio.lisa.island_labels import cell_shape, label_islands, summarize
 
-View = Callable[[np.ndarray, Triple], np.ndarray]  # of a block and its origin; it leaves the block alone
+# From a block and its origin, a plane for each of its planes. It leaves the block alone.
+View = Callable[[np.ndarray, Triple], Iterable[np.ndarray]]
 _Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 _COLUMNS = (*"zyx", *(f"{axis}_{end}" for end in ("min", "max") for axis in "zyx"), "n_voxels")
 
@@ -113,9 +115,8 @@ def _tile_islands(
     block, found = read(box), []
     seen = box.clip(core.grow((int(reach[:, 0].max()), *shape[1:])))
     for view in views:
-        values = view(block, box.start)[seen.within(box)].ravel()
-        above = np.flatnonzero(values > levels[0])
-        values, places = values[above], np.column_stack(np.unravel_index(above, seen.shape)) + seen.start
+        planes = itertools.islice(view(block, box.start), *seen.within(box)[0].indices(len(block)))
+        values, places = _above(planes, levels[0], seen)
         found.append(
             [
                 _parts(values[values > level], places[values > level], each, shape, core)
@@ -123,6 +124,17 @@ def _tile_islands(
             ]
         )
     return found
+
+
+def _above(planes: Iterable[np.ndarray], level: float, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The values that exceed a level in the planes of a box, and their places."""
+    values, indices = [], []
+    for z, plane in enumerate(planes):
+        above = np.flatnonzero(plane > level)
+        values.append(plane.take(above))
+        indices.append(above + z * plane.size)
+    places = np.column_stack(np.unravel_index(np.concatenate(indices), box.shape)) + box.start
+    return np.concatenate(values), places
 
 
 def _parts(values: np.ndarray, places: np.ndarray, reach: Any, shape: Triple, core: Box) -> _Parts:

@@ -5,6 +5,7 @@ The cube's shape and blanks fix every sample, so nothing here depends on any til
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,6 +24,7 @@ from cubeflow.radio.lisa import distributions as kernels
 from cubeflow.radio.lisa.distributions import Distribution, Gauss, Landau, fit_sample, informative
 
 MODELS: dict[str, Distribution] = {"gauss": Gauss(), "landau": Landau(), "moyal": Landau()}
+REJECT = 0.997  # the share of noise that stays below the default threshold
 _SIDE, _SLAB = 256, 256  # the pixels sampled along each sky axis, and the channels of one read
 _MOST_VALUES = 2**14  # in one fit
 _LEAST_VALUES, _LEAST_SHARE = 16, 0.05  # that must differ from the median, for a channel to be fitted alone
@@ -73,6 +75,11 @@ def fit_null(cube: Any, model: str | Distribution = "gauss", *, pool: int = 1) -
     -------
     NullHypothesis
     """
+    return null_and_sample(cube, model, pool)[0]
+
+
+def null_and_sample(cube: Any, model: str | Distribution, pool: int) -> tuple[NullHypothesis, np.ndarray]:
+    """`fit_null`, and from the same reading the spectra that `likelihood_threshold` samples, as (z, 1, n)."""
     chosen = MODELS.get(model) if isinstance(model, str) else model
     if not isinstance(chosen, Distribution) or isinstance(chosen, type):
         raise CubeflowError(f"model must be one of {list(MODELS)} or have fit and logpdf, not {model!r}")
@@ -84,20 +91,21 @@ def fit_null(cube: Any, model: str | Distribution = "gauss", *, pool: int = 1) -
     step = math.ceil(
         math.sqrt(pool * sum(math.prod(box.shape[1:]) for box in patches[:count]) / _MOST_VALUES)
     )
-    fit_slab = partial(_fit_slab, chosen, pool)
-    results = voxels.map("null", partial(_planes, step), rooms, patches, then=(fit_slab, count))
-    fits = [fit for slab, _ in results for fit in slab]
+    sample = partial(_spectra, (step, _threshold_step(patches)))
+    slabs = voxels.map("null", sample, rooms, patches, then=(partial(_fit_slab, chosen, pool), count))
+    fits_by_slab, spares, spectra = zip(*slabs, strict=True)
+    fits = list(itertools.chain.from_iterable(fits_by_slab))
     own = np.flatnonzero([fit is not None for fit in fits])
     borrowed = ~np.isin(np.arange(nz), own)
     if len(own):
         nearest = np.rint(np.interp(np.arange(nz), own, np.arange(len(own)))).astype(int)
         table = np.array([fits[at] for at in own[nearest]])
     else:
-        table = np.tile(_fit_sparse(chosen, np.concatenate([spare for _, spare in results])), (nz, 1))
+        table = np.tile(_fit_sparse(chosen, np.concatenate(spares)), (nz, 1))
     if not np.isfinite(table).all():
         channel = np.isfinite(table).all(1).argmin()
         raise CubeflowError(f"model {model!r} gives no finite density in channel {channel}")
-    return NullHypothesis(chosen, table[:, 1:], table[:, 0], borrowed)
+    return NullHypothesis(chosen, table[:, 1:], table[:, 0], borrowed), np.concatenate(spectra)[:, None]
 
 
 def _sample(voxels: Voxels, depth: int) -> tuple[list[Box], list[Box], int]:
@@ -122,12 +130,25 @@ def _spans(size: int) -> list[tuple[Span, Span]]:
     return list(zip(sky_cells(size, count), patches, strict=True))
 
 
-def _planes(step: int, read: ReadBox, room: Box, patch: Box) -> np.ndarray:
-    return read_patch(read, room, patch, np.isfinite)[:, ::step, ::step].reshape(patch.shape[0], -1).copy()
+def _threshold_step(patches: list[Box]) -> int:
+    return math.ceil(math.sqrt(sum(box.size for box in patches) / _THRESHOLD_VOXELS))
 
 
-def _fit_slab(model: Distribution, pool: int, patches: list[np.ndarray]) -> tuple[list[Any], np.ndarray]:
-    """Each channel's fit, or None; and some of the few varied values in the channels without one."""
+def _spectra(steps: tuple[int, ...], read: ReadBox, room: Box, patch: Box) -> list[np.ndarray]:
+    """For each step, the patch's spectra that lie so many pixels apart, as (z, n)."""
+    block = read_patch(read, room, patch, np.isfinite)
+    return [block[:, ::step, ::step].copy().reshape(len(block), -1) for step in steps]
+
+
+def _fit_slab(
+    model: Distribution, pool: int, samples: list[list[np.ndarray]]
+) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    """Fit the first sample of each patch.
+
+    Gives each channel's fit, or None; some of the few varied values in the channels without one; and the
+    second samples, side by side.
+    """
+    patches, spectra = zip(*samples, strict=True)
     fits: list[Any] = []
     spare = [np.zeros(0)]
     for z in range(0, len(patches[0]), pool):
@@ -137,7 +158,7 @@ def _fit_slab(model: Distribution, pool: int, patches: list[np.ndarray]) -> tupl
         enough = len(varied) >= max(_LEAST_VALUES, _LEAST_SHARE * len(values))
         fits += [fit_sample(model, values) if enough else None] * len(planes)
         spare += [] if enough else [values[:1], varied[:: len(varied) // 64 + 1]]
-    return fits, np.concatenate(spare)
+    return fits, np.concatenate(spare), np.concatenate(spectra, 1)
 
 
 def _fit_sparse(model: Distribution, values: np.ndarray) -> np.ndarray:
@@ -189,13 +210,24 @@ def joint_likelihood(cube: Any, null: NullHypothesis, *, window: int = 4, tile: 
     return map_overlap(block_likelihood, cube, halo=halo, with_origin=True, units="", tile=tile, **terms)
 
 
-def block_likelihood(block: np.ndarray, null: NullHypothesis, window: int, origin: Triple) -> np.ndarray:
+def block_likelihood(
+    block: np.ndarray, null: NullHypothesis, window: int, origin: Triple, sign: int = 1
+) -> np.ndarray:
     """The kernel of `joint_likelihood`. It overwrites the block."""
+    for z, plane in enumerate(likelihood_planes(null, window, sign, block, origin)):
+        block[z] = plane
+    return block
+
+
+def likelihood_planes(
+    null: NullHypothesis, window: int, sign: int, block: np.ndarray, origin: Triple
+) -> Iterator[np.ndarray]:
+    """The joint likelihood of a block, or of its negative, a plane at a time."""
     z = slice(origin[0], origin[0] + len(block))
-    return kernels.joint_likelihood(block, null.model, null.modes[z], null.parameters[z], window)
+    return kernels.likelihood_planes(block, null.model, null.modes[z], null.parameters[z], window, sign)
 
 
-def likelihood_threshold(likelihood: Any, reject: float = 0.997) -> float:
+def likelihood_threshold(likelihood: Any, reject: float = REJECT) -> float:
     """The value that a share `reject` of the voxels do not exceed, on the sample that `fit_null` takes.
 
     The sample stands for noise. If sources fill much of the field, pass the likelihood of the
@@ -217,8 +249,12 @@ def likelihood_threshold(likelihood: Any, reject: float = 0.997) -> float:
         raise CubeflowError(f"reject must lie between 0 and 1, not {reject!r}")
     voxels = Voxels.of(as_cube(likelihood).data)
     rooms, patches, _ = _sample(voxels, even(voxels.shape[0], _SLAB))
-    step = math.ceil(math.sqrt(sum(box.size for box in patches) / _THRESHOLD_VOXELS))
-    values = np.concatenate(voxels.map("threshold", partial(_planes, step), rooms, patches), axis=None)
+    samples = voxels.map("threshold", partial(_spectra, (_threshold_step(patches),)), rooms, patches)
+    return sample_threshold(np.concatenate([spectra for (spectra,) in samples], axis=None), reject)
+
+
+def sample_threshold(values: np.ndarray, reject: float = REJECT) -> float:
+    """`likelihood_threshold` of a sample of the likelihood."""
     values = values[np.isfinite(values)]
     if not len(values):
         raise CubeflowError("the likelihood is blank wherever it was sampled: give a threshold of your own")
