@@ -11,23 +11,29 @@ _STRIP = 4096  # cells; whole rows of a plane are summed as one line, which stay
 
 
 @jit
-def _box_sum(block: np.ndarray, z: int, width: int, y: int, x: int) -> np.float32:
+def _box_sum(block: np.ndarray, planes: np.ndarray, y: int, x: int) -> np.float32:
     total = np.float32(0)
-    for k in range(z, z + width):
+    for k in planes:
         total += block[k, y, x]
     return total
 
 
 @jit
 def _is_peak(
-    block: np.ndarray, gains: np.ndarray, z: int, y: int, x: int, width: int, stride: int, snr: float
+    block: np.ndarray,
+    planes: np.ndarray,
+    gains: np.ndarray,
+    place: tuple[int, int, int],
+    width: int,
+    stride: int,
+    snr: float,
 ) -> bool:
     """Whether no neighbouring placement of the template is stronger. A tie goes to the first."""
-    nz, ny, nx = block.shape
+    (z, y, x), nz, (_, ny, nx) = place, len(planes), block.shape
     for k in range(z - stride, z + stride + 1, stride):
         for j in range(max(y - 1, 0), min(y + 2, ny) if 0 <= k <= nz - width else 0):
             for i in range(max(x - 1, 0), min(x + 2, nx)):
-                other = np.sign(snr) * (_box_sum(block, k, width, j, i) * gains[k])
+                other = np.sign(snr) * (_box_sum(block, planes[k : k + width], j, i) * gains[k])
                 if other > abs(snr) or (other == abs(snr) and (k, j, i) < (z, y, x)):
                     return False
     return True
@@ -64,7 +70,6 @@ def _add_and_count(total: np.ndarray, cells: np.ndarray, first: int, limit: np.f
     return count
 
 
-@jit
 def scan(
     block: np.ndarray,
     core: np.ndarray,
@@ -73,18 +78,35 @@ def scan(
     strides: np.ndarray,
     gains: np.ndarray,
     threshold: float,
+    planes: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find the peaks of either sign in boxcar sums of a sky-filtered block.
 
     A boxcar belongs to the core, of shape (2, 3), that holds its first plane, and starts only at
     global multiples of its stride. `gains`, of shape (width, z), turn sums into signal-to-noise.
     Gives the peaks as rows of (z, y, x, width index, snr), and for each (width, z) the summed size
-    and the number of the sampled negative values.
+    and the number of the sampled negative values. `planes` says where the block holds each z,
+    if not in order.
     """
+    planes = np.arange(len(block)) if planes is None else planes
+    return _scan(block, planes, core, origin, widths, strides, gains, threshold)
+
+
+@jit
+def _scan(
+    block: np.ndarray,
+    planes: np.ndarray,
+    core: np.ndarray,
+    origin: np.ndarray,
+    widths: np.ndarray,
+    strides: np.ndarray,
+    gains: np.ndarray,
+    threshold: float,
+) -> tuple[np.ndarray, np.ndarray]:
     (z0, y0, x0), (z1, y1, x1) = core
     peaks = [(0.0, 0.0, 0.0, 0.0, 0.0) for _ in range(0)]
     negatives = np.zeros((len(widths), z1 - z0, 2), np.int64)
-    (nz, ny, nx), cells = block.shape, block.reshape(-1)
+    nz, (_, ny, nx), cells = len(planes), block.shape, block.reshape(-1)
     rows = max(_STRIP // nx, 1)
     total = np.empty(rows * nx, np.float32)
     for top in range(y0, y1, rows):
@@ -98,7 +120,7 @@ def scan(
                     break
                 limit, hits = np.float32(threshold) / gains[w, z], np.int32(0)
                 for k in range(z + summed, z + widths[w]):
-                    hits = _add_and_count(strip, cells, (k * ny + top) * nx, limit)
+                    hits = _add_and_count(strip, cells, (planes[k] * ny + top) * nx, limit)
                 summed = widths[w]
                 for y in range(top + -(top + origin[1]) % _SAMPLED_ROWS, bottom, _SAMPLED_ROWS):
                     size, count = _negatives(strip, (y - top) * nx + x0, x1 - x0, gains[w, z])
@@ -108,7 +130,9 @@ def scan(
                 for _ in range(hits):
                     at = _next_beyond(strip, at + 1, limit)
                     y, x, snr = top + at // nx, at % nx, strip[at] * gains[w, z]
-                    if x0 <= x < x1 and _is_peak(block, gains[w], z, y, x, widths[w], strides[w], snr):
+                    if x0 <= x < x1 and _is_peak(
+                        block, planes, gains[w], (z, y, x), widths[w], strides[w], snr
+                    ):
                         peaks.append((float(z), float(y), float(x), float(w), np.float64(snr)))
     table = np.empty((len(peaks), 5))
     for at, peak in enumerate(peaks):
@@ -119,7 +143,7 @@ def scan(
 
 @jit
 def template_sums(block: np.ndarray, places: np.ndarray, widths: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """The sum of the block under a separable template at each (z, y, x)."""
+    """The sum of the block under a separable template at each (z, y, x). Its planes wrap around."""
     radius, sums = len(taps) // 2, np.zeros(len(places))
     for at in range(len(places)):
         z, y, x = places[at]
@@ -127,7 +151,7 @@ def template_sums(block: np.ndarray, places: np.ndarray, widths: np.ndarray, tap
         columns = np.zeros(right - left, np.float32)
         for k in range(z, z + widths[at]):
             for j in range(max(y - radius, 0), min(y + radius + 1, block.shape[1])):
-                row, tap = block[k, j, left:right], taps[j - y + radius]
+                row, tap = block[k % len(block), j, left:right], taps[j - y + radius]
                 for i in range(len(row)):
                     columns[i] += tap * row[i]
         for i in range(len(columns)):

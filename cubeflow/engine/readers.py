@@ -73,7 +73,7 @@ class BlockReader(ABC):
         """Planes of `box` that fit the cache, but enough of them that the halo is a small overhead."""
         if voxels_read <= SLAB_VOXELS:  # a cutout, for which walking the chain takes longer than reading
             return self.shape
-        voxels = SLAB_VOXELS * (4 if self.is_remote else 1)
+        voxels = SLAB_VOXELS * 4 if self.is_remote else SLAB_VOXELS // 2
         return max(voxels * box.shape[0] // max(voxels_read, 1), 16 * self.halo[0], 1), *self.shape[1:]
 
 

@@ -1,11 +1,11 @@
 """Read FITS cubes lazily."""
 
 import copy
+import io
 import math
 import os
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -179,8 +179,10 @@ class FitsReader(BlockReader):
             block[flags != 0 if bits == ANY_BIT else np.nan_to_num(flags).astype("int64") & bits != 0] = (
                 np.nan
             )
+        if self.power == 1:
+            return block
         with np.errstate(divide="ignore", over="ignore"):  # a negative error marks a bad voxel, and stays so
-            return block if self.power == 1 else np.copysign(block**self.power, block)
+            return np.copysign(block**self.power, block)
 
     def _read(self, box: Box) -> np.ndarray:
         path, block = self.path, np.empty(box.shape, self.dtype)
@@ -214,7 +216,7 @@ class FitsReader(BlockReader):
 
         strides = strides_of(self.file_shape, self.file_dtype.itemsize)
         offset = self.offset + sum(at * stride for at, stride in zip(self.plane, strides, strict=True))
-        with Path(path.url).open("rb", buffering=0) as file:
+        with io.FileIO(path.url) as file:
             if not read_box(file.fileno(), offset, self.shape, box.start, box.shape, block, (0, 0, 0), True):
                 raise EOFError("it is truncated")
         return block

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import fft
 
 from cubeflow.core.boxes import Box
-from cubeflow.core.numerics.jit import jit, jit_fused
+from cubeflow.core.numerics.jit import jit_fused
+from cubeflow.core.numerics.render import boxes_touching
 from cubeflow.core.numerics.smoothing import sample_grid
 
 SCALE_CELLS = 16  # a side of the coarse noise map that goes with each patch
@@ -57,9 +58,8 @@ class _Boxed:
 
     def _within(self, block: Box) -> Iterator[tuple[int, Box, Box]]:
         """Each box that meets a block: its index, itself, and the part that they share."""
-        meets = ((self.boxes[:, 0] < block.stop) & (self.boxes[:, 1] > block.start)).all(1)
-        for at in np.flatnonzero(meets).tolist():
-            yield at, (box := Box.of(*self.boxes[at])), box.clip(block)
+        for at in boxes_touching(self.boxes, *block).tolist():
+            yield at, (box := Box.of(*self.boxes[at].tolist())), box.clip(block)
 
     def _maps(self, at: int) -> np.ndarray:
         raise NotImplementedError
@@ -182,7 +182,11 @@ class Continuum:
 
     def inside(self, origin: tuple[int, ...], shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
         """The (entries, rows, columns) of the pixels in a block."""
-        return _inside(self.y, self.x, int(origin[1]), int(origin[2]), int(shape[1]), int(shape[2]))
+        (_, top, left), (_, rows, columns) = origin, shape
+        first, last = self.y.searchsorted((top, top + rows))
+        x = self.x[first:last]
+        entries = first + np.flatnonzero((x >= left) & (x < left + columns))
+        return entries, self.y[entries] - top, self.x[entries] - left
 
     def subtract(self, block: np.ndarray, origin: tuple[int, ...]) -> None:
         """In place. Flagged zeros stay zero."""
@@ -193,10 +197,3 @@ class Continuum:
             basis = make_interp_spline(self.knots, np.eye(len(self.knots)), min(len(self.knots) - 1, 1))
             baselines = basis(origin[0] + np.arange(len(block))) @ self.levels[entries].T
             block[:, y, x] -= baselines * (block[:, y, x] != 0)
-
-
-@jit
-def _inside(y: np.ndarray, x: np.ndarray, top: int, left: int, rows: int, columns: int) -> tuple[Any, ...]:
-    first, last = np.searchsorted(y, top), np.searchsorted(y, top + rows)
-    entries = first + np.flatnonzero((x[first:last] >= left) & (x[first:last] < left + columns))
-    return entries, y[entries] - top, x[entries] - left

@@ -48,10 +48,15 @@ class Bank:
         return cls(grid, filters, widths, strides, gains, threshold, noise.shape, noise.beam_pixels, kms)
 
     def plain_snr(
-        self, cells: np.ndarray, box: Box, places: np.ndarray, width: np.ndarray, size: int
+        self, cells: np.ndarray, box: Box, places: np.ndarray, width: np.ndarray, size: int, first: int = 0
     ) -> np.ndarray:
-        """The signal-to-noise ratio of templates at places in a block, with no regard to the noise power."""
-        sums = template_sums(cells, places, self.widths[width], self.filters.plain[size])
+        """The signal-to-noise ratio of templates at places in a block, with no regard to the noise power.
+
+        The block may be a ring, which holds the start of `box` in its plane `first`.
+        """
+        sums = template_sums(
+            cells, places + np.array([first, 0, 0]), self.widths[width], self.filters.plain[size]
+        )
         return sums * self.gains[width, box.start[0] + places[:, 0]] / self.filters.plain_sigma[size]
 
     def table(self, rows: np.ndarray, searched_voxels: float) -> tuple[Table, np.ndarray]:

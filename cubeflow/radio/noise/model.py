@@ -2,13 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 
-from cubeflow.core.boxes import Box
+from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.core.numerics.filters import FWHM
@@ -162,15 +162,22 @@ class Noise:
 
     def divide(self, block: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
         """Divide a float32 block by σ in place, leaving out `relative`. Flagged voxels become NaN."""
-        origin, cell = tuple(map(int, origin)), tuple(map(int, self.cell))
-        entries, y, x = self.continuum.inside(origin, block.shape)
-        start, stop = origin[0], origin[0] + len(block)
-        for section in range(start // self.cell[0], -(-stop // self.cell[0])):
-            gains = sample_grid(self._field_gains[section], origin, block.shape, cell)
-            gains[y, x] /= self.continuum.inflation[entries]
-            first, last = max(start, section * self.cell[0]), min(stop, (section + 1) * self.cell[0])
+        (start, top, left), planes = map(int, origin), int(self.cell[0])
+        stop = start + len(block)
+        for section in range(start // planes, -(-stop // planes)):
+            gains = _pixel_gains(self, section, (0, top, left), (1, *block.shape[1:]))
+            first, last = max(start, section * planes), min(stop, (section + 1) * planes)
             scale_block(block[first - start : last - start], self._channel_gains[first:last], gains)
         return block
+
+
+@lru_cache(maxsize=8)  # the slabs of a tile share these
+def _pixel_gains(noise: Noise, section: int, origin: Triple, shape: Triple) -> np.ndarray:
+    """The factor of 1 / σ that varies over the sky."""
+    gains = sample_grid(noise._field_gains[section], origin, shape, tuple(map(int, noise.cell)))
+    entries, y, x = noise.continuum.inside(origin, shape)
+    gains[y, x] /= noise.continuum.inflation[entries]
+    return gains
 
 
 def require_radio(cube: Any, noise: Noise) -> None:
