@@ -27,6 +27,13 @@ def seconds(name: str, default: str) -> float:
     return float(parse_timedelta(dask.config.get(f"cubeflow.{name}", default)))
 
 
+def chosen_scheduler() -> Any:
+    """The function with which Dask has been told to compute, or None."""
+    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
+        return None  # Dask would import that, which is slow, only to find no client
+    return dask.base.get_scheduler()
+
+
 def current_client() -> Any:
     """The distributed Client that Dask would use now, or None."""
     if "distributed" not in sys.modules:
@@ -80,7 +87,7 @@ def run_graph(label: str, graph: Any, keys: list[Any], keep: Callable[[Any, Any]
             _run_on_cluster(label, client, graph, keys, finished)
             return
         with Callback(posttask=finished):
-            values = (dask.base.get_scheduler() or dask.threaded.get)(graph, keys)
+            values = (chosen_scheduler() or dask.threaded.get)(graph, keys)
         for key, value in zip(keys, values, strict=True):  # a user's scheduler need not call back
             finished(key, value)
 

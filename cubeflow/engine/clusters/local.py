@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 
 from cubeflow.engine._dask import LOOPBACK, dashboard_on_demand, free_closed_servers, loopback_addresses
 from cubeflow.engine.clusters.remote import check_cluster, join
-from cubeflow.engine.execute import current_client, runs_elsewhere
+from cubeflow.engine.execute import chosen_scheduler, current_client, runs_elsewhere
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -82,7 +82,7 @@ def scheduler(workers: int | None, cluster: bool, address: str | None = None) ->
         if runs_elsewhere():
             check_cluster(client)
         yield
-    elif not cluster or dask.base.get_scheduler() is not None:
+    elif not cluster or chosen_scheduler() is not None:
         with dask.config.set({"num_workers": workers} if workers else {}):
             yield
     else:

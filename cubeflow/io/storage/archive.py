@@ -6,7 +6,6 @@ for a zip member each, so their container is msgpack.
 
 import dataclasses
 import enum
-import io
 import sys
 import zipfile
 import zlib
@@ -104,8 +103,8 @@ def unpack(data: bytes) -> Any:
 def _encode(value: Any) -> Any:
     kind = type(value)
     if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
-        np.lib.format.write_array(file := io.BytesIO(), np.asarray(value), allow_pickle=False)
-        return msgpack.ExtType(_ARRAY if kind is np.ndarray else _SCALAR, file.getvalue())
+        parts = [np.lib.format.dtype_to_descr(value.dtype), list(value.shape), value.tobytes()]
+        return msgpack.ExtType(_ARRAY if kind is np.ndarray else _SCALAR, pack(parts))
     if isinstance(value, enum.IntFlag):
         return int(value)
     if _record_type(kind.__module__, kind.__name__) is not kind:
@@ -115,7 +114,8 @@ def _encode(value: Any) -> Any:
 
 def _decode(code: int, data: bytes) -> Any:
     if code != _RECORD:
-        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        dtype, shape, values = unpack(data)
+        array = np.frombuffer(values, np.lib.format.descr_to_dtype(dtype)).reshape(shape).copy()
         return array if code == _ARRAY else array[()]
     module, name, parts = unpack(data)
     if (kind := _record_type(module, name)) is None:

@@ -46,7 +46,7 @@ def may_be_striped(block: np.ndarray, levels: np.ndarray, beam: float) -> bool:
     if np.count_nonzero(levels) < _BINNING**2:
         return False
     cells = _binned(block, step := max(round(beam + 0.1), 1), 1 / np.where(levels > 0, levels, np.inf))
-    cells = np.nan_to_num(cells, copy=False, posinf=0, neginf=0)
+    cells[~np.isfinite(cells)] = 0
     scale = ndimage.uniform_filter(np.minimum(abs(cells), 1e3 * step**2).mean(0), 2 * _BINNING + 1)
     cells /= np.maximum(scale, 1e-3 * scale.max() + 1e-30)
     return bool(cells.any()) and has_waves(cells, haar_modes(len(cells)), beam / step, by_pixel=False)

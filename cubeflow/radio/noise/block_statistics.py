@@ -12,42 +12,41 @@ _CLIP = 8  # mean depths; high enough for a noisy rim, low enough to ignore abso
 
 
 @jit
-def _column_sums(plane: np.ndarray, limit: np.float32, step: int) -> np.ndarray:
-    """For each column: the summed depth of the negative pixels, their number, the good ones, the extreme."""
-    zero, one = np.float32(0), np.float32(1)
-    sums = np.zeros((4, plane.shape[1]), np.float32)
-    depth, negative, good, extreme = sums[0], sums[1], sums[2], sums[3]
+def _plane_sums(
+    plane: np.ndarray, limit: np.float32, step: int, depths: np.ndarray
+) -> tuple[float, int, int, float]:
+    """Of every `step`-th row: the summed depth of the negative pixels, their number, the good, the extreme.
+
+    `depths` gets each column's share of the first.
+    """
+    zero, negatives, good, extreme = np.float32(0), np.int32(0), np.int32(0), np.int32(0)
+    depths[:] = 0
     for y in range(0, len(plane), step):
         row = plane[y]
         for x in range(len(row)):
-            value = row[x] if abs(row[x]) < np.inf else zero
-            depth[x] += min(max(-value, zero), limit)
-            negative[x] += one if value < 0 else zero
-            good[x] += one if value != 0 else zero
-            extreme[x] = max(extreme[x], abs(value))
-    return sums
-
-
-@jit
-def _plane_level(plane: np.ndarray) -> tuple[float, float, float, float]:
-    rough, deepest = _column_sums(plane, np.float32(np.inf), 1 + len(plane) // 16), 0
-    for x in range(plane.shape[1]):
-        deepest = x if rough[0, x] > rough[0, deepest] else deepest
-    rough[0, deepest] = rough[1, deepest] = 0  # left out, since it may hold a bad voxel
-    guess = _total(rough[0]) / max(_total(rough[1]), 1.0)
-    sums, extreme = _column_sums(plane, np.float32(_CLIP * guess if guess else np.inf), np.int64(1)), 0.0
-    for value in sums[3]:
-        extreme = max(extreme, float(value))
-    negatives = _total(sums[1])
-    return _total(sums[0]) / max(negatives, 1.0), negatives, _total(sums[2]), extreme
-
-
-@jit
-def _total(values: np.ndarray) -> float:
+            value = row[x] if abs(row[x]) < np.float32(np.inf) else zero
+            depths[x] += min(max(-value, zero), limit)
+            negatives, good = np.int32(negatives + (value < 0)), np.int32(good + (value != 0))
+            # Sizes are in the order of their bits, and only the maximum of integers vectorises.
+            extreme = max(extreme, np.float32(abs(value)).view(np.int32))
     total = 0.0
-    for value in values:
-        total += value
-    return total
+    for depth in depths:
+        total += depth
+    return total, int(negatives), int(good), float(np.int32(extreme).view(np.float32))
+
+
+@jit
+def _rough_depth(plane: np.ndarray, depths: np.ndarray) -> float:
+    """From a few rows, without the deepest column, which may hold a bad voxel."""
+    step, deepest, total = 1 + len(plane) // 16, 0, 0.0
+    negatives = _plane_sums(plane, np.float32(np.inf), step, depths)[1]
+    for x in range(len(depths)):
+        deepest = x if depths[x] > depths[deepest] else deepest
+    for x in range(len(depths)):
+        total += depths[x] if x != deepest else 0
+    for y in range(0, len(plane), step):
+        negatives -= -np.inf < plane[y, deepest] < 0
+    return total / max(negatives, 1)
 
 
 @jit
@@ -61,9 +60,13 @@ def block_levels(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     nz, ny, nx = block.shape
     zero, one = np.float32(0), np.float32(1)
     planes, pixels = np.zeros((4, nz)), np.zeros((2, 2, ny, nx), np.float32)
+    depths = np.empty(nx, np.float32)
     last, limit, lowest = -1, np.float32(2 * _CLIP), np.float32(-np.inf)
     for z in range(nz):
-        level, negatives, good, extreme = _plane_level(block[z])
+        guess = _rough_depth(block[z], depths)
+        deepest = np.float32(_CLIP * guess if guess else np.inf)
+        depth, negatives, good, extreme = _plane_sums(block[z], deepest, np.int64(1), depths)
+        level = depth / max(negatives, 1)
         planes[0, z], planes[1, z], planes[2, z], planes[3, z] = level, negatives, good, extreme
         if not negatives:
             continue
