@@ -53,7 +53,7 @@ def run() -> None:
     """The program: `main`, with settings for the whole process, which a library must leave alone."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask supplies the threads
     reuse_freed_memory()
-    gc.set_threshold(200_000)  # imports make many objects, and little garbage
+    gc.set_threshold(1_000_000)  # imports make many objects, and little garbage
     atexit.register(gc.freeze)  # spares the interpreter a last sweep
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)

@@ -7,6 +7,7 @@ This module loads no scientific library, so that the help is quick.
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 from cubeflow.core.errors import SettingError
@@ -27,6 +28,7 @@ class Option(NamedTuple):
     repeats: bool = False  # it may be typed several times, and its value is a list
 
 
+@cache
 def options_in(group: type) -> dict[str, tuple[Any, Option]]:
     """The type and the `Option` of each key of a `TypedDict`."""
     return {name: get_args(hint)[:2] for name, hint in get_type_hints(group, include_extras=True).items()}

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from cubeflow.core.boxes import Box
+
 # Code from anywhere else can be edited between two runs without its name or any version changing.
 _KNOWN = {"cubeflow", "numpy", "scipy", "astropy", "builtins", "functools", "operator", "_operator"}
 _KNOWN |= {"collections", "copyreg", "pathlib"}
@@ -52,6 +54,8 @@ class _Walker(pickle.Pickler):
     identity: Any
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is Box:  # first, since a stage has thousands
+            return list, (["box", *value],)
         value = getattr(value, "py_func", value) if callable(value) else value  # numba's wrapper
         if isinstance(value, type | types.FunctionType):
             if value.__module__.partition(".")[0] not in _KNOWN:
@@ -64,9 +68,9 @@ class _Walker(pickle.Pickler):
         if isinstance(value, str) and hasattr(value, "identity"):
             return tuple, ([self.identity(value)],)
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return tuple, ([str(value.dtype), value.shape, unrepeated(value).tobytes()],)
+            return tuple, ([value.dtype.descr, value.shape, unrepeated(value).tobytes()],)
         if isinstance(value, np.generic):
-            return tuple, ([str(value.dtype), value.tobytes()],)
+            return tuple, ([value.dtype.str, value.tobytes()],)
         if dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
             kind = type(value)
             state = {k: v for k, v in vars(value).items() if type(getattr(kind, k, 0)) is not cached_property}

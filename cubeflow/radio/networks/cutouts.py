@@ -28,7 +28,7 @@ from cubeflow.radio.noise.model import Noise, beam_pixels
 _BRIGHT = 6.0  # stronger peaks are scaled down to this, as if the noise were lower
 _PLANE_KMS = 16
 _SEEN = [FEATURES.index(name) for name in ("neighbours", "is_hi", "density", "mass")]  # from the cutout
-_GROUP = (96, 96, 96)  # cells; crowded peaks within one share a read
+_GROUP = (256, 96, 96)  # cells; the peaks within one go through a network together
 
 
 class Cutouts(NamedTuple):
@@ -102,17 +102,12 @@ class CutoutSampler:
         corners = self._corners(known.places, COARSE if coarse else FINE)
         coarse_places = known.places // (np.array(_GROUP) * self.grid.factors)
         _, cells = np.unique(coarse_places, axis=0, return_inverse=True)
-        groups: list[tuple[Box, np.ndarray]] = []
-        for members in np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1]):
-            union = Box.of(corners[members, 0].min(0), corners[members, 1].max(0))
-            shared = union.size < np.diff(corners[members], axis=1).prod(-1).sum()
-            groups += [(union, members)] if shared else [(Box.of(*corners[at]), at[None]) for at in members]
-        boxes, owners = zip(*groups, strict=True)
-        items = [_Peaks._make(column[members] for column in known) for members in owners]
-        results = self.grid.voxels(cube, noise).map(
-            label, partial(self._take, function, coarse), boxes, items
-        )
-        return results, np.concatenate(owners)
+        order = np.argsort(cells, kind="stable")
+        groups = np.split(order, np.cumsum(np.bincount(cells))[:-1])
+        boxes = [Box.of(corners[members, 0].min(0), corners[members, 1].max(0)) for members in groups]
+        items = [(corners[members], _Peaks._make(column[members] for column in known)) for members in groups]
+        take = partial(self._take, function, coarse)
+        return self.grid.voxels(cube, noise).map(label, take, boxes, items), order
 
     def _corners(self, places: np.ndarray, lattice: Lattice) -> np.ndarray:
         """The cells that each cutout draws on, shape (n, 2, 3)."""
@@ -127,17 +122,19 @@ class CutoutSampler:
         ).astype(int)
 
     def _take(
-        self, function: Callable[[Cutouts], Any], coarse: bool, read: ReadBox, box: Box, peaks: _Peaks
+        self,
+        function: Callable[[Cutouts], Any],
+        coarse: bool,
+        read: ReadBox,
+        box: Box,
+        group: tuple[np.ndarray, _Peaks],
     ) -> Any:
-        cells = read(box)
-        good = cells != 0
-        cells = correlate(cells, self.filters.rows / self.filters.sigma[0], self.filters.columns, out=cells)
-        fine, gains, neighbours = self._sample(cells, good, box, peaks.places, FINE)
-        wide = np.zeros((len(fine), 0), "float32")
-        if coarse:
-            taps = self.filters.cascade[1]
-            cells = correlate(cells, 1.5 * taps, taps, out=cells)
-            wide = self._sample(cells, good, box, peaks.places, COARSE)[0]
+        corners, peaks = group
+        reads = [(box, peaks.places)]
+        if box.size > np.diff(corners, axis=1).prod(-1).sum():  # only crowded peaks share a read
+            reads = [(Box.of(*own), place[None]) for own, place in zip(corners, peaks.places, strict=True)]
+        parts = [self._pictures(read(own), own, places, coarse) for own, places in reads]
+        fine, gains, neighbours, wide = map(np.concatenate, zip(*parts, strict=True))
         for pictures in (fine, wide)[: 1 + coarse]:
             pictures[:, 0] = np.clip(pictures[:, 0] / peaks.dimming[:, None, None, None], -10, 10)
         density, mass = peaks.density - np.log(gains) / 2, peaks.mass - np.log10(gains)
@@ -145,6 +142,17 @@ class CutoutSampler:
         features = peaks.features.astype("float32")
         features[:, _SEEN] = np.transpose([3 * neighbours, is_hi, *np.where(is_hi, [density, mass], 0)])
         return function(Cutouts(fine, wide, features, peaks.flux_unit / gains))
+
+    def _pictures(self, cells: np.ndarray, box: Box, places: np.ndarray, coarse: bool) -> tuple[Any, ...]:
+        """What `_sample` gives on the fine lattice, and the pictures on the coarse one."""
+        good = cells != 0
+        cells = correlate(cells, self.filters.rows / self.filters.sigma[0], self.filters.columns, out=cells)
+        fine = self._sample(cells, good, box, places, FINE)
+        if not coarse:
+            return *fine, np.zeros((len(places), 0), "float32")
+        taps = self.filters.cascade[1]
+        cells = correlate(cells, 1.5 * taps, taps, out=cells)
+        return *fine, self._sample(cells, good, box, places, COARSE)[0]
 
     def _describe(self, noise: Noise, peaks: Table) -> _Peaks:
         z, y, x, snr, size, width = (np.asarray(peaks[n], float) for n in (*"zyx", "snr", "size", "width"))
