@@ -6,6 +6,7 @@ import runpy
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
 from typing import Any
@@ -16,7 +17,7 @@ from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise
 from dask.core import flatten
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from cubeflow.core.boxes import Triple
@@ -181,6 +182,85 @@ def after(array: da.Array, values: Sequence[Delayed]) -> da.Array:
 
 def _first(value: Any, *_: Any) -> Any:
     return value
+
+
+def gathering_in_place(array: da.Array) -> da.Array:
+    """Have `compute` copy each chunk into the result as soon as it is ready.
+
+    Dask keeps all the chunks and then joins them. That takes over twice the result's memory, and the system
+    can take longer to provide it than a kernel takes to fill it. xarray refuses to mix a subclass with plain
+    arrays, so the array itself gets another optimiser.
+    """
+    if array.npartitions > 1:
+        vars(array)["__dask_optimize__"] = _Gatherer(
+            array.__dask_optimize__, array.name, array.chunks, array.dtype
+        )
+    return array
+
+
+@dataclass(eq=False)
+class _Gatherer:
+    """Dask's optimiser, after the task that joins an array's chunks has been replaced.
+
+    The two count as equal, since Dask shares work only between arrays that have one optimiser.
+    """
+
+    optimise: Callable[..., Any]
+    name: str
+    chunks: tuple[tuple[int, ...], ...]
+    dtype: np.dtype
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.optimise == getattr(other, "optimise", other))
+
+    def __hash__(self) -> int:
+        return hash(self.optimise)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _first, (self.optimise,)  # a cluster's scheduler gets Dask's own
+
+    def __call__(self, graph: HighLevelGraph, keys: list[Any], **options: Any) -> Any:
+        layers = dict(graph.layers)
+        for key in layers.keys() & set(flatten(keys)):
+            task = layers[key].get(key)
+            if getattr(task, "func", None) is da.core.finalize and (self.name, 0, 0, 0) in task.dependencies:
+                layers[key] = MaterializedLayer(self._tasks(key))
+        return self.optimise(HighLevelGraph(layers, graph.dependencies), keys, **options)
+
+    def _tasks(self, key: str) -> dict[Any, Task]:
+        new, room = partial(np.empty, tuple(map(sum, self.chunks)), self.dtype), f"room-{key}"
+        puts, places = {}, da.core.slices_from_chunks(self.chunks)
+        for index, place in zip(np.ndindex(*map(len, self.chunks)), places, strict=True):
+            put = (f"gather-{key}", *index)
+            puts[put] = Task(put, partial(_put, place), TaskRef(room), TaskRef((self.name, *index)))
+        finish = Task(key, _gathered, new, TaskRef(room), *map(TaskRef, puts))
+        return puts | {room: Task(room, _room, new, _Here()), key: finish}
+
+
+class _Here:
+    """True, until it is pickled. Tasks in other processes cannot write into one array."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, (False,)
+
+
+def _room(new: Callable[[], np.ndarray], is_here: object) -> np.ndarray | None:
+    return new() if is_here else None
+
+
+def _put(place: tuple[slice, ...], room: np.ndarray | None, chunk: np.ndarray) -> list[Any]:
+    """Gives the chunk and its place, if there is no room for it yet."""
+    if room is None:
+        return [(place, chunk)]
+    room[place] = chunk
+    return []
+
+
+def _gathered(new: Callable[[], np.ndarray], room: np.ndarray | None, *left: list[Any]) -> np.ndarray:
+    room = new() if room is None else room
+    for place, chunk in itertools.chain(*left):
+        _put(place, room, chunk)
+    return room
 
 
 @cache

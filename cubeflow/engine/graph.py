@@ -14,7 +14,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.errors import CubeflowError
-from cubeflow.engine._dask import edited_reader
+from cubeflow.engine._dask import edited_reader, gathering_in_place
 from cubeflow.engine.digest import code_digest
 from cubeflow.engine.execute import runs_elsewhere
 from cubeflow.engine.readers import TRUSTED, ArrayReader, BlockReader, Chunks, DaskReader
@@ -80,7 +80,7 @@ class Voxels:
         layer.voxels = self
         graph = HighLevelGraph.from_collections(name, layer, self.arrays)
         chunks = da.core.normalize_chunks(tuple(tile), self.shape)
-        return da.Array(graph, name, chunks, meta=np.empty((0, 0, 0), self.reader.dtype))
+        return gathering_in_place(da.Array(graph, name, chunks, meta=np.empty((0, 0, 0), self.reader.dtype)))
 
     def map(
         self,

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import tracemalloc
 import urllib.request
 import weakref
 from unittest.mock import Mock
@@ -102,3 +103,36 @@ def test_a_closed_cluster_is_freed_and_logs_nothing(caplog, monkeypatch, is_watc
 
 def test_the_memory_limit_is_the_one_that_dask_reads():
     assert memory_limit() == system.MEMORY_LIMIT
+
+
+def test_computing_holds_few_tiles_beside_the_result():
+    cube = cubeflow.map_overlap(np.negative, np.ones((64, 128, 128), "float32"), tile=(2, 128, 128))
+    cube.compute()
+    tracemalloc.start()
+    try:
+        assert (cube.compute(scheduler="synchronous").values.min(), cube.values.max()) == (-1, -1)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * cube.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_gathered_array_shares_its_tiles_with_other_results():
+    kernel = Mock(side_effect=np.negative)
+    array = cubeflow.map_overlap(lambda block: kernel(block), DATA, tile=(4, 11, 13)).data
+    whole, most = dask.compute(array, array.max())
+    assert (whole.tolist(), most, kernel.call_count) == ((-DATA).tolist(), -DATA.min(), 3)
+
+
+def test_each_gathering_has_its_own_result():
+    array = lazy((5, 4, 13)).data
+    later = dask.delayed(np.asarray)(array)
+    results = [
+        later.compute(),
+        later.compute(),
+        array.persist().compute(),
+        array.compute(scheduler="processes"),
+    ]
+    with cubeflow.local_cluster(2):
+        results += [later.compute(), array.compute()]
+    np.testing.assert_array_equal(results, [DATA] * 6)
+    assert not np.shares_memory(*results[:2])
