@@ -1,10 +1,11 @@
 """From one group of masks to its galaxies."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from cubeflow.core.boxes import Box
 from cubeflow.core.mask_runs import cut_runs, to_runs
@@ -65,6 +66,16 @@ class Deblender:
     widths: np.ndarray  # and channels
     positions: np.ndarray  # (z, y, x) of galaxies that a catalogue lists, in voxels; z may be NaN
 
+    @cached_property
+    def _templates(self) -> tuple[np.ndarray, ...]:
+        """Each size's σ and each width's length in cells, the widths' gains, and the sizes' noise."""
+        sigmas, lengths = (
+            self.sizes / self.grid.factors[1] / FWHM,
+            np.maximum(self.widths // self.grid.factors[0], 1),
+        )
+        noise = [smoothed_sigma(self.grid.covariance, gaussian_taps(sigma, 3)) for sigma in sigmas]
+        return sigmas, lengths, np.array([self.grid.gains(length) for length in lengths]), np.array(noise)
+
     def galaxies(self, read: ReadBox, box: Box, group: Group) -> Galaxies:
         """Cut the masks into pieces, and join those that are one galaxy."""
         cells = read(box)
@@ -91,36 +102,44 @@ class Deblender:
         blend[owner[shared]] = mask[shared] + 1
         parted = (np.bincount(owner) > 1) & (group.binning == 1)
         bridges = [np.zeros((0, 5), "int32")]
+        extents = ndimage.find_objects(labels + 1) if parted.any() or blend.any() else []
         for at in np.flatnonzero(parted | (blend > 0)):
-            own = labels == at
-            model = Gaussian.of(np.argwhere(own), pieces.smooth[own])
+            extent = Box.of(*zip(*((each.start, each.stop) for each in extents[at]), strict=True))
+            own = labels[extent.slices] == at
+            model = Gaussian.of(np.argwhere(own) + extent.start, pieces.smooth[extent.slices][own])
             if blend[at]:
-                peaks[at] = self._best_template(cells * own, box, model.centre)
+                peaks[at] = self._best_template(cells[extent.slices] * own, extent, box, model.centre)
             if parted[at]:
-                gap = to_runs(bridge(model, own) & (labels < 0), box.start)
+                expected, part = bridge(model, extent, Box.whole(box.shape))
+                gap = to_runs(
+                    expected & (labels[part.slices] < 0), tuple(np.add(box.start, part.start).tolist())
+                )
                 bridges.append(np.insert(gap, 4, at, axis=1))
         return Galaxies(
             runs, galaxy, np.concatenate(bridges), distinct, blend, outskirts(found, labels), peaks
         )
 
-    def _best_template(self, own: np.ndarray, box: Box, centre: np.ndarray) -> list[float]:
-        """The search's peak held the light of both galaxies, so each is given one from its `own` cells."""
-        factors, planes, best = np.array(self.grid.factors), np.arange(len(own)), (-np.inf, 0.0, 0.0, 0.0)
-        lengths = np.maximum(self.widths // factors[0], 1)
-        gains = [self.grid.gains(length)[box.slices[0]] for length in lengths]
-        for size in self.sizes:
-            sigma = size / factors[1] / FWHM
+    def _best_template(self, own: np.ndarray, extent: Box, box: Box, centre: np.ndarray) -> list[float]:
+        """The search's peak held the light of both galaxies, so each is given one from its `own` cells.
+
+        Those fill `extent`, within the cutout at `box`.
+        """
+        factors, planes, best = np.array(self.grid.factors), np.arange(box.shape[0]), (-np.inf, 0.0, 0.0, 0.0)
+        sigmas, lengths, gains, sky_noise = self._templates
+        stops, spectrum = np.minimum(planes + lengths[:, None], len(planes)), np.zeros(len(planes))
+        for size, sigma, noise in zip(self.sizes, sigmas, sky_noise, strict=True):
             rows, columns = (
-                np.exp(-0.5 * ((np.arange(count) - at) / sigma) ** 2) / np.sqrt(2 * np.pi) / sigma
-                for count, at in zip(own.shape[1:], centre[1:], strict=True)
+                np.exp(-0.5 * ((np.arange(first, stop) - at) / sigma) ** 2) / np.sqrt(2 * np.pi) / sigma
+                for first, stop, at in zip(extent.start[1:], extent.stop[1:], centre[1:], strict=True)
             )
-            sums = np.r_[0, np.cumsum(own @ columns @ rows)]
-            sums /= smoothed_sigma(self.grid.covariance, gaussian_taps(sigma, 3))
-            for width, length, gain in zip(self.widths, lengths, gains, strict=True):
-                snr = (sums[np.minimum(planes + length, len(own))] - sums[planes]) * gain
+            spectrum[extent.slices[0]] = own @ columns @ rows
+            sums = np.concatenate([[0], np.cumsum(spectrum)]) / noise
+            for width, length, snr in zip(
+                self.widths, lengths, (sums[stops] - sums[:-1]) * gains[:, box.slices[0]], strict=True
+            ):
                 best = max(best, (snr.max(), size, width, snr.argmax() + (length - 1) / 2))
         strength, size, width, z = best
-        place = np.add([min(z, len(own) - 1), *centre[1:]], box.start)
+        place = np.add([min(z, len(planes) - 1), *centre[1:]], box.start)
         beams = size / factors[1] / beam_pixels(self.grid.beam)
         excess = search_excess(self.search, self.grid, beams, max(width // factors[0], 1))[int(place[0])]
         return [*(place + 0.5) * factors - 0.5, strength / excess, size, width]

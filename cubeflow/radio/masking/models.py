@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from cubeflow.core.boxes import Box
 from cubeflow.radio.masking.features import mean_and_covariance
 from cubeflow.radio.masking.pieces import Pieces
 from cubeflow.radio.masking.tuning import TUNING
@@ -44,20 +45,24 @@ def share_cells(pieces: Pieces, labels: np.ndarray, galaxy: np.ndarray) -> np.nd
     Where two galaxies touch, a Gaussian is fitted to each, jointly. In the pieces along their border,
     each cell below the saddle between them goes to the model that is brighter there.
     """
-    owners, sides = np.append(galaxy, -1)[labels], np.array(pieces.borders[:2])
+    owners, sides = np.append(galaxy, -1).astype("int32")[labels], np.array(pieces.borders[:2])
+    masked, pairs = np.flatnonzero(labels >= 0), np.sort(galaxy[sides], axis=0).T
+    owner = owners.take(masked)
     for *pair, saddle, _ in zip(*pieces.borders.relabelled(galaxy), strict=True):
-        inside = np.isin(owners, pair)
-        cells, values, second = np.argwhere(inside), pieces.smooth[inside], owners[inside] == pair[1]
+        rows = np.flatnonzero((owner == pair[0]) | (owner == pair[1]))
+        inside, second = masked[rows], owner[rows] == pair[1]
+        cells, values = np.array(np.unravel_index(inside, labels.shape), float).T, pieces.smooth.take(inside)
         sample = slice(None, None, -(-len(cells) // _FIT_CELLS))
         share = 1.0 * second[sample]
         for _ in range(_ROUNDS):
             one, other = (Gaussian.of(cells[sample], values[sample] * each) for each in (1 - share, share))
             share = special.expit(other.log_density(cells[sample]) - one.log_density(cells[sample]))
-        bordering = sides[:, np.equal(np.sort(galaxy[sides], axis=0).T, pair).all(1)]
+        bordering = sides[:, np.equal(pairs, pair).all(1)]
         level = min(saddle, values[second].max(), values[~second].max())
-        contested = np.isin(labels[inside], bordering) & (values < level)
+        contested = np.isin(labels.take(inside), bordering) & (values < level)
         second[contested] = other.log_density(cells[contested]) > one.log_density(cells[contested])
-        owners[inside] = np.where(second, pair[1], pair[0])
+        owner[rows] = np.where(second, pair[1], pair[0])
+    owners.put(masked, owner)
     return owners
 
 
@@ -74,13 +79,12 @@ def outskirts(galaxies: Pieces, labels: np.ndarray) -> np.ndarray:
     return TUNING.model_reach * np.linalg.det(covariance) ** 0.25 - radius
 
 
-def bridge(model: Gaussian, own: np.ndarray) -> np.ndarray:
-    """The cells, between the first and last planes of a galaxy's `own`, where its model expects emission.
+def bridge(model: Gaussian, own: Box, whole: Box) -> tuple[np.ndarray, Box]:
+    """The cells, within the planes of a galaxy's `own` box, where its model expects emission; and their box.
 
     They fill the evenly bright ellipsoid that has the model's moments, whose radius is √5 σ.
     """
-    first, last = np.flatnonzero(own.any((1, 2)))[[0, -1]]
-    inside = np.zeros_like(own)
-    cells = np.moveaxis(np.mgrid[first : last + 1, : own.shape[1], : own.shape[2]], 0, -1)
-    inside[first : last + 1] = model.distances(cells) < 5
-    return inside
+    reach = np.sqrt(5 * np.diag(model.covariance))
+    box = Box.of(np.floor(model.centre - reach), np.ceil(model.centre + reach) + 1)
+    box = box.clip(whole.planes(own.start[0], own.stop[0]))
+    return model.distances(np.moveaxis(np.mgrid[box.slices], 0, -1)) < 5, box
