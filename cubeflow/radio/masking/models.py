@@ -32,7 +32,7 @@ class Gaussian(NamedTuple):
     def distances(self, cells: np.ndarray) -> np.ndarray:
         """From the centre, in σ²."""
         offsets = cells - self.centre
-        return (offsets @ np.linalg.inv(self.covariance) * offsets).sum(-1)
+        return np.einsum("...i,...i", offsets @ np.linalg.inv(self.covariance), offsets)
 
     def log_density(self, cells: np.ndarray) -> np.ndarray:
         """Up to a constant."""
