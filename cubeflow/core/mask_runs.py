@@ -106,10 +106,12 @@ def labels_at(runs: np.ndarray, labels: np.ndarray, places: np.ndarray) -> np.nd
 
 def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The (start, stop) of each label, shape (label, 2, 3). Every label from 0 up must occur."""
-    order = np.argsort(labels, kind="stable")
-    first, runs = np.flatnonzero(np.diff(labels[order], prepend=-1)), runs[order]
-    start, last = np.minimum.reduceat(runs[:, :3], first), np.maximum.reduceat(runs[:, [Z, Y, RIGHT]], first)
-    return np.stack([start, last + np.array([1, 1, 0])], axis=1)
+    start, last = np.empty((2, 3, labels.max(initial=-1) + 1), runs.dtype)
+    start[:], last[:] = np.iinfo(runs.dtype).max, np.iinfo(runs.dtype).min
+    for axis, far in enumerate((Z, Y, RIGHT)):
+        np.minimum.at(start[axis], labels, runs[:, axis])
+        np.maximum.at(last[axis], labels, runs[:, far])
+    return np.stack([start.T, last.T + np.array([1, 1, 0])], axis=1)
 
 
 @jit

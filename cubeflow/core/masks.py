@@ -60,6 +60,8 @@ class Masks:
     def select(self, keep: np.ndarray) -> "Masks":
         """The sources for which `keep` is true."""
         keep = np.asarray(keep)
+        if keep.all():  # the runs of a survey are too many to copy for nothing
+            return replace(self, peaks=self.peaks[keep])
         kept = keep[self.source]
         source = (np.cumsum(keep, dtype="int32") - 1)[self.source[kept]]
         runs = self.runs.compress(kept, 0)

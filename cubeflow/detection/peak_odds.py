@@ -37,21 +37,21 @@ def reliability(
     That slope counts for `slope_weight` sources against the one that the peaks show.
     A negative peak gets 0 or, if `mirrored`, what a positive one just like it would get.
     """
-    size, width = template
+    flat = np.ravel_multi_index(template, predicted.shape)
     negative, positive = (snr < -threshold) & (snr > -_ABSORPTION), snr > 0
-    counts = _noise_counts(-snr[negative], (size[negative], width[negative]), threshold, predicted)
+    counts = _noise_counts(-snr[negative], flat[negative], threshold, predicted)
     rated = positive | (negative & mirrored)
-    strength, index, is_positive = abs(snr[rated]), (size[rated], width[rated]), positive[rated]
-    noise = (counts[:, *index] * _noise_tails(np.maximum(strength, threshold), threshold)).sum(0)
+    strength, index, is_positive = abs(snr[rated]), flat[rated], positive[rated]
+    noise = np.einsum("wp,wp->p", counts[:, index], _noise_tails(np.maximum(strength, threshold), threshold))
     above = np.log(np.maximum(strength / threshold, 1))
     taper = np.exp(threshold * np.minimum(strength - threshold, 0))  # of a peak that was measured again
-    chance = np.zeros(len(strength))
+    chance, is_marginal = np.zeros(len(strength)), strength < _MARGINAL
     for _ in range(_ROUNDS):
         real = chance * is_positive
         fitted = (1 + real.sum() / slope_weight) / (1 / slope + real @ above / slope_weight)
         source = fitted / threshold * np.exp(-(fitted + 1) * above) * taper
         others = _PRIOR_SOURCES + np.maximum(real.sum() - real, 0)  # a peak may not vouch for itself
-        expected = others * _shares(index, real * (strength < _MARGINAL), prior, 15)[index] * source
+        expected = others * _shares(index, real * is_marginal, prior, 15)[index] * source
         chance = expected / (expected + noise)
     result = np.zeros(len(snr))
     result[rated] = chance
@@ -66,32 +66,32 @@ def _noise_tails(strength: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def _noise_counts(
-    strength: np.ndarray, index: tuple[np.ndarray, np.ndarray], threshold: float, predicted: np.ndarray
+    strength: np.ndarray, index: np.ndarray, threshold: float, predicted: np.ndarray
 ) -> np.ndarray:
-    """The expected number of positive noise peaks by (widening, size, width)."""
+    """The expected number of positive noise peaks by (widening, template)."""
     total, tails = predicted.sum(), _noise_tails(strength, threshold)
     # The allowance for errors in σ matters only while there are too few negatives to measure them.
     expected = _EXPECTED * [total, *[min(total, 20)] * 4]
     seen = expected + 0.01
     for _ in range(_ROUNDS):
-        weights = (seen + expected + 1e-3)[:, None] * tails
-        weights /= weights.sum(0)
-        seen = weights.sum(1)
+        mixture = seen + expected + 1e-3
+        inverse = 1 / (mixture @ tails)
+        seen = mixture * (tails @ inverse)
     # One stray negative may be absorption, whereas artefacts come in numbers.
     counts = expected + seen**2 / (seen + 1.5)
     counts[0] = (4 + seen[0]) / (4 / total + 1)  # a gamma prior: the prediction is good to a half
-    shares = [_shares(index, each, predicted, 10) for each in weights]
-    return counts[:, None, None] * np.array(shares)
+    shares = [
+        _shares(index, each * tail * inverse, predicted, 10)
+        for each, tail in zip(mixture, tails, strict=True)
+    ]
+    return counts[:, None] * np.array(shares)
 
 
-def _shares(
-    index: tuple[np.ndarray, np.ndarray], weights: np.ndarray, prior: np.ndarray, strength: float
-) -> np.ndarray:
+def _shares(index: np.ndarray, weights: np.ndarray, prior: np.ndarray, strength: float) -> np.ndarray:
     """Each template's share: the prior, worth `strength` peaks, tilted toward the sizes and widths seen."""
     prior = prior / prior.sum()
-    shares = prior.copy()
+    shares, counts = prior.copy(), np.bincount(index, weights, prior.size).reshape(prior.shape)
     for axis in (0, 1):
-        marginal = prior.sum(1 - axis)
-        seen = np.bincount(index[axis], weights, len(marginal))
+        marginal, seen = prior.sum(1 - axis), counts.sum(1 - axis)
         shares *= np.expand_dims((seen + strength * marginal) / marginal, 1 - axis)
-    return shares / shares.sum()
+    return shares.ravel() / shares.sum()

@@ -176,10 +176,12 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> float:
 
 def _cells(peaks: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A cell for each peak, the offsets to the cells around it, and each cell's empty list."""
-    index = (peaks[:, :3] / reach).astype(np.int64) + 1
-    nz, ny, nx = index[:, 0].max() + 2, index[:, 1].max() + 2, index[:, 2].max() + 2
+    (nz, ny, nx), cells = (peaks[:, :3].max(0) / reach).astype(int) + 3, np.zeros(len(peaks), int)
+    for axis, count in enumerate((nz, ny, nx)):
+        cells *= count
+        cells += (peaks[:, axis] / reach[axis]).astype("int32") + 1
     around = np.array([(k * ny + j) * nx + i for k in (-1, 0, 1) for j in (-1, 0, 1) for i in (-1, 0, 1)])
-    return (index[:, 0] * ny + index[:, 1]) * nx + index[:, 2], around, np.full(nz * ny * nx, -1, np.int32)
+    return cells, around, np.full(nz * ny * nx, -1, np.int32)
 
 
 def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
@@ -190,7 +192,7 @@ def strongest(peaks: np.ndarray, snr: np.ndarray, least: float) -> np.ndarray:
     _, _, _, width, sigma = peaks.T
     cells, around, head = _cells(peaks, np.array([width.max(), 4 * sigma.max(), 4 * sigma.max()]))
     keep = np.ones(len(peaks), bool)
-    _thin(peaks, snr, float(least), cells, around, head, np.full(len(peaks), -1), keep)
+    _thin(peaks, snr, float(least), cells, around, head, np.full(len(peaks), -1, "int32"), keep)
     return keep
 
 

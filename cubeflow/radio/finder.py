@@ -60,8 +60,10 @@ class RadioFinder(Finder):
         peaks = self.peaks(cube, noise, options)
         # A source that was accepted by eye stays however weak it is, so then every seed gets its mask.
         cut = min(options["min_reliability"], 1 if accepted is None else SEED_RELIABILITY)
-        masks = masks_of(cube, peaks, noise, options | {"min_reliability": cut})
-        catalog, masks = listed_sources(cube, masks, noise, options, accepted)
+        # With no name here, the masks that are not listed are freed as soon as they are dropped.
+        catalog, masks = listed_sources(
+            cube, masks_of(cube, peaks, noise, options | {"min_reliability": cut}), noise, options, accepted
+        )
         absorption = find_absorption(
             cube,
             peaks,

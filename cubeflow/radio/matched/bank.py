@@ -61,17 +61,13 @@ class Bank:
 
     def table(self, rows: np.ndarray, searched_voxels: float) -> tuple[Table, np.ndarray]:
         """One peak for each feature, and the row that each came from."""
-        order = np.lexsort((*rows.T[[SIZE, WIDTH, X, Y, Z]], -abs(rows[:, SNR])))
+        order = np.lexsort((*(rows[:, n] for n in (SIZE, WIDTH, X, Y, Z)), -abs(rows[:, SNR])))
         order = order[abs(rows[order, SNR]) > self.threshold]
-        rows, factors, sizes = rows[order], self.grid.factors, SIZES * self.beam_pixels
-        snr, size = rows[:, SNR].astype(float), sizes[rows[:, SIZE].astype(int)]
-        width = self.widths[rows[:, WIDTH].astype(int)] * factors[0]
-        extents = np.column_stack(np.broadcast_arrays(width, *factors[1:]))
-        centres = np.minimum(rows[:, :WIDTH] * factors + (extents - 1) / 2, np.subtract(self.shape, 1))
         if len(order):
-            shapes = np.column_stack([centres, width, size / FWHM])
-            kept = strongest(shapes, snr, self.threshold)
-            order, snr, size, width, centres = (each[kept] for each in (order, snr, size, width, centres))
+            order = order[strongest(self._shapes(rows, order), rows[order, SNR], self.threshold)]
+        z, y, x, width, _ = self._shapes(rows, order).T.astype(float)
+        sizes, factors = SIZES * self.beam_pixels, self.grid.factors
+        snr, size = rows[order, SNR].astype(float), sizes[rows[order, SIZE].astype(int)]
         meta = {
             "threshold": self.threshold,
             "factors": self.grid.factors,
@@ -80,5 +76,16 @@ class Bank:
             "channel_kms": self.channel_kms,
             "searched_voxels": searched_voxels,
         }
-        columns = (*centres.T[::-1], snr, size, width)
+        columns = (x, y, z, snr, size, width.astype(int))
         return Table(columns, names=("x", "y", "z", "snr", "size", "width"), meta=meta), order
+
+    def _shapes(self, rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """The (z, y, x, width, σ) in voxels of some rows' templates. A large cube has millions of them."""
+        shapes, factors = np.empty((len(order), 5), "float32"), self.grid.factors
+        shapes[:, 3] = (self.widths * factors[0])[rows[order, WIDTH].astype("int8")]
+        shapes[:, 4] = (SIZES * self.beam_pixels / FWHM)[rows[order, SIZE].astype("int8")]
+        for axis, extent in enumerate((shapes[:, 3], *factors[1:])):
+            shapes[:, axis] = np.minimum(
+                rows[order, axis] * factors[axis] + (extent - 1) / 2, self.shape[axis] - 1
+            )
+        return shapes
