@@ -30,7 +30,7 @@ class Slab(NamedTuple):
 
 def plane_weights(noise: OpticalNoise) -> np.ndarray:
     """The inverse of each plane's noise as a source sees it, near 1; 0 for a blank plane."""
-    return (noise.filled > 0) * np.median(noise.sigma) / (noise.sigma * noise.excess)
+    return (noise.filled > 0) * noise.unit / (noise.sigma * noise.excess)
 
 
 @dataclass(eq=False)

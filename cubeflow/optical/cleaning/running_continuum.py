@@ -22,7 +22,7 @@ class Blocks(NamedTuple):
 
     @classmethod
     def of(cls, noise: OpticalNoise) -> Self:
-        length = round(min(NOISE.block_kms / np.median(abs(noise.sampling.kms)), noise.shape[0] / 8))
+        length = round(min(NOISE.block_kms / noise.sampling.usual_kms, noise.shape[0] / 8))
         length, weights = max(length, 2), (noise.sigma.min() / noise.sigma) ** 2 / np.sqrt(1 + noise.strength)
         sums = np.add.reduceat(weights, np.arange(0, len(weights), length))
         errors = 1.15 * noise.sigma.min() * sums**-0.5

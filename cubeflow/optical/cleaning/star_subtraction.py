@@ -116,7 +116,7 @@ def _star(
     if not keeps_lines:
         return Star(box.start[1:], images, reading, continuum, features), np.ones(core.shape)
     error *= scatter.local(planes, *place.round().astype(int), size=0)
-    kms = float(np.median(abs(noise.sampling.kms)))
+    kms = noise.sampling.usual_kms
     # Broad lines and the plateaus between bands go. The object's own spectrum gives the first.
     broad = ndimage.median_filter(features, 2 * round(STARS.narrow_kms / kms) + 3, mode="nearest")
     is_free = ~_own_lines((features - broad) / np.where(error > 0, error, np.inf), kms)
@@ -200,5 +200,5 @@ def _troughs(
         for total in troughs:
             bin_weighted(block * inverse, used[planes].astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
             total += np.maximum(-next(filters.apply(binned, planes[::TYPICAL_PLANES])), 0).sum(0)
-            star.subtract(noise, block, slab.start)
+            star.subtract(block, slab.start)
     return troughs

@@ -38,14 +38,16 @@ class Star:
         at = np.round([y, x]).astype(int) - self.corner
         return bool(((at >= 0) & (at < self.reading.shape)).all() and self.reading[*at] > 0)
 
-    def subtract(self, noise: OpticalNoise, block: np.ndarray, origin: Triple) -> None:
+    @cached_property
+    def _negated(self) -> np.ndarray:
+        """The factor on each image that removes it, as (term, z)."""
+        terms = band_terms(np.arange(len(self.features)), len(self.features), len(self.images))
+        return (-(self.continuum + self.features) * terms).astype("float32", order="C")
+
+    def subtract(self, block: np.ndarray, origin: Triple) -> None:
         """Take it from a block, in place."""
-        planes = np.arange(origin[0], origin[0] + len(block))
-        spectra = -(self.continuum + self.features)[planes] * band_terms(
-            planes, noise.shape[0], len(self.images)
-        )
-        corner = (0, self.corner[0] - origin[1], self.corner[1] - origin[2])
-        add_products(block, corner, spectra.astype("float32", order="C"), self.images)
+        corner = (-origin[0], self.corner[0] - origin[1], self.corner[1] - origin[2])
+        add_products(block, corner, self._negated, self.images)
 
     def spared(self, image: np.ndarray, corner: tuple[int, ...]) -> np.ndarray:
         """What is left of a neighbour's image, whose light in the core passes for the star's."""
@@ -95,9 +97,9 @@ class Starless(BlockReader):
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block = self.data.read(box, chunks).astype(self.dtype, copy=False)
         for star in (stars := stars_in(self.noise, box)):
-            shown = Box.of((0, *star.corner), (self.shape[0], *(cut.stop for cut in star.sky))).clip(box)
-            part = block[shown.within(box)]
+            sky = zip(star.sky, box.start[1:], strict=True)
+            part = block[:, *(slice(max(cut.start - at, 0), cut.stop - at) for cut, at in sky)]
             part[part == 0] = np.nan  # a zero is a blank
         for star in stars:
-            star.subtract(self.noise, block, box.start)
+            star.subtract(block, box.start)
         return block

@@ -110,9 +110,7 @@ class LineBank:
     def of(cls, noise: OpticalNoise, threshold: float) -> Self:
         scatter, weights = Scatter.of(noise), plane_weights(noise)
         filters = scatter.filters
-        widths = np.unique(
-            np.clip((_BOXCAR_KMS / np.median(abs(noise.sampling.kms))).round(), 2, len(weights) // 3)
-        )
+        widths = np.unique(np.clip((_BOXCAR_KMS / noise.sampling.usual_kms).round(), 2, len(weights) // 3))
         windows = [sliding_window_view(np.pad(weights, (0, w - 1)), w) for w in widths.astype(int)]
         gains = np.array([np.maximum(noise.variance_of_sum(each, (0,)), 1e-12) ** -0.5 for each in windows])
         reaches = np.array([shape_reach(noise, width, form) for width, form, _ in SHAPES])

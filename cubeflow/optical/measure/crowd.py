@@ -46,7 +46,7 @@ class Crowd:
         blends, wavelength = overlaps(noise, sites := Sites.of(noise, positions)), noise.sampling.wavelength
         fitted = with_backgrounds(noise, sites, blends) if diffuse else (sites, blends)
         spectra = joint_spectra(cube, noise, without_roughness(scatter), *fitted, "sky pair", len(sites))
-        scale = line_flux_scale(Geometry.of(cube), wavelength) * np.median(noise.sigma)
+        scale = line_flux_scale(Geometry.of(cube), wavelength) * noise.unit
         jansky = (LINE_FLUX / u.AA).to(u.Jy, scale, u.spectral_density(wavelength * u.AA))
         return cls(noise, sites, blends, np.array([spectra.flux, spectra.error]), jansky)
 
@@ -63,7 +63,7 @@ class Crowd:
         return self.snr(at) >= HOSTS.least_snr
 
     def _features(self, flux: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return flux - smooth(flux, weights, SMOOTH_KMS / np.median(abs(self.noise.sampling.kms)))
+        return flux - smooth(flux, weights, SMOOTH_KMS / self.noise.sampling.usual_kms)
 
     def purged(self, at: int) -> np.ndarray:
         """The flux without anything that follows a brighter neighbour's features, to find a redshift in.

@@ -81,6 +81,6 @@ def equivalent_width(line: dict, host: Host, noise: OpticalNoise) -> dict[str, f
     snr = level * np.sqrt(host.weights[near].sum() / noise.correlated_planes)
     if not snr > 3:
         return {}
-    scale = abs(sampling.at(sampling.step, z)) / (level * np.median(noise.sigma))
+    scale = abs(sampling.at(sampling.step, z)) / (level * noise.unit)
     error = np.hypot(line["voxel_sum_err"], line["voxel_sum"] / snr)
     return {"equivalent_width": scale * line["voxel_sum"], "equivalent_width_err": scale * error}

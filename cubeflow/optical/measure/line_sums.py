@@ -69,9 +69,7 @@ def sum_line_masks(cube: xr.DataArray, masks: Masks, noise: OpticalNoise) -> Tab
         items.append((masks.runs[masks.span(at)], np.nan_to_num(excess, nan=1)))
     rows, columns = (np.r_[lags[:0:-1], lags] for lags in noise.correlation[1:])
     correlations = np.outer(rows, columns), spectral_lags(noise)
-    measure = partial(
-        _sum, *correlations, np.ones(len(cube)) if scale is None else scale, float(np.median(noise.sigma))
-    )
+    measure = partial(_sum, *correlations, np.ones(len(cube)) if scale is None else scale, noise.unit)
     results = cleaned(cube, noise, "pair").map("measure", measure, boxes, items)
     names = [*"xyz", "flux", "flux_err", "flag", "n_voxels"]
     table = Table(rows=results or None, names=names, dtype=[float] * 5 + [int] * 2)

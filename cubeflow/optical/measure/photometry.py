@@ -75,7 +75,7 @@ def edge_flag(y: float, x: float, size: float, noise: OpticalNoise) -> int:
 
 
 def _measure(noise: OpticalNoise, refine: bool, read: ReadBox, box: Box, job: _Job) -> list[dict[str, float]]:
-    emitter, rows, unit = job.emitter, list[dict[str, float]](), np.median(noise.sigma)
+    emitter, rows, unit = job.emitter, list[dict[str, float]](), noise.unit
     lines = [replace(line) for line in emitter.lines + emitter.unlisted]
     for at in range(len(emitter.lines)):
         row, planes, shares, weights = fit_line(noise, job.flux, job.weights, job.baseline, lines, at)
@@ -106,7 +106,7 @@ def _read(noise: OpticalNoise, read: ReadBox, stamp: Box, job: _Job, shares: np.
     block, inverse = read(stamp)
     if job.baseline is not None:
         for star in _other_stars(noise, stamp, job):
-            star.subtract(noise, block, stamp.start)
+            star.subtract(block, stamp.start)
         shape, valid = job.baseline[stamp.slices[0]].astype("float32"), (inverse > 0).astype("float32")
         beside = shape * (shares < 0.1 * shares.max())
         block *= valid
@@ -181,7 +181,7 @@ def _on_sky(
     wider = np.hypot(
         (aperture(p + errors * (0, 0, 1)) * data).sum() - flux, ON_SKY.extrapolated * beyond * flux
     )
-    unit = float(np.median(noise.sigma))
+    unit = noise.unit
     size = np.hypot(fwhm, FWHM_PER_RADIUS * max(np.exp(min(p[2], largest)) - soft, 0))
     row = {"y": p[0], "x": p[1], "y_err": errors[0], "x_err": errors[1], "log_radius": p[2], "size": size}
     row["voxel_sum"] = flux * unit if good.any() else np.nan

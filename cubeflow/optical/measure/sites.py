@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import signal
 
 from cubeflow.core.errors import CubeflowError
 from cubeflow.optical.measure.tuning import EXTRACTION
@@ -71,6 +70,8 @@ class Sites:
             return draw(*profile, sampling.sides, sampling.spots, *(self.centre[at] - corner), *shape)
         if isinstance(light, str):
             return np.full(shape, 1 / self.size[at] ** 2)
+        from scipy import signal  # slow to import
+
         cells, fine = np.array(light.shares.shape), light.fine
         point = galaxy_profile(np.sqrt(max(fwhm**2 - light.blur**2, fwhm**2 / 4)), beta, 0)
         # The kernel holds every offset from a cell to a pixel of the stamp.

@@ -87,7 +87,7 @@ def joint_spectra(
         for box in patch.box(cube.shape[0]).split((cell[0], *cube.shape[1:]))
     ]
     moffats = np.transpose(noise.moffat((filters.starts[:-1] + filters.starts[1:]) // 2))
-    extract = partial(_extract, noise.sampling, filters.starts, moffats, float(np.median(noise.sigma)))
+    extract = partial(_extract, noise.sampling, filters.starts, moffats, noise.unit)
     spectra = np.empty((2, len(same), cube.shape[0]), "float32")
     parts = voxels.map("spectra", extract, [job[0] for job in jobs], [job[2] for job in jobs])
     for (box, rows, _), part in zip(jobs, parts, strict=True):

@@ -35,7 +35,7 @@ class SpectrumFit(NamedTuple):
 
 def weighted(noise: OpticalNoise, flux: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A spectrum as the fits take it: in units of the median noise, with weights that are 0 at blanks."""
-    unit, good = np.median(noise.sigma), np.isfinite(flux) & (error > 0)
+    unit, good = noise.unit, np.isfinite(flux) & (error > 0)
     return np.where(good, flux.astype(float) / unit, 0), (
         unit / np.where(good, error.astype(float), np.inf)
     ) ** 2
@@ -62,7 +62,7 @@ def fit_spectrum(
     sigma: float = MEASURABLE,
 ) -> SpectrumFit:
     """Measure each line of a redshift, and any further peak. Lines above `sigma` errors join the model."""
-    noise, prior, unit = identifier.noise, identifier.prior, np.median(identifier.noise.sigma)
+    noise, prior, unit = identifier.noise, identifier.prior, identifier.noise.unit
     if np.count_nonzero(weights) < FEWEST_PLANES:
         return SpectrumFit(flux * np.nan, flux * np.nan, [], [])
     host = Host.at(identifier, flux, weights, redshift, kind)

@@ -97,6 +97,15 @@ class Sampling:
         return C_KMS * self.step / self.wavelength
 
     @cached_property
+    def usual_kms(self) -> float:
+        """The median width of a plane in km/s."""
+        return float(np.median(abs(self.kms)))
+
+    @cached_property
+    def usual_lsf_kms(self) -> float:
+        return float(np.median(self.lsf_kms))
+
+    @cached_property
     def _planes(self) -> np.ndarray:
         return np.arange(len(self.step), dtype=float)
 
@@ -205,6 +214,11 @@ class OpticalNoise:
     def __repr__(self) -> str:
         return f"<OpticalNoise: σ {np.median(self.sigma):.3g} in a cube of {self.shape}>"
 
+    @cached_property
+    def unit(self) -> float:
+        """The median of `sigma`, in which spectra and cutouts are fitted."""
+        return float(np.median(self.sigma))
+
     @property
     def segment(self) -> np.ndarray:
         """Where each plane lies among the segments of `continuum`."""
@@ -275,7 +289,7 @@ class OpticalNoise:
         smeared, last = np.asarray(weights, float), tuple(range(-len(axes), 0))
         for axis, own in zip(axes, last, strict=True):
             lags = self.correlation[axis]
-            smeared = ndimage.correlate1d(smeared, np.r_[lags[:0:-1], lags], own, mode="constant")
+            smeared = ndimage.correlate1d(smeared, np.concatenate([lags[:0:-1], lags]), own, mode="constant")
         return (smeared * weights).sum(last)
 
 

@@ -48,9 +48,7 @@ def _map(noise: OpticalNoise, read: ReadBox, box: Box, job: MappedLine) -> tuple
     window = _continued(mask)
     line = line.levelled(~ndimage.maximum_filter1d(window | _continued(line.mask_of(job.others)), 3, axis=0))
     image, variance = line.image(window)
-    image, error = (
-        job.brightness * float(np.median(noise.sigma)) * each for each in (image, np.sqrt(variance))
-    )
+    image, error = (job.brightness * noise.unit * each for each in (image, np.sqrt(variance)))
     inside = mask.any(0) & (variance > 0)
     maps = {"moment0": image, "moment0_err": error} | _velocity_maps(line, window, job.form, job.is_resolved)
     maps = {name: np.where(inside, each, np.nan).astype("float32") for name, each in maps.items()}

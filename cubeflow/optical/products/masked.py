@@ -136,7 +136,7 @@ def _outline_spectrum(noise: OpticalNoise, read: ReadBox, box: Box, runs: np.nda
     for slab in box.pieces((_SLAB_PLANES, *box.shape[1:])):
         block, inverse = read(slab)
         for star in stars_in(noise, slab):
-            star.subtract(noise, block, slab.start)
+            star.subtract(block, slab.start)
         valid = inverse[:, outline] > 0
         variance = 1 / np.where(valid, inverse[:, outline], np.inf).astype(float) ** 2
         sums = [(block[:, outline] * valid).sum(1, dtype=float), np.sqrt(variance.sum(1))]

@@ -61,7 +61,7 @@ class OpticalProductMaker:
         reach = (
             np.clip(_REACH_SIZES * size, _REACH_SEEING * seeing, _MOST_SEEING * seeing).round().astype(int)
         )
-        planes = round(_REACH_KMS / np.median(abs(noise.sampling.kms)))
+        planes = round(_REACH_KMS / noise.sampling.usual_kms)
         windows, ids = line_windows(self.lines, noise), np.asarray(catalog["id"])
         is_resolved = np.isin(ids, (self.masks or NO_MASKS).source)
         for first in range(0, len(catalog), _BATCH):

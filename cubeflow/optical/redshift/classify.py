@@ -106,9 +106,9 @@ def classify_near(
 
 def _grid_of(sampling: Sampling) -> tuple[Grid, np.ndarray]:
     """The grid in log wavelength, and where each plane lies on it."""
-    kms = max(TEMPLATES.finest_kms, float(np.median(abs(sampling.kms))))
+    kms = max(TEMPLATES.finest_kms, sampling.usual_kms)
     places = np.log(sampling.vacuum) * C_KMS / kms
-    first, lsf = int(places.min()), float(np.hypot(np.median(sampling.lsf_kms), kms))
+    first, lsf = int(places.min()), float(np.hypot(sampling.usual_lsf_kms, kms))
     return Grid(first, int(places.max()) + 2 - first, kms / C_KMS, lsf), places - first
 
 

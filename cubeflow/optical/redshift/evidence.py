@@ -73,10 +73,14 @@ def ratio_evidence(
     that the true S/N reaches the line's `least`.
     """
     evidence, lacking, measurable = np.zeros(len(expected)), np.zeros(len(expected)), np.zeros(expected.shape)
-    for line in np.flatnonzero(np.isfinite(snr)):
+    likelihood = np.empty(_BINS)
+    for line in range(len(snr)):
+        if not math.isfinite(snr[line]):
+            continue
         seen = max(snr[line], -2.0)  # a deeper trough is absorption, and no more against the line
         start = max(math.floor(seen / _STEP) * _STEP - 4, 0)
-        likelihood = np.exp(-0.5 * (start + (np.arange(_BINS) + 0.5) * _STEP - seen) ** 2)
+        for k in range(_BINS):
+            likelihood[k] = math.exp(-0.5 * (start + (k + 0.5) * _STEP - seen) ** 2)
         if not start:
             likelihood[0] = math.exp(-0.5 * seen**2)
         null = math.exp(-0.5 * seen**2) + RATIO_ODDS.artefact / (1 + (max(seen, 0) / 3) ** 2) ** 2
@@ -96,4 +100,6 @@ def ratio_evidence(
             else:
                 evidence[kind] += math.log(total / null)
             measurable[kind, line] = sure / total
-    return evidence + np.log(RATIO_ODDS.bare + (1 - RATIO_ODDS.bare) * np.exp(lacking)), measurable
+    for kind in range(len(expected)):
+        evidence[kind] += math.log(RATIO_ODDS.bare + (1 - RATIO_ODDS.bare) * math.exp(lacking[kind]))
+    return evidence, measurable

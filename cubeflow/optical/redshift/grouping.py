@@ -38,7 +38,7 @@ class Grouper:
             for name in ("x", "y", "z", "snr", "size", "reliability", "host_odds")
         )
         self.odds, self.free = np.clip(special.logit(real), -40, 40), np.ones(len(peaks), bool)
-        self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, np.median(noise.sigma)
+        self.flux, self.error, self.unit = spectra.flux.values, spectra.error.values, noise.unit
         self.identifier, self.updates_odds = identifier, "line_density" in peaks.meta
         self.kms, self.lsf = abs(noise.sampling.kms), noise.sampling.lsf_kms
         self.tree = spatial.KDTree(np.column_stack([self.x, self.y]) * noise.stretch[::-1])

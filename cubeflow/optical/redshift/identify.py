@@ -100,8 +100,8 @@ class Identifier:
         at = round(z)
         (grid, squares, inflation), planes = self._grid(at), np.arange(at - self.reach, at + self.reach + 1)
         near = np.take(weights, planes, mode="clip") * (planes >= 0) * (planes < len(flux))
-        norm = np.einsum("ij,j->i", squares, near) + 1e-30
-        fluxes = np.einsum("ij,j->i", grid, near * np.take(flux, planes, mode="clip")) / norm
+        norm = squares @ near + 1e-30
+        fluxes = grid @ (near * np.take(flux, planes, mode="clip")) / norm
         snr = np.maximum(fluxes, 0) * np.sqrt(norm / inflation)
         if not snr.max() > 1:
             return None
@@ -109,10 +109,10 @@ class Identifier:
         likelihood = np.exp((snr**2 - snr.max() ** 2) / 2 / model_error)
         shapes = {}
         for name, prior in self.priors.items():
-            best = int(np.argmax(likelihood * prior))
+            best = int((posterior := likelihood * prior).argmax())
             form, width, shift = np.unravel_index(best, (len(_FORMS), len(_WIDTHS), len(_SHIFTS)))
             fit = Fit(at + _SHIFTS[shift], _WIDTHS[width], _FORMS[form], fluxes[best])
-            shapes[name] = fit, float((likelihood * prior).sum()) + 1e-300
+            shapes[name] = fit, float(posterior.sum()) + 1e-300
         best_fit, most = max(shapes.values(), key=lambda shape: shape[1])
         nitrogen = {}
         if shapes[""][0].width > NAMING.merged_kms and peak_snr > NAMING.faint_snr:

@@ -166,7 +166,7 @@ def _measurable(
 def unexplained(noise: OpticalNoise, flux: np.ndarray, weights: np.ndarray, own: OwnLines) -> np.ndarray:
     """The S/N that a further line would have at each plane, beside the continuum and the object's own."""
     left, valid = (flux - own.lines) / own.starlight, np.flatnonzero(weights)
-    window = 2 * round(3000 / np.median(abs(noise.sampling.kms))) + 5
+    window = 2 * round(3000 / noise.sampling.usual_kms) + 5
     # A line stands above the light on both of its sides, and a break does not.
     middle = ndimage.median_filter(left[valid], window, mode="mirror")
     sides = np.arange(len(valid)) + np.array([[-1], [1]]) * (window // 2)

@@ -81,7 +81,8 @@ class Prior:
 
     def among(self, names: Any) -> np.ndarray:
         """Whether each line is one of these."""
-        return np.isin(self.names, names)
+        wanted = {names} if isinstance(names, str) else set(names)
+        return np.array([name in wanted for name in self.names])
 
     def rest(self, name: str) -> float:
         """In Å and in vacuum; a doublet's centroid."""
@@ -106,19 +107,24 @@ class Prior:
     def odds(self, redshift: Any, leader: str | None = None) -> Any:
         """The factor that the user's range and list put on a redshift with this strongest line."""
         is_wanted = leader is None or self.wants(leader)
-        return np.where(self.allows(redshift) & is_wanted, 1, PRIORS.ruled_out)
+        return PRIORS.ruled_out ** (1 - (self.allows(redshift) & is_wanted))
 
     def abundance(self, leader: str, redshift: float) -> np.ndarray:
         """For each kind, the relative number of emitters whose leader has a given flux at this redshift."""
-        # Counts fall as 1 / flux.
-        shares = self.ratios[:, self.names.index(leader)] / self.ratios.max(1) * list(self.kinds.values())
-        densities = [ratios.density(redshift, kind in ratios.ULTRAVIOLET_KINDS) for kind in self.kinds]
-        return shares * densities * self.odds(redshift, leader)
+        shares, is_ultraviolet = self._shares
+        densities = np.array([ratios.density(redshift, False), ratios.density(redshift, True)])
+        return shares[self.names.index(leader)] * densities[is_ultraviolet] * self.odds(redshift, leader)
+
+    @cached_property
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """`abundance` by (leader, kind) apart from the redshift, and 1 for the ultraviolet kinds."""
+        shares = self.ratios.T / self.ratios.max(1) * list(self.kinds.values())  # counts fall as 1 / flux
+        return shares, np.array([kind in ratios.ULTRAVIOLET_KINDS for kind in self.kinds], int)
 
     def scatter_dex(self, leader: str) -> np.ndarray:
         """How much each line's ratio to this one varies within a kind."""
         scatter = ratios.scatter_dex(leader)
-        return np.append(scatter, [PRIORS.added_dex] * len(self.added))
+        return np.concatenate([scatter, [PRIORS.added_dex] * len(self.added)])
 
 
 USUAL = Prior()

@@ -1,5 +1,6 @@
 """Fit a family of templates to a spectrum at each of its redshifts."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from cubeflow.optical.redshift.tuning import TEMPLATES
 
 _SWEEPS = 25
 _LANES = 64
+_ROUNDING = 1e-6  # of a template's greatest weighted square; the transforms cannot tell less from zero
 
 
 class Features(NamedTuple):
@@ -37,25 +39,32 @@ class Scan(NamedTuple):
 
 
 def scan(family: Family, spectrum: Features) -> Scan:
-    """Every sum in the normal equations is a correlation, so a transform gives it at all shifts at once."""
+    """Every sum in the normal equations is a correlation, so a transform gives it at all shifts at once.
+
+    Single precision is enough, since the weights allow for errors of the templates that are far greater.
+    """
     (values, weights, continuum, trends), (singles, pairs) = spectrum, family.transforms
     is_tied = (np.arange(len(singles)) < family.tied).astype(int)
     scaled = weights * continuum ** np.arange(3)[:, None]
+    rows = np.vstack([scaled, *(scaled[:2, None] * np.vstack([values, trends]))], dtype="float32")
+    observed, (first, second) = fft.rfft(rows, family.length).conj(), _pairs(len(singles))
 
-    def correlate(observed: np.ndarray, powers: np.ndarray, templates: np.ndarray) -> np.ndarray:
-        products = fft.rfft(observed, family.length).conj()[powers] * templates
-        return fft.irfft(products, family.length, overwrite_x=True)[..., : len(family.shifts)]
+    def correlate(products: np.ndarray, templates: np.ndarray) -> np.ndarray:
+        products *= templates
+        return fft.irfft(products, family.length, overwrite_x=True)
 
-    first, second = np.triu_indices(len(singles))
-    gram = correlate(scaled, is_tied[first] + is_tied[second], pairs)
-    sums = correlate(scaled[:2, None] * np.vstack([values, trends]), is_tied, singles[:, None])
-    strongest = gram[first == second].max(1)
-    return Scan(family, *_solve(*map(np.ascontiguousarray, (gram, sums)), strongest, family.tied))
+    gram = correlate(observed[is_tied[first] + is_tied[second]], pairs)
+    sums = correlate(observed[3:].reshape(2, 3, -1)[is_tied], singles[:, None])
+    strongest = gram[first == second, : len(family.shifts)].max(1)
+    return Scan(family, *_solve(gram, sums, strongest, family.tied, len(family.shifts)))
+
+
+_pairs = cache(np.triu_indices)
 
 
 @jit
 def _solve(
-    pairs: np.ndarray, sums: np.ndarray, strongest: np.ndarray, tied: int
+    pairs: np.ndarray, sums: np.ndarray, strongest: np.ndarray, tied: int, shifts: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative least squares by coordinate descent, for `_LANES` shifts at a time.
 
@@ -65,38 +74,41 @@ def _solve(
     that the strongest lines would have, so a weak line seldom explains a strong peak. The sum of the tied
     ones has a Gaussian prior, which counts as one more datum.
     """
-    count, shifts, prior = len(sums), pairs.shape[1], TEMPLATES.tie**-2
+    count, prior = len(sums), np.float32(TEMPLATES.tie**-2)
     evidence, amplitudes = np.empty(shifts), np.empty((count, shifts))
-    gram, steps = np.empty((count, count, _LANES)), np.empty(_LANES)
-    wanted, found, left = np.empty((count, _LANES)), np.empty((count, _LANES)), np.empty((count, _LANES))
+    gram, steps = np.ones((count, count, _LANES), np.float32), np.empty(_LANES, np.float32)
+    wanted, found = np.zeros((count, _LANES), np.float32), np.empty((count, _LANES), np.float32)
+    left, inverse = np.empty((count, _LANES), np.float32), np.empty((count, _LANES), np.float32)
     for start in range(0, shifts, _LANES):
-        lanes, pair = min(_LANES, shifts - start), 0
+        lanes, first, pair = np.uint64(min(_LANES, shifts - start)), np.uint64(start), 0
         for i in range(count):
             for j in range(i, count):
+                added = np.float32(prior * (j < tied) + (1e-6 + _ROUNDING * strongest[i]) * (i == j))
+                for k in range(lanes):
+                    at = first + k
+                    trend = sums[i, 1, at] * sums[j, 1, at] + sums[i, 2, at] * sums[j, 2, at]
+                    gram[i, j, k] = pairs[pair, at] - trend + added
                 for k in range(_LANES):
-                    at = min(start + k, shifts - 1)
-                    value = (
-                        pairs[pair, at] - sums[i, 1, at] * sums[j, 1, at] - sums[i, 2, at] * sums[j, 2, at]
-                    )
-                    gram[i, j, k] = gram[j, i, k] = value + prior * (j < tied) + 1e-6 * (i == j)
+                    gram[j, i, k] = gram[i, j, k]
                 pair += 1
+            for k in range(lanes):
+                wanted[i, k] = sums[i, 0, first + k] + np.float32(prior * (i < tied))
             for k in range(_LANES):
-                wanted[i, k] = left[i, k] = sums[i, 0, min(start + k, shifts - 1)] + prior * (i < tied)
-                found[i, k] = 0
+                left[i, k], found[i, k], inverse[i, k] = wanted[i, k], 0, np.float32(1) / gram[i, i, k]
         for _ in range(_SWEEPS if count > 1 else 1):
             for i in range(count):
                 for k in range(_LANES):
-                    steps[k] = max(left[i, k] / gram[i, i, k], -found[i, k])
+                    steps[k] = max(left[i, k] * inverse[i, k], -found[i, k])
                     found[i, k] += steps[k]
                 for j in range(count):
                     for k in range(_LANES):
                         left[j, k] -= steps[k] * gram[i, j, k]
         for k in range(lanes):
-            gain, cost = -prior * (tied > 0), 1.0
+            gain, cost = -np.float64(prior) * (tied > 0), 1.0
             for i in range(count):
-                gain += found[i, k] * (wanted[i, k] + left[i, k])
+                gain += np.float64(found[i, k]) * (wanted[i, k] + left[i, k])
                 if found[i, k] > 0:
                     cost *= gram[i, i, k] / prior if i < tied else 7 * (1 + found[i, k] ** 2 * strongest[i])
-                amplitudes[i, start + k] = found[i, k]
-            evidence[start + k] = (gain - np.log(cost)) / 2
+                amplitudes[i, first + k] = found[i, k]
+            evidence[first + k] = (gain - np.log(cost)) / 2
     return evidence, amplitudes

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from cubeflow.core.numerics.filters import FWHM
 from cubeflow.core.quantities import C_KMS
@@ -84,17 +84,28 @@ class Family:
     def transforms(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the templates, and of the product of each pair in the order of `np.triu_indices`."""
         first, second = self.templates[np.array(np.triu_indices(len(self.templates)))]
-        return fft.rfft(self.templates, self.length), fft.rfft(first * second, self.length)
+        singles, pairs = (fft.rfft(each, self.length) for each in (self.templates, first * second))
+        return singles.astype("complex64"), pairs.astype("complex64")
+
+
+@lru_cache(maxsize=16)
+def _windows(sigma: float, size: int) -> tuple[np.ndarray, int, int]:
+    """The transforms of a Gaussian times 1, x and x², their length, and the pixels that they reach."""
+    reach = round(4 * sigma)
+    x, length = np.arange(-reach, reach + 1) / sigma, fft.next_fast_len(size + 2 * reach, real=True)
+    return fft.rfft(np.exp(-(x**2) / 2) * x ** np.arange(3)[:, None], length), length, reach
+
+
+def _moments(values: np.ndarray, sigma: float, count: int) -> np.ndarray:
+    """Convolve the last axis with the first `count` of the `_windows`, which make the next to last."""
+    windows, length, reach = _windows(float(sigma), size := values.shape[-1])
+    products = fft.rfft(values.astype(float, copy=False), length)[..., None, :] * windows[:count]
+    return fft.irfft(products, length)[..., reach : reach + size]
 
 
 def smooth(values: np.ndarray, weights: np.ndarray, sigma: float) -> np.ndarray:
     """A straight line fitted around each pixel, under a Gaussian window: it keeps a slope at the ends."""
-    x = np.arange(-round(4 * sigma), round(4 * sigma) + 1) / sigma
-    windows = np.exp(-(x**2) / 2) * x ** np.arange(3)[:, None]
-    s0, s1, s2 = signal.fftconvolve(weights[None], windows, "full", 1)[:, len(x) // 2 : -(len(x) // 2)]
-    t0, t1 = signal.fftconvolve((weights * values)[None], windows[:2], "full", 1)[
-        :, len(x) // 2 : -(len(x) // 2)
-    ]
+    (s0, s1, s2), (t0, t1) = _moments(weights, sigma, 3), _moments(weights * values, sigma, 2)
     s0 = s0 + 1e-9 * s0.max()
     s2 = s2 + 1e-3 * s0
     return (s2 * t0 - s1 * t1) / (s0 * s2 - s1**2)
@@ -102,8 +113,8 @@ def smooth(values: np.ndarray, weights: np.ndarray, sigma: float) -> np.ndarray:
 
 def _level(grid: Grid, spectra: np.ndarray) -> np.ndarray:
     """What `smooth` makes of templates, away from their ends."""
-    window = signal.windows.gaussian(2 * round(4 * SMOOTH_KMS / grid.kms) + 1, SMOOTH_KMS / grid.kms)
-    return signal.fftconvolve(spectra, window[None] / window.sum(), "same", 1) if len(spectra) else spectra
+    area = _windows(sigma := SMOOTH_KMS / grid.kms, spectra.shape[1])[0][0, 0].real
+    return _moments(spectra, sigma, 1)[:, 0] / area
 
 
 def _without_level(grid: Grid, line: np.ndarray, fwhm: float) -> np.ndarray:

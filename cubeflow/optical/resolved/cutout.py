@@ -43,7 +43,7 @@ class Cutout:
         """The planes of a box that lie within `reach_kms` of the line."""
         reach = reach_kms / abs(noise.sampling.at(noise.sampling.kms, plane)) + 1
         box = within.planes(int(plane - reach), int(plane + reach) + 2).clip(within)
-        (values, inverse), unit = read(box), np.float32(np.median(noise.sigma))
+        (values, inverse), unit = read(box), np.float32(noise.unit)
         scatter = noise.excess[box.slices[0], None, None].astype("float32") * noise.patchiness[box.slices[1:]]
         return cls(noise, box, plane, values / unit, scatter / np.where(inverse > 0, inverse * unit, np.inf))
 

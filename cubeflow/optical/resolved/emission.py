@@ -31,7 +31,7 @@ class Clipper:
 
     @classmethod
     def of(cls, noise: OpticalNoise, scatter: Scatter) -> Self:
-        kms, weights, scales = np.median(abs(noise.sampling.kms)), plane_weights(noise), []
+        kms, weights, scales = noise.sampling.usual_kms, plane_weights(noise), []
         widths = sorted({2 * round(width / kms / 2) + 1 for width in RESOLVED.widths_kms})
         windows = [sliding_window_view(np.pad(weights, width // 2), width) for width in widths]
         along = np.sqrt([noise.variance_of_sum(each, (0,)) for each in windows]) + 1e-6

@@ -34,7 +34,7 @@ def sum_line(
     `baseline_share` is the baseline's variance over the mask's own, and `excess` how much more than its
     errors the source's spectrum scatters.
     """
-    noise, sampling, unit = line.noise, line.noise.sampling, float(np.median(line.noise.sigma))
+    noise, sampling, unit = line.noise, line.noise.sampling, line.noise.unit
     spectrum = (line.values * mask).sum((1, 2), keepdims=True, dtype=float)
     sigma = excess * np.sqrt(noise.variance_of_sum(line.sigma * mask, (1, 2)))[:, None, None]
     found = {name: each.item() for name, each in moments_of(line, spectrum, sigma, sigma > 0).items()}
@@ -90,7 +90,7 @@ def knots_of(line: Cutout, mask: np.ndarray) -> list[dict[str, float]]:
     spread = np.sqrt(spread * noise.variance_of_sum(outline.astype(float), (1, 2)) / outline.sum())
     mean, sigma = line.smoothed(line.values, line.sigma**2, 1)
     found = moments_of(line, *(each[:, None, *tops.T] for each in (mean, sigma, mask)))
-    step, unit = float(noise.sampling.at(noise.sampling.kms, line.plane)), float(np.median(noise.sigma))
+    step, unit = float(noise.sampling.at(noise.sampling.kms, line.plane)), noise.unit
     columns = {
         "y": tops[:, 0] + line.box.start[1],
         "x": tops[:, 1] + line.box.start[2],

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import signal
 
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.identify import NAMED, Identifier, Identity
@@ -54,7 +53,7 @@ class Namer:
             sampling.at(sampling.vacuum, plane),
             np.maximum(kms / 2 / abs(sampling.at(sampling.kms, plane)), 1.5),
         )
-        peaks, _ = signal.find_peaks(spectrum.snr, RESOLVED.line_snr, prominence=RESOLVED.line_snr / 2)
+        peaks = prominent_peaks(spectrum.snr, RESOLVED.line_snr, RESOLVED.line_snr / 2)
         peaks = peaks[np.argsort(-spectrum.snr[peaks], kind="stable")]
 
         def at(redshift: float, name: str = "", probability: float = np.nan) -> Namer:
@@ -106,3 +105,17 @@ def _is_confirmed(found: Identity, prior: Prior) -> bool:
     is_doublet = found.fit.form == prior.form(found.name) != PLAIN
     has_second = (np.nan_to_num(found.snr) * found.measurable > RESOLVED.line_snr).any()
     return bool(has_second or (found.is_known_by_shape and (is_doublet or found.is_only_choice)))
+
+
+def prominent_peaks(values: np.ndarray, height: float, drop: float) -> np.ndarray:
+    """The maxima of this `height` or more, from which the values `drop` on both sides before they go higher.
+
+    SciPy's `find_peaks` does this too, but its module takes longer to import than a field's sources to name.
+    """
+
+    def drops(side: np.ndarray) -> bool:
+        return side[0] - side[np.logical_and.accumulate(side <= side[0])].min() >= drop
+
+    middle = values[1:-1]
+    maxima = 1 + np.flatnonzero((middle >= height) & (middle > values[:-2]) & (middle >= values[2:]))
+    return maxima[[drops(values[at:]) and drops(values[at::-1]) for at in maxima]]

@@ -71,7 +71,7 @@ def _listed_seeds(listing: Listing, noise: OpticalNoise) -> list[_Seed]:
         (column(catalog, "reliability") >= 0.5) & np.isfinite(listing.places[:, 0]) & ~listing.is_point
     )
     discs, kms = RESOLVED.neighbour
-    scale = np.array([np.median(abs(noise.sampling.kms)) / kms, *noise.stretch / (discs * seeing)])
+    scale = np.array([noise.sampling.usual_kms / kms, *noise.stretch / (discs * seeing)])
     near = spatial.KDTree(listing.line_places * scale).query_ball_point(listing.places[rows] * scale, 1)
     is_crowded = np.array(
         [(listing.owners[each] != row).any() for row, each in zip(rows, near, strict=True)], bool

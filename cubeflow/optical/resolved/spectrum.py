@@ -32,7 +32,7 @@ class Derotated:
         cls, read: ReadBox, noise: OpticalNoise, box: Box, light: np.ndarray, ridge: np.ndarray, kms: float
     ) -> Self:
         """Spaxels count by their `light`, and are shifted by their `ridge`. The lines' FWHM is `kms`."""
-        sampling, unit, planes = noise.sampling, np.median(noise.sigma), np.arange(noise.shape[0])
+        sampling, unit, planes = noise.sampling, noise.unit, np.arange(noise.shape[0])
         lit, step = np.flatnonzero(light), abs(sampling.kms).min() / 2
         speeds, groups = np.unique(np.round(ridge.flat[lit] / step), return_inverse=True)
         shares, shape = light.flat[lit] / light.sum(), (light.size, len(speeds))
@@ -56,7 +56,7 @@ class Derotated:
         if len(flux) > 2 * window:
             flux[weights > 0] -= ndimage.median_filter(flux[weights > 0], 2 * window + 1, mode="mirror")
         total = flux * weights
-        sigma = max(kms / FWHM / np.median(abs(sampling.kms)), 0.5)
+        sigma = max(kms / FWHM / sampling.usual_kms, 0.5)
         taps = np.exp(-0.5 * (np.arange(-int(3 * sigma) - 1, int(3 * sigma) + 2) / sigma) ** 2)
         gain = noise.variance_of_sum(taps, (0,)) / (taps @ taps)
         snr = ndimage.correlate1d(total, taps) / np.sqrt(gain * ndimage.correlate1d(weights, taps**2) + 1e-30)
