@@ -13,6 +13,7 @@ from cubeflow.engine.readers import SLAB_VOXELS, BlockReader, Chunks
 from cubeflow.optical.cleaning.continuum_knots import MEAN_REACH
 from cubeflow.optical.cleaning.running_continuum import Blocks, RunningContinuum, slabs_of
 from cubeflow.optical.cleaning.sky_residuals import without_sky
+from cubeflow.optical.cleaning.starless import Star, stars_in
 from cubeflow.optical.cleaning.voxel_errors import flat, inverse_errors, whiten, zero_blanks
 from cubeflow.optical.noise.model import OpticalNoise
 
@@ -26,6 +27,13 @@ class Slab(NamedTuple):
     values: np.ndarray
     inverse: np.ndarray  # 1 / σ
     continuum: Any  # the `RunningContinuum` that was taken from them, or None
+    stars: list[Star]  # that were taken too
+
+    def restore(self) -> None:
+        """Put the continuum and the stars back, in place. That makes a "sky pair" of a "pair"."""
+        self.continuum.add(self.box, self.values, 1)
+        for star in self.stars:
+            star.subtract(self.values, self.box.start, -1)
 
 
 def plane_weights(noise: OpticalNoise) -> np.ndarray:
@@ -82,6 +90,7 @@ class Cleaned(BlockReader):
         field = np.ascontiguousarray(self.noise.field[wider.slices[1:]], "float32")
         field, left = np.where(np.isnan(field), np.float32(1), field), box.start[2] - wider.start[2]
         depth = max(self.slab_voxels // field.size, self.least_planes)
+        stars = stars_in(self.noise, box) if self.in_slabs and not self.has_continuum else []
         blocks: Iterator[tuple[Box, np.ndarray]]
         if self.has_continuum:
             continuum, blocks = None, ((slab, read(slab)) for slab in slabs_of(box, depth))
@@ -96,11 +105,11 @@ class Cleaned(BlockReader):
                 variance = self._variance(slab, field, chunks)
                 inverse_errors(block, variance, field, left, self.levels[planes], inverse)
             if continuum is not None:
-                continuum.subtract(slab, block)
+                continuum.add(slab, block, -1)
             if self.product != "lines":
                 without_sky(self.noise.sky, block, slab.start)
                 self._finish(flat(block), flat(inverse), self.gains[planes])
-            yield Slab(slab, block, inverse, continuum)
+            yield Slab(slab, block, inverse, continuum, stars)
 
     def _finish(self, values: np.ndarray, inverse: np.ndarray, gains: np.ndarray) -> None:
         if self.product in ("normalized", "weighted"):

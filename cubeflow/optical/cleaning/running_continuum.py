@@ -72,9 +72,9 @@ class RunningContinuum:
             while waiting and (known == len(knots) or self._places_of(waiting[0][0])[-1] + 1 < known):
                 yield waiting.popleft()
 
-    def subtract(self, slab: Box, block: np.ndarray) -> None:
-        """From one of the `slabs`, in place."""
-        interpolate(flat(self.knots), self._places_of(slab), np.float32(-1), flat(block))
+    def add(self, slab: Box, block: np.ndarray, sign: int) -> None:
+        """To one of the `slabs`, in place, with a sign."""
+        interpolate(flat(self.knots), self._places_of(slab), np.float32(sign), flat(block))
 
     def _places_of(self, slab: Box) -> np.ndarray:
         return self.places[slab.within(self.box)[0]]

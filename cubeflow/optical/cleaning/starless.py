@@ -44,10 +44,10 @@ class Star:
         terms = band_terms(np.arange(len(self.features)), len(self.features), len(self.images))
         return (-(self.continuum + self.features) * terms).astype("float32", order="C")
 
-    def subtract(self, block: np.ndarray, origin: Triple) -> None:
-        """Take it from a block, in place."""
-        corner = (-origin[0], self.corner[0] - origin[1], self.corner[1] - origin[2])
-        add_products(block, corner, self._negated, self.images)
+    def subtract(self, block: np.ndarray, origin: Triple, times: int = 1) -> None:
+        """Take it from a block so many times, in place."""
+        corner = (0, self.corner[0] - origin[1], self.corner[1] - origin[2])
+        add_products(block, corner, times * self._negated[:, origin[0] : origin[0] + len(block)], self.images)
 
     def spared(self, image: np.ndarray, corner: tuple[int, ...]) -> np.ndarray:
         """What is left of a neighbour's image, whose light in the core passes for the star's."""

@@ -12,10 +12,10 @@ from cubeflow.core.flux import LINE_FLUX, line_flux_scale
 from cubeflow.core.geometry import Geometry
 from cubeflow.optical.cleaning.star_subtraction import COMPACT
 from cubeflow.optical.matched.line_bank import Scatter
-from cubeflow.optical.measure.deblend import Overlaps, overlaps
+from cubeflow.optical.measure.deblend import Overlaps
 from cubeflow.optical.measure.diffuse import with_backgrounds
 from cubeflow.optical.measure.sites import Sites, half_light_radius
-from cubeflow.optical.measure.spectra import joint_spectra
+from cubeflow.optical.measure.spectra import Extraction, spectra_of
 from cubeflow.optical.measure.spectrum_fit import weighted
 from cubeflow.optical.measure.tuning import EXTRACTION
 from cubeflow.optical.noise.model import OpticalNoise
@@ -26,6 +26,11 @@ from cubeflow.optical.redshift.tuning import HOSTS, PRIORS
 def without_roughness(scatter: Scatter) -> Scatter:
     """For spectra that templates will fit. These explain the absorption lines, which are then no noise."""
     return replace(scatter, roughness=0 * scatter.roughness)
+
+
+def crowd_extraction(noise: OpticalNoise, scatter: Scatter, positions: Any) -> Extraction:
+    """What a `Crowd` needs of the cube."""
+    return Extraction.of(noise, without_roughness(scatter), positions, continuum=True, deblend=True)
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,21 @@ class Crowd:
         cls, cube: xr.DataArray, noise: OpticalNoise, scatter: Scatter, positions: Any, diffuse: bool = False
     ) -> Self:
         """With `diffuse`, an object that lies on wider light is fitted together with that."""
-        blends, wavelength = overlaps(noise, sites := Sites.of(noise, positions)), noise.sampling.wavelength
-        fitted = with_backgrounds(noise, sites, blends) if diffuse else (sites, blends)
-        spectra = joint_spectra(cube, noise, without_roughness(scatter), *fitted, "sky pair", len(sites))
+        wanted = crowd_extraction(noise, scatter, positions)
+        sites, blends = (
+            with_backgrounds(noise, wanted.sites, wanted.blends) if diffuse else (wanted.sites, wanted.blends)
+        )
+        (spectra,) = spectra_of(
+            cube, noise, wanted._replace(sites=sites, blends=blends, only=len(wanted.sites))
+        )
+        return cls.extracted(cube, noise, wanted, spectra)
+
+    @classmethod
+    def extracted(
+        cls, cube: xr.DataArray, noise: OpticalNoise, wanted: Extraction, spectra: xr.Dataset
+    ) -> Self:
+        """From a `crowd_extraction` and its spectra."""
+        sites, blends, wavelength = wanted.sites, wanted.blends, noise.sampling.wavelength
         scale = line_flux_scale(Geometry.of(cube), wavelength) * noise.unit
         jansky = (LINE_FLUX / u.AA).to(u.Jy, scale, u.spectral_density(wavelength * u.AA))
         return cls(noise, sites, blends, np.array([spectra.flux, spectra.error]), jansky)

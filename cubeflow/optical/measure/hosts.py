@@ -3,12 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import xarray as xr
 from astropy.table import Table
 from scipy import spatial
 
 from cubeflow.engine.tiling import total_threads
-from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.crowd import Crowd, fitted_sizes
 from cubeflow.optical.measure.spectrum_fit import FEWEST_PLANES
 from cubeflow.optical.measure.tuning import EXTRACTION
@@ -23,20 +21,25 @@ from cubeflow.optical.redshift.tuning import HOSTS
 _MOST_THREADS = 3  # a third of a fit is Python, which only one thread can run at a time
 
 
-def fit_hosts(
-    cube: xr.DataArray, identifier: Identifier, scatter: Scatter, sources: Table, peaks: Table
-) -> tuple[dict[int, Host], np.ndarray]:
-    """The hosts by their row in `sources`, and every row's size, AB magnitude and magnitude error."""
-    noise = identifier.noise
+def host_sites(noise: OpticalNoise, sources: Table) -> Table:
+    """The `x y`, the fitted `size` and the `row` of each white-light source that is likely to be real."""
     rows = np.flatnonzero(sources["reliability"] >= 0.5)
+    real = sources[rows]["x", "y", "size"]
+    real["size"], real["row"] = fitted_sizes(noise, real), rows
+    return real
+
+
+def fit_hosts(
+    identifier: Identifier, sources: Table, real: Table, crowd: Crowd, peaks: Table, seeing: float
+) -> tuple[dict[int, Host], np.ndarray]:
+    """The hosts by their row in `sources`, and every row's size, AB magnitude and magnitude error.
+
+    `real` holds their `host_sites`, and the `crowd` their spectra. The `seeing` is in pixels.
+    """
+    noise, jobs, tree = identifier.noise, {}, spatial.KDTree(np.c_[peaks["y"], peaks["x"]])
     photometry = np.c_[sources["size"], np.full((len(sources), 2), np.nan)]
-    if not len(rows):
-        return {}, photometry
-    real, jobs, seeing = sources[rows]["x", "y", "size"], {}, scatter.filters.fwhm
-    real["size"] = fitted_sizes(noise, real)
-    crowd, tree = Crowd.of(cube, noise, scatter, real), spatial.KDTree(np.c_[peaks["y"], peaks["x"]])
     white = np.nan_to_num(noise.white)
-    for at, row in enumerate(rows.tolist()):
+    for at, row in enumerate(real["row"].tolist()):
         weights = crowd.spectrum(at)[1]
         if not weights.any() or _is_lump(white, real[at], seeing):
             continue

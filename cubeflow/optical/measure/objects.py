@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from astropy.table import Table
 from scipy import special
 
@@ -13,10 +14,11 @@ from cubeflow.optical.cleaning.clean import check_noise
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.continuum_sources import find_continuum_sources, line_rate
 from cubeflow.optical.matched.line_bank import Scatter
+from cubeflow.optical.measure.crowd import Crowd, crowd_extraction
 from cubeflow.optical.measure.host_columns import continuum_rows
-from cubeflow.optical.measure.hosts import fit_hosts
+from cubeflow.optical.measure.hosts import fit_hosts, host_sites
 from cubeflow.optical.measure.photometry import measure_emitters
-from cubeflow.optical.measure.spectra import spectra_of
+from cubeflow.optical.measure.spectra import Extraction, spectra_of
 from cubeflow.optical.measure.tables import build_tables
 from cubeflow.optical.noise.model import OpticalNoise
 from cubeflow.optical.redshift.grouping import Grouper
@@ -78,19 +80,17 @@ def measure_lines(
         GROUPING.least_reliability, min_reliability
     )
     scatter = Scatter.of(noise := without_stars(cube, noise))
-    identifier = Identifier(noise, prior)
-    hosts, photometry = fit_hosts(cube, identifier, scatter, continuum, peaks)
+    identifier, real, seeing = Identifier(noise, prior), host_sites(noise, continuum), scatter.filters.fwhm
+    crowd, spectra = _spectra(cube, noise, scatter, peaks[worth], real, continuum[real["row"]])
+    hosts, photometry = fit_hosts(identifier, continuum, real, crowd, peaks, seeing)
     peaks = with_hosts(peaks[worth], continuum, hosts, noise)
-    seeing = noise.moffat(peaks["z"])[0]
-    # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
-    middle = noise.moffat(cube.shape[0] // 2)[0]
-    sites = {"x": peaks["x"], "y": peaks["y"], "size": np.sqrt(peaks["size"] ** 2 - seeing**2 + middle**2)}
-    grouper = Grouper(peaks, spectra_of(cube, noise, scatter, sites), identifier, hosts)
+    rows = np.where(peaks["row"] < 0, worth.sum() + np.searchsorted(real["row"], peaks["host"]), peaks["row"])
+    grouper = Grouper(peaks, spectra.isel(source=rows), identifier, hosts)
     emitters = grouper.group()
     # Only lines that count as found affect others, so a cut drops rows and changes none.
     kept = [e for e in emitters if special.expit(e.lines[0].odds) >= min(min_reliability, 0.5)]
-    spectra = [hosts[e.host].spectrum if e.host >= 0 else (*grouper.spectrum(e.peak), None) for e in kept]
-    measured = measure_emitters(cube, noise, scatter, kept, spectra, refine)
+    own = [hosts[e.host].spectrum if e.host >= 0 else (*grouper.spectrum(e.peak), None) for e in kept]
+    measured = measure_emitters(cube, noise, scatter, kept, own, refine)
     listed = [at for at in range(len(kept)) if special.expit(kept[at].lines[0].odds) >= min_reliability]
     return build_tables(
         [kept[at] for at in listed],
@@ -102,3 +102,20 @@ def measure_lines(
         min_reliability,
         prior,
     )
+
+
+def _spectra(
+    cube: xr.DataArray, noise: OpticalNoise, scatter: Scatter, peaks: Table, real: Table, sources: Table
+) -> tuple[Crowd, xr.Dataset]:
+    """In one pass: the crowd of the `host_sites`, and spectra without continuum at the peaks and `sources`.
+
+    The spectra of the sources serve the peaks that `with_hosts` adds.
+    """
+    # A size is that at the line's wavelength, whereas spectra take that at the middle of the band.
+    sizes = np.sqrt(peaks["size"] ** 2 - noise.moffat(peaks["z"])[0] ** 2 + scatter.filters.fwhm**2)
+    sites = {axis: np.r_[peaks[axis], sources[axis]] for axis in "xy"} | {
+        "size": np.r_[sizes, sources["size"]]
+    }
+    wanted = crowd_extraction(noise, scatter, real)
+    lines, whole = spectra_of(cube, noise, Extraction.of(noise, scatter, sites), wanted)
+    return Crowd.extracted(cube, noise, wanted, whole), lines

@@ -17,7 +17,7 @@ from cubeflow.core.sky_positions import column
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.measure.columns import LINE_COLUMNS
-from cubeflow.optical.measure.crowd import without_roughness
+from cubeflow.optical.measure.crowd import crowd_extraction
 from cubeflow.optical.measure.host_columns import equivalent_width
 from cubeflow.optical.measure.photometry import measure_emitters
 from cubeflow.optical.measure.spectra import spectra_of
@@ -102,9 +102,7 @@ def _measured(
     # Those that white light shows are the neighbours whose light blends with theirs.
     used = [*rows, *np.setdiff1d(np.flatnonzero(catalog["continuum"]), rows)]
     sites, scatter = {"x": x[used], "y": y[used], "size": size[used]}, Scatter.of(noise)
-    spectra = spectra_of(
-        cube, noise, without_roughness(scatter), sites, "sky pair", deblend=True, only=len(rows)
-    )
+    (spectra,) = spectra_of(cube, noise, crowd_extraction(noise, scatter, sites)._replace(only=len(rows)))
     emitters, hosts = [], []
     for row, flux, error in zip(rows, spectra.flux.values, spectra.error.values, strict=True):
         number, spectrum = int(catalog["id"][row]), weighted(noise, flux, error)

@@ -91,7 +91,7 @@ def _patch(
     (block, inverse), (z, y, x), inner = scratch.array(2, *box.shape), box.slices, core.within(box)[1:]
     spikes, counts, sums = [], [], []
     for piece in read(box):
-        part, values, errors, running = piece
+        part, values, errors, running, _ = piece
         spikes.append(blank_spikes(values, errors, contrast) + part.start)
         counts += [np.count_nonzero(plane) for plane in errors[:, *inner] > 0]
         sums.append(cell_sums(values, errors, sigma[part.slices[0]]))

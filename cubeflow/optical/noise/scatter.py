@@ -9,6 +9,7 @@ from scipy import ndimage
 from cubeflow.core.boxes import Box
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.numerics.filters import bin_weighted
+from cubeflow.core.numerics.jit import jit_reordered
 from cubeflow.core.numerics.robust import APART, MAD_TO_SIGMA, first_axis_median
 from cubeflow.core.numerics.smoothing import steady
 from cubeflow.optical.noise.model import OpticalNoise
@@ -38,23 +39,44 @@ def measure_troughs(
     faint = _faint(bright, known)[inner]
     binned = np.empty(box.coarsen((TYPICAL_PLANES, 1, 1)).shape, "float32")
     bin_weighted(block, _binned(weights).ravel().astype("float32"), (TYPICAL_PLANES, 1, 1), binned)
-    valid = binned[:, *inner] != 0
-    trough = np.minimum(next(filters.apply(binned, planes))[:, *inner], 0)
-    trough *= valid
-    trough /= -filters.coverage(known)[0][inner]
-    by_plane = [np.einsum("zyx,yx", each, faint, dtype="float32") for each in (trough, valid)]
+    filtered, corner = next(filters.apply(binned, planes)), (inner[0].start, inner[1].start)
+    by_plane, (trough, count) = _trough_sums(
+        binned, filtered, corner, 1 / filters.coverage(known)[0][inner], faint
+    )
     products, steps, negatives = np.zeros((2, 3, _LAGS)), [], []
     for start in np.unique(np.linspace(0, max(len(block) - _RUN, 0), _RUNS).astype(int)):
         sample = block[start : start + _RUN, *inner]
         steps.append(abs(sample[APART:] - sample[:-APART]))
         negatives.append(np.where(sample < 0, -sample, np.nan))
         used = (abs(sample) < 5) & faint
-        products += [_lagged(np.where(used, sample, 0)), _lagged(used.astype("float32"))]
+        products += [_lagged(np.where(used, sample, 0)), _lagged(used)]
     # In a few planes a line raises most steps, but leaves the negative voxels alone.
     step, negative = (np.nan_to_num(first_axis_median(np.concatenate(each))) for each in (steps, negatives))
     white = MAD_TO_SIGMA * np.minimum(step / np.sqrt(2), negative)
-    count = valid.sum(0, dtype="float32")
-    return Troughs(np.array(by_plane), np.array([trough.sum(0), count, white * count]), products)
+    return Troughs(by_plane, np.array([trough, count, white * count]), products)
+
+
+@jit_reordered
+def _trough_sums(
+    binned: np.ndarray, filtered: np.ndarray, corner: tuple[int, int], gains: np.ndarray, faint: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The summed troughs and their count, by plane where `faint` and by pixel. Maps start at `corner`."""
+    (ny, nx), zero = gains.shape, np.float32(0)
+    by_plane, by_pixel = np.zeros((2, len(binned))), np.zeros((2, ny, nx), np.float32)
+    for z in range(len(binned)):
+        for y in range(ny):
+            before, after = binned[z, corner[0] + y, corner[1] :], filtered[z, corner[0] + y, corner[1] :]
+            total = count = zero
+            for x in range(nx):
+                valid, counted = np.float32(before[x] != 0), np.float32(faint[y, x])
+                trough = max(-after[x], zero) * valid * gains[y, x]
+                by_pixel[0, y, x] += trough
+                by_pixel[1, y, x] += valid
+                total += trough * counted
+                count += valid * counted
+            by_plane[0, z] += total
+            by_plane[1, z] += count
+    return by_plane, by_pixel
 
 
 def with_scatter(noise: OpticalNoise, filters: SeeingFilters, sums: Troughs) -> OpticalNoise:
@@ -94,10 +116,12 @@ def _binned(weights: np.ndarray) -> np.ndarray:
 
 
 def _lagged(block: np.ndarray) -> np.ndarray:
-    turned = (np.moveaxis(block, axis, 0) for axis in range(3))
-    return np.array(
-        [[np.einsum("ijk,ijk", b[lag:], b[: max(len(b) - lag, 0)]) for lag in range(_LAGS)] for b in turned]
-    )
+    """Σ of the products by (axis, lag). Zeros after each row and plane make each a product of two vectors."""
+    padded = np.zeros(np.add(block.shape, _LAGS), "float32")
+    padded[*map(slice, block.shape)] = block
+    line, size = padded.ravel(), len(block) * padded[0].size
+    strides = np.array(padded.strides) // padded.itemsize
+    return np.array([[line[:size] @ line[lag * step :][:size] for lag in range(_LAGS)] for step in strides])
 
 
 def _correlation(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

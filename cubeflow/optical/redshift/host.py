@@ -143,12 +143,13 @@ def with_hosts(peaks: Table, sources: Table, hosts: dict[int, Host], noise: Opti
     """Judge the peaks on each host by its spectrum, and add one that `is_own` for its leading line.
 
     `most_odds` limits the log odds of a peak that the host's light may explain. A peak that `is_part` is a
-    line of the host unless it shows another redshift.
+    line of the host unless it shows another redshift. `row` is its row in `peaks`, or -1 if it was added.
     """
     peaks = peaks["x", "y", "z", "snr", "size", "reliability", "host", "host_odds"]
-    added = {"most_odds": np.inf, "is_part": False, "is_own": False}
+    added = {"most_odds": np.inf, "is_part": False, "is_own": False, "row": -1}
     for name, value in added.items():
         peaks[name] = np.full(len(peaks), value)
+    peaks["row"] = np.arange(len(peaks))
     planes, leaders = np.asarray(peaks["z"]).round().astype(int).clip(0, noise.shape[0] - 1), []
     for row, host in hosts.items():
         on, source, own = np.flatnonzero(peaks["host"] == row), sources[row], host.own
