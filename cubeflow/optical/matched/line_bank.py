@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cubeflow.core.boxes import Triple
+from cubeflow.core.boxes import Box, Triple
 from cubeflow.core.line_list import form_of
+from cubeflow.core.numerics.jit import jit
 from cubeflow.optical.cleaning.reader import plane_weights
+from cubeflow.optical.cleaning.voxel_errors import flat
 from cubeflow.optical.matched.rating import PLANE_REACH, SKY_REACH
 from cubeflow.optical.matched.sharpness import FlawTest
 from cubeflow.optical.noise.model import OpticalNoise
@@ -44,18 +47,65 @@ class Scatter:
 
     def continuum(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
         """The continuum's S/N over a typical line, at places. The indices broadcast."""
-        (left, share), last = np.divmod(self.segment[z], 1), self.brightness.shape[1] - 1
-        low, high = (self.brightness[size, np.minimum(k, last).astype(int), y, x] for k in (left, left + 1))
-        return (low + share.astype("float32") * (high - low)) / self.level[z].astype("float32")
+        before, after, share, level = self._between(z)
+        return _continuum(
+            self.brightness[size, before, y, x], self.brightness[size, after, y, x], share, level
+        )
 
     def local(self, z: Any, y: Any, x: Any, *, size: Any = slice(None)) -> np.ndarray:
         """The scatter at places, over that of blank sky."""
-        features = self.roughness[y, x] * self.continuum(z, y, x, size=size)
-        return np.sqrt(self.blank[size, y, x] ** 2 + features**2)
+        return _local(self.blank[size, y, x], self.roughness[y, x], self.continuum(z, y, x, size=size))
+
+    def divide(self, block: np.ndarray, box: Box, size: int = 0) -> None:
+        """Divide the voxels of a box by `local`, in place."""
+        (planes, *sky) = box.slices
+        maps = self.blank[size, *sky], self.roughness[*sky], self.brightness[size, :, *sky]
+        blank, roughness, brightness = (np.ascontiguousarray(each, "float32") for each in maps)
+        _divide(flat(block), blank.ravel(), roughness.ravel(), flat(brightness), *self._between(planes))
+
+    def _between(self, z: Any) -> tuple[np.ndarray, ...]:
+        """The segments on either side of planes, the share of the later one, and the planes' `level`."""
+        before, share = np.divmod(self.segment[z], 1)
+        before, last = before.astype(int), self.brightness.shape[1] - 1
+        return before, np.minimum(before + 1, last), share.astype("float32"), self.level[z].astype("float32")
 
     def from_continuum(self, z: Any, y: Any, x: Any, *, size: Any) -> np.ndarray:
         """The scatter that a continuum's absorption lines add at places, in units of the noise there."""
         return self.roughness[y, x] * self.continuum(z, y, x, size=size) / self.blank[size, y, x]
+
+
+@register_jitable
+def _continuum(before: Any, after: Any, share: Any, level: Any) -> Any:
+    return (before + share * (after - before)) * (np.float32(1) / level)
+
+
+@register_jitable
+def _local(blank: Any, roughness: Any, continuum: Any) -> Any:
+    features = roughness * continuum
+    return np.sqrt(blank * blank + features * features)
+
+
+@jit
+def _divide(
+    values: np.ndarray,
+    blank: np.ndarray,
+    roughness: np.ndarray,
+    brightness: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+    shares: np.ndarray,
+    levels: np.ndarray,
+) -> None:
+    for z in range(len(values)):
+        plane, low, high, share, level = (
+            values[z],
+            brightness[before[z]],
+            brightness[after[z]],
+            shares[z],
+            levels[z],
+        )
+        for i in range(len(plane)):
+            plane[i] /= _local(blank[i], roughness[i], _continuum(low[i], high[i], share, level))
 
 
 def shape_taps(noise: OpticalNoise, width: float, form: Form, reach: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from cubeflow.core.boxes import Box
 from cubeflow.core.cube import VARIANCE, as_cube, like
 from cubeflow.engine.overlap import map_overlap
 from cubeflow.optical.cleaning.clean import normalize
@@ -52,9 +53,6 @@ def _matched_filter(
         slab = block[z : z + _SLAB]
         weigh_planes(flat(slab), gains[z:], flat(blank[z : z + _SLAB]))
         next(scatter.filters.apply(slab, planes[z : z + _SLAB], [slab]))
-    sky = [slice(cut.start + at, cut.stop + at) for cut, at in zip(core[1:], origin[1:], strict=True)]
-    result, total = np.empty(block[core].shape, "float32"), np.empty(block.shape[1:], "float32")
-    for z, plane in enumerate(result, core[0].start):
-        sum_planes(flat(block), z, taps[planes[z]], flat(blank), total.reshape(-1))
-        np.divide(total[core[1:]], scatter.local(planes[z], *sky, size=0), out=plane)
-    return result
+    sum_planes(flat(block), core[0].start, core[0].stop, taps[planes], flat(blank))
+    scatter.divide(block, Box.of(origin, np.add(origin, block.shape)))
+    return block[core]

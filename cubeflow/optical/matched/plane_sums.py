@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from cubeflow.core.numerics.jit import jit
+from cubeflow.core.numerics.jit import jit, jit_fused
+
+_STRIP = 1024  # pixels
 
 
 @jit
@@ -16,13 +18,31 @@ def weigh_planes(values: np.ndarray, gains: np.ndarray, blank: np.ndarray) -> No
             values[z, i] = gain * values[z, i] if values[z, i] == values[z, i] else np.float32(0)
 
 
-@jit
-def sum_planes(values: np.ndarray, z: int, taps: np.ndarray, blank: np.ndarray, total: np.ndarray) -> None:
-    """Sum the `flat` planes around plane `z` under the `taps`; NaN where that plane is `blank`."""
-    reach = len(taps) // 2
-    for i in range(len(total)):
-        total[i] = np.float32(np.nan) if blank[z, i] else np.float32(0)
-    for k in range(max(z - reach, 0), min(z + reach + 1, len(values))):
-        tap = taps[k - z + reach]
-        for i in range(len(total)):
-            total[i] += tap * values[k, i]
+@jit_fused
+def sum_planes(values: np.ndarray, first: int, last: int, taps: np.ndarray, blank: np.ndarray) -> None:
+    """Replace the `flat` planes from `first` to `last` by the sum around each under its row of `taps`.
+
+    What is `blank` becomes NaN. A ring holds the planes of a strip as they were, and stays in the cache.
+    """
+    width, reach = taps.shape[1], taps.shape[1] // 2
+    ring, total = np.zeros((width, _STRIP), np.float32), np.empty(_STRIP, np.float32)
+    for start in range(0, values.shape[1], _STRIP):
+        count = min(_STRIP, values.shape[1] - start)
+        for z in range(first - 2 * reach, last):
+            newest, source = (
+                ring[(z + reach) % width],
+                values[min(max(z + reach, 0), len(values) - 1), start:],
+            )
+            is_inside = 0 <= z + reach < len(values)
+            for i in range(count):
+                newest[i], total[i] = source[i] if is_inside else np.float32(0), 0
+            if z < first:
+                continue
+            for k in range(width):
+                tap, row = taps[z, k], ring[(z - reach + k) % width]
+                for i in range(count):
+                    total[i] += tap * row[i]
+            target, is_blank = values[z, start:], blank[z, start:]
+            for i in range(count):
+                value = total[i]
+                target[i] = np.float32(np.nan) if is_blank[i] else value

@@ -13,7 +13,8 @@ from cubeflow.core.cube import as_cube
 from cubeflow.core.errors import CubeflowError
 from cubeflow.core.geometry import Geometry
 from cubeflow.engine.graph import ReadBox, Voxels
-from cubeflow.optical.cleaning.clean import check_noise, cleaned, normalize
+from cubeflow.optical.cleaning.clean import check_noise, normalize
+from cubeflow.optical.cleaning.cutouts import Cutouts
 from cubeflow.optical.cleaning.star_subtraction import without_stars
 from cubeflow.optical.matched.line_bank import Scatter
 from cubeflow.optical.noise.model import OpticalNoise
@@ -94,7 +95,7 @@ def sample_lines(
     model = replace(model, intensity=(secure + 1) / (SHARE_SECURE * noise.searched_voxels + _VOXELS_A_LINE))
     read_snr = partial(_read_snr, scatter, noise.excess)
     seeds = seed_rows(peaks, listed, middle.widths)
-    fits = sample_groups(cleaned(cube, noise, "pair"), read_snr, "sampler", seeds, partial(_at, model, noise))
+    fits = sample_groups(Cutouts.of(cube, noise), read_snr, "sampler", seeds, partial(_at, model, noise))
     result = Sampled.of(fits, posterior, noise)
     rate_lines(result.objects, fits, test.exclude, model.intensity, noise)
     return join_nebulae(result, test.maximum, middle)
@@ -112,9 +113,10 @@ def _at(model: Model, noise: OpticalNoise, z: float) -> Model:
 
 def _read_snr(scatter: Scatter, excess: np.ndarray, read: ReadBox, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """The noise allows for sky residuals and for a bright continuum's roughness."""
-    (block, inverse), (z, y, x) = read(box), np.ogrid[box.slices]
-    inverse = np.where(inverse > 0, inverse, np.nan)
-    inverse /= excess[z] * scatter.local(z, y, x, size=0)
+    block, inverse = read(box)
+    inverse[inverse == 0] = np.nan
+    inverse /= excess[box.slices[0], None, None].astype("float32")
+    scatter.divide(inverse, box)
     return block * inverse, 1 / inverse
 
 

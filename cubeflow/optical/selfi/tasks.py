@@ -8,6 +8,7 @@ import numpy as np
 
 from cubeflow.core.boxes import Box
 from cubeflow.engine.graph import ReadBox, Voxels
+from cubeflow.optical.cleaning.cutouts import Cutouts
 from cubeflow.optical.selfi.sampler.group_fit import Fit, Model, fit_group
 from cubeflow.optical.selfi.sampler.groups import PLACE, SNR, Z, group_seeds, reach
 
@@ -24,7 +25,7 @@ class _Job(NamedTuple):
 
 
 def sample_groups(
-    voxels: Voxels,
+    voxels: Voxels | Cutouts,
     read_snr: ReadSnr,
     label: str,
     seeds: np.ndarray,

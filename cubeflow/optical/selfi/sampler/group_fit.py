@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, special
 
 from cubeflow.core.numerics.filters import FWHM
+from cubeflow.core.numerics.robust import first_axis_median
 from cubeflow.optical.selfi.sampler.chain import Chain, Schedule, sample
 from cubeflow.optical.selfi.sampler.groups import LISTED, SNR, reach
 from cubeflow.optical.selfi.sampler.join import Resolution
@@ -20,7 +22,8 @@ SECURE = 6.0  # a seed this strong starts as an object
 # The S/N of lines follows a power law, as a mixture of half-normal laws of these scales.
 _SCALES = 4 * np.maximum(1 - QUANTILES, 1e-4) ** (-1 / 1.3)
 SHARE_SECURE = float(np.mean(special.erfc(SECURE / _SCALES / math.sqrt(2))))
-_WIDTHS_KMS = 230 * np.exp(0.55 * special.ndtri(np.clip(QUANTILES, 0.003, 0.997)))  # FWHM
+_USUAL_KMS = 230.0  # the median FWHM of a line
+_WIDTHS_KMS = _USUAL_KMS * np.exp(0.55 * special.ndtri(np.clip(QUANTILES, 0.003, 0.997)))
 ONE_LINE_KMS = 450  # holds the [OII] doublet and both horns of a disc, but not [SII] or Hα and [NII]
 _RESOLVED = 0.6  # FWHM between the closest objects; the paper's Rayleigh criterion has 1
 _COMPANIONS = 0.15  # the chance of another object within the reach of a secure one
@@ -45,10 +48,10 @@ class Model:
     kms: float = 1.0  # of a plane; negative if wavelength falls with z
     aspect: float = 1.0  # of a pixel: its side along x over that along y
 
-    @property
+    @cached_property
     def widths(self) -> np.ndarray:
         """The FWHM of a typical faint object along (z, y, x)."""
-        line = math.hypot(self.lsf, np.median(_WIDTHS_KMS) / self.kms) if self.term == "lines" else 1
+        line = math.hypot(self.lsf, _USUAL_KMS / self.kms) if self.term == "lines" else 1
         return np.maximum([line, self.fwhm * self.aspect**0.5, self.fwhm / self.aspect**0.5], [1, 1.5, 1.5])
 
 
@@ -88,8 +91,8 @@ def fit_group(
         )
     else:
         sigma = np.where(known & (sigma > 0), sigma, np.inf)
-        sigma = sigma / np.median(sigma[sigma < np.inf]) if (sigma < np.inf).any() else sigma
-        weights = sigma**-2.0
+        sigma = sigma / first_axis_median(sigma[sigma < np.inf]) if (sigma < np.inf).any() else sigma
+        weights = 1 / sigma**2
         if strongest > 2 * SECURE:
             weights /= 1 + (_MISFIT * ndimage.gaussian_filter(snr, model.widths / 4)) ** 2
         g, values = None if lines else _WHITE_G, snr * np.where(sigma < np.inf, sigma, 0)
@@ -176,7 +179,9 @@ def _marks(parts: np.ndarray, prior: Prior) -> np.ndarray:
 def _record(chain: Chain, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """About a hundred of the chain's states."""
     states, step = np.arange(len(chain.trace)), max(len(chain.trace) // 100, 1)
-    trace = np.rec.fromarrays(chain.trace[::step].T, dtype=TRACE).view(np.ndarray)
+    trace = np.empty(len(states[::step]), TRACE)
+    for name, column in zip(TRACE.names or (), chain.trace[::step].T, strict=True):
+        trace[name] = column
     owners = np.repeat(states, chain.trace[:, 2].astype(int))
     samples = describe(chain.samples[owners % step == 0], prior.tables)
     samples["object"] = owners[owners % step == 0] // step

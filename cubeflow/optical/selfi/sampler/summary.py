@@ -61,7 +61,7 @@ def summarize(
     if resolution is not None and best:
         # The best state may owe an object to luck, so the first places come from a state of typical size.
         sizes = np.bincount(states, minlength=len(counts))
-        best = int(np.argmax(np.where(sizes == np.quantile(sizes, 0.5, method="lower"), scores, -np.inf)))
+        best = int(np.argmax(np.where(sizes == np.sort(sizes)[(len(sizes) - 1) // 2], scores, -np.inf)))
     objects, parts = [np.zeros(0, OBJECT)], [np.zeros(0, PART)]
     for members in _follow(centres / widths, states, states == best, snr, len(counts)):
         chosen = members[scores[states[members]].argmax()]
