@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from astropy.io import fits
+from scipy import ndimage, signal
 
 import cubeflow
+from cubeflow.optical.resolved.naming import prominent_peaks
 from tests.benchmarks.resolved import LINE, SEEING, as_cube, disc, observed, star
 
 SHAPE = (200, 56, 56)
@@ -136,3 +138,11 @@ def test_two_galaxies_that_touch_keep_their_rows_and_magnitudes():
     assert np.diff(rows["redshift"])[0] * 3e5 == pytest.approx(570, abs=40)
     density = 1e-20 * (400 + 1.4 * np.array([3e4, 1.5e4]) / 250) * LINE**2 / 2.998e18
     assert rows["magnitude"].tolist() == pytest.approx(-2.5 * np.log10(density) - 48.6, abs=0.2)
+
+
+def test_prominent_peaks_are_those_that_scipy_finds():
+    values = 8 * ndimage.gaussian_filter1d(np.random.default_rng(0).normal(size=3000), 2)
+    expected = signal.find_peaks(values, 1, prominence=3)[0]
+    assert 20 < len(expected) < len(signal.find_peaks(values, 1)[0])
+    assert prominent_peaks(values, 1, 3).tolist() == expected.tolist()
+    assert not len(prominent_peaks(values, 100, 3))

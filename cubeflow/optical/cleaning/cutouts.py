@@ -20,6 +20,7 @@ from cubeflow.optical.cleaning.clean import cleaned
 from cubeflow.optical.noise.model import OpticalNoise
 
 _CELL = (640, 160, 320)  # the boxes that start in one share a task
+_FEWEST_TASKS = 8  # so that the work on a small field is shared out too
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,10 @@ class Cutouts:
         cell, cells = list(map(even, self.shape, _CELL)), defaultdict[Triple, list[int]](list)
         for at in sorted(range(len(boxes)), key=lambda at: boxes[at].start):
             cells[tuple(start // size for start, size in zip(boxes[at].start, cell, strict=True))].append(at)
-        bounds = [reduce(Box.union, (boxes[at] for at in rows)) for rows in cells.values()]
-        jobs = [[(at, boxes[at], items[at]) for at in rows] for rows in cells.values()]
+        most = -(-len(boxes) // _FEWEST_TASKS)
+        tasks = [rows[at : at + most] for rows in cells.values() for at in range(0, len(rows), most)]
+        bounds = [reduce(Box.union, (boxes[at] for at in rows)) for rows in tasks]
+        jobs = [[(at, boxes[at], items[at]) for at in rows] for rows in tasks]
         results = dict(chain.from_iterable(self.slabs.map(label, partial(_cut, function), bounds, jobs)))
         return [results[at] for at in range(len(boxes))]
 

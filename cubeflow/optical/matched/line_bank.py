@@ -58,8 +58,8 @@ class Scatter:
 
     def divide(self, block: np.ndarray, box: Box, size: int = 0) -> None:
         """Divide the voxels of a box by `local`, in place."""
-        (planes, *sky) = box.slices
-        maps = self.blank[size, *sky], self.roughness[*sky], self.brightness[size, :, *sky]
+        planes, y, x = box.slices
+        maps = self.blank[size, y, x], self.roughness[y, x], self.brightness[size, :, y, x]
         blank, roughness, brightness = (np.ascontiguousarray(each, "float32") for each in maps)
         _divide(flat(block), blank.ravel(), roughness.ravel(), flat(brightness), *self._between(planes))
 

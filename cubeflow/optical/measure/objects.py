@@ -80,9 +80,9 @@ def measure_lines(
         GROUPING.least_reliability, min_reliability
     )
     scatter = Scatter.of(noise := without_stars(cube, noise))
-    identifier, real, seeing = Identifier(noise, prior), host_sites(noise, continuum), scatter.filters.fwhm
+    identifier, real = Identifier(noise, prior), host_sites(noise, continuum)
     crowd, spectra = _spectra(cube, noise, scatter, peaks[worth], real, continuum[real["row"]])
-    hosts, photometry = fit_hosts(identifier, continuum, real, crowd, peaks, seeing)
+    hosts, photometry = fit_hosts(identifier, continuum, real, crowd, peaks, scatter.filters.fwhm)
     peaks = with_hosts(peaks[worth], continuum, hosts, noise)
     rows = np.where(peaks["row"] < 0, worth.sum() + np.searchsorted(real["row"], peaks["host"]), peaks["row"])
     grouper = Grouper(peaks, spectra.isel(source=rows), identifier, hosts)

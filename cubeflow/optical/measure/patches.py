@@ -78,7 +78,7 @@ class _Sums:
 
     def add(self, slab: Slab, starts: np.ndarray) -> None:
         edges = np.clip(starts - slab.box.start[0], 0, len(slab.values))
-        for run in np.flatnonzero(np.diff(edges)):
+        for run in np.flatnonzero(np.diff(edges)).tolist():
             if run != self.run:
                 images = self.patch.images(self.sampling, *self.moffats[run])
                 self.run = run
