@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import cubeflow
 from cubeflow import CubeflowError
 from cubeflow.core.boxes import Box
+from cubeflow.engine import stages
 from cubeflow.io.storage.location import Location
 from cubeflow.io.zarr.store import StoreReader
 
@@ -62,6 +63,23 @@ def test_a_damaged_chunk_is_an_error(tmp_path, large, damage):
     damage(tmp_path / "a.zarr/data/c/1/0/1")
     with pytest.raises(CubeflowError, match=r"a\.zarr: chunk \(1, 0, 1\)"):
         stored.compute()
+
+
+def test_a_search_checks_every_chunk_before_it_seeks_sources_and_none_after(tmp_path, large, monkeypatch):
+    cubeflow.convert(large, path := tmp_path / "a.zarr")
+    stage, checked, run_graph = [], {}, stages.run_graph
+    monkeypatch.setattr(stages, "run_graph", lambda *given: stage.append(given[0]) or run_graph(*given))
+    with monkeypatch.context() as patch, dask.config.set({"cubeflow.task-memory": "8MB"}):
+        note = lambda name, *_: not checked.setdefault(stage[-1], set()).add(name)  # noqa: E731
+        patch.setattr("cubeflow.io.zarr.store.is_intact_file", note)
+        cubeflow.find(path)
+    assert len(checked["noise"]) == 8
+    assert "search" in set(stage) - set(checked)
+    data = bytearray((chunk := path / "data/c/1/1/1").read_bytes())
+    data[1000] ^= 1
+    chunk.write_bytes(data)
+    with pytest.raises(CubeflowError, match="overwritten"), dask.config.set({"cubeflow.task-memory": "8MB"}):
+        cubeflow.find(path)
 
 
 @given(st.integers(0, 2**32))

@@ -14,7 +14,8 @@ from scipy import ndimage
 
 import cubeflow
 from cubeflow import Flag
-from cubeflow.core.mask_runs import add_margins, join_runs, paint, to_runs
+from cubeflow.core.boxes import Box
+from cubeflow.core.mask_runs import add_margins, bounds, join_runs, paint, to_runs
 from cubeflow.radio.matched.reliability import expected_noise_peaks
 from tests.conftest import GALAXY
 
@@ -284,6 +285,7 @@ def test_runs_joined_across_a_face_label_as_scipy_does(seed, cut):
     painted = np.zeros(mask.shape, "int32")
     paint(runs, (labels + 1).astype("int32"), (0, 0, 0), painted)
     np.testing.assert_array_equal(painted, ndimage.label(mask)[0])
+    assert [Box.of(*each).slices for each in bounds(runs, labels)] == ndimage.find_objects(painted)
 
 
 @given(st.integers(0, 2**32))

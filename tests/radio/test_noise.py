@@ -8,6 +8,7 @@ import cubeflow
 from cubeflow import CubeflowError
 from cubeflow.core.numerics.correlation import binned_covariance, window_variance
 from cubeflow.core.numerics.filters import correlate
+from cubeflow.radio.noise.block_statistics import block_levels
 
 RMS = 30e-6
 
@@ -133,3 +134,19 @@ def test_a_radio_stage_refuses_an_optical_cube_and_foreign_noise(empty):
     for cube, model, message in (optical, noise, "for radio"), (empty, 1.0, "float"), (empty, noise, "shape"):
         with pytest.raises(CubeflowError, match=message):
             cubeflow.find_peaks(cube, model)
+
+
+@given(st.integers(0, 2**32))
+def test_a_planes_level_is_the_mean_depth_of_its_finite_negatives(seed):
+    rng = np.random.default_rng(seed)
+    block = rng.normal(size=(3, *rng.integers(20, 90, 2))).astype("float32")
+    for value in (0, np.nan, np.inf, -np.inf):
+        block[rng.random(block.shape) < 0.02] = value
+    block[2, 0, 7] = -1e6
+    data = np.where(np.isfinite(block), block, 0)
+    level, negatives, good, extreme = block_levels(block)[0]
+    np.testing.assert_array_equal([negatives, good], [(data < 0).sum((1, 2)), (data != 0).sum((1, 2))])
+    np.testing.assert_array_equal(extreme, abs(data).max((1, 2)))
+    depths = -data.clip(-6.4, 0).sum((1, 2)) / negatives  # the bad voxel counts as eight mean depths
+    np.testing.assert_allclose(level[:2], depths[:2], rtol=1e-5)
+    assert level[2] == pytest.approx(depths[2], rel=0.01)

@@ -91,14 +91,12 @@ class StoreReader(BlockReader):
 
     def read(self, box: Box, chunks: Chunks) -> np.ndarray:
         block, parts = np.empty(box.shape, self.dtype), list(box.parts(self.chunk))
+        take, check = self._fetch if self.is_remote else self._copy, self.has_crc and TRUSTED not in chunks
         try:
             for at in range(0, len(parts), IN_FLIGHT):
                 batch = parts[at : at + IN_FLIGHT]
                 try:
-                    if self.is_remote:
-                        self._fetch(batch, block, self.has_crc and TRUSTED not in chunks)
-                    else:
-                        self._copy(batch, block)
+                    take(batch, block, check)
                 except (FileNotFoundError, EOFError):  # blank, damaged, or on a server that has no ranges
                     for part in batch:
                         block[part.in_box] = self._whole_chunk(part.index)[part.in_cell]
@@ -121,8 +119,8 @@ class StoreReader(BlockReader):
                 raise EOFError
             block[part.in_box] = np.ndarray(part.shape, "<f4", data, first - start, strides)
 
-    def _copy(self, parts: list[Part], block: np.ndarray) -> None:
-        """A process checks all of a chunk when it first reads a part of it."""
+    def _copy(self, parts: list[Part], block: np.ndarray, check: bool) -> None:
+        """To `check` a chunk, a process reads all of it when it first needs a part."""
         from cubeflow.io.storage.float_file import read_box  # numba is slow to import, and headers need none
 
         for part in parts:
@@ -130,7 +128,7 @@ class StoreReader(BlockReader):
             try:
                 status = os.fstat(file)
                 if status.st_size != self.chunk_bytes or (
-                    self.has_crc and not is_intact_file(name, status.st_ino, status.st_ctime_ns)
+                    check and not is_intact_file(name, status.st_ino, status.st_ctime_ns)
                 ):
                     raise EOFError
                 if not read_box(
