@@ -14,7 +14,7 @@ from pathlib import Path
 import dask
 import numpy as np
 from astropy.table import Table
-from everything import drain
+from everything_inputs import drain
 
 import cubeflow
 
