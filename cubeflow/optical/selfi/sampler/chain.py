@@ -200,8 +200,7 @@ def _run(
             if ratio > -math.inf and _arrange(scene, prior, state, move, order, n, trial):
                 new_charge = explain(scene, prior, state, trial[:size], trial_fit)
                 ratio += count[size - held] - count[n - held]
-                cooling = 1 - iteration / (_WARM * schedule.burn + 1)
-                power = heard * schedule.heat**cooling if cooling > 0 else heard
+                power = heard * schedule.heat ** max(1 - iteration / (_WARM * schedule.burn + 1), 0.0)
                 ratio += power * (new_charge - charge + misfit(fit, noise) - misfit(trial_fit, noise))
                 if math.log(rng.random()) < ratio:
                     if size != n and iteration > schedule.burn:

@@ -15,7 +15,6 @@ INDICES = (0.5, 1.0, 2.0)
 _TERMS = 4
 _SHARES = (np.arange(400) + 0.5) / 400  # of the light, each in a ring of its own
 _PIXEL = 1 / 12  # the variance that a square pixel adds
-_ALIKE = 1.25  # one Gaussian stands for any whose variances lie within this factor, to 1% of their peak
 _SKY_SIGMAS, _LINE_SIGMAS = 4.5, 3.5
 
 
@@ -79,15 +78,6 @@ def _add_gaussian(
 
 
 @kernel
-def _merged(mixture: np.ndarray, first: int, blur: float) -> tuple[int, float, float]:
-    """Terms from `first` on that a `blur` of this variance makes `_ALIKE`: their end, share and variance."""
-    end, share, moment, most = first, 0.0, 0.0, _ALIKE * (mixture[1, first] + blur)
-    while end < mixture.shape[1] and mixture[1, end] + blur <= most:
-        end, share, moment = end + 1, share + mixture[0, end], moment + mixture[0, end] * mixture[1, end]
-    return end, share, moment / share
-
-
-@kernel
 def draw_ellipse(
     out: np.ndarray,
     grid: np.ndarray,
@@ -107,11 +97,9 @@ def draw_ellipse(
     for p in range(len(out)):
         out[p] = 0
     first, last = len(out), 0
-    for j in range(psf.shape[1]):
-        i = 0
-        while i < sersic.shape[1] and sersic[0, i]:
-            i, share, variance = _merged(sersic, i, psf[1, j] / major**2)
-            along, across = variance * major**2 + psf[1, j], variance * minor**2 + psf[1, j]
+    for i in range(sersic.shape[1]):
+        for j in range(psf.shape[1] if sersic[0, i] else 0):
+            along, across = sersic[1, i] * major**2 + psf[1, j], sersic[1, i] * minor**2 + psf[1, j]
             xx, yy = cos**2 / along + sin**2 / across, sin**2 / along + cos**2 / across
             xy, area = cos * sin * (1 / along - 1 / across), along * across
             if aspect != 1:
@@ -122,7 +110,7 @@ def draw_ellipse(
                 xx, xy, yy = high / area, shear / area, wide / area
             reach = _SKY_SIGMAS * math.sqrt(xx * area)
             a, b = nx * min(max(int(y - reach + 1), 0), ny), nx * min(max(int(y + reach + 1), 0), ny)
-            peak = share * psf[0, j] / (2 * math.pi * math.sqrt(area))
+            peak = sersic[0, i] * psf[0, j] / (2 * math.pi * math.sqrt(area))
             terms = (x, y, peak, xx, xy, yy)
             _add_gaussian(out[a:b], grid[0][a:b], grid[1][a:b], terms)
             first, last = min(first, a), max(last, b)
