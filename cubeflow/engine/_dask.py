@@ -228,13 +228,15 @@ class _Gatherer:
         return self.optimise(HighLevelGraph(layers, graph.dependencies), keys, **options)
 
     def _tasks(self, key: str) -> dict[Any, Task]:
-        new, room = partial(np.empty, tuple(map(sum, self.chunks)), self.dtype), f"room-{key}"
-        puts, places = {}, da.core.slices_from_chunks(self.chunks)
+        """Each chunk's task hands the result on. One that only made it would run after all the chunks."""
+        new = partial(np.empty, tuple(map(sum, self.chunks)), self.dtype)
+        puts, rests, places = {}, {}, da.core.slices_from_chunks(self.chunks)
+        room: Any = Task(None, _room, new, _Here())
         for index, place in zip(np.ndindex(*map(len, self.chunks)), places, strict=True):
-            put = (f"gather-{key}", *index)
-            puts[put] = Task(put, partial(_put, place), TaskRef(room), TaskRef((self.name, *index)))
-        finish = Task(key, _gathered, new, TaskRef(room), *map(TaskRef, puts))
-        return puts | {room: Task(room, _room, new, _Here()), key: finish}
+            put, rest, chunk = (f"put-{key}", *index), (f"rest-{key}", *index), TaskRef((self.name, *index))
+            puts[put], room = Task(put, partial(_put, place), room, chunk), TaskRef(put)
+            rests[rest] = Task(rest, partial(_rest, place), room, chunk)
+        return puts | rests | {key: Task(key, _gathered, new, room, *map(TaskRef, rests))}
 
 
 class _Here:
@@ -248,18 +250,21 @@ def _room(new: Callable[[], np.ndarray], is_here: object) -> np.ndarray | None:
     return new() if is_here else None
 
 
-def _put(place: tuple[slice, ...], room: np.ndarray | None, chunk: np.ndarray) -> list[Any]:
-    """Gives the chunk and its place, if there is no room for it yet."""
-    if room is None:
-        return [(place, chunk)]
-    room[place] = chunk
-    return []
+def _put(place: tuple[slice, ...], room: np.ndarray | None, chunk: np.ndarray) -> np.ndarray | None:
+    if room is not None:
+        room[place] = chunk
+    return room
 
 
-def _gathered(new: Callable[[], np.ndarray], room: np.ndarray | None, *left: list[Any]) -> np.ndarray:
+def _rest(place: tuple[slice, ...], room: np.ndarray | None, chunk: np.ndarray) -> list[Any]:
+    """The chunk and its place, if there was no room for it."""
+    return [(place, chunk)] if room is None else []
+
+
+def _gathered(new: Callable[[], np.ndarray], room: np.ndarray | None, *rests: list[Any]) -> np.ndarray:
     room = new() if room is None else room
-    for place, chunk in itertools.chain(*left):
-        _put(place, room, chunk)
+    for place, chunk in itertools.chain(*rests):
+        room[place] = chunk
     return room
 
 

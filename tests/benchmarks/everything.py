@@ -4,6 +4,7 @@ python tests/benchmarks/everything.py [PATTERN] [--scale 1] [--kinds radio ...] 
 
 A cell holds CPU seconds, wall seconds and megabytes: a command's peak, or what a call adds to this process.
 A gap is a ratio of CPU times over its limit, and ! marks those above 1. Needs Linux.
+The cases are in everything_cases.py, and LIMITS below lists the inputs.
 """
 
 import argparse
@@ -98,19 +99,31 @@ def time_call(code, names):
 
 def time_cases(kind, name, chosen, scale, failed):
     """Yield each case with its costs on one cube."""
-    with contextlib.ExitStack() as stack:
-        keep = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        bench = Bench(CASES[kind], (row_inputs if kind == "rows" else cube_inputs)(kind, name, scale, keep))
-        if name == "cluster":
-            stack.enter_context(Client(stack.enter_context(processes(2))))
-            for _ in range(2):  # each worker imports the search, and loads its kernels
-                cubeflow.find(bench["file"], progress=False)
+    with tempfile.TemporaryDirectory() as keep:
+        inputs = (row_inputs if kind == "rows" else cube_inputs)(kind, name, scale, Path(keep))
+        bench = Bench(CASES[kind], inputs)
         for case in chosen:
             try:
                 yield case, bench.run(case)
             except (Exception, SystemExit) as error:
                 print(f"FAILED {kind} {name}: {case}: {error!r}", file=sys.stderr)
                 failed.append(case)
+
+
+def warm_up(kind, chosen, failed):
+    """Run the calls on a tiny cube, so that their imports and kernels are loaded."""
+    if calls := [case for case in chosen if case[0] != "$"]:
+        list(time_cases(kind, "small", calls, 0.5, failed))
+
+
+def time_input(kind, name, chosen, scale, failed):
+    """`time_cases`, on a cluster if the input's name asks for one."""
+    if name != "cluster":
+        yield from time_cases(kind, name, chosen, scale, failed)
+        return
+    with processes(2) as cluster, Client(cluster):
+        warm_up(kind, chosen, failed)
+        yield from time_cases(kind, name, chosen, scale, failed)
 
 
 def runs_on(kind, case, name, everywhere):
@@ -146,11 +159,10 @@ def main():
     logging.getLogger("cubeflow").setLevel(logging.ERROR)
     for kind in options.kinds:
         chosen = [case for case in CASES[kind] if re.search(options.pattern, case)]
-        calls = [case for case in chosen if case[0] != "$"]
-        list(time_cases(kind, "small", calls, 0.5, failed) if calls else ())  # imports, and loads the kernels
+        warm_up(kind, chosen, failed)
         for name in options.cubes:
             cases = [case for case in chosen if runs_on(kind, case, name, options.all)]
-            for case, costs in time_cases(kind, name, cases, options.scale, failed) if cases else ():
+            for case, costs in time_input(kind, name, cases, options.scale, failed) if cases else ():
                 results.setdefault((kind, case), {})[name] = costs
                 print(f"{kind} {name} {costs[0]:.2f} s {costs[2]:.0f} MB: {case}", file=sys.stderr)
     print(f"{'gap':>5}  {'worst ratio':15}{''.join(f'{name:>18}' for name in options.cubes)}")

@@ -105,8 +105,10 @@ def test_the_memory_limit_is_the_one_that_dask_reads():
     assert memory_limit() == system.MEMORY_LIMIT
 
 
-def test_computing_holds_few_tiles_beside_the_result():
-    cube = cubeflow.map_overlap(np.negative, np.ones((64, 128, 128), "float32"), tile=(2, 128, 128))
+@pytest.mark.parametrize("factor", [-1, dask.delayed(int)(-1)], ids=["plain", "deferred"])
+def test_computing_holds_few_tiles_beside_the_result(factor):
+    ones = np.ones((64, 128, 128), "float32")
+    cube = cubeflow.map_overlap(lambda block, factor: factor * block, ones, tile=(2, 128, 128), factor=factor)
     cube.compute()
     tracemalloc.start()
     try:
