@@ -228,44 +228,37 @@ class _Gatherer:
         return self.optimise(HighLevelGraph(layers, graph.dependencies), keys, **options)
 
     def _tasks(self, key: str) -> dict[Any, Task]:
-        """Each chunk's task hands the result on. One that only made it would run after all the chunks."""
         new = partial(np.empty, tuple(map(sum, self.chunks)), self.dtype)
-        puts, rests, places = {}, {}, da.core.slices_from_chunks(self.chunks)
-        room: Any = Task(None, _room, new, _Here())
+        room, puts, places = _Room(new, new()), {}, da.core.slices_from_chunks(self.chunks)
         for index, place in zip(np.ndindex(*map(len, self.chunks)), places, strict=True):
-            put, rest, chunk = (f"put-{key}", *index), (f"rest-{key}", *index), TaskRef((self.name, *index))
-            puts[put], room = Task(put, partial(_put, place), room, chunk), TaskRef(put)
-            rests[rest] = Task(rest, partial(_rest, place), room, chunk)
-        return puts | rests | {key: Task(key, _gathered, new, room, *map(TaskRef, rests))}
+            put = (f"gather-{key}", *index)
+            puts[put] = Task(put, partial(room.put, place), TaskRef((self.name, *index)))
+        return puts | {key: Task(key, room.take, *map(TaskRef, puts))}
 
 
-class _Here:
-    """True, until it is pickled. Tasks in other processes cannot write into one array."""
+@dataclass(eq=False)
+class _Room:
+    """The array for one result. Without it, as in another process or a second run, chunks are held."""
+
+    new: Callable[[], np.ndarray]
+    array: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return bool, (False,)
+        return _Room, (self.new,)
 
+    def put(self, place: tuple[slice, ...], chunk: np.ndarray) -> tuple[Any, np.ndarray]:
+        """Gives the place, and where the chunk's values now are."""
+        if (array := self.array) is None:
+            return place, chunk
+        array[place] = chunk
+        return place, array[place]
 
-def _room(new: Callable[[], np.ndarray], is_here: object) -> np.ndarray | None:
-    return new() if is_here else None
-
-
-def _put(place: tuple[slice, ...], room: np.ndarray | None, chunk: np.ndarray) -> np.ndarray | None:
-    if room is not None:
-        room[place] = chunk
-    return room
-
-
-def _rest(place: tuple[slice, ...], room: np.ndarray | None, chunk: np.ndarray) -> list[Any]:
-    """The chunk and its place, if there was no room for it."""
-    return [(place, chunk)] if room is None else []
-
-
-def _gathered(new: Callable[[], np.ndarray], room: np.ndarray | None, *rests: list[Any]) -> np.ndarray:
-    room = new() if room is None else room
-    for place, chunk in itertools.chain(*rests):
-        room[place] = chunk
-    return room
+    def take(self, *chunks: tuple[Any, np.ndarray]) -> np.ndarray:
+        array, self.array = self.new() if self.array is None else self.array, None
+        for place, chunk in chunks:
+            if chunk.base is not array:
+                array[place] = chunk
+        return array
 
 
 @cache
