@@ -9,7 +9,7 @@ from cubeflow.core.numerics.jit import jit
 from cubeflow.core.numerics.union_find import root_of
 
 Z, Y, LEFT, RIGHT = range(4)  # the columns of a run, whose RIGHT is one past its last voxel
-_MOST_RUNS = 2**13  # to widen at once, since each needs 2 kB of scratch memory
+_MOST_RUNS = 2**13  # to widen at once, since each needs 1 kB of scratch memory
 
 
 def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
@@ -114,28 +114,49 @@ def bounds(runs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.stack([start.T, last.T + np.array([1, 1, 0])], axis=1)
 
 
-@jit
-def _claim(first: np.ndarray, last: np.ndarray, labels: np.ndarray, owners: np.ndarray) -> None:
-    for at in range(len(labels) - 1, -1, -1):
-        owners[first[at] : last[at]] = labels[at]
-
-
 def make_disjoint(
     runs: np.ndarray, labels: np.ndarray, shape: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Clip labelled runs to `shape`, and give each voxel to the first run that covers it."""
-    inside = ((runs[:, :2] >= 0) & (runs[:, :2] < shape[:2])).all(1)
-    runs, labels, pitch = runs[inside], labels[inside], shape[2] + 1
-    row = runs[:, [Z]].astype("int64") * shape[1] + runs[:, [Y]]
-    edges, places = np.unique(row * pitch + np.clip(runs[:, LEFT:], 0, shape[2]), return_inverse=True)
-    owners = np.full(len(edges), -1)
-    _claim(*places.reshape(-1, 2).T.copy(), labels.astype("int64"), owners)
-    changes = np.diff(owners, prepend=-1) != 0
-    edges, owners = edges[changes], owners[changes]
-    owned = np.flatnonzero(owners >= 0)
-    row, left = np.divmod(edges[owned], pitch)
-    runs = np.column_stack([*np.divmod(row, shape[1]), left, left + edges[owned + 1] - edges[owned]])
-    return runs.astype("int32"), owners[owned]
+    """Clip labelled runs to `shape`, and give each voxel to the first run that covers it. Sorts them."""
+    z, y = runs[:, Z], runs[:, Y]
+    inside = np.flatnonzero((z >= 0) & (z < shape[0]) & (y >= 0) & (y < shape[1]))
+    order = inside[np.argsort(z[inside].astype("int64") * shape[1] + y[inside], kind="stable")]
+    claimed = np.empty((2 * len(order), 5), "int32")  # a run adds two edges at most
+    owners = np.full(shape[2] + 1, -1, "int32")
+    count = _claim_rows(runs.astype("int32", copy=False), labels.astype("int32"), order, owners, claimed)
+    return claimed[:count, :4].copy(), claimed[:count, 4].astype(int)
+
+
+@jit
+def _claim_rows(
+    runs: np.ndarray, labels: np.ndarray, order: np.ndarray, owners: np.ndarray, claimed: np.ndarray
+) -> int:
+    """Paint each row's runs on the line `owners`, and read it off into `claimed`. Gives their number."""
+    count, low, high = 0, len(owners), 0
+    for n in range(len(order)):
+        at, following = order[n], order[min(n + 1, len(order) - 1)]
+        left, right = max(runs[at, LEFT], 0), min(runs[at, RIGHT], len(owners) - 1)
+        low, high = min(low, left), max(high, right)
+        for x in range(left, right):
+            owners[x] = labels[at] if owners[x] < 0 else owners[x]
+        if at != following and runs[at, Z] == runs[following, Z] and runs[at, Y] == runs[following, Y]:
+            continue
+        for x in range(low, high):
+            if owners[x] >= 0 and owners[x + 1] != owners[x]:
+                first = x
+                while first > 0 and owners[first - 1] == owners[x]:
+                    first -= 1
+                new = claimed[count]
+                new[Z], new[Y], new[LEFT], new[RIGHT], new[4] = (
+                    runs[at, Z],
+                    runs[at, Y],
+                    first,
+                    x + 1,
+                    owners[x],
+                )
+                count += 1
+        owners[low:high], low, high = -1, len(owners), 0
+    return count
 
 
 def add_margins(

@@ -77,7 +77,7 @@ def _correlate(
                 plane[at + x] = block[z, y, x]
         for top in range(0, ny, max(strip, step)):
             for term in range(len(rows)):
-                _add_taps(middle, plane[top * pitch :], pitch, rows[term], False)
+                _add_taps(middle, plane[top * pitch :], pitch, rows[term], np.bool_(False))
                 _add_taps(total, padded, 1, columns[term], term > 0)
             for y in range(top, min(top + strip, ny), step):
                 at, row = np.uint64((y - top) * pitch), np.uint64(y // step)
