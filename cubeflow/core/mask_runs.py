@@ -18,7 +18,9 @@ def to_runs(mask: np.ndarray, origin: Sequence[int]) -> np.ndarray:
     padded[..., 1:-1] = mask
     changes = padded[..., 1:] != padded[..., :-1]
     z, y, x = np.unravel_index(np.flatnonzero(changes), changes.shape)
-    return (np.column_stack([z[::2], y[::2], x[::2], x[1::2]]) + np.r_[origin, origin[2]]).astype("int32")
+    return (np.column_stack([z[::2], y[::2], x[::2], x[1::2]]) + np.array([*origin, origin[2]])).astype(
+        "int32"
+    )
 
 
 @jit

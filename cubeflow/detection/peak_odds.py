@@ -42,7 +42,8 @@ def reliability(
     counts = _noise_counts(-snr[negative], flat[negative], threshold, predicted)
     rated = positive | (negative & mirrored)
     strength, index, is_positive = abs(snr[rated]), flat[rated], positive[rated]
-    noise = np.einsum("wp,wp->p", counts[:, index], _noise_tails(np.maximum(strength, threshold), threshold))
+    tails = (_noise_tail(np.maximum(strength, threshold), threshold, each) for each in _WIDENINGS)
+    noise = sum(count[index] * tail for count, tail in zip(counts, tails, strict=True))
     above = np.log(np.maximum(strength / threshold, 1))
     taper = np.exp(threshold * np.minimum(strength - threshold, 0))  # of a peak that was measured again
     chance, is_marginal = np.zeros(len(strength)), strength < _MARGINAL
@@ -58,9 +59,8 @@ def reliability(
     return result
 
 
-def _noise_tails(strength: np.ndarray, threshold: float) -> np.ndarray:
-    """The density of each widening, ∝ s² exp(-s² / 2) above the threshold; shape (widening, peak)."""
-    widening = _WIDENINGS[:, None]
+def _noise_tail(strength: np.ndarray, threshold: float, widening: float) -> np.ndarray:
+    """The density of noise peaks, ∝ s² exp(-s² / 2) above the threshold, where s is strength / widening."""
     scaled, above = strength / widening, special.gammaincc(1.5, (threshold / widening) ** 2 / 2)
     return np.sqrt(2 / np.pi) * scaled**2 * np.exp(-(scaled**2) / 2) / widening / above
 
@@ -69,7 +69,7 @@ def _noise_counts(
     strength: np.ndarray, index: np.ndarray, threshold: float, predicted: np.ndarray
 ) -> np.ndarray:
     """The expected number of positive noise peaks by (widening, template)."""
-    total, tails = predicted.sum(), _noise_tails(strength, threshold)
+    total, tails = predicted.sum(), np.array([_noise_tail(strength, threshold, each) for each in _WIDENINGS])
     # The allowance for errors in σ matters only while there are too few negatives to measure them.
     expected = _EXPECTED * [total, *[min(total, 20)] * 4]
     seen = expected + 0.01

@@ -160,14 +160,15 @@ def template_sums(block: np.ndarray, places: np.ndarray, widths: np.ndarray, tap
 
 
 @jit
-def _overlap(first: np.ndarray, second: np.ndarray) -> float:
-    """For rows of (z, y, x, width, σ): how two templates correlate, or 1 if they mark one feature."""
-    (z, y, x, width, sigma), (other_z, other_y, other_x, other_width, other_sigma) = first, second
-    apart = abs(z - other_z)
+def _overlap(peaks: np.ndarray, a: int, b: int) -> float:
+    """For two rows of (z, y, x, width, σ): how their templates correlate, or 1 if they mark one feature."""
+    apart, width, other_width = abs(peaks[a, 0] - peaks[b, 0]), peaks[a, 3], peaks[b, 3]
     shared = min((width + other_width) / 2 - apart, width, other_width)
     if shared <= 0:
         return 0
-    distance2, spread2 = (y - other_y) ** 2 + (x - other_x) ** 2, sigma**2 + other_sigma**2
+    distance2 = (peaks[a, 1] - peaks[b, 1]) ** 2 + (peaks[a, 2] - peaks[b, 2]) ** 2
+    sigma, other_sigma = peaks[a, 4], peaks[b, 4]
+    spread2 = sigma**2 + other_sigma**2
     on_sky = 2 * sigma * other_sigma / spread2 * np.exp(-distance2 / (2 * spread2))
     correlation = on_sky * shared / np.sqrt(width * other_width)
     holds_centre = distance2 < 1.5 * spread2 and 2 * apart <= max(width, other_width)
@@ -214,7 +215,7 @@ def _thin(
             other = head[cells[at] + offset]
             while other >= 0 and own >= least:
                 if snr[other] * snr[at] > 0:
-                    own -= abs(snr[other]) * _overlap(peaks[other], peaks[at])
+                    own -= abs(snr[other]) * _overlap(peaks, other, at)
                 other = following[other]
         keep[at] = own >= least
         if keep[at]:

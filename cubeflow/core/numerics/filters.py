@@ -16,8 +16,8 @@ def fwhm_axes(covariance: np.ndarray) -> np.ndarray:
 
 def squared_distances(covariance: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """In σ² of a Gaussian, on the grid of these offsets."""
-    offsets = np.stack(np.meshgrid(rows, columns, indexing="ij"), -1)
-    return ((offsets @ np.linalg.inv(covariance)) * offsets).sum(-1)
+    (yy, xy), (_, xx), y, x = *covariance.tolist(), rows[:, None], columns
+    return (xx * y * y - 2 * xy * y * x + yy * x * x) / (yy * xx - xy * xy)
 
 
 def gaussian_image(covariance: np.ndarray, radius: int) -> np.ndarray:

@@ -29,7 +29,7 @@ def connected_emission(
     """
     clipper = Clipper.of(grid, clip, peaks.meta)
     tile = plan_tile(grid.shape, clipper.halo, 16) if tile is None else coarse_tile(tile, grid.factors)
-    footprints = [_footprint(peak, grid, noise) for peak in peaks]
+    footprints = _footprints(peaks, grid, noise)
     places = np.column_stack([peaks[axis] for axis in "zyx"])
     places = np.minimum((places + 0.5) // grid.factors, np.subtract(grid.shape, 1)).astype("int32")
     anchors, beam = np.column_stack([places, places[:, 2] + 1]), beam_pixels(grid.beam)
@@ -44,20 +44,27 @@ def connected_emission(
     return *holding(labels_at(runs, labels, places), runs, labels), places
 
 
-def _footprint(peak: Any, grid: Grid, noise: Noise) -> np.ndarray:
-    """The runs of a peak's template, a cell longer at each end."""
-    place = np.array([peak["z"], peak["y"], peak["x"]], float)
-    if not ((place >= -0.5) & (place <= np.array(noise.shape) - 0.5)).all():
-        raise CubeflowError(f"the peak at x, y, z = {place[::-1].tolist()} lies outside the cube")
-    centre, size = (place + 0.5) / grid.factors - 0.5, peak.get("size", noise.beam_pixels) / grid.factors[1]
-    shape = grid.beam + np.eye(2) * max(size**2 - beam_pixels(grid.beam) ** 2, 0) / FWHM**2
-    share = np.clip(TUNING.faint_snr / max(peak["snr"], 1), 0.5, 1)
-    radius = share * TUNING.footprint * FWHM
-    reach = [
-        share * peak.get("width", 1) / grid.factors[0] / 2 + 0.5,
-        *(radius * np.sqrt(np.diag(shape)) + 0.5),
-    ]
-    box = Box.of(np.ceil(centre - reach), np.floor(centre + reach) + 1).clip(Box.whole(grid.shape))
+def _footprints(peaks: Table, grid: Grid, noise: Noise) -> list[np.ndarray]:
+    """The runs of each peak's template, a cell longer at each end."""
+    defaults = {"z": 0, "y": 0, "x": 0, "snr": 0, "size": noise.beam_pixels, "width": 1}
+    *place, snr, size, width = (
+        np.full(len(peaks), peaks.columns.get(*pair), float) for pair in defaults.items()
+    )
+    places = np.column_stack(place)
+    if len(outside := places[~((places >= -0.5) & (places <= np.array(noise.shape) - 0.5)).all(1)]):
+        raise CubeflowError(f"the peak at x, y, z = {outside[0, ::-1].tolist()} lies outside the cube")
+    extra = np.maximum((size / grid.factors[1]) ** 2 - beam_pixels(grid.beam) ** 2, 0) / FWHM**2
+    shapes = grid.beam + np.eye(2) * extra[:, None, None]
+    share = np.clip(TUNING.faint_snr / np.maximum(snr, 1), 0.5, 1)
+    centres, radii = (places + 0.5) / grid.factors - 0.5, share * TUNING.footprint * FWHM
+    on_sky = radii[:, None] * np.sqrt(shapes.diagonal(0, 1, 2))
+    reach = np.column_stack([share * width / grid.factors[0] / 2, on_sky]) + 0.5
+    boxes = map(Box.of, *np.clip([np.ceil(centres - reach), np.floor(centres + reach) + 1], 0, grid.shape))
+    return list(map(_ellipse, boxes, centres, shapes, radii))
+
+
+def _ellipse(box: Box, centre: np.ndarray, shape: np.ndarray, radius: float) -> np.ndarray:
+    """The runs of a box within `radius` σ of a Gaussian on the sky, or else those of its nearest pixel."""
     distance2 = squared_distances(shape, *(np.arange(box.start[n], box.stop[n]) - centre[n] for n in (1, 2)))
     inside = distance2 <= max(radius**2, distance2.min())
-    return to_runs(np.broadcast_to(inside, box.shape), box.start)
+    return to_runs(inside[None].repeat(box.shape[0], 0), box.start)

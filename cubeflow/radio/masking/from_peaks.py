@@ -51,13 +51,18 @@ def masks_of(cube: xr.DataArray, peaks: Table, noise: Noise, options: RadioOptio
         tile=options["tile"],
     )
     masks = masks.select(masks.peaks["snr"] > 0)  # what was split off may be noise alone
-    # The many peaks of one large galaxy overstate how common sources are, so judge again with one for each.
-    best, others = masks.peaks.copy(), peaks[~np.isin(peaks["row"], seeds["row"])]
-    distinct = vstack([best[peaks.colnames], others], metadata_conflicts="silent")
+    best = _judged_again(masks.peaks, peaks, ~np.isin(peaks["row"], seeds["row"]))
+    return _rejoined(replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32")))
+
+
+def _judged_again(best: Table, peaks: Table, is_other: np.ndarray) -> Table:
+    """The many peaks of one large galaxy overstate how common sources are, so count one for each."""
+    best = best.copy()
+    distinct = vstack([best[peaks.colnames], peaks[is_other]], metadata_conflicts="silent")
     distinct.meta = peaks.meta
     real = with_evidence(estimate_reliability(distinct)["reliability"][: len(best)], best["evidence"])
     best["reliability"] = real * best["distinct"]
-    return _rejoined(replace(masks, peaks=best, peak_snr=np.asarray(peaks["snr"], "float32")))
+    return best
 
 
 def _may_matter(seeds: Table, cut: float) -> np.ndarray:

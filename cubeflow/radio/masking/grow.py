@@ -128,10 +128,14 @@ def _refine(
 ) -> tuple[np.ndarray, np.ndarray]:
     """From sorted runs of cells to runs of voxels, grouped by label."""
     offsets = np.array([(z, y, 0, 0) for z, y in np.ndindex(factors[:2])], "int32")
-    scale, parts = np.array([*factors, factors[2]], "int32"), []
-    for own in np.split(runs[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1]):
-        fine = (own[:, None] * scale + offsets).reshape(-1, 4)
-        fine[:, RIGHT] = np.minimum(fine[:, RIGHT], shape[2])
-        fine = fine[(fine[:, Z] < shape[0]) & (fine[:, Y] < shape[1])]
-        parts.append(fine[np.argsort(fine[:, Z].astype(int) * shape[1] + fine[:, Y], kind="stable")])
-    return np.concatenate(parts), np.repeat(np.arange(len(parts), dtype="int32"), list(map(len, parts)))
+    scale, order = np.array([*factors, factors[2]], "int32"), np.argsort(labels, kind="stable")
+    counts = np.minimum(np.subtract(shape[:2], runs[:, :2] * scale[:2], dtype="int32"), scale[:2]).prod(1)
+    sizes = np.bincount(labels, counts).astype(int)
+    refined, starts = np.empty((sizes.sum(), 4), "int32"), np.cumsum(sizes) - sizes
+    for start, own in zip(starts, np.split(order, np.cumsum(np.bincount(labels))[:-1]), strict=True):
+        fine = (runs[own, None] * scale + offsets).reshape(-1, 4)
+        rows = np.flatnonzero((fine[:, Z] < shape[0]) & (fine[:, Y] < shape[1]))
+        rows = rows[np.argsort(fine[rows, Z].astype(int) * shape[1] + fine[rows, Y], kind="stable")]
+        fine.take(rows, 0, refined[start : start + len(rows)], "clip")
+    np.minimum(refined[:, RIGHT], shape[2], out=refined[:, RIGHT])
+    return refined, np.repeat(np.arange(len(sizes), dtype="int32"), sizes)
