@@ -7,6 +7,7 @@ grid that halves with every second size.
 
 import itertools
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -36,6 +37,12 @@ class SkyFilters:
     @classmethod
     def design(cls, covariance: np.ndarray, beam: np.ndarray) -> Self:
         """From the noise covariance by lag, and the beam's Gaussian covariance, both in pixels."""
+        return cls._designed(*(tuple(map(tuple, each.tolist())) for each in (covariance, beam)))
+
+    @classmethod
+    @lru_cache(maxsize=4)  # the search and each network ask for the same
+    def _designed(cls, *matrices: tuple[tuple[float, ...], ...]) -> Self:
+        covariance, beam = map(np.array, matrices)
         width = np.linalg.det(beam) ** 0.25
         cascade = [gaussian_taps(width * SIZES[j] / STRIDES[j]) for j in range(len(SIZES) - 1)]
         plain = [gaussian_taps(width * size) for size in SIZES]

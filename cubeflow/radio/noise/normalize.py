@@ -22,8 +22,8 @@ def normalize(cube: Any, noise: Noise, *, tile: Any = None) -> xr.DataArray:
 
 
 def normalized_voxels(cube: Any, noise: Noise) -> Voxels:
-    """The source behind `normalize`."""
-    return Voxels.of(as_cube(normalize(as_cube(cube), noise)).data)
+    """The source behind `normalize`. Its graph is never run, so one tile is quickest to build."""
+    return Voxels.of(normalize(as_cube(cube), noise, tile=noise.shape).data)
 
 
 def _normalize(noise: Noise, block: np.ndarray, *relative: np.ndarray, origin: tuple[int, ...]) -> np.ndarray:
