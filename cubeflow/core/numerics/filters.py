@@ -16,7 +16,8 @@ def fwhm_axes(covariance: np.ndarray) -> np.ndarray:
 
 def squared_distances(covariance: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """In σ² of a Gaussian, on the grid of these offsets."""
-    (yy, xy), (_, xx), y, x = *covariance.tolist(), rows[:, None], columns
+    (yy, xy), (_, xx) = covariance.tolist()
+    y, x = rows[:, None], columns
     return (xx * y * y - 2 * xy * y * x + yy * x * x) / (yy * xx - xy * xy)
 
 

@@ -84,7 +84,7 @@ class Bank:
         shapes, factors = np.empty((len(order), 5), "float32"), self.grid.factors
         shapes[:, 3] = (self.widths * factors[0])[rows[order, WIDTH].astype("int8")]
         shapes[:, 4] = (SIZES * self.beam_pixels / FWHM)[rows[order, SIZE].astype("int8")]
-        for axis, extent in enumerate((shapes[:, 3], *factors[1:])):
+        for axis, extent in enumerate(np.broadcast_arrays(shapes[:, 3], *factors[1:])):
             shapes[:, axis] = np.minimum(
                 rows[order, axis] * factors[axis] + (extent - 1) / 2, self.shape[axis] - 1
             )
