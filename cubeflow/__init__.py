@@ -6,7 +6,7 @@ import sys
 import lazy_loader
 from wrapt import register_post_import_hook
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 
 # The names in __init__.pyi load on first use, so that `cubeflow --help` does not wait for NumPy.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

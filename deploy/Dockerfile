@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t REGISTRY/cubeflow:0.4.0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t REGISTRY/cubeflow:0.4.1 .
 FROM python:3.11.7-slim-bookworm
 
 COPY pyproject.toml README.md LICENSE deploy/constraints.txt /source/

@@ -38,7 +38,7 @@ spec:
               emptyDir: {}
           containers:
             - name: scheduler
-              image: &image cubeflow:0.4.0
+              image: &image cubeflow:0.4.1
               args: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --dashboard-address, "0.0.0.0:8787"]
               ports:
                 - {name: tcp-comm, containerPort: 8786, protocol: TCP}

@@ -40,7 +40,7 @@ from cubeflow.run.plan import planned_stages
 CHALLENGE, SMALL = (6668, 5851, 5851), (6668, 384, 384)
 CLIENT_SIDES = (576, 1152)  # the client's costs are what the larger cube adds to the smaller's
 SIMULATING = []  # CPU seconds
-SOURCE_STAGES = ("classifier", "regressor", "mask", "bridge", "measure")
+SOURCE_STAGES = ("classifier", "mask", "deblend", "regressor", "measure")
 
 
 def sky(shape, sources="sky"):

@@ -10,7 +10,7 @@ from kr8s.objects import Secret
 from kubernetes.utils import parse_quantity
 from parts import Process, listens
 
-IMAGE = "cubeflow:0.4.0"
+IMAGE = "cubeflow:0.4.1"
 
 
 class Kubelet(threading.Thread):
