@@ -21,7 +21,7 @@ class OpticalOptions(TemplateOptions, RedshiftOptions, total=False):
 class OpticalMatched(Finder):
     """Search with a bank of templates."""
 
-    name, domain, options, core_seconds = "matched", "optical", OpticalOptions, 110.0
+    name, domain, options, core_seconds = "matched", "optical", OpticalOptions, 90.0
 
     def checked(self, geometry: Geometry, options: OpticalOptions) -> OpticalOptions:
         from cubeflow.optical.redshift.user_prior import read_prior

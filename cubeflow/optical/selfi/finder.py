@@ -35,7 +35,7 @@ class SelfiOptions(SearchOptions, RedshiftOptions, total=False):
 class Selfi(Finder):
     """Search by sampling a marked point process."""
 
-    name, domain, options, core_seconds = "selfi", "optical", SelfiOptions, 255.0
+    name, domain, options, core_seconds = "selfi", "optical", SelfiOptions, 170.0
 
     def checked(self, geometry: Geometry, options: SelfiOptions) -> SelfiOptions:
         from cubeflow.optical.redshift.user_prior import read_prior

@@ -33,7 +33,7 @@ class LisaOptions(RadioOptions, total=False):
 class Lisa(RadioFinder):
     """Search by testing the hypothesis that a stretch of spectrum holds only noise."""
 
-    name, options, core_seconds = "lisa", LisaOptions, 35.0
+    name, options, core_seconds = "lisa", LisaOptions, 28.0
 
     def peaks(self, cube: xr.DataArray, noise: Noise, options: LisaOptions) -> Table:
         from cubeflow.radio.lisa.candidates import rate_candidates

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class RadioMatched(RadioFinder):
     """Search with a bank of templates."""
 
-    name, core_seconds = "matched", 19.0
+    name, core_seconds = "matched", 17.0
 
     def peaks(self, cube: xr.DataArray, noise: Noise, options: RadioOptions) -> Table:
         from cubeflow.radio.matched.peaks import find_peaks
