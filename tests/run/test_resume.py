@@ -223,10 +223,19 @@ def test_a_checkpoint_can_name_records_only(named):
         unpack(msgpack.packb(msgpack.ExtType(2, pack([*named, []]))))
 
 
-def test_a_checkpoint_cannot_hold_a_pickle(tmp_path):
-    np.save("objects.npy", np.array([{}]), allow_pickle=True)
-    with pytest.raises(ValueError, match="allow_pickle"):
-        unpack(msgpack.packb(msgpack.ExtType(0, (tmp_path / "objects.npy").read_bytes())))
+@pytest.mark.parametrize("dtype", ["|O", [["field", "|O"]]])
+def test_a_checkpoint_cannot_hold_objects(dtype):
+    with pytest.raises(ValueError, match="OBJECT"):
+        unpack(msgpack.packb(msgpack.ExtType(0, pack([dtype, [1], bytes(8)]))))
+    with pytest.raises(TypeError, match="cannot pack"):
+        pack(np.array([{}]))
+
+
+def test_a_checkpoint_keeps_an_arrays_type_shape_and_order():
+    records = np.array([(1, 2.5, "a")], [("n", ">i2"), ("x", "f4"), ("name", "U3")])
+    for array in (np.arange(6.0).reshape(2, 3).T, np.zeros((0, 4), "int32"), np.array(True), records):
+        np.testing.assert_array_equal(copy := unpack(pack(array)), array, strict=True)
+        assert copy.flags.writeable
 
 
 def test_work_is_named_by_its_content():
