@@ -44,7 +44,7 @@ class Sites:
             raise CubeflowError(
                 "positions need x and y, in pixels: cube.cubeflow.wcs converts sky coordinates"
             )
-        axes = [np.asarray(np.ma.filled(np.ma.asarray(given[axis], float), np.nan)) for axis in "yx"]
+        axes: Any = [np.asarray(np.ma.filled(np.ma.asarray(given[axis], float), np.nan)) for axis in "yx"]
         centre, (planes, *field) = np.column_stack(axes), noise.shape
         if not (abs(2 * centre + 1 - field) <= field).all():
             raise CubeflowError(f"positions must lie in the field, of {field[1]} x {field[0]} pixels")
