@@ -70,30 +70,8 @@ def _add_and_count(total: np.ndarray, cells: np.ndarray, first: int, limit: np.f
     return count
 
 
-def scan(
-    block: np.ndarray,
-    core: np.ndarray,
-    origin: np.ndarray,
-    widths: np.ndarray,
-    strides: np.ndarray,
-    gains: np.ndarray,
-    threshold: float,
-    planes: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find the peaks of either sign in boxcar sums of a sky-filtered block.
-
-    A boxcar belongs to the core, of shape (2, 3), that holds its first plane, and starts only at
-    global multiples of its stride. `gains`, of shape (width, z), turn sums into signal-to-noise.
-    Gives the peaks as rows of (z, y, x, width index, snr), and for each (width, z) the summed size
-    and the number of the sampled negative values. `planes` says where the block holds each z,
-    if not in order.
-    """
-    planes = np.arange(len(block)) if planes is None else planes
-    return _scan(block, planes, core, origin, widths, strides, gains, threshold)
-
-
 @jit
-def _scan(
+def scan(
     block: np.ndarray,
     planes: np.ndarray,
     core: np.ndarray,
@@ -103,6 +81,13 @@ def _scan(
     gains: np.ndarray,
     threshold: float,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Find the peaks of either sign in boxcar sums of a sky-filtered block.
+
+    A boxcar belongs to the core, of shape (2, 3), that holds its first plane, and starts only at
+    global multiples of its stride. `gains`, of shape (width, z), turn sums into signal-to-noise.
+    Gives the peaks as rows of (z, y, x, width index, snr), and for each (width, z) the summed size
+    and the number of the sampled negative values. `planes` says where the block holds each z.
+    """
     (z0, y0, x0), (z1, y1, x1) = core
     peaks = [(0.0, 0.0, 0.0, 0.0, 0.0) for _ in range(0)]
     negatives = np.zeros((len(widths), z1 - z0, 2), np.int64)

@@ -86,7 +86,14 @@ def _search_window(bank: LineBank, window: Window) -> tuple[Peaks, np.ndarray]:
     seeds, heights, troughs, least = [], [], [], bank.threshold - SEARCH.boxcar_loss
     for size, cube in enumerate(cubes):
         rows, sums = scan(
-            cube, np.array(core) - origin, origin, bank.widths, bank.strides, gains[size], least
+            cube,
+            np.arange(len(cube)),
+            np.array(core) - origin,
+            origin,
+            bank.widths,
+            bank.strides,
+            gains[size],
+            least,
         )
         first, y, x, width, height = rows.T[:5]
         places = np.column_stack([first + bank.widths[width.astype(int)] // 2, y, x]).astype(int)

@@ -48,19 +48,19 @@ class Bank:
         return cls(grid, filters, widths, strides, gains, threshold, noise.shape, noise.beam_pixels, kms)
 
     def plain_snr(
-        self, cells: np.ndarray, box: Box, places: np.ndarray, width: np.ndarray, size: int, first: int = 0
+        self, cells: np.ndarray, box: Box, places: np.ndarray, width: np.ndarray, size: int, first: int
     ) -> np.ndarray:
         """The signal-to-noise ratio of templates at places in a block, with no regard to the noise power.
 
-        The block may be a ring, which holds the start of `box` in its plane `first`.
+        The block is a ring, which holds the start of `box` in its plane `first`.
         """
         sums = template_sums(
             cells, places + np.array([first, 0, 0]), self.widths[width], self.filters.plain[size]
         )
         return sums * self.gains[width, box.start[0] + places[:, 0]] / self.filters.plain_sigma[size]
 
-    def table(self, rows: np.ndarray, searched_voxels: float) -> tuple[Table, np.ndarray]:
-        """One peak for each feature, and the row that each came from."""
+    def table(self, rows: np.ndarray, searched_voxels: float) -> Table:
+        """One peak for each feature."""
         order = np.lexsort((*(rows[:, n] for n in (SIZE, WIDTH, X, Y, Z)), -abs(rows[:, SNR])))
         order = order[abs(rows[order, SNR]) > self.threshold]
         if len(order):
@@ -77,7 +77,7 @@ class Bank:
             "searched_voxels": searched_voxels,
         }
         columns = (x, y, z, snr, size, width.astype(int))
-        return Table(columns, names=("x", "y", "z", "snr", "size", "width"), meta=meta), order
+        return Table(columns, names=("x", "y", "z", "snr", "size", "width"), meta=meta)
 
     def _shapes(self, rows: np.ndarray, order: np.ndarray) -> np.ndarray:
         """The (z, y, x, width, σ) in voxels of some rows' templates. A large cube has millions of them."""

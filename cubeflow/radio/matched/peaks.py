@@ -69,7 +69,7 @@ def find_peaks(
     areas = FWHM**2 * np.sqrt(np.linalg.det(grid.beam)) * (SIZES / STRIDES) ** 2
     excess = noise_excess(negatives, bank.widths, bank.strides, areas)
     rows[:, SNR] /= excess[*rows[:, [SIZE, WIDTH, Z]].T.astype(int)]
-    peaks, _ = bank.table(rows, _searched_share(negatives, grid) * math.prod(noise.shape))
+    peaks = bank.table(rows, _searched_share(negatives, grid) * math.prod(noise.shape))
     peaks.meta["noise_excess"] = excess
     return peaks
 
@@ -124,7 +124,7 @@ def _scan(
     inner, origin = -((np.array(box.start) - core) // scale), box.start // scale
     gains = (bank.gains[:, box.slices[0]] / bank.filters.sigma[size]).astype("float32")
     rows, sums = scan(
-        layers[1 + size], inner, origin, bank.widths, bank.strides, gains, bank.threshold, planes
+        layers[1 + size], planes, inner, origin, bank.widths, bank.strides, gains, bank.threshold
     )
     places = rows[:, :WIDTH].astype(int) * scale
     plain = bank.plain_snr(layers[0], box, places, rows[:, WIDTH].astype(int), size, planes[0])
